@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the lab tells its user: progress of long steps, and one-line errors."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+PROGRESS_INTERVAL_S = 30
+
+
+class LabError(Exception):
+    """A failure that one line explains."""
+
+
+def say(text: str) -> None:
+    print(f"lab: {text}", file=sys.stderr, flush=True)
+
+
+def tail(log: Path, lines: int = 30) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
+
+
+def long_step(what: str, argv: Sequence[str], log: Path, progress: Callable[[str], str]) -> None:
+    """Runs argv with its output in log. `progress` turns the output so far into how far it is."""
+    say(what)
+    started = time.monotonic()
+    with log.open("wb") as sink, subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=sink, stderr=subprocess.STDOUT) as process:
+        while True:
+            try:
+                process.wait(PROGRESS_INTERVAL_S)
+                break
+            except subprocess.TimeoutExpired:
+                minutes, seconds = divmod(int(time.monotonic() - started), 60)
+                say(f"  {minutes}:{seconds:02} {progress(log.read_text(errors='replace'))}")
+    if process.returncode:
+        print(tail(log), file=sys.stderr)
+        raise LabError(f"failed while {what}; the whole output is in {log}")
