@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Settles a connect request that meets an attempt or a connection of our own.
+
+use super::handshake::Lane;
+
+/// An attempt is given up after this long.
+pub const ATTEMPT_TIMEOUT_MS: u64 = 5000;
+/// An attempt of this age gives way to any request.
+pub const HUNG_ATTEMPT_MS: u64 = 2000;
+
+/// What this host has when the request is judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Own {
+    /// Nothing.
+    Nothing,
+    /// Our own request, not yet answered.
+    Connecting {
+        /// How long ago the attempt began.
+        age_ms: u64,
+    },
+    /// An earlier request of the peer's that we accepted, not yet established.
+    Accepting,
+    /// A connection.
+    Established {
+        /// It came of our own request, which was still unanswered when this one arrived.
+        crossed: bool,
+    },
+}
+
+/// What to do with the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Accept it, giving up any attempt.
+    Accept,
+    /// The peer has lost the connection: drop ours, then accept.
+    Replace,
+    /// Reject it; the peer accepts ours.
+    Reject,
+}
+
+/// Judges a request. `extended` says that both ends sent the marker, and so follow this rule.
+///
+/// The lower address wins. The C module rejects every request while it is connecting, so against
+/// a peer without the marker we always yield.
+pub fn settle(lane: &Lane, own: Own, extended: bool) -> Verdict {
+    let wins = extended && lane.local < lane.remote;
+    match own {
+        Own::Connecting { age_ms } if wins && age_ms < HUNG_ATTEMPT_MS => Verdict::Reject,
+        Own::Nothing | Own::Connecting { .. } | Own::Accepting => Verdict::Accept,
+        // Whoever the peer is, it has accepted our request and so given up its own.
+        Own::Established { crossed: true } => Verdict::Reject,
+        Own::Established { crossed: false } => Verdict::Replace,
+    }
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How many receive buffers to keep posted.
+
+/// The buffers of an idle connection whose window follows the load.
+pub const IDLE_BUFFERS: usize = 6;
+/// The most that such a window grows to.
+pub const BUSY_BUFFERS: usize = 128;
+
+/// The receive window of one connection.
+#[derive(Debug)]
+pub struct Window {
+    floor: usize,
+    ceiling: usize,
+    target: usize,
+    frames: usize,
+    pressed: bool,
+}
+
+impl Window {
+    /// A window for a ring of `ring` entries. Unless it is `elastic` it is the whole ring.
+    pub fn new(ring: usize, elastic: bool) -> Self {
+        let limit = |buffers: usize| if elastic { ring.min(buffers) } else { ring };
+        Self {
+            floor: limit(IDLE_BUFFERS),
+            ceiling: limit(BUSY_BUFFERS),
+            target: limit(IDLE_BUFFERS),
+            frames: 0,
+            pressed: false,
+        }
+    }
+
+    /// The buffers to keep posted.
+    #[inline]
+    pub fn target(&self) -> usize {
+        self.target
+    }
+
+    /// Notes a batch of `frames` with data, after which the peer may be `short` of credits.
+    #[inline]
+    pub fn received(&mut self, frames: usize, short: bool) {
+        self.frames = self.frames.saturating_add(frames);
+        if short && frames != 0 {
+            self.pressed = true;
+            // A trickle also runs short in the end; only a windowful within a tick is load.
+            if self.frames >= self.target {
+                self.target = self.target.saturating_mul(2).min(self.ceiling);
+            }
+        }
+    }
+
+    /// Shrinks an underused window. Returns how many fillers to ask the peer for.
+    pub fn tick(&mut self, posted: usize) -> u16 {
+        let idle = core::mem::take(&mut self.frames) == 0;
+        if !core::mem::take(&mut self.pressed) {
+            self.target = self.floor.max(if idle { 0 } else { self.target / 2 });
+        }
+        let surplus = if idle {
+            posted.saturating_sub(self.target)
+        } else {
+            0
+        };
+        u16::try_from(surplus).unwrap_or(u16::MAX)
+    }
+}

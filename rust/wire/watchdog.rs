@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Notices a connection that has stopped moving.
+//!
+//! It counts ticks and never reads a clock, so a host that was itself held up does not blame its
+//! peer.
+
+/// The time between ticks.
+pub const TICK_MS: u32 = 500;
+/// Work that makes no progress for this many ticks has stalled.
+pub const STALL_TICKS: u32 = 10;
+/// A peer that is silent for this many ticks is probed.
+pub const SILENT_TICKS: u32 = 4;
+
+/// What happened since the last tick.
+#[derive(Clone, Copy, Debug)]
+pub struct Activity {
+    /// A completion is awaited.
+    pub waiting: bool,
+    /// A request has completed.
+    pub progressed: bool,
+    /// A frame has arrived.
+    pub heard: bool,
+}
+
+/// What a tick found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// Nothing is amiss.
+    Fine,
+    /// The peer should be asked for a sign of life.
+    Silent,
+    /// Work has waited for a whole tick.
+    Slow,
+    /// The connection should be remade.
+    Stalled,
+}
+
+/// The watchdog of one connection.
+#[derive(Debug, Default)]
+pub struct Watchdog {
+    was_waiting: bool,
+    stuck: u32,
+    silent: u32,
+}
+
+impl Watchdog {
+    /// Judges one tick.
+    pub fn tick(&mut self, activity: Activity) -> Health {
+        let stuck = self.was_waiting && activity.waiting && !activity.progressed;
+        self.was_waiting = activity.waiting;
+        let count = |ticks: u32, goes_on: bool| if goes_on { ticks.saturating_add(1) } else { 0 };
+        self.stuck = count(self.stuck, stuck);
+        self.silent = count(self.silent, !activity.heard);
+        if self.stuck >= STALL_TICKS {
+            Health::Stalled
+        } else if stuck {
+            Health::Slow
+        } else if self.silent >= SILENT_TICKS {
+            self.silent = 0;
+            Health::Silent
+        } else {
+            Health::Fine
+        }
+    }
+}
