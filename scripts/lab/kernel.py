@@ -33,6 +33,10 @@ class Kernel:
     def mounts(self) -> dict[str, Path]:
         return {"source": self.source, "kernel": self.build}
 
+    @property
+    def release(self) -> str:
+        return (self.build / "include/config/kernel.release").read_text().strip()
+
 
 def packaged_source(root: Root) -> Source:
     def fetch(path: Path) -> None:

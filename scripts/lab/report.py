@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 PROGRESS_INTERVAL_S = 30
+QUIET_S = 5
 
 
 class LabError(Exception):
@@ -38,3 +39,19 @@ def long_step(what: str, argv: Sequence[str], log: Path, progress: Callable[[str
     if process.returncode:
         print(tail(log), file=sys.stderr)
         raise LabError(f"failed while {what}; the whole output is in {log}")
+
+
+def short_step(what: str, argv: Sequence[str]) -> None:
+    """Runs an incremental build, which is announced only once it turns out to have work to do."""
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=sys.stderr) as process:
+        waited = 0
+        while True:
+            interval = PROGRESS_INTERVAL_S if waited else QUIET_S
+            try:
+                process.wait(interval)
+                break
+            except subprocess.TimeoutExpired:
+                waited += interval
+                say(what if waited == QUIET_S else f"  {waited // 60}:{waited % 60:02} still {what}")
+    if process.returncode:
+        raise LabError(f"failed while {what}")

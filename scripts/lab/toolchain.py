@@ -2,6 +2,7 @@
 """The toolchain root: a Debian 13 tree that builds everything and is the guests' file system."""
 
 import getpass
+import json
 import os
 import platform
 import shutil
@@ -9,6 +10,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from . import cache
 from .report import LabError, long_step
@@ -33,14 +35,15 @@ def need(program: str, package: str) -> None:
 
 def unshare() -> list[str]:
     user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
-    # With a PID namespace nothing that was started inside outlives the command.
-    return ["unshare", *user, "--mount", "--pid", "--fork", "--kill-child"]
+    # With a PID namespace nothing that was started inside outlives the command, nor the command its caller.
+    return ["setpriv", "--pdeathsig", "KILL", "unshare", *user, "--mount", "--pid", "--fork", "--kill-child"]
 
 
 def check_host() -> None:
     if platform.machine() != "x86_64":
         raise LabError("the lab needs an x86-64 host; `make KDIR=...` builds the modules without it")
     need("unshare", "util-linux")
+    need("setpriv", "util-linux")
     if subprocess.run([*unshare(), "true"], stderr=subprocess.DEVNULL).returncode:
         raise LabError("cannot make a mount namespace: run as root, or allow unprivileged user namespaces")
 
@@ -53,7 +56,8 @@ def check_bootstrap() -> None:
         need("newuidmap", "uidmap")
         user, ranges = getpass.getuser(), Path("/etc/subuid")
         if not ranges.exists() or f"\n{user}:" not in "\n" + ranges.read_text():
-            raise LabError(f"{user} has no subordinate ids: run `sudo usermod -v 200000-265535 -w 200000-265535 {user}`")
+            raise LabError(f"{user} has no subordinate ids: "
+                           f"run `sudo usermod -v 200000-265535 -w 200000-265535 {user}`")
 
 
 def bootstrap(path: Path) -> None:
@@ -98,7 +102,19 @@ class Root:
         return [*unshare(), str(PROJECT / "scripts/enter-root.sh"), str(self.path), *binds, "--",
                 *(f"{name}={value}" for name, value in variables.items()), *argv]
 
+    def load_yaml(self, path: Path) -> Any:
+        """The root has PyYAML, so the host need not."""
+        convert = "import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin), sys.stdout)"
+        result = subprocess.run(self.command(["python3", "-c", convert], {}), input=path.read_text(),
+                                capture_output=True, text=True)
+        if result.returncode:
+            raise LabError(f"{path} is not valid YAML: {' '.join(result.stderr.split()[-30:])}")
+        return json.loads(result.stdout)
+
 
 def root() -> Root:
     check_host()
-    return Root(cache.ensure(cache.entry("root", SUITE, *packages()), bootstrap))
+    path = cache.ensure(cache.entry("root", SUITE, *packages()), bootstrap)
+    # The guests mount their modules here, and cannot make it: their root is read-only.
+    (path / "usr/lib/modules").mkdir(exist_ok=True)
+    return Root(path)

@@ -1,0 +1,18 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# Usage, in the toolchain root: build-programs.sh OUTPUT
+# Builds every user program that the guests have on their PATH.
+set -euo pipefail
+output=$1
+
+if [ -d tools/rdsctl ]; then
+	cargo build --quiet --locked --release --package rdsctl
+	built=$CARGO_TARGET_DIR/release/rdsctl
+	# A running guest keeps the file that it has open, so replace it and never write into it.
+	[ "$built" -ef "$output/rdsctl" ] || ln -f "$built" "$output/rdsctl"
+fi
+for directory in selftests samples/user; do
+	if [ -f $directory/Makefile ]; then
+		make -s -j"$(nproc)" -C $directory OUTPUT="$output"
+	fi
+done

@@ -1,0 +1,67 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# Usage, in a guest: agent.sh DIR
+# Makes the guest ready for RDS and runs DIR/command, or a shell if there is none. On the control
+# port we say "ready" and "exit STATUS"; the host says "go", then "off" or, after a time-out, "dump".
+set -eu
+dir=$1
+exec 3<>/dev/virtio-ports/lab.control
+# shellcheck source=/dev/null
+. "$dir/environment"
+
+prepare() {
+	# The host reads the console on ttyS1; writing every line to ttyS0 too would double its cost.
+	echo N >/sys/class/tty/ttyS0/console
+	echo 7 >/proc/sys/kernel/printk
+	mount -t tmpfs tmpfs /tmp
+	ln -sfn /proc/self/fd/1 /dev/stdout
+	ln -sfn /proc/self/fd/2 /dev/stderr
+	cd /lab/project
+	modprobe -a "${LINK/rxe/rdma_rxe}" rdma_ucm
+	scripts/guest/network.sh
+	modprobe rds_rdma
+}
+
+obey() {
+	local order
+	read -r order <&3 || true
+	if [ "$order" = dump ]; then
+		echo l >/proc/sysrq-trigger
+		echo w >/proc/sysrq-trigger
+		busybox poweroff -f
+	fi
+}
+
+prepare
+# A serial port can be opened only once, so the command gets pipes, which /dev/stdout can reopen.
+exec 4> >(exec cat 3>&-)
+stdout_copier=$!
+exec 5> >(exec cat >&2 3>&- 4>&-)
+stderr_copier=$!
+[ -f "$dir/command" ] || exec 6<>/dev/hvc0
+
+echo ready >&3
+read -r _ <&3
+obey &
+listener=$!
+
+status=0
+if [ -f "$dir/command" ]; then
+	setsid -w bash "$dir/command" </dev/null >&4 2>&5 3>&- 4>&- 5>&- || status=$?
+else
+	stty rows "$LINES" cols "$COLUMNS" <&6
+	setsid -w -c bash --norc -i <&6 >&6 2>&6 3>&- 4>&- 5>&- 6>&- || status=$?
+fi
+echo "exit $status" >&3
+wait $listener
+
+# What the command left running may hold the pipes open for ever, and would hold back the last output.
+exec 4>&- 5>&-
+for process in /proc/[0-9]*; do
+	case ${process#/proc/} in
+	1 | "$$" | "$stdout_copier" | "$stderr_copier") ;;
+	*) kill -KILL "${process#/proc/}" 2>/dev/null || true ;;
+	esac
+done
+wait $stdout_copier $stderr_copier
+exec busybox poweroff -f

@@ -1,0 +1,47 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# Gives a new guest its addresses and RDMA devices.
+set -euo pipefail
+
+# Usage: end DEVICE PREFIX4 PREFIX6 ADDR ADDR6 LINKLOCAL PEER PEER6 PEER_LINKLOCAL PEER_MAC
+# Neighbours are fixed, so that a lost packet is never a failure inside the sender, which rxe does not survive.
+end() {
+	echo "link set $1 mtu $MTU addrgenmode none
+		link set $1 up
+		address add $4/$2 dev $1
+		neighbour replace $7 lladdr ${10} dev $1 nud permanent
+		address add $5/$3 dev $1 nodad
+		address add $6/64 dev $1 nodad
+		neighbour replace $8 lladdr ${10} dev $1 nud permanent
+		neighbour replace $9 lladdr ${10} dev $1 nud permanent"
+}
+a=("$ADDR_A" "$ADDR6_A" "$LINKLOCAL_A")
+b=("$ADDR_B" "$ADDR6_B" "$LINKLOCAL_B")
+
+if [ "$GUESTS" = 1 ]; then
+	# Both ends share a namespace, as RDS demands, so each packet comes from a local address.
+	echo 1 >/proc/sys/net/ipv4/conf/all/accept_local
+	ip -batch - <<-END
+		link add $NETDEV_A address $MAC_A type veth peer name $NETDEV_B address $MAC_B
+		$(end "$NETDEV_A" 32 128 "${a[@]}" "${b[@]}" "$MAC_B")
+		$(end "$NETDEV_B" 32 128 "${b[@]}" "${a[@]}" "$MAC_A")
+		route add $ADDR_B dev $NETDEV_A
+		route add $ADDR_A dev $NETDEV_B
+		route add $ADDR6_B dev $NETDEV_A
+		route add $ADDR6_A dev $NETDEV_B
+	END
+	rdma link add "$RDMA_DEV_A" type "$LINK" netdev "$NETDEV_A"
+	rdma link add "$RDMA_DEV_B" type "$LINK" netdev "$NETDEV_B"
+else
+	if [ "$ROLE" = a ]; then
+		ends=("${a[@]}" "${b[@]}")
+	else
+		ends=("${b[@]}" "${a[@]}")
+	fi
+	ip -batch - <<-END
+		$(end "$NETDEV" 24 64 "${ends[@]}" "$PEER_MAC")
+		address add $CONTROL_LOCAL_ADDR/24 dev eth1
+		link set eth1 up
+	END
+	rdma link add "$RDMA_DEV" type "$LINK" netdev "$NETDEV"
+fi

@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`python3 -m lab TARGET`: what the Makefile's targets do. Their variables come in the environment."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+
+from . import session, testing
+from .bench import benchmark, profile
+from .build import Workshop
+from .report import LabError, say
+from .settings import Settings, Variables, number, switch
+
+
+def required_command(variables: Variables, target: str) -> str:
+    if not variables.get("CMD", "").strip():
+        raise LabError(f"give a command: make {target} CMD='...'")
+    return variables["CMD"]
+
+
+def in_guests(variables: Variables, command: str | None) -> int:
+    outcome = session.run(Settings.parse(variables), command)
+    print(outcome.explanation(), end="", file=sys.stderr)
+    return outcome.status or int(not outcome.succeeded)
+
+
+def run(variables: Variables) -> int:
+    return in_guests(variables, required_command(variables, "run"))
+
+
+def shell(variables: Variables) -> int:
+    return in_guests(variables, None)
+
+
+def demo(variables: Variables) -> int:
+    return in_guests({**variables, "GUESTS": "2"}, "scripts/guest/demo.sh")
+
+
+def soak(variables: Variables) -> int:
+    seconds = number(variables, "DURATION", 1800, 1, 1_000_000)
+    seed = variables.get("SEED") or str(random.randrange(1 << 32))
+    fixed = {"GUESTS": "2", "RELAY": "1", "BUILD": "test", "SEED": seed, "TIMEOUT": str(seconds + 600)}
+    return in_guests({**variables, **fixed}, f'selftests/soak.py --seconds {seconds} --seed "$SEED"')
+
+
+def lint(_: Variables) -> int:
+    workshop = Workshop.open("fast")
+    status = subprocess.run(workshop.command(["scripts/lint.sh"])).returncode
+    for build in ("production", "test"):
+        say(f"clippy on the kernel crates, {build} build")
+        workshop.modules(build, clippy=True)
+    return status
+
+
+def modules(variables: Variables) -> int:
+    settings = Settings.parse(variables)
+    clippy = switch(variables, "CLIPPY")
+    say(f"the modules are in {Workshop.open(settings.kernel).modules(settings.build, clippy)}")
+    return 0
+
+
+def toolchain(variables: Variables) -> int:
+    argv = ["bash", "-c", required_command(variables, "toolchain")]
+    return subprocess.run(Workshop.open(Settings.parse(variables).kernel).command(argv)).returncode
+
+
+TARGETS: dict[str, Callable[[Variables], int]] = {
+    "run": run, "shell": shell, "modules": modules, "toolchain": toolchain, "demo": demo, "soak": soak,
+    "lint": lint, "test": testing.run, "bench": benchmark.run, "profile": profile.run,
+}
+
+
+def main() -> int:
+    if len(sys.argv) != 2 or sys.argv[1] not in TARGETS:
+        say(f"usage: python3 -m lab {'|'.join(TARGETS)}")
+        return 2
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        return TARGETS[sys.argv[1]](os.environ)
+    except LabError as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+
+
+sys.exit(main())

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The benchmark's workloads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from ..report import LabError
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where rows run. Those of one stage share a boot."""
+
+    variables: tuple[tuple[str, str], ...] = ()
+    transport: str = "rdma"
+    extensions: bool = True
+    wall_clock: bool = False
+    # Sets apart rows that leave connections behind, or that must find none.
+    apart: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    flags: str
+    stage: Stage = Stage()
+    # The least that C ÷ ours should be.
+    goal: float | None = None
+
+
+def plain(pattern: str, size: str, count: int, goal: float) -> Row:
+    return Row(f"{pattern}-{size}", f"--pattern {pattern} --size {size} --count {count}", goal=goal)
+
+
+# Each count makes about half a billion instructions on the C module.
+MAIN = [
+    plain("stream", "64", 20000, 2.0),
+    plain("stream", "1k", 16000, 1.5),
+    plain("stream", "8k", 6000, 1.2),
+    plain("stream", "64k", 1000, 1.4),
+    plain("stream", "1m", 64, 1.4),
+    plain("round-trip", "64", 4000, 1.1),
+    plain("round-trip", "8k", 2000, 1.1),
+    plain("rdma-read", "8k", 2000, 1.0),
+    plain("rdma-write", "8k", 2000, 1.0),
+    plain("rdma-read", "1m", 64, 1.0),
+    plain("rdma-write", "1m", 64, 1.0),
+]
+MESSAGES = ["stream-64", "stream-8k", "stream-64k", "round-trip-64"]
+
+
+def moved(prefix: str, stage: Stage, names: Sequence[str] = (), goal: float | None = None) -> list[Row]:
+    return [replace(row, name=f"{prefix}/{row.name}", stage=stage, goal=goal)
+            for row in MAIN if not names or row.name in names]
+
+
+# The C module needs 3 GiB for 256 connections, and lets itself have a third of the memory.
+MANY = Stage((("MEMORY", "8192"),), apart="connections")
+MEMORY = Row("memory", "", Stage((("MEMORY", "4096"),), apart="memory"))
+ALL = [
+    *MAIN,
+    Row("mixed-sizes", "--size 64,64,64,200,200,1k,1500,4k,9000,40000 --count 8000"),
+    Row("two-way-64", "--pattern two-way --size 64 --count 10000"),
+    Row("two-way-8k", "--pattern two-way --size 8k --count 3000"),
+    Row("sockets-256", "--sockets 256 --size 64 --count 20480"),
+    *(Row(f"connections-{count}", f"--connections {count} --size 64 --count 20480", MANY)
+      for count in (1, 4, 16, 64, 256)),
+    *moved("no-extensions", Stage(extensions=False), goal=1.0),
+    *moved("mtu-1500", Stage((("MTU", "1500"),)), MESSAGES),
+    *moved("siw", Stage((("LINK", "siw"),))),
+    *moved("tcp", Stage(transport="tcp"), MESSAGES),
+    *moved("loopback", Stage(transport="loopback"), MESSAGES),
+    MEMORY,
+    *moved("wall", Stage(wall_clock=True), MESSAGES),
+]
+
+
+def select(patterns: Sequence[str], variable: str) -> list[Row]:
+    """`main` stands for the rows that have a goal with default settings."""
+    def matches(row: Row, pattern: str) -> bool:
+        return row in MAIN if pattern == "main" else fnmatchcase(row.name, pattern)
+
+    for pattern in patterns:
+        if not any(matches(row, pattern) for row in ALL):
+            raise LabError(f"{variable}={pattern} matches no row: `make bench LIST=1` names them all")
+    return [row for row in ALL if not patterns or any(matches(row, pattern) for pattern in patterns)]

@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The benchmark's tables, in Markdown that also reads well on a terminal."""
+
+import statistics
+from collections.abc import Callable, Sequence
+
+from .measure import Measurement
+from .results import Entry
+from .rows import MEMORY
+
+Figure = Callable[[Measurement], float]
+MEMORY_LINES = {
+    "idle_end_of_16": ("one end of an idle connection, of 16 (KiB)", 1024),
+    "idle_end_of_64": ("one end of an idle connection, of 64 (KiB)", 1024),
+    "idle_end_after_burst": ("the same, 10 s after a burst (KiB)", 1024),
+    "unread_message": ("an unread 64-byte message (B)", 1),
+}
+
+
+def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
+    widths = [max(3, *(len(row[column]) for row in [heading, *rows])) for column in range(len(heading))]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    lines = [[row[0].ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:]))]
+             for row in [heading, rule, *rows]]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n"
+
+
+def cell(entry: Entry, column: str, figure: Figure) -> str:
+    """The median of the runs and, if there are several, their range."""
+    if column not in entry.runs:
+        return "-"
+    if not (values := [figure(run) for run in entry.runs[column]]):
+        return "failed"
+    spread = f" ({min(values):,.0f} to {max(values):,.0f})" if len(values) > 1 else ""
+    return f"{statistics.median(values):,.0f}{spread}"
+
+
+def comparison(entry: Entry, label: str, figure: Figure, more_is_better: bool = False) -> list[str]:
+    c, rust = ([figure(run) for run in entry.runs.get(column, [])] for column in ("c", "rust"))
+    ratio = "-"
+    if c and rust and min(*c, *rust) > 0:
+        ratio = f"{(statistics.median(c) / statistics.median(rust)) ** (-1 if more_is_better else 1):.2f}"
+    return [label, cell(entry, "c", figure), cell(entry, "rust", figure), ratio]
+
+
+def field(*path: str, unit: float = 1) -> Figure:
+    def figure(run: Measurement) -> float:
+        for name in path[:-1]:
+            run = run[name]
+        return float(run[path[-1]]) / unit
+    return figure
+
+
+def goal(entry: Entry) -> str:
+    if entry.row.goal is None:
+        return ""
+    missed = entry.ratio is not None and entry.ratio < entry.row.goal
+    return f"{'missed ' if missed else ''}{entry.row.goal:.1f}"
+
+
+def wall_clock_lines(entry: Entry) -> list[list[str]]:
+    name = entry.row.name
+    if "round-trip" in name:
+        return [comparison(entry, f"{name}, median (us)", field("latency", "median_us")),
+                comparison(entry, f"{name}, 99% (us)", field("latency", "p99_us"))]
+    return [comparison(entry, f"{name} (messages/s)", field("messages_per_second"), more_is_better=True)]
+
+
+def render(entries: Sequence[Entry]) -> str:
+    cost = field("ns_per_message")
+    counted = [entry for entry in entries if entry.counted]
+    return "".join([
+        table(["Instructions per message", "C", "Rust", "C ÷ Rust", "Goal"],
+              [[*comparison(entry, entry.row.name, cost), goal(entry)]
+               for entry in counted if "reference" not in entry.runs]),
+        table(["Other transports", "Instructions per message"],
+              [[entry.row.name, cell(entry, "reference", cost)] for entry in counted if "reference" in entry.runs]),
+        table(["Kernel memory", "C", "Rust", "C ÷ Rust"],
+              [comparison(entry, label, field(key, unit=unit))
+               for entry in entries if entry.row == MEMORY for key, (label, unit) in MEMORY_LINES.items()]),
+        table(["Wall clock, two guests", "C", "Rust", "Times better"],
+              [line for entry in entries if entry.row.stage.wall_clock for line in wall_clock_lines(entry)]),
+    ])

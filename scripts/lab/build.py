@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Builds the checkout's modules and programs in the toolchain root, into build/."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache, kernel, toolchain
+from .kernel import Kernel
+from .report import short_step
+from .toolchain import PROJECT, Root
+
+BUILD = PROJECT / "build"
+CARGO_ENVIRONMENT = {"CARGO_HOME": "/lab/cargo", "CARGO_TARGET_DIR": "/lab/project/build/cargo"}
+
+
+def inside(path: Path) -> str:
+    """Where a path of the checkout is in the toolchain root and in the guests."""
+    return f"/lab/project/{path.relative_to(PROJECT)}"
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """The toolchain root with one kernel in it."""
+
+    root: Root
+    kernel: Kernel
+
+    @staticmethod
+    def open(flavour: str) -> "Workshop":
+        root = toolchain.root()
+        return Workshop(root, kernel.kernel(root, flavour))
+
+    def command(self, argv: Sequence[str], **mounts: Path) -> list[str]:
+        cargo = cache.directory() / "cargo"
+        cargo.mkdir(exist_ok=True)
+        environment = {**CARGO_ENVIRONMENT, "KSRC": "/lab/source"}
+        return self.root.command(argv, {**self.kernel.mounts, "cargo": cargo, **mounts}, environment)
+
+    def modules(self, build: str, clippy: bool = False, copy_to: Path | None = None) -> Path:
+        """A guest gets copies of the modules, so that a later build cannot change them under it."""
+        name = f"{self.kernel.flavour}-{build}{'-clippy' if clippy else ''}"
+        output = BUILD / "modules" / name
+        output.parent.mkdir(parents=True, exist_ok=True)
+        arguments = ["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else []
+        arguments += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
+        with cache.locked(output):
+            # Time stamps do not tell Kbuild that this is another kernel.
+            built_for = output / f".for-{self.kernel.build.name}"
+            if not built_for.exists():
+                shutil.rmtree(output, ignore_errors=True)
+                output.mkdir()
+                built_for.touch()
+            short_step(f"building the modules ({name})",
+                       self.command(["scripts/build-modules.sh", "/lab/kernel", inside(output), "-s", *arguments]))
+            if copy_to:
+                for module in output.glob("*.ko"):
+                    shutil.copy(module, copy_to)
+        return output
+
+    def programs(self) -> None:
+        output = BUILD / "bin"
+        output.mkdir(parents=True, exist_ok=True)
+        with cache.locked(output):
+            short_step("building the tools and test programs",
+                       self.command(["scripts/build-programs.sh", inside(output)]))

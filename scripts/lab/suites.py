@@ -1,0 +1,168 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The three kinds of suite that `make test` runs: cargo's, the lab's own, and a boot of the plan."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import ktap, session, settings
+from .build import Workshop
+from .guest import Sink
+from .ktap import Result, Verdict
+from .report import LabError
+from .settings import Settings
+from .toolchain import PROJECT
+
+HOST_LIMIT_S = 1500
+CARGO_RESULT = re.compile(r"test (.+) \.\.\. (ok|FAILED|ignored)\b,? ?(.*)")
+CARGO_VERDICTS = {"ok": Verdict.PASSED, "FAILED": Verdict.FAILED, "ignored": Verdict.SKIPPED}
+Progress = Callable[[Result], None]
+
+
+@dataclass
+class Record:
+    results: list[Result]
+    problems: list[str]
+    log: str
+
+
+class Suite(ABC):
+    name: str
+    # A rough duration, so that the longest can start first.
+    seconds: float = 60
+    # The kernel that it needs built.
+    kernel = "fast"
+
+    @abstractmethod
+    def tests(self) -> list[str]:
+        ...
+
+    @abstractmethod
+    def run(self, only: Sequence[str], progress: Progress) -> Record:
+        """Runs the named tests, or with no names all of them."""
+
+
+def host_environment() -> dict[str, str]:
+    """What was given to `make test` must not change the guests that a test asks for."""
+    kept = {name: value for name, value in os.environ.items() if name not in (*settings.NAMES, "CMD")}
+    return kept | {"PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def listing(argv: Sequence[str], what: str, **variables: str) -> list[str]:
+    done = subprocess.run(argv, cwd=PROJECT, env=host_environment() | variables, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise LabError(f"cannot list the tests of {what}")
+    return done.stdout.splitlines()
+
+
+def on_host(argv: Sequence[str], parse: Callable[[str], Result | None], progress: Progress) -> Record:
+    record = Record([], [], "")
+    limited = ["setpriv", "--pdeathsig", "TERM", "timeout", "--foreground", "--kill-after=10", str(HOST_LIMIT_S), *argv]
+    with subprocess.Popen(limited, cwd=PROJECT, env=host_environment(), stdin=subprocess.DEVNULL, text=True,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process:
+        for line in process.stdout or ():
+            record.log += line
+            if found := parse(line):
+                record.results.append(found)
+                progress(found)
+    record.problems += status_problems(process.returncode, record.results)
+    return record
+
+
+def status_problems(status: int, results: Sequence[Result]) -> list[str]:
+    explained = any(result.verdict is Verdict.FAILED for result in results)
+    return [f"the exit status was {status}"] if status and not explained else []
+
+
+def only_flags(names: Sequence[str]) -> list[str]:
+    return [word for name in names for word in ("--only", name)]
+
+
+class Cargo(Suite):
+    name = "cargo"
+    COMMAND = ("cargo", "test", "--locked", "--workspace", "--no-fail-fast", "--")
+
+    def tests(self) -> list[str]:
+        lines = listing(Workshop.open(self.kernel).command([*self.COMMAND, "--list"]), self.name)
+        return [line.removesuffix(": test") for line in lines if line.endswith(": test")]
+
+    def run(self, only: Sequence[str], progress: Progress) -> Record:
+        def parse(line: str) -> Result | None:
+            match = CARGO_RESULT.fullmatch(line.rstrip())
+            return Result(match[1], CARGO_VERDICTS[match[2]], match[3]) if match else None
+
+        argv = [*self.COMMAND, *(["--exact", *only] if only else [])]
+        record = on_host(Workshop.open(self.kernel).command(argv), parse, progress)
+        if not record.results:
+            record.problems.append("no test ran")
+        return record
+
+
+class Script(Suite):
+    """One file of scripts/tests."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = f"lab-{path.stem.removeprefix('test_')}"
+        self._argv = [sys.executable, str(path.with_name("run.py")), path.stem]
+
+    def tests(self) -> list[str]:
+        return listing([*self._argv, "--list"], self.name)
+
+    def run(self, only: Sequence[str], progress: Progress) -> Record:
+        record = on_host([*self._argv, *only_flags(only)], ktap.result, progress)
+        record.problems += ktap.parse(record.log)[1]
+        return record
+
+
+class Watched(session.Captured):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress = progress
+
+    def stdout(self, role: str, boot: int) -> Sink:
+        keep = super().stdout(role, boot)
+        unfinished = bytearray()
+
+        def sink(data: bytes) -> None:
+            keep(data)
+            *lines, unfinished[:] = (unfinished + data).split(b"\n")
+            for line in lines:
+                if role == "a" and (found := ktap.result(line.decode(errors="replace"))):
+                    self._progress(found)
+        return sink
+
+
+class Boot(Suite):
+    """One entry of selftests/plan.yaml."""
+
+    def __init__(self, entry: Any) -> None:
+        if not (isinstance(entry, dict) and entry.get("name") and entry.get("command")):
+            raise LabError(f"a boot of the plan needs a `name` and a `command`: {entry}")
+        self.name = str(entry["name"])
+        self.seconds = entry.get("seconds", self.seconds)
+        self._command = entry["command"].strip()
+        self._variables = {name: str(value) for name, value in entry.get("variables", {}).items()}
+        self._settings = Settings.parse(self._variables)
+        self.kernel = self._settings.kernel
+
+    def tests(self) -> list[str]:
+        given = self._settings
+        defaults = {"GUESTS": str(given.guests), "MODULE": given.module, "LINK": given.link, "KERNEL": given.kernel,
+                    "BUILD": given.build}
+        return listing(["bash", "-c", f"{self._command} --list"], self.name, **(defaults | self._variables))
+
+    def run(self, only: Sequence[str], progress: Progress) -> Record:
+        output = Watched(progress)
+        extra = {name: value for name, value in self._variables.items() if name not in settings.NAMES}
+        outcome = session.run(self._settings, f"{self._command} {shlex.join(only_flags(only))}", output, extra)
+        results, problems = ktap.parse(output.text("a"))
+        problems += outcome.problems + status_problems(outcome.status, results)
+        return Record(results, problems, output.everything() + outcome.explanation())

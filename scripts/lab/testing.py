@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`make test`: chooses the tests, runs their suites side by side, and counts."""
+
+import functools
+import time
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from . import parallel, toolchain
+from .build import BUILD, Workshop
+from .ktap import Result, Verdict
+from .report import LabError, say
+from .settings import Variables, patterns
+from .suites import Boot, Cargo, Record, Script, Suite
+from .toolchain import PROJECT
+
+PLAN = PROJECT / "selftests/plan.yaml"
+LOGS = BUILD / "logs"
+SHOWN_LINES = 300
+LABELS = {Verdict.PASSED: "ok  ", Verdict.FAILED: "FAIL", Verdict.SKIPPED: "skip"}
+
+
+def every_suite() -> list[Suite]:
+    if not PLAN.exists():
+        raise LabError(f"{PLAN} is missing")
+    scripts = sorted((PROJECT / "scripts/tests").glob("test_*.py"))
+    # Cargo is last because it must compile before it can say what tests it has.
+    return [*map(Boot, toolchain.root().load_yaml(PLAN)), *map(Script, scripts), Cargo()]
+
+
+def choose(suites: Sequence[Suite], boots: Sequence[str], tests: Sequence[str]) -> dict[Suite, list[str]]:
+    """A test runs in the first suite that has it or, if suites are chosen too, in each that has it."""
+    for pattern in boots:
+        if not any(fnmatchcase(suite.name, pattern) for suite in suites):
+            raise LabError(f"BOOT={pattern} matches none of {', '.join(suite.name for suite in suites)}")
+    suites = [suite for suite in suites if not boots or any(fnmatchcase(suite.name, pattern) for pattern in boots)]
+    if not tests:
+        return {suite: [] for suite in suites}
+    chosen: dict[Suite, list[str]] = {}
+    taken: set[str] = set()
+    unmatched = list(tests)
+    for suite in suites:
+        if isinstance(suite, Cargo) and not unmatched:
+            continue
+        names = [name for name in suite.tests() if any(fnmatchcase(name, pattern) for pattern in tests)]
+        if fresh := [name for name in names if boots or name not in taken]:
+            chosen[suite] = fresh
+        taken.update(names)
+        unmatched = [pattern for pattern in unmatched if not any(fnmatchcase(name, pattern) for name in names)]
+    if unmatched:
+        raise LabError(f"TEST={unmatched[0]} matches no test: `make test LIST=1` names them all")
+    return chosen
+
+
+def line(suite: Suite, result: Result) -> str:
+    return f"{LABELS[result.verdict]} {suite.name}: {result.name}{f' ({result.remark})' if result.remark else ''}"
+
+
+def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
+    started = time.monotonic()
+    try:
+        record = suite.run(only, lambda result: print(line(suite, result) + "\n", end="", flush=True))
+    except LabError as error:
+        record = Record([], [str(error)], "")
+    results = record.results
+    if record.problems:
+        results = [*results, Result("the run as a whole", Verdict.FAILED, "; ".join(record.problems))]
+    log = LOGS / f"{suite.name}.log"
+    log.write_text(record.log)
+    if any(result.verdict is Verdict.FAILED for result in results):
+        shown = [text for text in record.log.splitlines() if not text.startswith("ok ")][-SHOWN_LINES:]
+        print("".join(f"     {suite.name}| {text}\n" for text in shown), end="", flush=True)
+    say(f"{suite.name}: {summary(results)} in {time.monotonic() - started:.0f} s; see {log.relative_to(PROJECT)}")
+    return results
+
+
+def summary(results: Sequence[Result]) -> str:
+    counts = {verdict: sum(result.verdict is verdict for result in results) for verdict in Verdict}
+    return ", ".join(f"{count} {verdict.value}" for verdict, count in counts.items()
+                     if count or verdict is not Verdict.SKIPPED)
+
+
+def run(variables: Variables) -> int:
+    at_once = parallel.jobs(variables)
+    chosen = choose(every_suite(), patterns(variables, "BOOT"), patterns(variables, "TEST"))
+    if variables.get("LIST") == "1":
+        for suite, only in chosen.items():
+            print("".join(f"{suite.name}: {name}\n" for name in only or suite.tests()), end="")
+        return 0
+    # The long builds come first, so that they slow no test that has a deadline.
+    workshops = [Workshop.open(flavour) for flavour in sorted({suite.kernel for suite in chosen}, reverse=True)]
+    workshops[0].programs()
+    LOGS.mkdir(parents=True, exist_ok=True)
+    order = sorted(chosen, key=lambda suite: -suite.seconds)
+    outcomes = parallel.run_all([functools.partial(execute, suite, chosen[suite]) for suite in order], at_once)
+    for suite, results in zip(order, outcomes):
+        for result in results:
+            if result.verdict is Verdict.FAILED:
+                print(line(suite, result))
+    everything = [result for results in outcomes for result in results]
+    print(summary(everything))
+    return int(any(result.verdict is Verdict.FAILED for result in everything))

@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The parts of the lab that need no guest."""
+
+import socket
+import time
+import unittest
+import xml.etree.ElementTree
+
+from lab import cache, console, ktap, testing
+from lab.bench import benchmark, chart, profile, rows, tables
+from lab.bench.results import Entry
+from lab.ktap import Result, Verdict
+from lab.relay import LENGTH, Faults, Relay
+from lab.report import LabError
+from lab.suites import status_problems
+from support import MakeCase
+
+CYCLE = "[ 1.0] WARNING: possible circular locking dependency detected\n[ 1.1]  rds_ib_laddr_check+0x1/0x2\n"
+
+
+class Console(unittest.TestCase):
+    def test_every_kind_of_report_is_found(self):
+        for title in ["WARNING: net/rds/send.c:1 at f+0x1/0x2, CPU#0: a/1", "BUG: KASAN: slab-use-after-free in f",
+                      "Oops: general protection fault", "Kernel panic - not syncing: x", "kernel BUG at a.c:1!",
+                      "INFO: task rmmod:5 blocked for more than 120 seconds.", "rust_kernel: panicked at a.rs:1:1:",
+                      "rcu: INFO: rcu_sched self-detected stall on CPU", "kmemleak: 2 new suspected memory leaks",
+                      "watchdog: BUG: soft lockup - CPU#0 stuck", "BUG kmalloc-8 (Not tainted): Poison overwritten"]:
+            self.assertEqual([it.title for it in console.reports(f"[   1.5] fine\n[   2.5] {title}\n")], [title])
+
+    def test_ordinary_lines_are_no_report(self):
+        self.assertEqual(console.reports("[ 1.0] RDS/IB: connected\n[ 1.1] DEBUG: on\n"), [])
+
+    def test_an_excuse_covers_only_its_own_report_and_module(self):
+        excuses = console.parse_excuses([{"match": ["circular", "rds_ib_laddr_check"], "reason": "x", "module": "c"}])
+
+        def left(log, module):
+            return len(console.unexcused(console.reports(log), excuses, module))
+        self.assertEqual(left(CYCLE, "c"), 0)
+        self.assertEqual(left(CYCLE, "rust"), 1)
+        self.assertEqual(left(CYCLE.replace("laddr_check", "xmit"), "c"), 1)
+        self.assertEqual(left(CYCLE + "[ 2.0] BUG: another\n", "c"), 1)
+        self.assertEqual(left(CYCLE.splitlines()[0] + "\n" + CYCLE, "c"), 1)
+
+    def test_an_excuse_needs_a_reason_and_a_signature(self):
+        for entry in [{"match": ["x"]}, {"reason": "x"}, {"reason": "x", "match": "x"}, {"reason": "x", "match": ["("]}]:
+            self.assertRaises(LabError, console.parse_excuses, [entry])
+
+
+class Listed:
+    def __init__(self, name, *tests):
+        self.name, self.tests = name, lambda: tests
+
+
+class Counting(unittest.TestCase):
+    def test_ktap_results_are_read(self):
+        results, problems = ktap.parse("1..3\nok 1 a\n  not ok 1 inner\n# ok 9\nnot ok 2 b\nok 3 c # SKIP no atomics\n")
+        self.assertEqual(problems, [])
+        self.assertEqual(testing.summary(results), "1 passed, 1 failed, 1 skipped")
+        self.assertEqual(testing.summary(results[:1]), "1 passed, 0 failed")
+
+    def test_incomplete_ktap_is_a_failure(self):
+        for text in ["", "ok 1 a\n", "1..2\nok 1 a\n", "1..0\n", "1..1\nok 1 a\nok 2 b\n", "1..1\nok 1\nBail out!\n"]:
+            self.assertTrue(ktap.parse(text)[1], text)
+
+    def test_an_unexplained_exit_status_is_a_failure(self):
+        self.assertTrue(status_problems(1, [Result("a", Verdict.PASSED)]))
+        self.assertFalse(status_problems(1, [Result("a", Verdict.FAILED)]))
+
+    def test_a_named_test_runs_once_unless_boots_are_named(self):
+        rxe, siw = suites = [Listed("rxe", "a.x", "a.y"), Listed("siw", "a.x", "b.x")]
+        self.assertEqual(testing.choose(suites, [], ["*.x"]), {rxe: ["a.x"], siw: ["b.x"]})
+        self.assertEqual(testing.choose(suites, ["*"], ["a.x"]), {rxe: ["a.x"], siw: ["a.x"]})
+        self.assertEqual(testing.choose(suites, ["siw"], []), {siw: []})
+        self.assertRaises(LabError, testing.choose, suites, [], ["a.x", "nothing"])
+        self.assertRaises(LabError, testing.choose, suites, ["nothing"], [])
+
+
+class Cache(MakeCase):
+    def test_an_interrupted_entry_is_made_again(self):
+        def interrupted(path):
+            (path / "half").touch()
+            raise KeyboardInterrupt
+        entry = self.directory() / "entry"
+        self.assertRaises(KeyboardInterrupt, cache.ensure, entry, interrupted)
+        cache.ensure(entry, lambda path: (path / "whole").touch())
+        cache.ensure(entry, interrupted)
+        self.assertEqual({path.name for path in entry.iterdir()}, {"whole", cache.WHOLE})
+
+
+class Wire(MakeCase):
+    def carry(self, orders, seed=1):
+        """Returns which of 200 frames cross, and when the last did."""
+        directory = self.directory()
+        relay = Relay(directory, directory, seed)
+        self.addCleanup(relay.close)
+        a, b = (self.enterContext(socket.socket(socket.AF_UNIX)) for _ in "ab")
+        for end, name in ((b, "relay-b"), (a, "relay-a")):
+            end.settimeout(30)
+            end.connect(str(directory / name))
+        b.sendall(LENGTH.pack(0))
+        a.recv(LENGTH.size)
+        (directory / "relay").write_text(orders)
+        relay.poll()
+        self.assertEqual((directory / "relay.applied").read_text(), orders)
+        started = time.monotonic()
+        a.sendall(b"".join(LENGTH.pack(1) + bytes([number]) for number in range(200)))
+        while True:
+            relay.poll()
+            forwarded, dropped = (int(it.split("=")[1]) for it in (directory / "relay.stats").read_text().split())
+            if forwarded + dropped == 201:
+                with b.makefile("rb") as frames:
+                    return list(frames.read(5 * (forwarded - 1))[4::5]), time.monotonic() - started
+            self.assertLess(time.monotonic() - started, 30)
+            time.sleep(0.01)
+
+    def test_relay_loss_follows_the_seed(self):
+        crossed = self.carry("loss=50")[0]
+        self.assertTrue(70 < len(crossed) < 130, len(crossed))
+        self.assertEqual(self.carry("loss=50")[0], crossed)
+        self.assertNotEqual(self.carry("loss=50", seed=2)[0], crossed)
+
+    def test_relay_delay_keeps_order_and_outage_drops_all(self):
+        crossed, seconds = self.carry("delay_ms=300")
+        self.assertEqual(crossed, list(range(200)))
+        self.assertGreaterEqual(seconds, 0.3)
+        self.assertEqual(self.carry("outage=1")[0], [])
+
+    def test_relay_refuses_bad_orders(self):
+        for orders in ["loss=101", "loss=-1", "loss=nan", "loss", "speed=1"]:
+            self.assertRaises(LabError, Faults.parse, orders)
+
+
+class Benchmark(unittest.TestCase):
+    def test_the_ratio_is_c_over_rust_and_a_miss_shows(self):
+        entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": [{"ns_per_message": 2000}]})
+        self.assertRegex(tables.render([entry]), r"stream-64 +\| +3,000 \| +2,000 \| +1.50 \| missed 2.0")
+        self.assertIn("67% of the C module", "".join(xml.etree.ElementTree.fromstring(chart.render([entry])).itertext()))
+
+    def test_a_failed_run_gives_no_figure(self):
+        entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": []})
+        self.assertRegex(tables.render([entry]), r"3,000 \| failed \| +- ")
+
+    def test_each_module_and_stage_has_its_own_boot(self):
+        chosen = rows.select(["stream-64", "no-extensions/stream-64", "siw/stream-64"], "ROWS")
+        wanted = [source for row in chosen for source in benchmark.sources(row, ["c", "rust"], {}).values()]
+        self.assertEqual([(module, [row.name for row in members]) for module, members in benchmark.boots(wanted)],
+                         [("c", ["stream-64"]), ("rust", ["stream-64"]), ("rust", ["no-extensions/stream-64"]),
+                          ("rust", ["siw/stream-64"])])
+
+    def test_samples_go_to_the_symbol_before_them(self):
+        found = profile.attribute([0x5, 0x10, 0x1f, 0x25], "20 t two\t[rds]\n10 T one\n18 d data\n")
+        self.assertEqual(found, {("user space", "-"): 1, ("kernel", "one"): 2, ("rds", "two"): 1})

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the kernel tells of all of RDS, through any socket.
+
+use crate::{checked, Socket, SOL_RDS};
+use libc::c_int;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+
+const RDS_INFO_COUNTERS: c_int = 10000;
+const RDS_INFO_CONNECTIONS: c_int = 10001;
+const RDS6_INFO_CONNECTIONS: c_int = 10011;
+const FLAG_CONNECTING: u8 = 0x02;
+const FLAG_CONNECTED: u8 = 0x04;
+
+/// How far a connection is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Neither up nor being made.
+    Down,
+    /// Being made.
+    Connecting,
+    /// Able to carry messages.
+    Up,
+}
+
+/// A connection of any transport.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connection {
+    /// Our end.
+    pub local: IpAddr,
+    /// The other end.
+    pub remote: IpAddr,
+    /// The type of service, which the kernel leaves out for IPv6.
+    pub tos: Option<u8>,
+    /// The kernel's name of the transport.
+    pub transport: String,
+    /// How far the connection is.
+    pub state: State,
+    /// The number that the next message sent will have.
+    pub next_sent: u64,
+    /// The number that is expected of the next message received.
+    pub next_received: u64,
+}
+
+/// Every counter of the core and its transports, in the kernel's order.
+pub fn counters(socket: &Socket) -> io::Result<Vec<(String, u64)>> {
+    records(socket, RDS_INFO_COUNTERS, |fields| {
+        Some((
+            text(&take::<32>(fields)?),
+            u64::from_ne_bytes(take(fields)?),
+        ))
+    })
+}
+
+/// Every connection.
+pub fn connections(socket: &Socket) -> io::Result<Vec<Connection>> {
+    let mut all = records(socket, RDS_INFO_CONNECTIONS, connection::<4>)?;
+    match records(socket, RDS6_INFO_CONNECTIONS, connection::<16>) {
+        // This list repeats the IPv4 connections.
+        Ok(ipv6) => all.extend(ipv6.into_iter().filter(|it| it.local.is_ipv6())),
+        Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(all)
+}
+
+fn connection<const ADDRESS: usize>(fields: &mut &[u8]) -> Option<Connection>
+where
+    IpAddr: From<[u8; ADDRESS]>,
+{
+    Some(Connection {
+        next_sent: u64::from_ne_bytes(take(fields)?),
+        next_received: u64::from_ne_bytes(take(fields)?),
+        local: IpAddr::from(take::<ADDRESS>(fields)?).to_canonical(),
+        remote: IpAddr::from(take::<ADDRESS>(fields)?).to_canonical(),
+        transport: text(&take::<16>(fields)?),
+        state: match take(fields)? {
+            [flags] if flags & FLAG_CONNECTED != 0 => State::Up,
+            [flags] if flags & FLAG_CONNECTING != 0 => State::Connecting,
+            _ => State::Down,
+        },
+        tos: fields.first().copied(),
+    })
+}
+
+fn take<const N: usize>(fields: &mut &[u8]) -> Option<[u8; N]> {
+    let (field, rest) = fields.split_first_chunk()?;
+    *fields = rest;
+    Some(*field)
+}
+
+fn text(padded: &[u8]) -> String {
+    let end = padded.iter().position(|&byte| byte == 0);
+    String::from_utf8_lossy(&padded[..end.unwrap_or(padded.len())]).into_owned()
+}
+
+fn records<T>(
+    socket: &Socket,
+    option: c_int,
+    parse: impl Fn(&mut &[u8]) -> Option<T>,
+) -> io::Result<Vec<T>> {
+    let mut buffer = vec![0u8; 16 << 10];
+    loop {
+        let mut length = buffer.len().try_into().map_err(io::Error::other)?;
+        let (fd, start) = (socket.as_raw_fd(), buffer.as_mut_ptr().cast());
+        // SAFETY: `start` points at `length` writable bytes.
+        match checked(unsafe { libc::getsockopt(fd, SOL_RDS, option, start, &mut length) }) {
+            // On success the call returns the size of one record.
+            Ok(each) => {
+                buffer.truncate(length as usize);
+                let parsed = buffer.chunks(each.max(1)).map(|mut it| parse(&mut it));
+                let short = || io::Error::other("the kernel's record is shorter than expected");
+                return parsed.collect::<Option<_>>().ok_or_else(short);
+            }
+            // Leave room, as the list can grow before we ask again.
+            Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                buffer.resize(2 * length as usize, 0)
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rdsctl bench serve`.
+
+use super::control::{self, Reply, Request};
+use super::messages::{self, Receiver, Sender};
+use super::workload::Pattern;
+use super::{rdma, Link};
+use crate::endpoint::{self, with_port};
+use anyhow::{Context, Result};
+use rds_socket::Socket;
+use std::net::SocketAddr;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Our address
+    #[arg(value_parser = endpoint::parse_host)]
+    local: SocketAddr,
+    /// Exit after one run, and fail if it did
+    #[arg(long)]
+    once: bool,
+    #[command(flatten)]
+    link: Link,
+}
+
+fn serve(
+    arguments: &Arguments,
+    control: &Socket,
+    request: Request,
+    client: SocketAddr,
+) -> Result<()> {
+    let workload = &request.workload;
+    workload.validate()?;
+    let data = [arguments.link.socket(arguments.local)?];
+    let peer = with_port(client, request.data_port);
+    let mut sender = Sender::new(workload, &data, peer);
+    let mut receiver = Receiver::new(workload, &data[0]);
+    let mut rdma = rdma::End::new(workload, &data[0], peer);
+    let data_port = data[0].local_address()?.port();
+    control::send(control, &Reply::Ready { data_port }, client)?;
+    for mut numbers in workload.phases() {
+        match workload.pattern {
+            Pattern::Stream => receiver.stream(numbers),
+            Pattern::TwoWay => messages::two_way(&mut sender, &mut receiver, numbers),
+            Pattern::RoundTrip => {
+                numbers.try_for_each(|number| receiver.receive().and_then(|()| sender.send(number)))
+            }
+            Pattern::RdmaRead | Pattern::RdmaWrite => numbers.try_for_each(|it| rdma.serve(it)),
+        }?;
+        control::send(control, &Reply::Done, client)?;
+    }
+    linger(&data[0]);
+    Ok(())
+}
+
+/// Closing a socket cancels what it has not yet delivered, so wait for the client's farewell.
+fn linger(data: &Socket) {
+    let _ = data.receive(&mut [0]);
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let control = arguments
+        .link
+        .socket(with_port(arguments.local, arguments.link.port))?;
+    let mut last_run = None;
+    loop {
+        let Some((request, client)) = control::receive::<Request>(&control)? else {
+            continue;
+        };
+        if last_run.replace(request.run) == Some(request.run) {
+            continue;
+        }
+        let result = serve(&arguments, &control, request, client);
+        if let Err(error) = &result {
+            // The client may be what failed, so not reaching it is no news.
+            let _ = control::send(&control, &Reply::Failed(format!("{error:#}")), client);
+        }
+        match result.with_context(|| format!("the run of {} failed", client.ip())) {
+            result if arguments.once => return result,
+            Err(error) => eprintln!("rdsctl: {error:#}"),
+            Ok(()) => {}
+        }
+    }
+}

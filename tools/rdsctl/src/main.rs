@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Inspect, test and measure RDS over RDMA.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod conns;
+mod debugfs;
+mod endpoint;
+mod output;
+mod ping;
+mod reset;
+mod stats;
+mod status;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Inspect, test and measure RDS over RDMA
+///
+/// Works with the Rust rds_rdma module and with the kernel's C one. Only `reset`, and the details
+/// in `conns`, need the Rust module, root and debugfs.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Print JSON, one value on each line, instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the module, devices and addresses, and fail if RDS over RDMA cannot work
+    Status,
+    /// List the connections, with the reason for the last drop of each
+    Conns,
+    /// Show the counters, or their rates
+    Stats(stats::Arguments),
+    /// Time round trips to the RDS core of another host
+    Ping(ping::Arguments),
+    /// Drop connections, which come back by themselves and lose no message
+    Reset(reset::Arguments),
+    /// Measure throughput and latency with checked traffic
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages
+    Manual {
+        /// An existing directory
+        directory: PathBuf,
+    },
+}
+
+fn run(Arguments { json, command }: Arguments) -> Result<()> {
+    match command {
+        Command::Status => status::run(json),
+        Command::Conns => conns::run(json),
+        Command::Stats(arguments) => stats::run(arguments, json),
+        Command::Ping(arguments) => ping::run(arguments, json),
+        Command::Reset(arguments) => reset::run(arguments),
+        Command::Bench(command) => bench::run(command, json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "rdsctl", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+        Command::Manual { directory } => clap_mangen::generate_to(Arguments::command(), &directory)
+            .with_context(|| format!("cannot write to {}", directory.display())),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("rdsctl: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rdsctl status`.
+
+use crate::endpoint::{self, Transport};
+use crate::output;
+use anyhow::{bail, Context, Result};
+use serde::Serialize;
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+#[derive(Serialize)]
+struct Port {
+    device: String,
+    port: String,
+    fabric: &'static str,
+    state: String,
+    interface: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Address {
+    address: IpAddr,
+    interface: String,
+}
+
+#[derive(Serialize)]
+struct Status {
+    /// `rust`, `c`, or `unknown` where the kernel hides its symbols.
+    module: Option<&'static str>,
+    ports: Vec<Port>,
+    addresses: Vec<Address>,
+    problem: Option<&'static str>,
+}
+
+/// Both modules have one name, but only Rust mangles its symbols so.
+fn language(kallsyms: &str) -> &'static str {
+    let own = kallsyms.lines().filter(|line| line.ends_with("[rds_rdma]"));
+    let mut names = own
+        .filter_map(|line| line.split_whitespace().nth(2))
+        .peekable();
+    if names.peek().is_none() {
+        "unknown"
+    } else if names.any(|name| name.starts_with("_R")) {
+        "rust"
+    } else {
+        "c"
+    }
+}
+
+fn module() -> Option<&'static str> {
+    let loaded = Path::new("/sys/module/rds_rdma").exists();
+    loaded.then(|| language(&fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+}
+
+fn children(directory: &Path) -> Vec<(String, PathBuf)> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut all: Vec<_> = entries
+        .map(|entry| {
+            (
+                entry.file_name().to_string_lossy().into_owned(),
+                entry.path(),
+            )
+        })
+        .collect();
+    all.sort();
+    all
+}
+
+/// The last word of a sysfs file, such as `ACTIVE` of `4: ACTIVE`.
+fn word(file: PathBuf) -> Option<String> {
+    Some(
+        fs::read_to_string(file)
+            .ok()?
+            .split_whitespace()
+            .last()?
+            .to_owned(),
+    )
+}
+
+fn ports() -> Vec<Port> {
+    let mut all = Vec::new();
+    for (device, home) in children(Path::new("/sys/class/infiniband")) {
+        for (port, path) in children(&home.join("ports")) {
+            let kind = (word(home.join("node_type")), word(path.join("link_layer")));
+            all.push(Port {
+                device: device.clone(),
+                port,
+                fabric: match (kind.0.as_deref(), kind.1.as_deref()) {
+                    (Some("RNIC"), _) => "iwarp",
+                    (_, Some("Ethernet")) => "roce",
+                    _ => "infiniband",
+                },
+                state: word(path.join("state")).unwrap_or_default().to_lowercase(),
+                interface: word(path.join("gid_attrs/ndevs/0")),
+            });
+        }
+    }
+    all
+}
+
+/// The addresses that the transport really lets a socket bind to.
+fn addresses() -> Result<Vec<Address>> {
+    let mut all = if_addrs::get_if_addrs().context("cannot list the addresses")?;
+    all.retain(|it| {
+        let mut address = SocketAddr::new(it.ip(), 0);
+        if let SocketAddr::V6(address) = &mut address {
+            address.set_scope_id(it.index.unwrap_or(0));
+        }
+        !it.is_loopback() && endpoint::bind(address, Transport::Rdma).is_ok()
+    });
+    Ok(all
+        .into_iter()
+        .map(|it| Address {
+            address: it.ip(),
+            interface: it.name,
+        })
+        .collect())
+}
+
+fn problem(loaded: bool, ports: &[Port], addresses: &[Address]) -> Option<&'static str> {
+    if !loaded {
+        Some("rds_rdma is not loaded: run `modprobe rds_rdma`")
+    } else if ports.is_empty() {
+        Some("there is no RDMA device: load its driver, or make one with `rdma link add`")
+    } else if ports.iter().all(|port| port.state != "active") {
+        Some("no RDMA port is active: bring its link up")
+    } else if addresses.is_empty() {
+        Some("rds_rdma serves no address: give one to the interface of a device that it supports")
+    } else {
+        None
+    }
+}
+
+fn print(status: &Status) -> Result<()> {
+    let module = status.module.unwrap_or("not loaded");
+    let ports = status.ports.iter().map(|it| {
+        let interface = it.interface.as_deref().unwrap_or("-");
+        [&it.device, &it.port, it.fabric, &it.state, interface].map(String::from)
+    });
+    let ports = output::table(["DEVICE", "PORT", "FABRIC", "STATE", "INTERFACE"], ports);
+    let addresses = status.addresses.iter();
+    let addresses = addresses.map(|it| [it.address.to_string(), it.interface.clone()]);
+    let addresses = output::table(["ADDRESS", "INTERFACE"], addresses);
+    output::line(format!("rds_rdma: {module}\n\n{ports}\n\n{addresses}"))
+}
+
+pub fn run(json: bool) -> Result<()> {
+    let (module, ports) = (module(), ports());
+    // Binding could load the module, and looking should change nothing.
+    let addresses = if module.is_some() {
+        addresses()?
+    } else {
+        Vec::new()
+    };
+    let problem = problem(module.is_some(), &ports, &addresses);
+    let status = Status {
+        module,
+        ports,
+        addresses,
+        problem,
+    };
+    if json {
+        output::json(&status)?;
+    } else {
+        print(&status)?;
+    }
+    match problem {
+        Some(problem) => bail!(problem),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::language;
+
+    #[test]
+    fn only_the_symbols_of_rds_rdma_tell_its_language() {
+        let other = "0 t _RNvC5other4init\t[rdma_ulp]\n0 T _RNvC6kernel3fmt\n";
+        assert_eq!(language(other), "unknown");
+        let c = format!("{other}0 t rds_ib_xmit\t[rds_rdma]\n");
+        assert_eq!(language(&c), "c");
+        assert_eq!(
+            language(&(c + "0 t _RNvC8rds_rdma4xmit\t[rds_rdma]\n")),
+            "rust"
+        );
+    }
+}
