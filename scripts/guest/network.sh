@@ -10,11 +10,20 @@ end() {
 		link set $1 up
 		address add $4/$2 dev $1
 		neighbour replace $7 lladdr ${10} dev $1 nud permanent
-		address add $5/$3 dev $1 nodad
+		address add $5/$3 dev $1 nodad noprefixroute
 		address add $6/64 dev $1 nodad
 		neighbour replace $8 lladdr ${10} dev $1 nud permanent
 		neighbour replace $9 lladdr ${10} dev $1 nud permanent"
 }
+
+# Usage: across ADDR6 OWNER OTHER
+# IPv6 heeds the device that a sender asks for only among routes of one metric, so the local route loses its lead.
+across() {
+	echo "route del local $1 dev $2 table local metric 0
+		route append local $1 dev $2 table local metric 1
+		route append $1 dev $3 metric 1"
+}
+
 a=("$ADDR_A" "$ADDR6_A" "$LINKLOCAL_A")
 b=("$ADDR_B" "$ADDR6_B" "$LINKLOCAL_B")
 
@@ -27,8 +36,8 @@ if [ "$GUESTS" = 1 ]; then
 		$(end "$NETDEV_B" 32 128 "${b[@]}" "${a[@]}" "$MAC_A")
 		route add $ADDR_B dev $NETDEV_A
 		route add $ADDR_A dev $NETDEV_B
-		route add $ADDR6_B dev $NETDEV_A
-		route add $ADDR6_A dev $NETDEV_B
+		$(across "$ADDR6_A" "$NETDEV_A" "$NETDEV_B")
+		$(across "$ADDR6_B" "$NETDEV_B" "$NETDEV_A")
 	END
 	rdma link add "$RDMA_DEV_A" type "$LINK" netdev "$NETDEV_A"
 	rdma link add "$RDMA_DEV_B" type "$LINK" netdev "$NETDEV_B"
@@ -40,6 +49,7 @@ else
 	fi
 	ip -batch - <<-END
 		$(end "$NETDEV" 24 64 "${ends[@]}" "$PEER_MAC")
+		route add $LOCAL_ADDR6/64 dev $NETDEV
 		address add $CONTROL_LOCAL_ADDR/24 dev eth1
 		link set eth1 up
 	END
