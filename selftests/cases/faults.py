@@ -1,0 +1,212 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Failing each fallible step in turn, and RDMA under forced drops. Faults are injected on host a."""
+import errno
+import itertools
+import random
+import time
+
+from harness import uapi
+from harness.batches import Batches
+from harness.checks import SLOW_KERNEL, check, check_equal, during, figures, rounds, wait_for
+from harness.operations import Target
+from harness.registry import test
+from harness.remote import Job
+from harness.storm import reset_at_random
+from harness.traffic import Flow, Traffic, connect, exchange, greet
+from harness.uapi import KIB, PAGE, Status
+
+INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300}
+MOST_STEPS = 240
+
+
+def sweep(host, kind, workload):
+    """Runs workload(step) with the step'th failing, for every step until the workload has no more of them."""
+    before = host.injected()
+    for step in itertools.count(1, 5 if SLOW_KERNEL else 1):
+        check(step < MOST_STEPS, f"the workload has more than {MOST_STEPS} {kind} steps")
+        with during(f"failing {kind} step {step}"):
+            host.inject(f"{kind} {step}")
+            workload(step)
+            if host.disarm():
+                break
+    injected = host.injected() - before
+    check(injected > 0, f"no {kind} step was failed")
+    figures(faults_injected=injected, reconnects=host.count("conn_reset"), lost=0)
+
+
+@test(**INJECTING, variants={"connect": [1], "accept": [-1]})
+def each_step_of(a, b, order):
+    source, destination = (a, b)[::order]
+    sink = destination.socket()
+
+    def first_message(step):
+        sock = source.socket(tos=step)
+        sock.send(sink.name, b"%d" % step)
+        sink.expect(b"%d" % step)
+        greet(sock, sink)
+        sock.close()
+    sweep(a, "connect", first_message)
+
+
+@test(**INJECTING)
+def each_step_of_refill(a, b):
+    """A new connection each time, so that the first filling of its ring is swept too."""
+    a.tune(max_recv_wr=8)
+    sink = a.socket()
+    sweep(a, "refill", lambda step: Flow(b.socket(tos=step), sink, [100, 40000, 0, 5000], 4).finish())
+
+
+@test(**INJECTING)
+def each_post_of_messages(a, b):
+    ends = connect(a, b)
+    sweep(a, "post", lambda step: exchange(*ends, [100, 40000, 0, 5000, 64, 64]))
+
+
+@test(**INJECTING)
+def each_post_of_rdma(a, b):
+    batches = Batches(a, b)
+
+    def batch(step):
+        batches.start()
+        batches.check([Status.SUCCESS, Status.DROPPED, Status.OTHER_ERROR])
+    sweep(a, "post", batch)
+    batches.finish()
+
+
+@test(**INJECTING, variants={"register": ["register"], "post": ["post"]})
+def each_step_of_registration(a, b, kind):
+    target = Target(b, a, 40 * KIB)
+    pinned = a.pinned_pages()
+
+    def register(step):
+        for length in PAGE, 40 * KIB:
+            cookie = lend_after_a_failure(target, length)
+            greet(target.owner, target.user)
+            transfer_unless_dropped(target, length, step)
+            target.owner.free_mr(cookie, uapi.INVALIDATE)
+        target.owner.free_mr(0)
+        wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
+    sweep(a, kind, register)
+
+
+def lend_after_a_failure(target, length):
+    try:
+        return target.lend(0, length)
+    except OSError as error:
+        check(error.errno != errno.ETIMEDOUT, "the cookie never arrived")
+        return target.lend(0, length)
+
+
+def transfer_unless_dropped(target, length, seed):
+    """The one fault may drop the connection under the first write, but the key must be good."""
+    target.local.fill(0, length, seed)
+    for _ in range(2):
+        target.start(uapi.WRITE | uapi.NOTIFY | uapi.SILENT, [(0, length)])
+        if (status := target.user.status()) != Status.DROPPED:
+            break
+    check_equal(status, Status.SUCCESS, "status")
+    target.remote.expect_part(0, length, seed)
+
+
+@test(**INJECTING, parameters={"force_read_registration": 1})
+def each_step_of_a_read_sink(a, b):
+    target = Target(a, b, 40 * KIB)
+    target.lend()
+
+    def read(step):
+        target.remote.fill(0, 40 * KIB, step)
+        target.start(uapi.READ | uapi.NOTIFY | uapi.SILENT, [(0, 10 * KIB), (10 * KIB, 30 * KIB)])
+        if target.user.status() == Status.SUCCESS:
+            target.local.expect((0, 40 * KIB, step))
+        greet(target.user, target.owner)
+    sweep(a, "register", read)
+    target.round_trip(40 * KIB, 1)
+
+
+def count_failures(sock, address, count):
+    failures = 0
+    for number in range(count):
+        try:
+            sock.free_mr(sock.get_mr(address, (PAGE, 40 * KIB)[number % 2]))
+        except OSError:
+            failures += 1
+    return failures
+
+
+@test(**INJECTING, parameters={"rds_ib_mr_1m_pool_size": 4, "rds_ib_mr_8k_pool_size": 4})
+def thousands_of_failed_registrations(a, b):
+    target, count = Target(b, a, 40 * KIB), rounds(2000)
+    pinned = a.pinned_pages()
+    a.inject(f"register 1 {10 * count}")
+    check_equal(target.owner.call(count_failures, target.remote.address, count), count, "failures")
+    a.disarm()
+    check_equal(a.pinned_pages(), pinned, "pinned pages")
+    target.lend()
+    target.round_trip(40 * KIB, 1)
+    figures(faults_injected=count, deletion_s=a.delete_device())
+
+
+@test(**INJECTING, variants={"with_credits": [1], "without_credits": [0]})
+def ring_runs_empty(a, b, flow_control):
+    for host in a, b:
+        host.tune(max_recv_wr=16, flow_control=flow_control)
+    flow = Flow(*connect(b, a, send_buffer=256 * KIB), [20000, 64])
+    flow.advance()
+    before = a.injected()
+    a.inject("refill 1 1000000000")
+
+    def stalled():
+        received = flow.receiver.done_so_far()
+        time.sleep(0.5)
+        return flow.receiver.done_so_far() == received
+    wait_for(stalled, "the ring to run empty")
+    a.disarm()
+    flow.advance()
+    figures(faults_injected=a.injected() - before, messages=flow.finish(), lost=0)
+
+
+@test(ours="ab")
+def rdma_cut_at_random(a, b):
+    batches, dice = Batches(a, b), random.Random(1)
+    start = time.monotonic()
+    batches.run_undisturbed()
+    span = time.monotonic() - start
+    for number in range(rounds(25)):
+        with during(f"round {number}"):
+            batches.start()
+            time.sleep(dice.uniform(0, span / 2))
+            dice.choice((a, b)).reset()
+            batches.check()
+    figures(reconnects=a.count("conn_reset"), **batches.finish())
+
+
+def churn(host, to, seed):
+    """Register, send, free and close, in every order that one task can."""
+    job, dice, buffer = Job.current(), random.Random(seed), host.buffer(64 * KIB)
+    while not job.stopping.is_set():
+        sock = host.socket()
+        for _ in range(dice.randrange(1, 4)):
+            length = dice.choice((100, 8 * KIB, 64 * KIB))
+            if dice.random() < 0.5:
+                cookie = sock.get_mr_patiently(buffer.address, length)
+            else:
+                cookie = sock.send_mapping_patiently(to, buffer.address, length)
+            if dice.random() < 0.7:
+                sock.free_mr(cookie, dice.choice((0, uapi.INVALIDATE)))
+        sock.close()
+        job.progress += 1
+    return job.progress
+
+
+@test(ours="ab")
+def registering_while_dropped(a, b):
+    traffic = Traffic(a, b, [3000])
+    pinned = a.pinned_pages()
+    tasks = [a.start(churn, (b.address, 9), seed) for seed in range(3)]
+    storm = a.start(reset_at_random, 1, 0.01, 0.1)
+    storm.reach(rounds(50))
+    for task in tasks:
+        task.reach(2)
+    resets, sockets = storm.stop(), sum(task.stop() for task in tasks)
+    figures(resets=resets, sockets=sockets, messages=traffic.finish(), lost=0)
+    wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")

@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What is special about iWARP, and living beside other devices and transports."""
+from harness import network, uapi, undo
+from harness.checks import check, check_equal, wait_for
+from harness.registry import test
+from harness.traffic import Flow, connect, exchange
+from harness.victim import Victim
+
+OTHER_LINK = {"rxe": "siw", "siw": "rxe"}
+
+
+@test(ours="ab", needs=["siw"])
+def credits_are_always_on(a, b):
+    """A send that finds no receive would end the connection."""
+    for host in a, b:
+        host.tune(flow_control=0, max_recv_wr=8)
+    ends = connect(a, b)
+    resets = a.count("conn_reset")
+    exchange(*ends, count=60)
+    check(a.count("ib_rx_credit_updates") > 0, "no credits were granted")
+    check_equal(a.count("conn_reset"), resets, "reconnects")
+
+
+@test(ours="ab", needs=["siw", "two guests"])
+def passive_side_waits_its_turn(a, b):
+    victim = Victim(a, b)
+    link = victim.peer.connect(speak_first=False)
+    victim.sock.send(victim.peer.name, b"first")
+    link.ends_within(0.5)
+    check_equal(link.received_frames(), [], "frames sent before the initiator's first")
+    link.send_frame()
+    check_equal(link.next_message()[1], b"first", "the message")
+
+
+@test(ours="ab", needs=["two guests"])
+def only_the_passive_side_has_a_message(a, b):
+    b.unload()
+    left = a.socket()
+    left.send((b.address, 9), b"starts the connection")
+    left.cancel((b.address, 9))
+    b.load()
+    wait_for(lambda: b.connected(a.address), "a's attempt to succeed")
+    Flow(b.socket(), left, count=12).finish()
+
+
+@test(ours="ab", needs=["two guests"], variants={"before": [True], "after": [False]})
+def rds_tcp_loaded(a, b, tcp_first):
+    """RDS over TCP listens on 16385, as RDS over RoCE does for IPv6."""
+    for host in a, b:
+        host.run_afterwards("modprobe -r rds_tcp")
+        if tcp_first:
+            host.unload()
+        host.run("modprobe rds_tcp")
+        if tcp_first:
+            host.load()
+    for address in "address", "address6":
+        exchange(a.socket(address), b.socket(address))
+    exchange(a.socket(transport=uapi.TRANSPORT_TCP), b.socket(transport=uapi.TRANSPORT_TCP), [100, 20000])
+    check_equal({found.transport for found in a.connections(b.address)}, {"infiniband", "tcp"}, "transports in use")
+
+
+def add_second_link(host, link):
+    netdevs, addresses = ("rds_second0", "rds_second1"), ("10.87.3.1", "10.87.3.2")
+    host.run_afterwards(f"ip link delete {netdevs[0]}")
+    network.add_veth_pair(netdevs, addresses)
+    for netdev in netdevs:
+        undo.later(network.delete_device, netdev)
+        network.add_device(netdev, link, netdev)
+    return addresses
+
+
+@test(ours="ab")
+def both_kinds_of_device(a, b):
+    near, far = a.call(add_second_link, OTHER_LINK[a.link])
+    flows = [Flow(a.socket(), b.socket(), count=48), Flow(a.socket(near), a.socket(far), count=48)]
+    for flow in flows:
+        flow.finish()
+    check_equal([a.debugfs_connection(remote)["device"] for remote in (b.address, far)], [a.device, "rds_second0"],
+                "devices in use")
+
+
+@test(ours="ab", needs=["two guests"])
+def unlike_devices_do_not_connect(a, b):
+    """rxe and siw share no wire. The message waits, and goes when the devices match again."""
+    b.delete_device()
+    b.add_device(OTHER_LINK[b.link])
+    left, right = a.socket(), b.socket()
+    left.send(right.name, b"from a")
+    right.send(left.name, b"from b")
+    exchange(a.socket(), a.socket())
+    check(not a.connected(b.address) and not b.connected(a.address), "unlike devices connected")
+    b.delete_device()
+    b.add_device()
+    right.expect(b"from a")
+    left.expect(b"from b")
+    exchange(left, right)

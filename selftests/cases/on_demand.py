@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+"""On-demand paging, which the core asks for when it may not pin: here, a file on ext4 with DAX."""
+import errno
+import os
+
+from harness import uapi
+from harness.checks import check, check_equal, fails_with, wait_for
+from harness.operations import Target
+from harness.registry import test
+from harness.traffic import greet
+from harness.uapi import KIB
+
+MOUNT = "/tmp/rds-dax"
+SIZE = 64 * KIB
+
+
+def dax_buffer(host):
+    if not os.path.ismount(MOUNT):
+        host.run("modprobe -a nd_e820 nd_pmem ext4")
+        wait_for(lambda: os.path.exists("/dev/pmem0"), "/dev/pmem0")
+        host.run("mkfs.ext4 -q -F -b 4096 -O ^has_journal /dev/pmem0")
+        os.makedirs(MOUNT, exist_ok=True)
+        host.run(f"mount -o dax /dev/pmem0 {MOUNT}")
+    return host.buffer(SIZE, f"{MOUNT}/{host.role}")
+
+
+@test(ours="b", needs=["pmem"])
+def region(a, b):
+    target = Target(a, b, SIZE)
+    target.remote = b.call(dax_buffer)
+    if b.link == "siw":
+        with fails_with(errno.EOPNOTSUPP):
+            target.owner.get_mr(target.remote.address, SIZE)
+        greet(target.user, target.owner)
+        return
+    pinned = b.pinned_pages()
+    for offset, length in (0, SIZE), (1234, 20000):
+        cookie = target.lend(offset, length)
+        check_equal(b.pinned_pages(), pinned, "pinned pages, with a region that must pin none")
+        target.round_trip(length, length, offset)
+        target.refused(uapi.WRITE, [(0, 1)], length)
+        greet(target.user, target.owner)
+        target.owner.free_mr(cookie, uapi.INVALIDATE)
+        target.refused(uapi.WRITE, [(0, 1)])
+        greet(target.user, target.owner)
+
+
+@test(ours="a", needs=["pmem"])
+def local_buffer(a, b):
+    target = Target(a, b, SIZE)
+    target.lend()
+    target.local = a.call(dax_buffer)
+    if a.link == "siw":
+        with fails_with(errno.EOPNOTSUPP):
+            target.start(uapi.WRITE, [(0, SIZE)])
+    else:
+        for length in 100, SIZE:
+            target.round_trip(length, length)
+    greet(target.user, target.owner)
+    check(not target.user.pending()[1], "a stray notification")

@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Loss, delay and outages between the guests, and a peer that dies."""
+import time
+
+from harness import relay
+from harness.batches import Batches
+from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, figures, rounds, wait_for
+from harness.races import send_first_from_both
+from harness.registry import test
+from harness.rig import Rig
+from harness.traffic import Flow, Traffic, connect, exchange, greet
+
+RELAYED = {"ours": "ab", "needs": ["two guests", "relay"], "seconds": 240}
+# What the module promises, from the end of any outage or loss.
+RECOVERY_SECONDS = 10 * SLOWDOWN
+
+
+def heal_and_time(traffic):
+    """Ends the fault, and returns the seconds until messages arrive again in both directions."""
+    relay.heal()
+    start = time.monotonic()
+    for flow, received in [(flow, flow.receiver.done_so_far()) for flow in traffic.flows]:
+        flow.receiver.reach(received + 1)
+    seconds = time.monotonic() - start
+    check(seconds < RECOVERY_SECONDS, f"traffic resumed {seconds:.1f} s after the fault ended")
+    traffic.advance()
+    return seconds
+
+
+def suffer(a, b, faults):
+    traffic, lost_before = Traffic(a, b, patience=4 * PATIENCE), relay.dropped()
+    recoveries = []
+    for seconds, fault in faults:
+        with during(f"{fault} for {seconds} s"):
+            relay.impair(**fault)
+            time.sleep(seconds)
+            recoveries.append(heal_and_time(traffic))
+    messages = traffic.finish()
+    wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
+    figures(packets_dropped=relay.dropped() - lost_before, reconnects=a.count("conn_reset"),
+            longest_recovery_s=max(recoveries), messages=messages, lost=0)
+
+
+@test(**RELAYED)
+def loss(a, b):
+    suffer(a, b, [(2, {"loss": 1}), (2, {"loss": 10}), (2, {"loss": 40})])
+
+
+@test(**RELAYED)
+def outage(a, b):
+    suffer(a, b, [(0.5, {"outage": 1}), (9, {"outage": 1})])
+
+
+@test(**RELAYED)
+def rdma_under_loss(a, b):
+    batches = Batches(a, b)
+    for fault in {"loss": 5}, {"outage": 1}:
+        with during(fault):
+            relay.impair(**fault)
+            batches.start()
+            time.sleep(1)
+            a.reset()
+            relay.heal()
+            batches.check()
+    figures(**batches.finish())
+
+
+@test(**RELAYED)
+def simultaneous_connect(a, b):
+    for number, fault in enumerate([{"delay_ms": 40}, {"delay_ms": 15, "loss": 20}]):
+        with during(fault):
+            relay.impair(**fault)
+            lanes = range(1 + 10 * number, 1 + 10 * number + rounds(6))
+            send_first_from_both(a, b, lanes, lambda: (time.sleep(0.1), a.reset(), time.sleep(1), relay.heal()))
+    races = a.count("ib_connect_raced") + b.count("ib_connect_raced")
+    check(races > 0, "no two requests crossed")
+    figures(races=races)
+
+
+def close_and_unload(host, sock):
+    start = time.monotonic()
+    sock.close()
+    host.unload()
+    return time.monotonic() - start
+
+
+@test(**RELAYED, variants={"loss": [{"loss": 30}], "outage": [{"outage": 1}]})
+def teardown_during(a, b, fault):
+    left, right = connect(a, b)
+    relay.impair(**fault)
+    for _ in range(8):
+        left.send(right.name, bytes(100000))
+    a.reset()
+    left.send(right.name, bytes(100000))
+    figures(seconds_to_unload=a.start(close_and_unload, left).result(PATIENCE))
+    relay.heal()
+    a.load()
+    exchange(*connect(a, b))
+
+
+@test(**RELAYED)
+def peer_reloads_unseen(a, b):
+    """a still believes in the old connection, and b's first flight is lost."""
+    left, right = connect(a, b)
+    exchange(left, right, [100], 100)
+    relay.impair(outage=1)
+    right.close()
+    b.unload()
+    b.load()
+    right = b.socket()
+    flow = Flow(right, left, count=12)
+    flow.sender.result()
+    time.sleep(1)
+    relay.heal()
+    start = time.monotonic()
+    flow.finish()
+    figures(recovery_s=time.monotonic() - start, lost=0)
+    greet(left, right)
+
+
+@test(**RELAYED)
+def first_flight_after_reload_is_lost(a, b):
+    """b's new connection is up, so what it sends into the outage comes again marked as retransmitted."""
+    left, right = connect(a, b)
+    exchange(left, right, [100], 100)
+    right.close()
+    b.unload()
+    b.load()
+    wait_for(lambda: b.connected(a.address), "a to reconnect")
+    relay.impair(outage=1)
+    right = b.socket()
+    flow = Flow(right, left, [100], 10)
+    flow.sender.result()
+    b.reset()
+    relay.heal()
+    flow.finish()
+    greet(left, right)
+
+
+@test(ours="ab", needs=["two guests", "lab", "relay"], seconds=400)
+def peer_reboots(a, b):
+    left, right = connect(a, b)
+    exchange(left, right, [100], 100)
+    b = Rig.current.reboot_b()
+    right = b.socket()
+    flow = Flow(right, left, count=24)
+    b.reset()
+    flow.finish()
+    exchange(left, right)
+
+
+@test(**RELAYED)
+def dead_peer_on_an_idle_connection(a, b):
+    ends = connect(a, b)
+    wait_for(lambda: a.unacknowledged() + b.unacknowledged() == 0, "the connection to go idle")
+    drops = int(a.debugfs_connection(b.address)["drops"])
+    relay.impair(outage=1)
+    start = time.monotonic()
+    wait_for(lambda: not a.connected(b.address), "the dead peer to be noticed", 2 * PATIENCE)
+    figures(seconds_to_notice=time.monotonic() - start)
+    check_equal(int(a.debugfs_connection(b.address)["drops"]) > drops, True, "a drop is shown")
+    relay.heal()
+    exchange(*ends)

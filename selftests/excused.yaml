@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: GPL-2.0
+# Reports from below this project that do not fail a test, each by its exact signature.
+#   match:  the first pattern must be found in the report's first line, and each other one anywhere in it
+#   module: c, if it is excused only in a guest that runs the C module
+#   reason: why it is not ours
+
+- match: ['possible circular locking dependency', 'rds_trans_sem', 'rds_ib_laddr_check']
+  module: c
+  reason: The C module destroys a CM id under rds_trans_sem, which its CM handler also takes.

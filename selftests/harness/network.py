@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Addresses, links and RDMA devices."""
+import os
+
+from . import system
+from .checks import wait_for
+
+DRIVERS = {"rxe": "rdma_rxe", "siw": "siw"}
+
+
+def has_device(name):
+    return os.path.exists(f"/sys/class/infiniband/{name}")
+
+
+def link_of(device):
+    return "siw" if "RNIC" in system.read(f"/sys/class/infiniband/{device}/node_type") else "rxe"
+
+
+def add_device(name, link, netdev):
+    if has_device(name):
+        return
+    if not os.path.exists(f"/sys/module/{DRIVERS[link]}"):
+        system.run(f"modprobe {DRIVERS[link]}")
+    system.run(f"rdma link add {name} type {link} netdev {netdev}")
+    wait_for(lambda: "ACTIVE" in system.read(f"/sys/class/infiniband/{name}/ports/1/state"), f"{name} to be active")
+
+
+def delete_device(name):
+    if has_device(name):
+        system.run(f"rdma link delete {name}")
+
+
+def add_address(address, netdev):
+    system.run(f"ip address add {address} dev {netdev}" + (" nodad" if ":" in address else ""))
+
+
+def add_veth_pair(netdevs, addresses):
+    """Two ends in this namespace whose traffic to each other still crosses the pair."""
+    system.run(f"ip link add {netdevs[0]} mtu 9000 type veth peer name {netdevs[1]} mtu 9000")
+    for netdev, address in zip(netdevs, addresses):
+        system.write(f"/proc/sys/net/ipv4/conf/{netdev}/accept_local", 1)
+        system.write(f"/proc/sys/net/ipv4/conf/{netdev}/rp_filter", 0)
+        add_address(f"{address}/32", netdev)
+        system.run(f"ip link set {netdev} up")
+    for netdev, far_netdev, far_address in zip(netdevs, netdevs[::-1], addresses[::-1]):
+        far_mac = system.read(f"/sys/class/net/{far_netdev}/address")
+        system.run(f"ip route add {far_address}/32 dev {netdev}")
+        system.run(f"ip neighbour add {far_address} lladdr {far_mac} dev {netdev} nud permanent")

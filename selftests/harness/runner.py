@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs tests and reports them as KTAP."""
+import os
+import time
+
+from . import agent, boot, registry
+from .checks import check_equal, note
+from .rig import Rig
+
+
+def schedule(tests, links):
+    """Each run as (label, test, link, roles). With unlike modules, a test runs in both roles if it can."""
+    modules = boot.modules()
+    runs = []
+    for link in links or [boot.link()]:
+        features = boot.features(link)
+        for test in tests:
+            for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
+                kinds = [modules[role] for role in roles]
+                if test.needs <= features and registry.fits(test, kinds):
+                    runs.append((f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles))
+    return runs
+
+
+def run(runs, parameters):
+    """Returns the exit status. In guest b it only serves guest a."""
+    if os.environ.get("ROLE") == "b":
+        agent.serve_other_guest()
+    print("KTAP version 1", flush=True)
+    rig = Rig()
+    try:
+        check_equal(rig.kinds, boot.modules(), "the modules that are loaded")
+        return report(rig, runs, parameters)
+    finally:
+        rig.close()
+
+
+def report(rig, runs, parameters):
+    print(f"1..{len(runs)}", flush=True)
+    note(f"by their symbols, a runs the {rig.kinds['a']} module and b the {rig.kinds['b']} module")
+    if not runs:
+        note("none of the chosen tests applies to this boot")
+        return 1
+    failed, link_in_use = 0, None
+    for number, (label, test, link, roles) in enumerate(runs, 1):
+        start = time.monotonic()
+        if rig.broken:
+            note("not run: an earlier test left a kernel stuck")
+            passed = False
+        else:
+            if link != link_in_use:
+                rig.use_link(link)
+                link_in_use = link
+            passed = rig.run(test, roles, parameters)
+        failed += not passed
+        print(f"{'ok' if passed else 'not ok'} {number} {label} # {time.monotonic() - start:.1f} s", flush=True)
+    note(f"Totals: pass:{len(runs) - failed} fail:{failed} xfail:0 xpass:0 skip:0 error:0")
+    return 1 if failed else 0

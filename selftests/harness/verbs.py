@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A user-space RDMA endpoint, on verbs_peer.c."""
+import collections
+import ctypes
+import functools
+
+from . import system
+from .checks import PATIENCE, check, wait_for
+
+CONNECT_REQUEST = 4
+REJECTED = 8
+ESTABLISHED = 9
+DISCONNECTED = 10
+RECEIVE_BYTES = 72 * 1024
+
+Event = collections.namedtuple("Event", "type data request")
+
+
+class RawEvent(ctypes.Structure):
+    _fields_ = [("type", ctypes.c_int), ("status", ctypes.c_int), ("length", ctypes.c_int),
+                ("data", ctypes.c_ubyte * 256), ("request", ctypes.c_void_p)]
+
+
+@functools.cache
+def library():
+    loaded = ctypes.CDLL(system.built_file("verbs_peer.so"), use_errno=True)
+    loaded.peer_listen.restype = loaded.peer_resolve.restype = ctypes.c_void_p
+    return loaded
+
+
+class Endpoint:
+    def __init__(self, handle):
+        if not handle:
+            system.raise_errno()
+        self.handle = ctypes.c_void_p(handle)
+        self.room = ctypes.create_string_buffer(RECEIVE_BYTES)
+
+    @classmethod
+    def listen(cls, address, port):
+        return cls(library().peer_listen(address.encode(), b"%d" % port))
+
+    @classmethod
+    def resolve(cls, source, target, port):
+        return cls(library().peer_resolve(source.encode(), target.encode(), b"%d" % port))
+
+    def invoke(self, name, *args):
+        check(self.handle, "the endpoint is closed")
+        result = getattr(library(), f"peer_{name}")(self.handle, *args)
+        if result < 0:
+            system.raise_errno()
+        return result
+
+    def event(self, seconds=PATIENCE):
+        raw = RawEvent()
+        if not self.invoke("event", int(1000 * seconds), ctypes.byref(raw)):
+            return None
+        return Event(raw.type, bytes(raw.data)[:raw.length], raw.request and Endpoint(raw.request))
+
+    def prepare(self, receives):
+        self.invoke("prepare", receives)
+
+    def connect(self, data):
+        self.invoke("connect", data, len(data))
+
+    def accept(self, data):
+        self.invoke("accept", data, len(data))
+
+    def reject(self, data):
+        self.invoke("reject", data, len(data))
+
+    def send(self, frame):
+        """Raises ConnectionResetError if the connection has ended, as receive does."""
+        self.invoke("send", frame, len(frame))
+        wait_for(lambda: self.invoke("sent"), "a send to complete")
+
+    def receive(self):
+        length = ctypes.c_int()
+        return self.room[:length.value] if self.invoke("receive", self.room, ctypes.byref(length)) else None
+
+    def close(self):
+        if self.handle:
+            library().peer_close(self.handle)
+        self.handle = None

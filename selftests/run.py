@@ -1,0 +1,39 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Runs the tests of rds_rdma. It loads and unloads modules and deletes devices: run it as root in a test guest."""
+import argparse
+import sys
+
+from harness import registry, runner, standalone
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tests", nargs="*", metavar="NAME",
+                        help="a test, a group or a glob (default: all that fit this boot)")
+    parser.add_argument("--only", action="append", metavar="GLOB", default=[],
+                        help="of those, only the ones that match; may be repeated")
+    parser.add_argument("--without", action="append", metavar="GLOB", default=[],
+                        help="of those, leave out the ones that match; may be repeated")
+    parser.add_argument("--list", action="store_true", help="print the names and run nothing")
+    parser.add_argument("--link", action="append", choices=("rxe", "siw"), default=[],
+                        help="run on this kind of device, replacing the guest's; may be repeated")
+    parser.add_argument("--parameter", action="append", metavar="NAME=VALUE", default=[],
+                        help="load our module with this parameter; may be repeated")
+    options = parser.parse_args()
+    if not all("=" in word for word in options.parameter):
+        parser.error("--parameter takes NAME=VALUE")
+    registry.import_all()
+    tests = [test for test in registry.named(options.tests or ["*"])
+             if registry.matches(test, options.only or ["*"]) and not registry.matches(test, options.without)]
+    runs = runner.schedule(tests, options.link)
+    if options.list:
+        for name in dict.fromkeys(test.name for _, test, _, _ in runs):
+            print(name)
+        return 0
+    with standalone.link():
+        return runner.run(runs, dict(word.split("=", 1) for word in options.parameter))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

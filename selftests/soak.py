@@ -1,0 +1,124 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Random faults under mixed traffic, for a given time. Needs GUESTS=2 RELAY=1 BUILD=test: see `make soak`."""
+import argparse
+import collections
+import functools
+import random
+import sys
+import time
+
+from harness import registry, relay, runner
+from harness.batches import Batches
+from harness.checks import PATIENCE, during, figures, note
+from harness.traffic import Traffic
+from harness.uapi import KIB, Status
+
+NEEDS = frozenset(["two guests", "relay", "test build"])
+REPORT_SECONDS = 60
+
+
+class Soak:
+    """Each round starts a batch of RDMA, does one kind of harm, and waits until everything moves again."""
+
+    def __init__(self, a, b, seed):
+        self.hosts, self.dice = (a, b), random.Random(seed)
+        self.traffic = [Traffic(a, b, patience=10 * PATIENCE, send_buffer=64 * KIB),
+                        Traffic(a, b, [64, 8, 2000], 10 * PATIENCE, address="address6", tos=1, send_buffer=8 * KIB)]
+        self.batches = [Batches(a, b), Batches(b, a)]
+        self.counts = collections.Counter()
+        self.recoveries = []
+        self.harms = {self.reset: 75, self.reset_both: 8, self.fail_a_step: 12, self.lose_packets: 3, self.outage: 1,
+                      self.delete_device: 1}
+
+    def reset(self, host):
+        host.reset()
+
+    def reset_both(self, host):
+        for _ in range(self.dice.randrange(2, 6)):
+            self.dice.choice(self.hosts).reset()
+            time.sleep(self.dice.uniform(0, 0.03))
+
+    def fail_a_step(self, host):
+        kind = self.dice.choice(("connect", "refill", "post"))
+        host.inject(f"{kind} {self.dice.randrange(1, 12)} {self.dice.randrange(1, 4)}")
+        if kind == "connect":
+            host.reset()
+        time.sleep(0.2)
+        host.disarm()
+
+    def lose_packets(self, host):
+        relay.impair(loss=self.dice.choice((1, 5, 20)), delay_ms=self.dice.choice((0, 10)))
+        time.sleep(self.dice.uniform(0.2, 2))
+        relay.heal()
+
+    def outage(self, host):
+        relay.impair(outage=1)
+        time.sleep(self.dice.uniform(0.2, 8))
+        relay.heal()
+
+    def delete_device(self, host):
+        host.delete_device()
+        host.add_device()
+
+    def round(self):
+        harm = self.dice.choices(list(self.harms), self.harms.values())[0]
+        host, batches = self.dice.choice(self.hosts), self.dice.choice(self.batches)
+        with during(f"round {len(self.recoveries)}: {harm.__name__} on {host.role}"):
+            batches.start()
+            time.sleep(self.dice.uniform(0, 0.1))
+            harm(host)
+            start = time.monotonic()
+            for traffic in self.traffic:
+                traffic.advance()
+            self.recoveries.append(time.monotonic() - start)
+            gentle = harm not in (self.fail_a_step, self.delete_device)
+            batches.check((Status.SUCCESS, Status.DROPPED) if gentle else list(Status))
+            if harm == self.delete_device:
+                self.lend_again(host)
+        self.counts[harm.__name__] += 1
+
+    def lend_again(self, host):
+        """A region does not outlive its device."""
+        target = self.batches[host is self.hosts[0]].target
+        target.owner.free_mr(target.cookie)
+        target.lend()
+
+    def report(self):
+        times = sorted(self.recoveries)
+        figures(**self.counts, reconnects=self.hosts[0].count("conn_reset"),
+                faults_injected=sum(host.injected() for host in self.hosts),
+                median_recovery_s=times[len(times) // 2], longest_recovery_s=times[-1])
+
+    def finish(self):
+        messages = sum(traffic.finish() for traffic in self.traffic)
+        operations = sum((collections.Counter(batches.finish()) for batches in self.batches), collections.Counter())
+        self.report()
+        figures(messages=messages, lost=0, **operations)
+
+
+def soak(seed, seconds, a, b):
+    note(f"seed {seed}, {seconds} s")
+    run, start, reports = Soak(a, b, seed), time.monotonic(), 1
+    while time.monotonic() < start + seconds:
+        run.round()
+        if time.monotonic() > start + reports * REPORT_SECONDS:
+            reports += 1
+            run.report()
+    run.finish()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, required=True, help="how long to go on")
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="repeats the choice of faults")
+    options = parser.parse_args()
+    if options.seconds < 1:
+        parser.error("--seconds must be at least 1")
+    test = registry.Test("soak", functools.partial(soak, options.seed, options.seconds), 2, "ab", NEEDS, {},
+                         options.seconds + 10 * PATIENCE)
+    return runner.run(runner.schedule([test], []), {})
+
+
+if __name__ == "__main__":
+    sys.exit(main())
