@@ -12,8 +12,8 @@ use super::Fault;
 
 /// The smallest ring that works.
 pub const MIN_RING: usize = 4;
-/// The largest ring used.
-pub const MAX_RING: usize = 16384;
+/// The largest ring used. The C module warns if it is offered more credits.
+pub const MAX_RING: usize = 16383;
 
 /// A 64-bit atomic word: the kernel's, the standard library's or a model checker's.
 pub trait Word {
