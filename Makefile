@@ -9,6 +9,7 @@ make shell               the same, interactive
 make bench [ROWS=...]    measure our module beside the C one
 make profile ROW=name    profile one row of the benchmark
 make soak [DURATION=s]   random faults under traffic
+make fuzz [DURATION=s]   fuzz the parsers of the wire formats
 make lint                run every linter
 make modules             build the modules for the lab's kernel
 make toolchain CMD='...' run a command in the toolchain root
@@ -28,7 +29,7 @@ export CMD
 MAKEOVERRIDES :=
 unexport MAKEFLAGS MFLAGS MAKELEVEL
 
-LAB_TARGETS := demo test soak run shell bench profile lint modules toolchain
+LAB_TARGETS := demo test soak run shell bench profile fuzz lint modules toolchain
 .PHONY: all help clean host-modules tools install install-modules install-tools uninstall deb $(LAB_TARGETS)
 
 ifdef KDIR

@@ -46,6 +46,12 @@ def soak(variables: Variables) -> int:
     return in_guests({**variables, **fixed}, f'selftests/soak.py --seconds {seconds} --seed "$SEED"')
 
 
+def fuzz(variables: Variables) -> int:
+    seconds = number(variables, "DURATION", 180, 1, 1_000_000)
+    seed = number(variables, "SEED", 0, 0, (1 << 32) - 1)
+    return subprocess.run(Workshop.open("fast").command(["scripts/fuzz.sh", str(seconds), str(seed)])).returncode
+
+
 def lint(_: Variables) -> int:
     workshop = Workshop.open("fast")
     status = subprocess.run(workshop.command(["scripts/lint.sh"])).returncode
@@ -69,7 +75,7 @@ def toolchain(variables: Variables) -> int:
 
 TARGETS: dict[str, Callable[[Variables], int]] = {
     "run": run, "shell": shell, "modules": modules, "toolchain": toolchain, "demo": demo, "soak": soak,
-    "lint": lint, "test": testing.run, "bench": benchmark.run, "profile": profile.run,
+    "fuzz": fuzz, "lint": lint, "test": testing.run, "bench": benchmark.run, "profile": profile.run,
 }
 
 

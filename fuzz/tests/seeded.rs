@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A short pass over each fuzz target, with sound inputs that are then damaged at random.
+
+use fastrand::Rng;
+use std::collections::BTreeSet;
+use wire::rds::frame::Control;
+use wire::rds::handshake::{Lane, Offer, Refusal};
+use wire::rds::header::{flags, Header};
+use wire::rds::pack::{self, Record};
+use wire::rds::private_data::Features;
+use wire::rds::Fault;
+use wire_fuzz::{frames, handshake, packs};
+
+const RUNS: u64 = 20_000;
+
+fn damage(input: &mut Vec<u8>, rng: &mut Rng) {
+    for _ in 0..rng.u8(..4) {
+        let at = rng.usize(..input.len());
+        match rng.u8(..8) {
+            0 => input.truncate(at + 1),
+            1 => input[at] = 0,
+            2 | 3 => input[at] = rng.u8(..),
+            _ => input[at] ^= 1 << rng.u8(..8),
+        }
+    }
+}
+
+/// Every verdict that was reached, so that a pass which stays on the surface fails.
+fn verdicts(
+    sound: fn(&mut Rng) -> Vec<u8>,
+    check: fn(&[u8]) -> Result<(), &'static str>,
+) -> Vec<&'static str> {
+    let verdict = |seed| {
+        let mut rng = Rng::with_seed(seed);
+        let mut input = sound(&mut rng);
+        damage(&mut input, &mut rng);
+        let verdict = std::panic::catch_unwind(|| check(&input));
+        verdict
+            .unwrap_or_else(|_| panic!("input {input:02x?}"))
+            .err()
+            .unwrap_or("accepted")
+    };
+    (0..RUNS)
+        .map(verdict)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+fn message(sequence: u64, len: u32) -> Header {
+    let mut header = Header::default();
+    header.sequence = sequence.into();
+    header.len = len.into();
+    header.source_port = 1.into();
+    header
+}
+
+fn private_data(rng: &mut Rng) -> Vec<u8> {
+    let settings = rng.u8(..);
+    let address = if settings & 1 == 0 {
+        "192.0.2.1"
+    } else {
+        "2001:db8::1"
+    }
+    .parse()
+    .unwrap();
+    let lane = Lane {
+        local: address,
+        remote: address,
+        tos: 0,
+    };
+    let offer = Offer {
+        extensions: rng.bool().then(|| Features::from_bits(rng.u8(..))),
+        device_fragment: rng.usize(..50000),
+        flow_control: rng.bool(),
+    };
+    let request = offer.request(lane, 0, rng.u16(..300), rng.bool());
+    [&[rng.u8(..), settings], request.encode().as_bytes()].concat()
+}
+
+fn stream(rng: &mut Rng) -> Vec<u8> {
+    let settings = rng.u8(..);
+    let fragment = 4096 << (settings & 3);
+    let mut input = vec![Features::ALL.bits(), settings];
+    for sequence in 0..8 {
+        let mut header = match (sequence, rng.u8(..8)) {
+            (0, _) => Control::Hello { incarnation: 1 }.header(),
+            (_, 0) => Control::Fill {
+                frames: rng.u16(..),
+            }
+            .header(),
+            (_, 1) => Header::default(),
+            (_, 2) => pack::header(rng.usize(..4096)),
+            (_, 3) => {
+                let mut map = message(0, 8192);
+                map.flags = flags::CONGESTION_MAP;
+                map
+            }
+            _ => message(sequence, rng.u32(..3 * fragment)),
+        };
+        header.credit = rng.u8(..3);
+        // Most have no checksum, which would stop the damage at the door.
+        if rng.u8(..8) == 0 {
+            header.seal();
+        }
+        let len = header.len.get();
+        for start in (0..len.max(1)).step_by(fragment as usize) {
+            input.extend(header.to_bytes());
+            input.extend((fragment.min(len - start) as u16).to_be_bytes());
+        }
+    }
+    input
+}
+
+fn records(rng: &mut Rng) -> Vec<u8> {
+    let mut input = Vec::new();
+    for sequence in 0..rng.u64(1..6) {
+        let len = rng.u32(..20);
+        input.extend(
+            Record::of(&message(sequence, len), 4096)
+                .unwrap()
+                .to_bytes(),
+        );
+        input.extend((0..len).map(|_| rng.u8(..)));
+    }
+    input
+}
+
+#[test]
+fn fuzz_handshake() {
+    let reached = verdicts(private_data, |input| {
+        handshake::check(input).map_err(Refusal::name)
+    });
+    assert_eq!(reached, ["accepted", "malformed", "version"]);
+}
+
+#[test]
+fn fuzz_frames() {
+    // Only the module knows what it has sent, and so whether an ack is bad.
+    let faults = Fault::ALL.iter().filter(|&&fault| fault != Fault::BadAck);
+    let mut expected: Vec<_> = faults
+        .map(|fault| fault.name())
+        .chain(["accepted"])
+        .collect();
+    expected.sort();
+    assert_eq!(
+        verdicts(stream, |input| frames::check(input).map_err(Fault::name)),
+        expected
+    );
+}
+
+#[test]
+fn fuzz_packs() {
+    let reached = verdicts(records, |input| packs::check(input).map_err(Fault::name));
+    assert_eq!(reached, ["accepted", "bad_pack"]);
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use crate::support::{high, lane, low, seeded};
+use proptest::prelude::*;
+use std::net::IpAddr;
+use wire::rds::handshake::Lane;
+use wire::rds::race::{settle, Own, Verdict, HUNG_ATTEMPT_MS};
+
+const FRESH: Own = Own::Connecting { age_ms: 0 };
+
+#[test]
+fn an_attempt_holds_only_while_it_is_young_and_the_peer_follows_the_rule() {
+    let aged = |age_ms| Own::Connecting { age_ms };
+    assert_eq!(
+        settle(&low(), aged(HUNG_ATTEMPT_MS - 1), true),
+        Verdict::Reject
+    );
+    assert_eq!(settle(&low(), aged(HUNG_ATTEMPT_MS), true), Verdict::Accept);
+    assert_eq!(settle(&low(), FRESH, false), Verdict::Accept);
+    assert_eq!(settle(&high(), FRESH, false), Verdict::Accept);
+}
+
+#[test]
+fn a_request_from_our_own_address_is_no_rival() {
+    assert_eq!(
+        settle(&lane("192.0.2.1", "192.0.2.1"), FRESH, true),
+        Verdict::Accept
+    );
+}
+
+#[test]
+fn other_states_do_not_depend_on_the_peer() {
+    for (lane, extended) in [
+        (low(), false),
+        (low(), true),
+        (high(), false),
+        (high(), true),
+    ] {
+        let verdict = |own| settle(&lane, own, extended);
+        assert_eq!(verdict(Own::Nothing), Verdict::Accept);
+        assert_eq!(verdict(Own::Accepting), Verdict::Accept);
+        assert_eq!(verdict(Own::Established { crossed: true }), Verdict::Reject);
+        assert_eq!(
+            verdict(Own::Established { crossed: false }),
+            Verdict::Replace
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn the_lower_address_wins_and_the_higher_yields(a: [u8; 16], b: [u8; 16], ipv6: bool) {
+        prop_assume!(a[..4] != b[..4]);
+        let address = |bytes: [u8; 16]| match ipv6 {
+            true => IpAddr::from(bytes),
+            false => IpAddr::from(*bytes.first_chunk::<4>().unwrap()),
+        };
+        let verdict = |local, remote| {
+            settle(&Lane { local: address(local), remote: address(remote), tos: 0 }, FRESH, true)
+        };
+        prop_assert_eq!(verdict(a.min(b), a.max(b)), Verdict::Reject);
+        prop_assert_eq!(verdict(a.max(b), a.min(b)), Verdict::Accept);
+    }
+}

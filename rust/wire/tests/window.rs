@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use crate::support::seeded;
+use proptest::prelude::*;
+use wire::rds::credits::MIN_RING;
+use wire::rds::window::{Window, BUSY_BUFFERS, IDLE_BUFFERS};
+
+fn busy() -> Window {
+    let mut window = Window::new(1024, true);
+    for target in [12, 24, 48, 96, 128, 128] {
+        window.received(window.target(), true);
+        assert_eq!(window.target(), target);
+    }
+    assert_eq!((window.tick(128), window.target()), (0, 128));
+    window
+}
+
+#[test]
+fn a_tick_without_data_asks_for_the_whole_surplus() {
+    let mut window = busy();
+    window.received(0, true);
+    assert_eq!((window.tick(128), window.target()), (122, 6));
+    assert_eq!([7, 6, 2].map(|posted| window.tick(posted)), [1, 0, 0]);
+}
+
+#[test]
+fn a_light_load_halves_it_without_fillers() {
+    let mut window = busy();
+    for target in [64, 32, 16, 8, 6, 6] {
+        window.received(1, false);
+        assert_eq!((window.tick(128), window.target()), (0, target));
+    }
+}
+
+#[test]
+fn neither_a_trickle_nor_a_peer_with_credits_grows_it() {
+    let mut window = Window::new(1024, true);
+    for _ in 0..10 {
+        window.received(IDLE_BUFFERS - 1, true);
+        window.tick(IDLE_BUFFERS);
+    }
+    window.received(1000, false);
+    assert_eq!(window.target(), IDLE_BUFFERS);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn stays_within_its_bounds(
+        ring in prop_oneof![MIN_RING..10, MIN_RING..2000],
+        elastic: bool,
+        batches in prop::collection::vec(prop::option::of((0..300usize, any::<bool>())), 0..60),
+    ) {
+        let bounds = match elastic {
+            true => ring.min(IDLE_BUFFERS)..=ring.min(BUSY_BUFFERS),
+            false => ring..=ring,
+        };
+        let mut window = Window::new(ring, elastic);
+        for batch in batches {
+            let posted = window.target();
+            if let Some((frames, short)) = batch {
+                window.received(frames, short);
+            } else {
+                let fillers = usize::from(window.tick(posted));
+                prop_assert!(posted - fillers >= window.target());
+            }
+            prop_assert!(bounds.contains(&window.target()));
+        }
+    }
+}
