@@ -7,3 +7,6 @@
 - match: ['possible circular locking dependency', 'rds_trans_sem', 'rds_ib_laddr_check']
   module: c
   reason: The C module destroys a CM id under rds_trans_sem, which its CM handler also takes.
+
+- match: ['make_send_cqe: non-flush error status = \d+$']
+  reason: rxe logs every failed request at error level, and many tests make requests fail.

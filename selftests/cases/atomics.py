@@ -69,7 +69,7 @@ def with_a_message(a, b):
     check_equal(target.user.status(), Status.SUCCESS, "status")
 
 
-@test(ours="a", needs=["rxe"])
+@test(ours="ab", needs=["rxe"])
 def bad_target(a, b):
     target = word_to_work_on(a, b)
     for offset in 4, PAGE:

@@ -27,14 +27,14 @@ def race_to_create(host, sink, tos, threads):
         sock.send(sink, b"raced")
     for job in [sock.start(send) for sock in socks]:
         job.result()
-    return sorted(sock.name for sock in socks)
+    return socks
 
 
 @test(ours="a")
 def creation_race(a, b):
     sink = b.socket()
     for tos in range(20, 20 + (rounds(8) if b.ours else 1)):
-        senders = a.call(race_to_create, sink.name, tos, 6)
+        senders = sorted(sock.name for sock in a.call(race_to_create, sink.name, tos, 6))
         check_equal(sorted(sink.expect(b"raced").sender for _ in senders), senders, "senders")
         a.ib_connection(b.address, tos)
     greet(a.socket(), sink)

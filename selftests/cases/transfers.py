@@ -9,6 +9,8 @@ from harness.traffic import greet
 from harness.uapi import FENCE, KIB, MIB, NOTIFY, PAGE, READ, SILENT, WRITE, Status
 
 DIRECTIONS = {"write": [WRITE], "read": [READ]}
+# Tried before any region is lent: the C module cannot reconnect while a socket holds one.
+UNKNOWN_KEY = 0x00777700
 FORCED = {"force_read_registration": 1}
 
 
@@ -152,8 +154,7 @@ def one_notification_each(a, b):
 @test(ours="a", variants=DIRECTIONS)
 def wrong_key(a, b, direction):
     target = Target(a, b, PAGE)
-    cookie = target.lend()
-    target.cookie = cookie ^ 0x00777700
+    target.cookie = UNKNOWN_KEY
     target.refused(direction, [(0, PAGE)])
     greet(target.user, target.owner)
     target.user.expect_nothing()
@@ -166,13 +167,13 @@ def errors_only(a, b):
     """RDS_RECVERR reports failures of operations that asked for nothing, and no successes."""
     target = Target(a, b, PAGE)
     target.user.set_option(uapi.RECVERR, 1)
-    cookie = target.lend()
-    target.start(WRITE, [(0, PAGE)], token=1, data=b"fine")
-    target.owner.expect(b"fine")
+    target.cookie = UNKNOWN_KEY
+    target.start(WRITE, [(0, PAGE)])
+    check(target.user.status() != Status.SUCCESS, "a failure was reported as success")
     greet(target.user, target.owner)
-    target.cookie = cookie ^ 0x00777700
-    target.start(WRITE, [(0, PAGE)], token=2)
-    check(target.user.status(2) != Status.SUCCESS, "a failure was reported as success")
+    target.lend()
+    target.start(WRITE, [(0, PAGE)], data=b"fine")
+    target.owner.expect(b"fine")
     greet(target.user, target.owner)
     target.user.expect_nothing()
 

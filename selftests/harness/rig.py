@@ -10,6 +10,8 @@ from .checks import PATIENCE, Failure, note
 from .host import Host
 from .keeper import Keeper
 
+UNINFORMATIVE = "rig.py", "remote.py", "registry.py", "checks.py", "contextlib.py"
+
 
 @contextlib.contextmanager
 def deadline(seconds):
@@ -25,7 +27,7 @@ def deadline(seconds):
 
 def describe(error):
     frames = [frame for frame in traceback.extract_tb(error.__traceback__)
-              if os.path.basename(frame.filename) not in ("rig.py", "remote.py", "registry.py", "contextlib.py")]
+              if os.path.basename(frame.filename) not in UNINFORMATIVE]
     places = [f"at {os.path.basename(frame.filename)}:{frame.lineno}: {frame.line}" for frame in frames]
     return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ()), *places])
 
