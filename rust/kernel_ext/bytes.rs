@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A byte string kept in small pieces, so that no length needs a large allocation.
+
+use crate::memory::{Cursor, Memory, Span};
+use core::mem::MaybeUninit;
+use kernel::alloc::Flags;
+use kernel::iov::IovIterDest;
+use kernel::prelude::*;
+
+/// The size of the pieces that [`Bytes`] allocates.
+pub const CHUNK: usize = 4096;
+
+/// A byte string in pieces.
+#[derive(Default)]
+pub struct Bytes {
+    /// Apart from the rest, so that a short string is one allocation.
+    first: KVec<u8>,
+    rest: KVec<KVec<u8>>,
+    len: usize,
+}
+
+impl Bytes {
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the length is 0.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The pieces, in order.
+    #[inline]
+    pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+        core::iter::once(&self.first).chain(&self.rest).map(KVec::as_slice)
+    }
+
+    /// Makes room to add `chunks` pieces to an empty string.
+    #[inline]
+    pub fn reserve_chunks(&mut self, chunks: usize, flags: Flags) -> Result {
+        Ok(self.rest.reserve(chunks.saturating_sub(1), flags)?)
+    }
+
+    /// Adds a piece without copying it.
+    #[inline]
+    pub fn push_chunk(&mut self, chunk: KVec<u8>, flags: Flags) -> Result {
+        let len = chunk.len();
+        if self.first.capacity() == 0 && self.rest.is_empty() {
+            self.first = chunk;
+        } else {
+            self.rest.push(chunk, flags)?;
+        }
+        self.len += len;
+        Ok(())
+    }
+
+    /// Appends a copy of `bytes`. After an error some may have been appended.
+    #[inline]
+    pub fn append(&mut self, mut bytes: &[u8], flags: Flags) -> Result {
+        let fill = |room: &mut [MaybeUninit<u8>]| {
+            let Some((now, later)) = bytes.split_at_checked(room.len()) else {
+                return false;
+            };
+            // SAFETY: Both are of that length, and a shared and a mutable slice cannot overlap.
+            unsafe { now.as_ptr().copy_to_nonoverlapping(room.as_mut_ptr().cast(), now.len()) };
+            bytes = later;
+            true
+        };
+        let len = bytes.len();
+        // SAFETY: `fill` initialises all that it is given.
+        unsafe { self.append_with(len, flags, fill) }
+    }
+
+    /// Appends a copy of the first `len` bytes of `memory`. After an error some may have been
+    /// appended.
+    #[inline]
+    pub fn append_memory(&mut self, memory: &impl Memory, len: usize, flags: Flags) -> Result {
+        let mut cursor = Cursor::default();
+        // SAFETY: `read_uninit` returns `true` only when it has initialised all that it is given.
+        unsafe { self.append_with(len, flags, |room| cursor.read_uninit(memory, room)) }
+    }
+
+    /// # Safety
+    ///
+    /// When `fill` returns `true` it has initialised the whole slice.
+    #[inline]
+    unsafe fn append_with(
+        &mut self,
+        mut len: usize,
+        flags: Flags,
+        mut fill: impl FnMut(&mut [MaybeUninit<u8>]) -> bool,
+    ) -> Result {
+        while len > 0 {
+            let last = self.rest.last_mut().unwrap_or(&mut self.first);
+            let now = len.min(last.capacity() - last.len());
+            if now == 0 {
+                self.push_chunk(KVec::with_capacity(CHUNK, flags)?, flags)?;
+                continue;
+            }
+            if !last.spare_capacity_mut().get_mut(..now).is_some_and(&mut fill) {
+                return Err(EINVAL);
+            }
+            // SAFETY: `fill` has initialised that many spare bytes.
+            unsafe { last.inc_len(now) };
+            self.len += now;
+            len -= now;
+        }
+        Ok(())
+    }
+
+    /// Shortens it to `len` bytes, if it is longer.
+    pub fn truncate(&mut self, len: usize) {
+        while self.len > len {
+            let last = self.rest.last_mut().unwrap_or(&mut self.first);
+            let cut = last.len().min(self.len - len);
+            last.truncate(last.len() - cut);
+            self.len -= cut;
+            if last.is_empty() {
+                self.rest.pop();
+            }
+        }
+    }
+
+    /// Copies as much as `to` has room for, and returns how much that was.
+    #[inline]
+    pub fn copy_to_iter(&self, to: &mut IovIterDest<'_>) -> Result<usize> {
+        let wanted = self.len.min(to.len());
+        let mut copied = 0;
+        for chunk in self.chunks() {
+            let now = to.copy_to_iter(chunk);
+            copied += now;
+            if now < chunk.len() {
+                break;
+            }
+        }
+        (copied == wanted).then_some(copied).ok_or(EFAULT)
+    }
+}
+
+// SAFETY: The spans are the initialised parts of `kmalloc` buffers, which only `&mut self` changes
+// and only a borrow of `self` shows. Any bytes are valid in them.
+unsafe impl Memory for Bytes {
+    #[inline]
+    fn span(&self, index: usize) -> Option<Span> {
+        let chunk = match index.checked_sub(1) {
+            None => &self.first,
+            Some(index) => self.rest.get(index)?,
+        };
+        Some(Span {
+            address: chunk.as_ptr() as usize,
+            len: chunk.len(),
+        })
+    }
+
+    #[inline]
+    fn is_writable(&self) -> bool {
+        true
+    }
+}

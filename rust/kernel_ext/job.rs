@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work that runs on request, never twice at once, and can be stopped for good.
+
+use core::cell::UnsafeCell;
+use kernel::prelude::*;
+use kernel::sync::{Arc, LockClassKey};
+use kernel::time::{msecs_to_jiffies, Msecs};
+use kernel::types::Opaque;
+
+pub(crate) const ANY_CPU: c_int = sys::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+
+/// Where a job runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    /// In a softirq on the requesting CPU. It must not sleep.
+    Softirq,
+    /// In a high-priority thread on the requesting CPU.
+    Urgent,
+    /// In a thread on any CPU.
+    Background,
+}
+
+type Body = KBox<dyn Fn(&Trigger) + Send + Sync>;
+
+/// Asks for a job to run, from any context. Requests do nothing unless its [`Job`] is started.
+///
+/// # Invariants
+///
+/// `body` is written only while `work` is disabled and not running. While `work` is enabled, a
+/// [`Job`] keeps this value alive.
+#[pin_data]
+#[repr(C)]
+pub struct Trigger {
+    #[pin]
+    work: Opaque<sys::delayed_work>,
+    queue: *mut sys::workqueue_struct,
+    body: UnsafeCell<Option<Body>>,
+}
+
+// SAFETY: Work items and the system's queues may be used by any thread, and the body is `Send`.
+unsafe impl Send for Trigger {}
+// SAFETY: By the invariant `body` is never written while it is read, and it is `Sync`.
+unsafe impl Sync for Trigger {}
+
+impl Trigger {
+    /// Has the job run soon, unless a run is already pending.
+    #[inline]
+    pub fn schedule(&self) {
+        self.queue_in(0);
+    }
+
+    /// Has the job run after a delay, unless a run is already pending.
+    pub fn schedule_after(&self, delay: Msecs) {
+        self.queue_in(msecs_to_jiffies(delay));
+    }
+
+    #[inline]
+    fn queue_in(&self, jiffies: c_ulong) {
+        // SAFETY: The work item is initialised, and by the invariant outlives any run.
+        unsafe { sys::queue_delayed_work_on(ANY_CPU, self.queue, self.work.get(), jiffies) };
+    }
+
+    unsafe extern "C" fn run(work: *mut sys::work_struct) {
+        // SAFETY: `work` starts a `Trigger`, which by the invariant is alive.
+        let this = unsafe { &*work.cast::<Self>() };
+        // SAFETY: By the invariant nothing writes `body` during a run.
+        if let Some(body) = unsafe { &*this.body.get() } {
+            body(this);
+        }
+    }
+}
+
+/// Owns a job. Dropping it stops the job, which sleeps.
+///
+/// # Invariants
+///
+/// It is the only `Job` of its trigger, whose work is enabled exactly when `started`.
+pub struct Job {
+    trigger: Arc<Trigger>,
+    started: bool,
+}
+
+/// Makes a [`Job`] with a lock class of its own.
+#[macro_export]
+macro_rules! new_job {
+    ($context:expr, $name:literal $(,)?) => {
+        $crate::job::Job::new($context, $name, ::kernel::static_lock_class!())
+    };
+}
+
+impl Job {
+    /// Makes one that is not yet started. See [`new_job`](crate::new_job).
+    pub fn new(
+        context: Context,
+        name: &'static CStr,
+        key: Pin<&'static LockClassKey>,
+    ) -> Result<Self> {
+        // SAFETY: These are set during boot and never change.
+        let queue = unsafe {
+            match context {
+                Context::Softirq => sys::system_bh_wq,
+                Context::Urgent => sys::system_highpri_wq,
+                Context::Background => sys::system_dfl_wq,
+            }
+        };
+        let (name, key) = (name.as_char_ptr(), key.as_ptr());
+        // SAFETY: `work` is pinned memory for a work item, and the name and key are static.
+        let work = Opaque::ffi_init(|work| unsafe {
+            sys::ulp_init_delayed_work(work, Some(Trigger::run), name, key);
+            sys::disable_delayed_work(work);
+        });
+        let trigger = pin_init!(Trigger {
+            work <- work,
+            queue,
+            body: UnsafeCell::new(None),
+        });
+        Ok(Self {
+            trigger: Arc::pin_init(trigger, GFP_KERNEL)?,
+            started: false,
+        })
+    }
+
+    /// The means to have it run.
+    pub fn trigger(&self) -> &Arc<Trigger> {
+        &self.trigger
+    }
+
+    /// Sets what it does, and runs it once to make up for earlier requests.
+    pub fn start(&mut self, body: impl Fn(&Trigger) + Send + Sync + 'static) -> Result {
+        let body: Body = KBox::new(body, GFP_KERNEL)?;
+        self.stop();
+        // SAFETY: The work is disabled and idle, and only this `Job` writes the body.
+        unsafe {
+            *self.trigger.body.get() = Some(body);
+            sys::enable_delayed_work(self.trigger.work.get());
+        }
+        self.started = true;
+        self.trigger.schedule();
+        Ok(())
+    }
+
+    /// Cancels a pending run, waits for a current one, and drops the body.
+    pub fn stop(&mut self) {
+        if core::mem::take(&mut self.started) {
+            // SAFETY: After the first call the work is disabled and idle, and only this `Job`
+            // writes the body.
+            unsafe {
+                sys::disable_delayed_work_sync(self.trigger.work.get());
+                *self.trigger.body.get() = None;
+            }
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the `kernel` crate lacks and a network protocol needs.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+pub mod bytes;
+pub mod counters;
+pub mod fifo;
+pub mod job;
+pub mod lock;
+pub mod memory;
+pub mod owner;
+pub mod param;
+pub mod reaper;
+pub mod sysctl;
+pub mod system;

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Scattered memory that can be handed to a device.
+
+use core::mem::MaybeUninit;
+
+/// A contiguous piece of a [`Memory`]. It describes memory, and grants no access to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// The kernel virtual address.
+    pub address: usize,
+    /// The length in bytes.
+    pub len: usize,
+}
+
+/// Owns memory that a device may read, and perhaps write, for as long as the value is held.
+///
+/// # Safety
+///
+/// For as long as the value lives and is not borrowed mutably, even if it moves:
+///
+/// - [`Memory::span`] gives the same answers. Each span is of initialised bytes in the kernel's
+///   linear map, which are not freed.
+/// - If [`Memory::is_writable`], a change to those bytes breaks nothing, provided that nobody
+///   borrows the value meanwhile to look at them.
+pub unsafe trait Memory: Send + 'static {
+    /// The span at `index`, or `None` past the last one.
+    fn span(&self, index: usize) -> Option<Span>;
+
+    /// Whether a device may write it.
+    fn is_writable(&self) -> bool;
+}
+
+/// A place in a [`Memory`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    /// The span.
+    pub index: usize,
+    /// The offset in that span.
+    pub offset: usize,
+}
+
+impl Cursor {
+    /// The rest of the span at the cursor, skipping empty ones. `None` at the end.
+    #[inline]
+    pub fn peek(&mut self, memory: &(impl Memory + ?Sized)) -> Option<Span> {
+        loop {
+            let span = memory.span(self.index)?;
+            if self.offset < span.len {
+                return Some(Span {
+                    address: span.address + self.offset,
+                    len: span.len - self.offset,
+                });
+            }
+            *self = Self {
+                index: self.index + 1,
+                offset: 0,
+            };
+        }
+    }
+
+    /// Moves over the next contiguous bytes, `most` at most.
+    #[inline]
+    pub fn take(&mut self, memory: &(impl Memory + ?Sized), most: usize) -> Option<Span> {
+        let mut span = self.peek(memory)?;
+        span.len = span.len.min(most);
+        self.offset += span.len;
+        Some(span)
+    }
+
+    /// Copies the next bytes into `out`. Returns whether there were enough to fill it.
+    #[inline]
+    pub fn read_uninit(&mut self, memory: &impl Memory, out: &mut [MaybeUninit<u8>]) -> bool {
+        let mut done = 0;
+        while done < out.len() {
+            let Some(span) = self.take(memory, out.len() - done) else {
+                return false;
+            };
+            // SAFETY: The span is readable by the trait's guarantee, and fits in the rest of
+            // `out`. C's `memcpy` tolerates a source that a device or a user is changing.
+            unsafe { sys::memcpy(out.as_mut_ptr().add(done).cast(), span.address as *const _, span.len) };
+            done += span.len;
+        }
+        true
+    }
+}
+
+/// One of two kinds of memory.
+pub enum Either<A, B> {
+    /// The first kind.
+    Left(A),
+    /// The second kind.
+    Right(B),
+}
+
+// SAFETY: It answers for the value that it owns.
+unsafe impl<A: Memory, B: Memory> Memory for Either<A, B> {
+    #[inline]
+    fn span(&self, index: usize) -> Option<Span> {
+        match self {
+            Self::Left(memory) => memory.span(index),
+            Self::Right(memory) => memory.span(index),
+        }
+    }
+
+    #[inline]
+    fn is_writable(&self) -> bool {
+        match self {
+            Self::Left(memory) => memory.is_writable(),
+            Self::Right(memory) => memory.is_writable(),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Module parameters that show, read-only, in sysfs. Those of `module!` do not.
+
+use core::fmt::Write;
+use core::net::Ipv4Addr;
+use core::ptr;
+use kernel::prelude::*;
+use kernel::str::{kstrtobool_bytes, parse_int::ParseInt, BStr};
+use kernel::sync::atomic::{Atomic, Relaxed};
+
+/// A type that a parameter can have. It is stored in 32 bits.
+pub trait Value: Sized + 'static {
+    /// The type's name for `modinfo`.
+    const TYPE: &'static str;
+    /// Reads the user's text as the stored form.
+    fn parse(text: &[u8]) -> Result<u32>;
+    /// Writes the stored form as text.
+    fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result;
+    /// Converts the stored form.
+    fn from_stored(stored: u32) -> Self;
+}
+
+impl Value for i32 {
+    const TYPE: &'static str = "int";
+
+    fn parse(text: &[u8]) -> Result<u32> {
+        Ok(<i32 as ParseInt>::from_str(BStr::from_bytes(text))? as u32)
+    }
+
+    fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result {
+        write!(out, "{}", stored as i32)
+    }
+
+    fn from_stored(stored: u32) -> Self {
+        stored as i32
+    }
+}
+
+impl Value for u32 {
+    const TYPE: &'static str = "uint";
+
+    fn parse(text: &[u8]) -> Result<u32> {
+        <u32 as ParseInt>::from_str(BStr::from_bytes(text))
+    }
+
+    fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result {
+        write!(out, "{stored}")
+    }
+
+    fn from_stored(stored: u32) -> Self {
+        stored
+    }
+}
+
+impl Value for bool {
+    const TYPE: &'static str = "bool";
+
+    fn parse(text: &[u8]) -> Result<u32> {
+        // A bare name means yes.
+        Ok((text.is_empty() || kstrtobool_bytes(text)?).into())
+    }
+
+    fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result {
+        u32::show(stored, out)
+    }
+
+    fn from_stored(stored: u32) -> Self {
+        stored != 0
+    }
+}
+
+impl Value for Ipv4Addr {
+    const TYPE: &'static str = "IPv4 address";
+
+    fn parse(text: &[u8]) -> Result<u32> {
+        let address = core::str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+        address.map(Self::to_bits).ok_or(EINVAL)
+    }
+
+    fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result {
+        write!(out, "{}", Self::from_bits(stored))
+    }
+
+    fn from_stored(stored: u32) -> Self {
+        Self::from_bits(stored)
+    }
+}
+
+/// A parameter, declared by [`sysfs_param`](crate::sysfs_param).
+#[repr(transparent)]
+pub struct Param<T>(Atomic<u32>, core::marker::PhantomData<fn() -> T>);
+
+/// Writes into the buffer of a sysfs attribute, and counts the bytes.
+struct Text {
+    bytes: [u8; 64],
+    len: usize,
+}
+
+impl Write for Text {
+    fn write_str(&mut self, text: &str) -> core::fmt::Result {
+        let room = self.bytes.get_mut(self.len..self.len + text.len());
+        room.ok_or(core::fmt::Error)?.copy_from_slice(text.as_bytes());
+        self.len += text.len();
+        Ok(())
+    }
+}
+
+impl<T: Value> Param<T> {
+    const OPS: sys::kernel_param_ops = sys::kernel_param_ops {
+        flags: sys::KERNEL_PARAM_OPS_FL_NOARG,
+        set: Some(Self::set),
+        get: Some(Self::show),
+        free: None,
+    };
+
+    /// Its value.
+    pub fn get(&self) -> T {
+        T::from_stored(self.0.load(Relaxed))
+    }
+
+    #[doc(hidden)]
+    pub const fn new(stored: u32) -> Self {
+        Self(Atomic::new(stored), core::marker::PhantomData)
+    }
+
+    #[doc(hidden)]
+    pub const fn entry(&'static self, name: &'static str, module: &'static ThisModule) -> Entry {
+        assert!(matches!(name.as_bytes().last(), Some(0)));
+        Entry(sys::kernel_param {
+            name: name.as_ptr(),
+            mod_: module.as_ptr(),
+            ops: &Self::OPS,
+            perm: 0o444,
+            level: -1,
+            flags: 0,
+            __bindgen_anon_1: sys::kernel_param__bindgen_ty_1 {
+                arg: ptr::from_ref(self).cast_mut().cast(),
+            },
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `entry` was made by [`Param::entry`] for this `T`.
+    unsafe fn of(entry: *const sys::kernel_param) -> &'static Self {
+        // SAFETY: The argument of such an entry is a static `Self`.
+        unsafe { &*(*entry).__bindgen_anon_1.arg.cast() }
+    }
+
+    unsafe extern "C" fn set(text: *const c_char, entry: *const sys::kernel_param) -> c_int {
+        // SAFETY: The kernel passes a C string, or null for a bare name.
+        let text = (!text.is_null()).then(|| unsafe { CStr::from_char_ptr(text) });
+        match T::parse(text.map_or(&[], CStr::to_bytes)) {
+            Ok(stored) => {
+                // SAFETY: Only `entry` uses these operations.
+                unsafe { Self::of(entry) }.0.store(stored, Relaxed);
+                0
+            }
+            Err(error) => error.to_errno(),
+        }
+    }
+
+    unsafe extern "C" fn show(page: *mut c_char, entry: *const sys::kernel_param) -> c_int {
+        let mut text = Text {
+            bytes: [0; 64],
+            len: 0,
+        };
+        // SAFETY: Only `entry` uses these operations.
+        let stored = unsafe { Self::of(entry) }.0.load(Relaxed);
+        if T::show(stored, &mut text).and_then(|()| text.write_char('\n')).is_err() {
+            return EOVERFLOW.to_errno();
+        }
+        // SAFETY: The kernel passes a whole page, and `len` is within `bytes`.
+        unsafe { ptr::copy_nonoverlapping(text.bytes.as_ptr(), page, text.len) };
+        text.len as c_int
+    }
+}
+
+#[doc(hidden)]
+#[repr(transparent)]
+pub struct Entry(sys::kernel_param);
+
+// SAFETY: It is never written, and what it points at is static and `Sync`.
+unsafe impl Sync for Entry {}
+
+/// Joins `parts` into a record for `modinfo`, which is `N` bytes with its terminator.
+#[doc(hidden)]
+#[expect(clippy::indexing_slicing, reason = "it runs at compile time")]
+pub const fn record<const N: usize>(parts: [&str; 2]) -> [u8; N] {
+    let (head, tail) = (parts[0].as_bytes(), parts[1].as_bytes());
+    let mut bytes = [0; N];
+    let mut at = 0;
+    while at + 1 < N {
+        bytes[at] = if at < head.len() { head[at] } else { tail[at - head.len()] };
+        at += 1;
+    }
+    bytes
+}
+
+/// Declares a read-only parameter of the module `$module`, whose type in `module!` is `$owner`.
+/// The default is given in the stored form of its [`Value`].
+#[macro_export]
+macro_rules! sysfs_param {
+    ($owner:ty, $module:literal, $(
+        $visibility:vis static $static:ident: $type:ty = ($name:literal, $default:expr, $about:literal);
+    )*) => {$(
+        #[doc = $about]
+        $visibility static $static: $crate::param::Param<$type> =
+            $crate::param::Param::new($default);
+
+        const _: () = {
+            #[link_section = "__param"]
+            #[used(compiler)]
+            static ENTRY: $crate::param::Entry = $static.entry(
+                if cfg!(MODULE) { concat!($name, "\0") } else { concat!($module, ".", $name, "\0") },
+                ::kernel::module::this_module::<$owner>(),
+            );
+            $crate::sysfs_param!(@info concat!("parm=", $name, ":"), $about);
+            $crate::sysfs_param!(@info concat!("parmtype=", $name, ":"),
+                <$type as $crate::param::Value>::TYPE);
+        };
+    )*};
+    (@info $head:expr, $tail:expr) => {
+        #[cfg(MODULE)]
+        const _: () = {
+            #[link_section = ".modinfo"]
+            #[used(compiler)]
+            static INFO: [u8; $head.len() + $tail.len() + 1] = $crate::param::record([$head, $tail]);
+        };
+    };
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An RDMA device, with the protection domain that a client has on it.
+
+use crate::testing::Object;
+use kernel::error::from_err_ptr;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release};
+use kernel_ext::owner::{Owner, Ref};
+use kernel_ext::reaper::Reaper;
+
+/// What a device can do.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// It speaks iWARP, not InfiniBand or RoCE.
+    pub iwarp: bool,
+    /// Requests in one queue.
+    pub queue_len: usize,
+    /// Pieces of memory in one send or write.
+    pub send_spans: usize,
+    /// Pieces of memory in one receive.
+    pub recv_spans: usize,
+    /// Pieces of memory in one read.
+    pub read_spans: usize,
+    /// Regions in all.
+    pub regions: usize,
+    /// Pages in one [`Region`](crate::Region); 0 if it has no fast registration.
+    pub region_pages: usize,
+    /// Reads and atomics that a queue pair may have outstanding.
+    pub initiator_depth: u8,
+    /// Reads and atomics that a queue pair can serve at once.
+    pub responder_depth: u8,
+    /// It has fetch-add and compare-swap.
+    pub atomics: bool,
+    /// It has their masked forms.
+    pub masked_atomics: bool,
+    /// It has on-demand paging for reads and writes.
+    pub on_demand_paging: bool,
+}
+
+impl Limits {
+    fn new(attributes: &sys::ib_device_attr, node_type: u8) -> Self {
+        let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
+        let registers = attributes.device_cap_flags & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
+        let paged = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
+        Self {
+            iwarp: u32::from(node_type) == sys::RDMA_NODE_RNIC,
+            queue_len: attributes.max_qp_wr.min(attributes.max_cqe) as usize,
+            send_spans: attributes.max_send_sge as usize,
+            recv_spans: attributes.max_recv_sge as usize,
+            read_spans: attributes.max_sge_rd.max(1) as usize,
+            regions: attributes.max_mr as usize,
+            region_pages: match registers {
+                true => attributes.max_fast_reg_page_list_len as usize,
+                false => 0,
+            },
+            initiator_depth: depth(attributes.max_qp_init_rd_atom),
+            responder_depth: depth(attributes.max_qp_rd_atom),
+            atomics: attributes.atomic_cap != sys::IB_ATOMIC_NONE,
+            masked_atomics: attributes.masked_atomic_cap != sys::IB_ATOMIC_NONE,
+            on_demand_paging: attributes.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING) != 0
+                && attributes.odp_caps.per_transport_caps.rc_odp_caps & paged == paged,
+        }
+    }
+}
+
+/// One client's hold on one device.
+///
+/// # Invariants
+///
+/// `raw` is a registered device, and `domain` a protection domain on it that only this value frees.
+pub(crate) struct Opened {
+    raw: *mut sys::ib_device,
+    domain: *mut sys::ib_pd,
+    local_key: u32,
+    maps_virtually: bool,
+    limits: Limits,
+    name: [u8; sys::IB_DEVICE_NAME_MAX as usize],
+    client_name: &'static CStr,
+    vectors: u32,
+    next_vector: Atomic<u32>,
+    removed: AtomicFlag,
+    reaper: Ref<Reaper>,
+}
+
+// SAFETY: Any thread may use a device and a protection domain.
+unsafe impl Send for Opened {}
+// SAFETY: The verbs do their own locking.
+unsafe impl Sync for Opened {}
+
+impl Opened {
+    /// # Safety
+    ///
+    /// `raw` stays registered until the result is dropped.
+    pub(crate) unsafe fn new(
+        raw: *mut sys::ib_device,
+        client_name: &'static CStr,
+        reaper: &Ref<Reaper>,
+    ) -> Result<Owner<Self>> {
+        // SAFETY: The device is registered. No flag asks for a global remote key.
+        let domain = from_err_ptr(unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) })?;
+        Object::Device.count(1);
+        // SAFETY: Both pointers are valid, and these fields do not change after registration. The
+        // name can, but stays a terminated string.
+        let opened = unsafe {
+            Self {
+                raw,
+                domain,
+                local_key: (*domain).local_dma_lkey,
+                maps_virtually: sys::ulp_uses_virt_dma(raw),
+                limits: Limits::new(&(*raw).attrs, (*raw).node_type),
+                name: (&raw const (*raw).name).read_volatile(),
+                client_name,
+                vectors: (*raw).num_comp_vectors.max(1) as u32,
+                next_vector: Atomic::new(0),
+                removed: AtomicFlag::new(false),
+                reaper: reaper.clone(),
+            }
+        };
+        Owner::new::<Error>(Ok(opened), GFP_KERNEL)
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> *mut sys::ib_device {
+        self.raw
+    }
+
+    pub(crate) fn mark_removed(&self) {
+        self.removed.store(true, Release);
+    }
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        // SAFETY: It is ours by the invariant. Everything made in it held a `Device`, and the
+        // `Owner` has waited for those.
+        unsafe { sys::ib_dealloc_pd_user(self.domain, core::ptr::null_mut()) };
+        Object::Device.count(-1);
+    }
+}
+
+/// A device, as one [`Client`](crate::Client) sees it. Its removal waits for every clone.
+#[derive(Clone)]
+pub struct Device(Ref<Opened>);
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Ref::same(&self.0, &other.0)
+    }
+}
+
+impl Device {
+    pub(crate) fn new(opened: &Owner<Opened>) -> Self {
+        Self(opened.share())
+    }
+
+    /// The name that it had when the client first saw it.
+    pub fn name(&self) -> &str {
+        let name = CStr::from_bytes_until_nul(&self.0.name).ok();
+        name.and_then(|name| name.to_str().ok()).unwrap_or("?")
+    }
+
+    /// What it can do.
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.0.limits
+    }
+
+    /// Whether its removal has begun, and is waiting for this value to be dropped.
+    pub fn is_removed(&self) -> bool {
+        self.0.removed.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> *mut sys::ib_device {
+        self.0.raw
+    }
+
+    pub(crate) fn domain(&self) -> *mut sys::ib_pd {
+        self.0.domain
+    }
+
+    /// The key for local access to any mapped memory.
+    #[inline]
+    pub(crate) fn local_key(&self) -> u32 {
+        self.0.local_key
+    }
+
+    #[inline]
+    pub(crate) fn maps_virtually(&self) -> bool {
+        self.0.maps_virtually
+    }
+
+    pub(crate) fn client_name(&self) -> *const c_char {
+        self.0.client_name.as_char_ptr()
+    }
+
+    pub(crate) fn reaper(&self) -> &Ref<Reaper> {
+        &self.0.reaper
+    }
+
+    /// Spreads completion queues over the device's interrupts.
+    pub(crate) fn next_vector(&self) -> u32 {
+        self.0.next_vector.fetch_add(1, Relaxed) % self.0.vectors
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions over `ib_core` and `rdma_cm`, for kernel protocols over InfiniBand, RoCE and
+//! iWARP.
+//!
+//! A protocol makes one [`Client`]. It finds a [`Device`] through a [`cm::Endpoint`], makes a
+//! [`QueuePair`] there, and moves data with its [`SendQueue`] and [`RecvQueue`].
+//!
+//! Posting moves a buffer into its queue, and a completion or [`QueuePair::close`] gives it back.
+//!
+//! Every value but a [`Client`] and a [`cm::Listener`] may be dropped in any context but with
+//! interrupts off: a teardown that sleeps then runs in a worker. Methods called `close` do it at
+//! once instead, and sleep. `docs/safety.md` has the whole argument.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod client;
+pub mod cm;
+mod completion;
+mod device;
+mod dma;
+mod mr;
+mod queue_pair;
+mod recv;
+mod recv_buffer;
+mod region;
+mod send;
+pub mod testing;
+
+pub use client::{Client, ClientHandle, DeviceEvents};
+pub use completion::{Next, Polled, Status};
+pub use device::{Device, Limits};
+pub use queue_pair::{Config, Poll, QueueEvent, QueuePair};
+pub use recv::RecvQueue;
+pub use recv_buffer::{Received, RecvBuffer};
+pub use region::{Access, LocalKey, OnDemandRegion, Region};
+pub use send::{
+    Atomic, Body, Direction, Done, OnDemandRange, Remote, Room, SendFlags, SendQueue, Transfer,
+    HEAD_CAPACITY,
+};
+
+use kernel::prelude::*;
+
+module! {
+    type: Layer,
+    name: "rdma_ulp",
+    description: "Safe Rust layer for protocols over RDMA",
+    license: "GPL",
+}
+
+struct Layer {
+    _controls: testing::Controls,
+    _registration: client::Registration,
+}
+
+impl kernel::Module for Layer {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        Ok(Self {
+            _controls: testing::Controls::new()?,
+            // SAFETY: This runs once, and before any module that depends on this one.
+            _registration: unsafe { client::Registration::new() }?,
+        })
+    }
+}

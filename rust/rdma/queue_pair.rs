@@ -1,0 +1,367 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A reliable connected queue pair.
+//!
+//! Its three handles can live under different locks. They share one [`Verbs`], which is destroyed
+//! when the last of them goes. A queue that goes earlier leaves its ring there, so in whatever
+//! order they are dropped, no buffer is freed before the device has let go of it.
+
+use crate::completion::CompletionQueue;
+use crate::testing::{Object, Step};
+use crate::{Device, Done, Next, RecvQueue, SendQueue};
+use core::mem::ManuallyDrop;
+use core::ptr;
+use kernel::error::{from_err_ptr, to_result};
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use kernel::sync::{Arc, SetOnce};
+use kernel_ext::job::{Context, Job, Trigger};
+use kernel_ext::memory::Memory;
+use kernel_ext::new_job;
+use kernel_ext::reaper::Deferred;
+
+/// The sizes and habits of a queue pair. Sizes are cut to what the device allows.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Requests in the send queue; at least 4 are used.
+    pub send_len: usize,
+    /// Buffers in the receive queue.
+    pub recv_len: usize,
+    /// Pieces of memory in one send, its head included.
+    pub send_spans: usize,
+    /// The most data in one [`RecvBuffer`](crate::RecvBuffer), after its head.
+    pub recv_data_len: usize,
+    /// At most this many requests in a row go without asking for a completion.
+    pub max_unsignalled: usize,
+    /// Where the pollers run.
+    pub context: Context,
+    /// Register the sink of each read, as iWARP demands, on any device.
+    pub register_read_sinks: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            send_len: 32,
+            recv_len: 32,
+            send_spans: 4,
+            recv_data_len: kernel_ext::bytes::CHUNK,
+            max_unsignalled: 16,
+            context: Context::Urgent,
+            register_read_sinks: false,
+        }
+    }
+}
+
+/// An asynchronous event of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueueEvent {
+    /// Data arrived before the connection manager's last message.
+    Established,
+    /// The peer used a key or a range that it may not.
+    AccessError,
+    /// The peer sent an invalid request.
+    RequestError,
+    /// The queue pair has failed.
+    Fatal,
+}
+
+impl QueueEvent {
+    const ALL: [(sys::ib_event_type, Self); 4] = [
+        (sys::IB_EVENT_COMM_EST, Self::Established),
+        (sys::IB_EVENT_QP_ACCESS_ERR, Self::AccessError),
+        (sys::IB_EVENT_QP_REQ_ERR, Self::RequestError),
+        (sys::IB_EVENT_QP_FATAL, Self::Fatal),
+    ];
+}
+
+/// What the pollers of a queue pair call, in the context of its [`Config`].
+///
+/// The two may run at once, but neither runs twice at once.
+pub trait Poll: Clone + Send + Sync + 'static {
+    /// Calls [`SendQueue::poll`] once.
+    fn poll_send(&self) -> Next;
+
+    /// Calls [`RecvQueue::poll`] once.
+    fn poll_recv(&self) -> Next;
+
+    /// Takes an event, in the send poller.
+    fn event(&self, _event: QueueEvent) {}
+}
+
+struct Events {
+    /// A bit for each `enum ib_event_type`.
+    pending: Atomic<u32>,
+    poller: Arc<Trigger>,
+}
+
+/// The ring of a dropped queue. It is only ever dropped.
+pub(crate) struct Remains(#[expect(dead_code)] pub(crate) KBox<dyn Send>);
+
+// SAFETY: A shared one gives access to nothing.
+unsafe impl Sync for Remains {}
+
+/// # Invariants
+///
+/// `raw` is a queue pair that only this value destroys. Its context is `events`.
+pub(crate) struct Verbs {
+    raw: *mut sys::ib_qp,
+    events: Arc<Events>,
+    pub(crate) send_completions: CompletionQueue,
+    pub(crate) recv_completions: CompletionQueue,
+    pub(crate) send_remains: SetOnce<Remains>,
+    pub(crate) recv_remains: SetOnce<Remains>,
+    pub(crate) device: Device,
+}
+
+// SAFETY: Any thread may use a queue pair.
+unsafe impl Send for Verbs {}
+// SAFETY: Drivers lock it while they post to it or change it.
+unsafe impl Sync for Verbs {}
+
+pub(crate) type SharedVerbs = Arc<Deferred<Verbs>>;
+
+impl Verbs {
+    /// Makes the queue pair. `sizes` comes back with what the device will send inline.
+    fn new(
+        device: &Device,
+        sizes: &mut sys::ib_qp_cap,
+        port: u32,
+        pollers: &Pollers,
+    ) -> Result<Self> {
+        let (send, recv) = (pollers.send.trigger(), pollers.recv.trigger());
+        let send_completions = CompletionQueue::new(device, sizes.max_send_wr as usize, send)?;
+        let recv_completions = CompletionQueue::new(device, sizes.max_recv_wr as usize, recv)?;
+        let events = Events {
+            pending: Atomic::new(0),
+            poller: send.clone(),
+        };
+        let events = Arc::new(events, GFP_KERNEL)?;
+        Step::Connect.check()?;
+        // No attribute gives the inline limit: a device just refuses more.
+        let mut created = Err(EINVAL);
+        for inline in [crate::HEAD_CAPACITY as u32, 64, 0] {
+            let mut attributes = sys::ib_qp_init_attr {
+                event_handler: Some(Self::note_event),
+                qp_context: Arc::as_ptr(&events).cast_mut().cast(),
+                send_cq: send_completions.raw(),
+                recv_cq: recv_completions.raw(),
+                cap: sys::ib_qp_cap {
+                    max_inline_data: inline,
+                    ..*sizes
+                },
+                sq_sig_type: sys::IB_SIGNAL_REQ_WR,
+                qp_type: sys::IB_QPT_RC,
+                port_num: port,
+                // SAFETY: Zero is valid for the rest, and asks for none of it.
+                ..unsafe { core::mem::zeroed() }
+            };
+            let (domain, name) = (device.domain(), device.client_name());
+            // SAFETY: The result holds the domain, both queues and the context until it destroys
+            // the queue pair.
+            created = from_err_ptr(unsafe { sys::ib_create_qp_kernel(domain, &mut attributes, name) });
+            if created.is_ok() {
+                sizes.max_inline_data = attributes.cap.max_inline_data.min(inline);
+                break;
+            }
+        }
+        let raw = created?;
+        Object::QueuePair.count(1);
+        Ok(Self {
+            raw,
+            events,
+            send_completions,
+            recv_completions,
+            send_remains: SetOnce::new(),
+            recv_remains: SetOnce::new(),
+            device: device.clone(),
+        })
+    }
+
+    unsafe extern "C" fn note_event(event: *mut sys::ib_event, context: *mut c_void) {
+        // SAFETY: The core passes a valid event, and by the invariant the context is alive.
+        let (kind, events) = unsafe { ((*event).event, &*context.cast::<Events>()) };
+        let bit = 1u32.checked_shl(kind).unwrap_or(0);
+        let mut old = 0;
+        while let Err(current) = events.pending.cmpxchg(old, old | bit, Full) {
+            old = current;
+        }
+        events.poller.schedule();
+    }
+
+    #[inline]
+    fn take_events(&self, each: impl Fn(QueueEvent)) {
+        if self.events.pending.load(Relaxed) != 0 {
+            let pending = self.events.pending.xchg(0, Full);
+            let happened = QueueEvent::ALL.iter().filter(|(kind, _)| pending & (1 << kind) != 0);
+            happened.for_each(|&(_, event)| each(event));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> *mut sys::ib_qp {
+        self.raw
+    }
+}
+
+impl Drop for Verbs {
+    fn drop(&mut self) {
+        // SAFETY: It is ours by the invariant. The fields then drop in the order that is needed:
+        // the completion queues, the buffers, the device.
+        unsafe { sys::ib_destroy_qp_user(self.raw, ptr::null_mut()) };
+        Object::QueuePair.count(-1);
+    }
+}
+
+/// What [`SendQueue`] and [`RecvQueue`] are made of: a ring, and a share of the queue pair.
+pub(crate) struct Half<R: Send + 'static> {
+    pub(crate) ring: ManuallyDrop<KBox<R>>,
+    pub(crate) verbs: SharedVerbs,
+    grave: fn(&Verbs) -> &SetOnce<Remains>,
+}
+
+impl<R: Send + 'static> Half<R> {
+    /// `grave` is a place in `verbs` that no other half uses.
+    pub(crate) fn new(ring: R, verbs: &SharedVerbs, grave: fn(&Verbs) -> &SetOnce<Remains>) -> Result<Self> {
+        Ok(Self {
+            ring: ManuallyDrop::new(KBox::new(ring, GFP_KERNEL)?),
+            verbs: verbs.clone(),
+            grave,
+        })
+    }
+
+    /// Gives up the share and keeps the ring, which must outlive the queue pair.
+    fn into_ring(self) -> ManuallyDrop<KBox<R>> {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: Each field is read once, and `this` is not dropped.
+        let (ring, _verbs) = unsafe { (ptr::read(&this.ring), ptr::read(&this.verbs)) };
+        ring
+    }
+}
+
+impl<R: Send + 'static> Drop for Half<R> {
+    fn drop(&mut self) {
+        // SAFETY: The field is not used again.
+        let ring = unsafe { ManuallyDrop::take(&mut self.ring) };
+        (self.grave)(&self.verbs).populate(Remains(ring));
+    }
+}
+
+struct Pollers {
+    send: Job,
+    recv: Job,
+}
+
+struct Control {
+    pollers: Pollers,
+    verbs: SharedVerbs,
+}
+
+/// The handle that starts, connects and closes a queue pair. Dropping it stops the pollers.
+pub struct QueuePair(Deferred<Control>);
+
+impl QueuePair {
+    /// Makes a queue pair on a `port` of `device`, and its two queues. It sleeps.
+    ///
+    /// `M` is the memory that requests may carry, and `T` a tag that comes back with them.
+    pub fn new<M: Memory, T: Send + 'static>(
+        device: &Device,
+        port: u32,
+        config: &Config,
+    ) -> Result<(Self, SendQueue<M, T>, RecvQueue)> {
+        let limits = device.limits();
+        let recv_spans = crate::RecvBuffer::spans_for(config.recv_data_len);
+        let mut sizes = sys::ib_qp_cap {
+            max_send_wr: config.send_len.max(4).min(limits.queue_len).try_into()?,
+            max_recv_wr: config.recv_len.max(1).min(limits.queue_len).try_into()?,
+            max_send_sge: config.send_spans.max(2).min(limits.send_spans).min(32).try_into()?,
+            max_recv_sge: recv_spans.min(limits.recv_spans).try_into()?,
+            max_inline_data: 0,
+            max_rdma_ctxs: 0,
+        };
+        let pollers = Pollers {
+            send: new_job!(config.context, c"rdma_ulp::send_poller")?,
+            recv: new_job!(config.context, c"rdma_ulp::recv_poller")?,
+        };
+        let verbs = Verbs::new(device, &mut sizes, port, &pollers)?;
+        let verbs = Arc::new(Deferred::new(verbs, device.reaper())?, GFP_KERNEL)?;
+        let send = SendQueue::new(&verbs, &sizes, config)?;
+        let recv = RecvQueue::new(&verbs, &sizes)?;
+        let control = Deferred::new(Control { pollers, verbs }, device.reaper())?;
+        Ok((Self(control), send, recv))
+    }
+
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        &self.0.verbs.device
+    }
+
+    /// Its number on that device.
+    pub fn number(&self) -> u32 {
+        // SAFETY: The queue pair is alive, and its number does not change.
+        unsafe { (*self.0.verbs.raw).qp_num }
+    }
+
+    /// Starts the pollers. It sleeps.
+    pub fn start(&mut self, poll: impl Poll) -> Result {
+        Step::Connect.check()?;
+        let (verbs, send) = (self.0.verbs.clone(), poll.clone());
+        self.0.pollers.send.start(move |_| {
+            verbs.take_events(|event| send.event(event));
+            verbs.send_completions.run_poller(|| send.poll_send());
+        })?;
+        let verbs = self.0.verbs.clone();
+        let receive = move |_: &Trigger| verbs.recv_completions.run_poller(|| poll.poll_recv());
+        self.0.pollers.recv.start(receive)
+    }
+
+    /// Has the receive poller run although the device has not asked for it.
+    pub fn wake_receiver(&self) {
+        self.0.pollers.recv.trigger().schedule();
+    }
+
+    pub(crate) fn modify(&self, attributes: &mut sys::ib_qp_attr, mask: c_int) -> Result {
+        // SAFETY: The queue pair is alive, and the attributes are only used during the call.
+        to_result(unsafe { sys::ib_modify_qp(self.0.verbs.raw, attributes, mask) })
+    }
+
+    /// Makes the queue pair fail, and stops the pollers. What had completed by then can still be
+    /// polled by hand. It sleeps.
+    pub fn stop(&mut self) {
+        // SAFETY: Zero is valid for every attribute.
+        let mut attributes: sys::ib_qp_attr = unsafe { core::mem::zeroed() };
+        attributes.qp_state = sys::IB_QPS_ERR;
+        // If the device refuses, destroying the queue pair stops it just as well.
+        let _ = self.modify(&mut attributes, sys::IB_QP_STATE as c_int);
+        self.0.pollers.send.stop();
+        self.0.pollers.recv.stop();
+    }
+
+    /// Destroys the queue pair, then gives back every request that `send` still holds, in order.
+    ///
+    /// It sleeps. On iWARP it waits for the queue pair's [`Endpoint`](crate::cm::Endpoint) to let
+    /// go, so close that first. Queues of another queue pair are merely dropped.
+    pub fn close<M: Memory, T: Send + 'static>(
+        mut self,
+        mut send: SendQueue<M, T>,
+        recv: RecvQueue,
+        mut give_back: impl FnMut(Done<M, T>),
+    ) {
+        self.stop();
+        let Control { verbs, .. } = self.0.into_inner();
+        if !Arc::ptr_eq(&verbs, &send.0.verbs) || !Arc::ptr_eq(&verbs, &recv.0.verbs) {
+            return;
+        }
+        while send.poll(&mut give_back).completions != 0 {}
+        drop(recv);
+        let ring = send.0.into_ring();
+        // The three handles and the pollers' bodies were the only holders.
+        if let Some(mut verbs) = Arc::into_unique_or_drop(verbs) {
+            verbs.0.take().map(Deferred::into_inner);
+            // SAFETY: The queue pair is destroyed.
+            unsafe { ManuallyDrop::into_inner(ring).give_back_all(give_back) };
+        }
+    }
+}

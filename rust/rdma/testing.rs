@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fault injection and object counts. Without `CONFIG_RDMA_ULP_TEST` it all compiles to nothing.
+
+use kernel::prelude::*;
+
+#[cfg(CONFIG_RDMA_ULP_TEST)]
+mod controls;
+#[cfg(CONFIG_RDMA_ULP_TEST)]
+pub(crate) use controls::Controls;
+
+wire::named_enum! {
+    /// A family of fallible steps.
+    pub enum Step {
+        /// Setting up a connection, from either side.
+        Connect = "connect",
+        /// Allocating and posting receive buffers.
+        Refill = "refill",
+        /// Mapping and posting send requests.
+        Post = "post",
+        /// Registering memory.
+        Register = "register",
+    }
+}
+
+impl Step {
+    /// Fails with `ENOMEM` if a test has asked for this step to.
+    #[inline]
+    pub fn check(self) -> Result {
+        #[cfg(CONFIG_RDMA_ULP_TEST)]
+        if controls::should_fail(self) {
+            return Err(ENOMEM);
+        }
+        Ok(())
+    }
+}
+
+wire::named_enum! {
+    /// Something of which none should be left once every protocol is unloaded.
+    pub(crate) enum Object {
+        Device = "devices",
+        CmId = "cm_ids",
+        QueuePair = "queue_pairs",
+        CompletionQueue = "completion_queues",
+        Region = "regions",
+        RecvBuffer = "recv_buffers",
+        DmaMap = "dma_maps",
+        DmaLent = "dma_lent_to_cpu",
+    }
+}
+
+impl Object {
+    /// Notes that `_change` more of these exist.
+    #[inline]
+    pub(crate) fn count(self, _change: i64) {
+        #[cfg(CONFIG_RDMA_ULP_TEST)]
+        controls::count(self, _change);
+    }
+}
+
+#[cfg(not(CONFIG_RDMA_ULP_TEST))]
+pub(crate) struct Controls;
+
+#[cfg(not(CONFIG_RDMA_ULP_TEST))]
+impl Controls {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self)
+    }
+}

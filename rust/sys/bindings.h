@@ -1,0 +1,5 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What bindgen reads. */
+
+#include "shims.h"
+#include "rds_shims.h"

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/mm.h>
+#include <linux/net.h>
+#include <net/addrconf.h>
+
+#include "shims.h"
+
+void ulp_spin_lock_bh(spinlock_t *lock)
+{
+	spin_lock_bh(lock);
+}
+EXPORT_SYMBOL_GPL(ulp_spin_lock_bh);
+
+void ulp_spin_unlock_bh(spinlock_t *lock)
+{
+	spin_unlock_bh(lock);
+}
+EXPORT_SYMBOL_GPL(ulp_spin_unlock_bh);
+
+bool ulp_spin_trylock_bh(spinlock_t *lock)
+{
+	return spin_trylock_bh(lock);
+}
+EXPORT_SYMBOL_GPL(ulp_spin_trylock_bh);
+
+bool ulp_in_task(void)
+{
+	return in_task();
+}
+EXPORT_SYMBOL_GPL(ulp_in_task);
+
+bool ulp_may_sleep(void)
+{
+	return in_task() && !softirq_count() && !in_atomic() && !irqs_disabled() && !rcu_preempt_depth();
+}
+EXPORT_SYMBOL_GPL(ulp_may_sleep);
+
+void ulp_init_work(struct work_struct *work, work_func_t func, const char *name, struct lock_class_key *key)
+{
+	__INIT_WORK_KEY(work, func, 0, key);
+	lockdep_init_map(&work->lockdep_map, name, key, 0);
+}
+EXPORT_SYMBOL_GPL(ulp_init_work);
+
+void ulp_init_delayed_work(struct delayed_work *work, work_func_t func, const char *name,
+			   struct lock_class_key *key)
+{
+	INIT_DELAYED_WORK(work, func);
+	lockdep_init_map(&work->work.lockdep_map, name, key, 0);
+}
+EXPORT_SYMBOL_GPL(ulp_init_delayed_work);
+
+struct workqueue_struct *ulp_alloc_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND, 0, name);
+}
+EXPORT_SYMBOL_GPL(ulp_alloc_workqueue);
+
+u64 __percpu *ulp_alloc_counters(size_t count)
+{
+	return __alloc_percpu(size_mul(count, sizeof(u64)), sizeof(u64));
+}
+EXPORT_SYMBOL_GPL(ulp_alloc_counters);
+
+void ulp_counter_add(u64 __percpu *counter, u64 amount)
+{
+	this_cpu_add(*counter, amount);
+}
+EXPORT_SYMBOL_GPL(ulp_counter_add);
+
+u64 ulp_counter_sum(u64 __percpu *counter)
+{
+	u64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(*per_cpu_ptr(counter, cpu));
+	return sum;
+}
+EXPORT_SYMBOL_GPL(ulp_counter_sum);
+
+struct ctl_table_header *ulp_register_net_sysctl(const char *path, const struct ctl_table *table, size_t len)
+{
+	return register_net_sysctl_sz(&init_net, path, table, len);
+}
+EXPORT_SYMBOL_GPL(ulp_register_net_sysctl);
+
+void ulp_unregister_net_sysctl(struct ctl_table_header *header)
+{
+	unregister_net_sysctl_table(header);
+}
+EXPORT_SYMBOL_GPL(ulp_unregister_net_sysctl);
+
+bool ulp_net_ratelimit(void)
+{
+	return net_ratelimit();
+}
+EXPORT_SYMBOL_GPL(ulp_net_ratelimit);
+
+unsigned long ulp_total_ram_pages(void)
+{
+	return totalram_pages();
+}
+EXPORT_SYMBOL_GPL(ulp_total_ram_pages);
+
+bool ulp_interface_has_address(int ifindex, const struct in6_addr *address)
+{
+#if IS_ENABLED(CONFIG_IPV6)
+	struct net_device *device;
+
+	guard(rcu)();
+	device = dev_get_by_index_rcu(&init_net, ifindex);
+	return device && ipv6_mod_enabled() && ipv6_chk_addr(&init_net, address, device, 1);
+#else
+	return false;
+#endif
+}
+EXPORT_SYMBOL_GPL(ulp_interface_has_address);
+
+void *ulp_sg_virt(struct scatterlist *sg)
+{
+	return sg_virt(sg);
+}
+EXPORT_SYMBOL_GPL(ulp_sg_virt);
+
+void ulp_sg_set_dma(struct scatterlist *sg, u64 address, u32 len, bool last)
+{
+	*sg = (struct scatterlist){ .length = len };
+	sg_dma_address(sg) = address;
+	sg_dma_len(sg) = len;
+	if (last)
+		sg_mark_end(sg);
+}
+EXPORT_SYMBOL_GPL(ulp_sg_set_dma);
+
+bool ulp_dma_map(struct ib_device *device, void *memory, size_t len, enum dma_data_direction direction,
+		 u64 *address)
+{
+	*address = ib_dma_map_single(device, memory, len, direction);
+	return !ib_dma_mapping_error(device, *address);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_map);
+
+void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len, enum dma_data_direction direction)
+{
+	ib_dma_unmap_single(device, address, len, direction);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_unmap);
+
+void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len, enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, len, direction);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_sync_for_cpu);
+
+void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
+			     enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_device(device, address, len, direction);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_sync_for_device);
+
+bool ulp_uses_virt_dma(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device);
+}
+EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
