@@ -13,6 +13,7 @@ mod pack;
 mod private_data;
 mod race;
 mod ring;
+mod simulation;
 mod support;
 mod watchdog;
 mod window;
