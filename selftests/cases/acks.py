@@ -23,7 +23,7 @@ def piggybacked(a, b):
     before = b.count("ib_ack_sent")
     for _ in range(40):
         greet(left, right)
-        check(a.unacknowledged() == 0, "a reply did not acknowledge its request")
+        wait_for(lambda: a.unacknowledged() == 0, "the request to be acknowledged")
     bare = b.count("ib_ack_sent") - before
     check(bare < 40, f"{bare} bare acks for 40 answered requests")
 

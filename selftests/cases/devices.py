@@ -12,7 +12,8 @@ from harness.traffic import Flow, Traffic, connect, exchange, greet
 from harness.uapi import KIB, PAGE, Status
 
 APART = {"ours": "a", "needs": ["two guests"]}
-OF_A_DEVICE = "device", "pd", "cq", "qp", "mr", "dma"
+# Listeners outlive a device, and unread messages keep their buffers.
+NOT_OF_A_DEVICE = "cm_ids", "recv_buffers"
 
 
 def delete(host):
@@ -77,7 +78,7 @@ def deleted_under_rdma(a, b):
     lending.finish()
 
 
-@test(ours="ab", needs=["two guests"])
+@test(ours="ab", needs=["two guests", "test build"])
 def idle_socket_holds_region_and_messages(a, b):
     target = Target(b, a, 64 * KIB)
     pinned = a.pinned_pages()
@@ -86,7 +87,7 @@ def idle_socket_holds_region_and_messages(a, b):
     unread.sender.result()
     greet(target.user, target.owner)
     figures(deletion_s=delete(a))
-    left = {name: count for name, count in a.live_objects().items() if any(kind in name for kind in OF_A_DEVICE)}
+    left = {name: count for name, count in a.live_objects().items() if name not in NOT_OF_A_DEVICE}
     check_equal(left, {}, "what is left of the device")
     unread.start_reading()
     unread.finish()
