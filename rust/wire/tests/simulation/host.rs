@@ -103,6 +103,10 @@ impl Host {
                 out.fabric.after(lasts, self.index, Event::Recover);
             }
             Event::Recover if self.connection().is_some() => self.call(out, |t, cx| t.recover(cx)),
+            // The C module answers in the connection manager's own callback.
+            Event::Request { link, data } if matches!(self.setup.module, Module::C { .. }) => {
+                self.judge(out, link, &data, None);
+            }
             Event::Request { link, data } => {
                 let connecting = |own: &&Link| matches!(own.stage, Stage::Connecting { .. });
                 let crossed = self.link.as_ref().filter(connecting).map(|own| own.id);

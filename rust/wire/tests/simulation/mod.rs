@@ -19,7 +19,9 @@ use fabric::{Event, MS, SECOND};
 use fastrand::Rng;
 use scenario::{Scenario, Setup, RINGS};
 use transport::Seen;
+use wire::rds::header::flags;
 use wire::rds::private_data::Features;
+use wire::rds::race::HUNG_ATTEMPT_MS;
 use wire::rds::window::BUSY_BUFFERS;
 use world::World;
 
@@ -185,7 +187,26 @@ fn traffic_never_waits_for_a_tick() {
         world.plan_traffic();
         world.run_for(20 * SECOND);
         world.check_delivered();
+        for host in &world.hosts {
+            let mut waiting = host.sockets.unacknowledged.iter();
+            assert!(
+                waiting.all(|message| !message.has(flags::ACK_REQUIRED)),
+                "a required ack never came"
+            );
+        }
     }
+}
+
+/// Has both ends connect at once. Returns whether one of those two attempts was enough.
+fn race(world: &mut World) -> bool {
+    let before = world.out.attempts;
+    for host in 0..2 {
+        world.handle(host, Event::Drop);
+        world.handle(host, Event::Send { len: 64 });
+    }
+    world.run_for(100 * MS);
+    world.check_delivered();
+    world.hosts[0].connection() <= Some(before + 2)
 }
 
 #[test]
@@ -193,13 +214,32 @@ fn a_simultaneous_connect_makes_one_connection_at_once() {
     for seed in seeds(300) {
         let mut world = World::new(Scenario::new(seed, false, defaults));
         for drops in 1..=3 {
-            for host in 0..2 {
-                world.handle(host, Event::Drop);
-                world.handle(host, Event::Send { len: 64 });
-            }
-            world.run_for(100 * MS);
-            world.check_delivered();
+            assert!(race(&mut world), "it took a second attempt");
             assert_eq!(world.out.seen.connections, drops);
         }
+    }
+}
+
+#[test]
+fn the_c_module_wins_a_simultaneous_connect() {
+    let hosts = |rng: &mut Rng| [any_of_ours(rng), Setup::c(false, false, rng)];
+    for seed in seeds(100) {
+        let mut world = World::new(Scenario::new(seed, false, hosts));
+        assert!(race(&mut world), "it took a second attempt");
+    }
+}
+
+#[test]
+fn a_hung_attempt_gives_way() {
+    for seed in seeds(20) {
+        let mut world = World::new(Scenario::new(seed, false, defaults));
+        world.handle(0, Event::Send { len: 64 });
+        world.run_until(|world| world.out.attempts == 1);
+        let lost = world.out.fabric.next(SECOND);
+        assert!(matches!(lost, Some((1, Event::Request { .. }))));
+        world.run_for(HUNG_ATTEMPT_MS * MS);
+        world.handle(1, Event::Send { len: 64 });
+        world.run_for(100 * MS);
+        world.check_delivered();
     }
 }

@@ -185,7 +185,12 @@ impl World {
         if scenario.faults {
             world.plan_faults(&bursts);
         }
-        world.run_for(BUSY_TIME + LONGEST_FAULT + SETTLING_TIME);
+        world.run_for(BUSY_TIME + LONGEST_FAULT);
+        // Restarts can erase all that was to be sent, and RDS connects only on demand.
+        if world.hosts.iter().all(|it| it.sockets.last_queued == 0) {
+            world.handle(0, Event::Send { len: 64 });
+        }
+        world.run_for(SETTLING_TIME);
         world.check_delivered();
         world.check_idle();
         world.check_lone_messages();
