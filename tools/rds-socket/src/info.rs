@@ -122,3 +122,42 @@ fn records<T>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A packed `rds_info_connection` or `rds6_info_connection`.
+    fn record(local: &[u8], remote: &[u8], tail: &[u8]) -> Vec<u8> {
+        let (sent, received) = (7u64.to_ne_bytes(), 9u64.to_ne_bytes());
+        let transport = b"tcp\0left over\0\0\0";
+        [&sent, &received, local, remote, transport, tail].concat()
+    }
+
+    #[test]
+    fn an_ipv4_record_is_read_whole_or_not_at_all() {
+        let bytes = record(&[192, 0, 2, 1], &[192, 0, 2, 2], &[0x05, 3]);
+        let expected = Connection {
+            local: [192, 0, 2, 1].into(),
+            remote: [192, 0, 2, 2].into(),
+            tos: Some(3),
+            transport: "tcp".into(),
+            state: State::Up,
+            next_sent: 7,
+            next_received: 9,
+        };
+        assert_eq!(connection::<4>(&mut &bytes[..]), Some(expected));
+        assert_eq!(connection::<4>(&mut &bytes[..40]), None);
+    }
+
+    #[test]
+    fn an_ipv6_record_has_no_type_of_service_and_may_be_of_ipv4() {
+        let mapped = std::net::Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped();
+        for (flags, state) in [(0x01, State::Down), (0x02, State::Connecting)] {
+            let bytes = record(&mapped.octets(), &mapped.octets(), &[flags]);
+            let found = connection::<16>(&mut &bytes[..]).unwrap();
+            assert_eq!((found.tos, found.state), (None, state));
+            assert!(found.local.is_ipv4());
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 //! Sockets and their options.
 
-use crate::{checked, SOL_RDS};
+use crate::{checked, MAX_MESSAGE, SOL_RDS};
 use libc::c_int;
 use socket2::{Domain, SockAddr, Type};
 use std::io::{self, Read};
@@ -34,14 +34,14 @@ impl Socket {
         socket2::Socket::new(Domain::from(libc::AF_RDS), seqpacket, None).map(Self)
     }
 
-    /// Binds a socket. With no `transport`, the kernel takes the first that serves the address.
-    pub fn bind(address: SocketAddr, transport: Option<Transport>) -> io::Result<Self> {
-        let socket = Self::unbound()?;
-        if let Some(transport) = transport {
-            socket.set_option(SOL_RDS, SO_RDS_TRANSPORT, transport as c_int)?;
-        }
-        socket.0.bind(&address.into())?;
-        Ok(socket)
+    /// Insists on a transport, which the kernel loads if it can. Must precede [`bind`](Self::bind).
+    pub fn set_transport(&self, transport: Transport) -> io::Result<()> {
+        self.set_option(SOL_RDS, SO_RDS_TRANSPORT, transport as c_int)
+    }
+
+    /// Binds the socket. If no transport is set, the kernel takes the first that serves the address.
+    pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
+        self.0.bind(&address.into())
     }
 
     /// The address that the socket is bound to.
@@ -67,7 +67,14 @@ impl Socket {
         Ok(())
     }
 
+    /// The longest message that the send buffer takes.
+    pub fn longest_message(&self) -> io::Result<usize> {
+        // The kernel reports twice the room that it gives to payload.
+        Ok(MAX_MESSAGE.min(self.0.send_buffer_size()? / 2))
+    }
+
     /// Makes a send or receive that waits for longer fail with [`io::ErrorKind::TimedOut`].
+    /// The kernel puts no limit on a send that waits for a congested port.
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         // To the kernel, zero means for ever.
         let timeout = timeout.map(|timeout| timeout.max(Duration::from_millis(1)));

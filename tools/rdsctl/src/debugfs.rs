@@ -3,6 +3,7 @@
 //! The Rust module's files in debugfs.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 pub const CONNECTIONS: &str = "/sys/kernel/debug/rds_rdma/connections";
 pub const RESET: &str = "/sys/kernel/debug/rds_rdma/reset";
@@ -22,19 +23,18 @@ pub fn parse(text: &str) -> Vec<Details> {
     text.lines().map(pairs).collect()
 }
 
-/// Whether `details` are of this connection. A `tos` of `None` matches any.
-pub fn describes(
-    details: &Details,
-    local: std::net::IpAddr,
-    remote: std::net::IpAddr,
-    tos: Option<u8>,
-) -> bool {
+/// The local and the remote address.
+pub fn ends(details: &Details) -> Option<(IpAddr, IpAddr)> {
     let address = |key: &str| {
         let unscoped = details.get(key)?.split('%').next()?;
-        Some(unscoped.parse::<std::net::IpAddr>().ok()?.to_canonical())
+        Some(unscoped.parse::<IpAddr>().ok()?.to_canonical())
     };
-    address("local") == Some(local)
-        && address("remote") == Some(remote)
+    address("local").zip(address("remote"))
+}
+
+/// Whether `details` are of this connection. A `tos` of `None` matches any.
+pub fn describes(details: &Details, local: IpAddr, remote: IpAddr, tos: Option<u8>) -> bool {
+    ends(details) == Some((local, remote))
         && tos.is_none_or(|tos| details.get("tos") == Some(&tos.to_string()))
 }
 

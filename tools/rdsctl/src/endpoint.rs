@@ -4,12 +4,13 @@
 
 use anyhow::{anyhow, bail, Context, Result};
 use clap::ValueEnum;
+use libc::{EADDRNOTAVAIL, EAFNOSUPPORT, ENOPROTOOPT, EPROTOTYPE};
 use rds_socket::Socket;
-use std::io::ErrorKind;
+use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::time::Duration;
 
-const EAFNOSUPPORT: i32 = 97;
+pub const RDMA_NOT_LOADED: &str = "rds_rdma is not loaded: run `modprobe rds_rdma`";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Transport {
@@ -27,7 +28,17 @@ pub fn parse_host(text: &str) -> Result<SocketAddr> {
         .to_socket_addrs()
         .ok()
         .and_then(|mut all| all.next());
-    found.context("not an address or a known host")
+    let mut address = found.context("not an address or a known host")?;
+    address.set_ip(address.ip().to_canonical());
+    match address {
+        _ if address.ip().is_unspecified() || address.ip().is_multicast() => {
+            bail!("RDS needs the address of one interface")
+        }
+        SocketAddr::V6(it) if it.ip().is_unicast_link_local() && it.scope_id() == 0 => {
+            bail!("a link-local address needs its interface, as in {text}%eth0")
+        }
+        _ => Ok(address),
+    }
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration> {
@@ -62,29 +73,58 @@ pub fn source(given: Option<SocketAddr>, peer: SocketAddr) -> Result<SocketAddr>
     Ok(with_port(probe.local_addr()?, 0))
 }
 
-fn explain(error: std::io::Error) -> anyhow::Error {
-    if error.raw_os_error() == Some(EAFNOSUPPORT) {
-        anyhow!("RDS is not loaded: run `modprobe rds_rdma`")
-    } else if error.kind() == ErrorKind::AddrNotAvailable {
-        anyhow!("the transport does not serve this address: see `rdsctl status`")
-    } else {
-        error.into()
+/// Puts `advice` in the place of the errors whose own text would mislead.
+fn explain(error: io::Error, advice: &[(i32, &'static str)]) -> anyhow::Error {
+    let known = |(code, _): &&(i32, &str)| error.raw_os_error() == Some(*code);
+    match advice.iter().find(known) {
+        Some(&(_, text)) => anyhow!(text),
+        None => error.into(),
     }
 }
 
 pub fn unbound() -> Result<Socket> {
-    Socket::unbound().map_err(explain)
+    let advice = [(EAFNOSUPPORT, "RDS is not loaded: run `modprobe rds_rdma`")];
+    Socket::unbound().map_err(|error| explain(error, &advice))
+}
+
+/// A socket of this transport, with no address yet.
+pub fn open(transport: Transport) -> Result<Socket> {
+    let socket = unbound()?;
+    let (transport, missing) = match transport {
+        Transport::Rdma => (rds_socket::Transport::Rdma, RDMA_NOT_LOADED),
+        Transport::Tcp => (
+            rds_socket::Transport::Tcp,
+            "rds_tcp is not loaded: run `modprobe rds_tcp`",
+        ),
+        Transport::Any => return Ok(socket),
+    };
+    let confined = "RDS over RDMA works only in the initial network namespace";
+    socket
+        .set_transport(transport)
+        .map_err(|error| explain(error, &[(ENOPROTOOPT, missing), (EPROTOTYPE, confined)]))?;
+    Ok(socket)
 }
 
 pub fn bind(address: SocketAddr, transport: Transport) -> Result<Socket> {
-    let transport = match transport {
-        Transport::Rdma => Some(rds_socket::Transport::Rdma),
-        Transport::Tcp => Some(rds_socket::Transport::Tcp),
-        Transport::Any => None,
-    };
-    Socket::bind(address, transport)
-        .map_err(explain)
-        .with_context(|| format!("cannot bind to {}", address.ip()))
+    let socket = open(transport)?;
+    let advice = [
+        (
+            ENOPROTOOPT,
+            "the transport does not serve this address: see `rdsctl status`",
+        ),
+        (
+            EADDRNOTAVAIL,
+            "no transport serves this address: see `rdsctl status`",
+        ),
+    ];
+    socket
+        .bind(address)
+        .map_err(|error| explain(error, &advice))
+        .with_context(|| match address.port() {
+            0 => format!("cannot bind to {}", address.ip()),
+            _ => format!("cannot bind to {address}"),
+        })?;
+    Ok(socket)
 }
 
 #[cfg(test)]
@@ -97,6 +137,21 @@ mod tests {
         for bad in ["0", "-1", "nan", "inf", "1e30", "soon", ""] {
             assert!(parse_seconds(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn addresses_that_rds_cannot_use_are_refused() {
+        for bad in ["0.0.0.0", "::", "224.0.0.1", "ff02::1%1", "fe80::1"] {
+            assert!(parse_host(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_mapped_address_is_of_the_ipv4_family() {
+        let (mapped, ipv6) = ("::ffff:192.0.2.1", "2001:db8::1");
+        let [mapped, ipv6] = [mapped, ipv6].map(|it| parse_host(it).unwrap());
+        assert_eq!(mapped.to_string(), "192.0.2.1:0");
+        assert!(source(Some(mapped), ipv6).is_err());
     }
 
     #[test]

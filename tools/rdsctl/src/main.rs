@@ -20,12 +20,18 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+const NOTES: &str = "\
+The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
+
+To measure a link, run `rdsctl bench serve 192.0.2.2` on that host, and
+`rdsctl bench run --size 8K 192.0.2.2` on another.";
+
 /// Inspect, test and measure RDS over RDMA
 ///
 /// Works with the Rust rds_rdma module and with the kernel's C one. Only `reset`, and the details
 /// in `conns`, need the Rust module, root and debugfs.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_long_help = NOTES)]
 struct Arguments {
     /// Print JSON, one value on each line, instead of a table
     #[arg(long, global = true)]
@@ -44,7 +50,9 @@ enum Command {
     Stats(stats::Arguments),
     /// Time round trips to the RDS core of another host
     Ping(ping::Arguments),
-    /// Drop connections, which come back by themselves and lose no message
+    /// Drop connections, which come back by themselves
+    ///
+    /// Messages in flight are sent again. RDMA and atomic operations in flight may be dropped.
     Reset(reset::Arguments),
     /// Measure throughput and latency with checked traffic
     #[command(subcommand)]
@@ -86,6 +94,34 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("rdsctl: {error:#}");
             ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn accepts(line: &str) -> bool {
+        Arguments::try_parse_from(["rdsctl"].into_iter().chain(line.split_whitespace())).is_ok()
+    }
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Arguments::command().debug_assert();
+    }
+
+    #[test]
+    fn a_reset_must_say_what_it_means() {
+        assert!(accepts("reset --all") && accepts("reset 192.0.2.1 192.0.2.2 --tos 1"));
+        for unclear in [
+            "",
+            "192.0.2.1",
+            "--tos 1",
+            "--all 192.0.2.1 192.0.2.2",
+            "--all --tos 1",
+        ] {
+            assert!(!accepts(&format!("reset {unclear}")), "{unclear}");
         }
     }
 }

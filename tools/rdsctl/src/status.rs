@@ -31,7 +31,7 @@ struct Status {
     module: Option<&'static str>,
     ports: Vec<Port>,
     addresses: Vec<Address>,
-    problem: Option<&'static str>,
+    problem: Option<String>,
 }
 
 /// Both modules have one name, but only Rust mangles its symbols so.
@@ -102,6 +102,8 @@ fn ports() -> Vec<Port> {
 
 /// The addresses that the transport really lets a socket bind to.
 fn addresses() -> Result<Vec<Address>> {
+    // What stops every socket is no fault of an address.
+    endpoint::open(Transport::Rdma)?;
     let mut all = if_addrs::get_if_addrs().context("cannot list the addresses")?;
     all.retain(|it| {
         let mut address = SocketAddr::new(it.ip(), 0);
@@ -119,10 +121,8 @@ fn addresses() -> Result<Vec<Address>> {
         .collect())
 }
 
-fn problem(loaded: bool, ports: &[Port], addresses: &[Address]) -> Option<&'static str> {
-    if !loaded {
-        Some("rds_rdma is not loaded: run `modprobe rds_rdma`")
-    } else if ports.is_empty() {
+fn problem(ports: &[Port], addresses: &[Address]) -> Option<&'static str> {
+    if ports.is_empty() {
         Some("there is no RDMA device: load its driver, or make one with `rdma link add`")
     } else if ports.iter().all(|port| port.state != "active") {
         Some("no RDMA port is active: bring its link up")
@@ -149,12 +149,14 @@ fn print(status: &Status) -> Result<()> {
 pub fn run(json: bool) -> Result<()> {
     let (module, ports) = (module(), ports());
     // Binding could load the module, and looking should change nothing.
-    let addresses = if module.is_some() {
-        addresses()?
-    } else {
-        Vec::new()
+    let (addresses, problem) = match module.map(|_| addresses()) {
+        None => (Vec::new(), Some(endpoint::RDMA_NOT_LOADED.into())),
+        Some(Err(error)) => (Vec::new(), Some(format!("{error:#}"))),
+        Some(Ok(addresses)) => {
+            let problem = problem(&ports, &addresses).map(String::from);
+            (addresses, problem)
+        }
     };
-    let problem = problem(module.is_some(), &ports, &addresses);
     let status = Status {
         module,
         ports,
@@ -166,7 +168,7 @@ pub fn run(json: bool) -> Result<()> {
     } else {
         print(&status)?;
     }
-    match problem {
+    match status.problem {
         Some(problem) => bail!(problem),
         None => Ok(()),
     }
@@ -174,7 +176,29 @@ pub fn run(json: bool) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::language;
+    use super::*;
+
+    #[test]
+    fn the_first_thing_that_is_missing_is_named() {
+        let port = |state: &str| Port {
+            device: "rxe0".into(),
+            port: "1".into(),
+            fabric: "roce",
+            state: state.into(),
+            interface: None,
+        };
+        let served = [Address {
+            address: [192, 0, 2, 1].into(),
+            interface: "eth0".into(),
+        }];
+        let one_active = [port("down"), port("active")];
+        assert!(problem(&[], &[]).unwrap().contains("no RDMA device"));
+        assert!(problem(&[port("down")], &served)
+            .unwrap()
+            .contains("link up"));
+        assert!(problem(&one_active, &[]).unwrap().contains("no address"));
+        assert_eq!(problem(&one_active, &served), None);
+    }
 
     #[test]
     fn only_the_symbols_of_rds_rdma_tell_its_language() {

@@ -111,7 +111,7 @@ fn greet(control: &Socket, request: &Request, server: SocketAddr, limit: Duratio
             _ => {}
         }
     }
-    bail!("no answer from {server}: is `rdsctl bench serve` running there?")
+    bail!("no answer from {server}: is `rdsctl bench serve` running there, and free?")
 }
 
 fn confirmation(control: &Socket) -> Result<()> {
@@ -171,6 +171,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let local = endpoint::source(*local, *peer)?;
     let control = link.socket(local)?;
     let data = data_sockets(link, workload, local)?;
+    if !workload.pattern.is_rdma() {
+        messages::check_room(workload, &data[0])?;
+    }
     let request = Request {
         run: RandomState::new().hash_one(Instant::now()),
         data_port: data[0].local_address()?.port(),

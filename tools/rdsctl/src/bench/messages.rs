@@ -9,6 +9,16 @@ use rds_socket::Socket;
 use std::net::SocketAddr;
 use std::ops::Range;
 
+/// Without the right to force it, a send buffer is only as large as the system allows.
+pub fn check_room(workload: &Workload, socket: &Socket) -> Result<()> {
+    let (needed, room) = (workload.largest(), socket.longest_message()?);
+    ensure!(
+        needed <= room,
+        "the send buffer takes only {room} bytes: be root, or raise net.core.wmem_max to {needed}"
+    );
+    Ok(())
+}
+
 pub struct Sender<'a> {
     workload: &'a Workload,
     sockets: &'a [Socket],

@@ -21,7 +21,7 @@ pub enum Check {
 
 pub fn scramble(value: u64) -> u64 {
     let value = value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (value ^ value >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+    (value ^ (value >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
 }
 
 /// The index and value of each word that is checked in message `number`. The last may be cut.
@@ -36,7 +36,7 @@ pub fn words(number: u64, size: usize, check: Check) -> impl Iterator<Item = (us
         .chain([last])
         .map(move |index| match index {
             0 => (0, number),
-            _ => (index, scramble(number << 20 ^ index as u64)),
+            _ => (index, scramble((number << 20) ^ index as u64)),
         })
 }
 

@@ -9,7 +9,10 @@ use super::{rdma, Link};
 use crate::endpoint::{self, with_port};
 use anyhow::{Context, Result};
 use rds_socket::Socket;
+use std::collections::VecDeque;
 use std::net::SocketAddr;
+
+const REMEMBERED_RUNS: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,6 +26,21 @@ pub struct Arguments {
     link: Link,
 }
 
+/// Clients ask again while they wait their turn, so repeats come mixed with others' requests.
+#[derive(Default)]
+struct Served(VecDeque<u64>);
+
+impl Served {
+    fn is_new(&mut self, run: u64) -> bool {
+        let new = !self.0.contains(&run);
+        if new {
+            self.0.push_front(run);
+            self.0.truncate(REMEMBERED_RUNS);
+        }
+        new
+    }
+}
+
 fn serve(
     arguments: &Arguments,
     control: &Socket,
@@ -32,6 +50,9 @@ fn serve(
     let workload = &request.workload;
     workload.validate()?;
     let data = [arguments.link.socket(arguments.local)?];
+    if matches!(workload.pattern, Pattern::TwoWay | Pattern::RoundTrip) {
+        messages::check_room(workload, &data[0])?;
+    }
     let peer = with_port(client, request.data_port);
     let mut sender = Sender::new(workload, &data, peer);
     let mut receiver = Receiver::new(workload, &data[0]);
@@ -62,12 +83,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let control = arguments
         .link
         .socket(with_port(arguments.local, arguments.link.port))?;
-    let mut last_run = None;
+    let mut served = Served::default();
     loop {
         let Some((request, client)) = control::receive::<Request>(&control)? else {
             continue;
         };
-        if last_run.replace(request.run) == Some(request.run) {
+        if !served.is_new(request.run) {
             continue;
         }
         let result = serve(&arguments, &control, request, client);
@@ -80,5 +101,16 @@ pub fn run(arguments: Arguments) -> Result<()> {
             Err(error) => eprintln!("rdsctl: {error:#}"),
             Ok(()) => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn clients_that_wait_together_are_served_once_each() {
+        let mut served = super::Served::default();
+        let mut requests = vec![1, 1, 2, 3, 2, 1, 3, 2];
+        requests.retain(|&run| served.is_new(run));
+        assert_eq!(requests, [1, 2, 3]);
     }
 }

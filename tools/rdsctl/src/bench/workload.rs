@@ -13,7 +13,7 @@ const MAX_SOCKETS: u16 = 1000;
 const MAX_CONNECTIONS: u16 = 256;
 const MAX_COUNT: u64 = 1 << 40;
 /// The client keeps the time of each exchange.
-const MAX_TIMED_COUNT: u64 = 100_000_000;
+const MAX_TIMED_COUNT: u64 = 10_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -28,6 +28,12 @@ pub enum Pattern {
     RdmaRead,
     /// The client registers memory and the server writes it, one at a time
     RdmaWrite,
+}
+
+impl Pattern {
+    pub fn is_rdma(self) -> bool {
+        matches!(self, Self::RdmaRead | Self::RdmaWrite)
+    }
 }
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -68,7 +74,7 @@ fn parse_size(text: &str) -> Result<usize> {
 impl Workload {
     /// The server calls this too, as the workload comes from the network.
     pub fn validate(&self) -> Result<()> {
-        let rdma = matches!(self.pattern, Pattern::RdmaRead | Pattern::RdmaWrite);
+        let rdma = self.pattern.is_rdma();
         let timed = rdma || self.pattern == Pattern::RoundTrip;
         let most = if timed { MAX_TIMED_COUNT } else { MAX_COUNT };
         ensure!(
