@@ -47,6 +47,8 @@ hook prerm 'remove | upgrade | deconfigure' \
 pack rds-rust-dkms all "dkms (>= 3.0.11), make" "RDS over RDMA in Rust: source of the kernel modules"
 
 DESTDIR=$stage/rds-rust-tools PREFIX=/usr scripts/packaging/install.sh tools
+# Debian's zsh looks in site-functions only under /usr/local.
+mv "$stage"/rds-rust-tools/usr/share/zsh/{site-functions,vendor-completions}
 gzip -9n "$stage"/rds-rust-tools/usr/share/man/man1/*.1
 libc=$(grep -aoE 'GLIBC_[0-9.]+' "$stage/rds-rust-tools/usr/bin/rdsctl" | sort -V | tail -1)
 pack rds-rust-tools "$(dpkg --print-architecture)" "libc6 (>= ${libc#GLIBC_}), libgcc-s1" \

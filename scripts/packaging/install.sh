@@ -4,14 +4,18 @@
 # The Makefile sets KDIR, O, PREFIX and DESTDIR.
 set -euo pipefail
 shopt -s nullglob
+umask 022
 MODULES=(rdma_ulp rds_rdma)
 declare -A COMPLETIONS=(
 	[bash]=bash-completion/completions/rdsctl
-	[zsh]=zsh/vendor-completions/_rdsctl
+	[zsh]=zsh/site-functions/_rdsctl
 	[fish]=fish/vendor_completions.d/rdsctl.fish
 )
+# Not every shell expands the ~ in make's arguments.
 root=${DESTDIR:-}
-prefix=$root$PREFIX
+root=${root/#\~\//$HOME/}
+: "${PREFIX:?is set by the Makefile}"
+prefix=$root${PREFIX/#\~\//$HOME/}
 
 refuse() {
 	echo "$*" >&2
@@ -19,6 +23,7 @@ refuse() {
 }
 
 find_release() {
+	KDIR=${KDIR/#\~\//$HOME/}
 	if [ -f "$KDIR/include/config/kernel.release" ]; then
 		release=$(<"$KDIR/include/config/kernel.release")
 	elif [[ $KDIR =~ /lib/modules/([^/]+)/build/?$ ]]; then
@@ -37,16 +42,19 @@ reindex() {
 }
 
 install_modules() {
+	local built=("${MODULES[@]/%/.ko}") file
+	built=("${built[@]/#/"$O/"}")
 	find_release
-	for module in "${MODULES[@]}"; do
-		install -D -m 644 "$O/$module.ko" "$updates/$module.ko"
+	# The two must be of one build, so neither is replaced unless both are there.
+	for file in "${built[@]}"; do
+		[ -f "$file" ] || refuse "$file has not been built"
 	done
+	install -D -m 644 -t "$updates" "${built[@]}"
 	reindex
 }
 
 install_tools() {
 	local rdsctl=${CARGO_TARGET_DIR:-target}/release/rdsctl shell
-	umask 022
 	install -D -s "$rdsctl" "$prefix/bin/rdsctl"
 	mkdir -p "$prefix/share/man/man1"
 	"$rdsctl" manual "$prefix/share/man/man1"
@@ -56,11 +64,16 @@ install_tools() {
 }
 
 uninstall() {
+	local module removed=
 	find_release
 	for module in "${MODULES[@]}"; do
-		rm -f "$updates/$module.ko"
+		if [ -e "$updates/$module.ko" ]; then
+			rm -f "$updates/$module.ko"
+			removed=yes
+		fi
 	done
-	reindex
+	# Whoever installed only the tools may have no right to the modules' index.
+	[ -z "$removed" ] || reindex
 	rm -f "$prefix/bin/rdsctl" "$prefix"/share/man/man1/rdsctl{,-*}.1 "${COMPLETIONS[@]/#/"$prefix/share/"}"
 }
 
