@@ -1,0 +1,48 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# Usage: make run MODULE=c CMD=scripts/packaging/check-install.sh
+# Installs over the C module, sends traffic, uninstalls, and finds the C module back.
+# shellcheck disable=SC2153 # The lab sets the addresses.
+set -eEuo pipefail
+trap 'echo "check-install: line $LINENO failed: $BASH_COMMAND" >&2' ERR
+if [ "${LOADED_MODULE:-}" != c ] || [ -z "${ADDR_B:-}" ]; then
+	echo "check-install: this replaces modules, so it runs only in one guest of the lab, with MODULE=c" >&2
+	exit 1
+fi
+prefix=$(mktemp -d)
+updates=/lib/modules/$(uname -r)/updates
+
+# The guest's modules are read-only, and include those that the lab put under updates.
+writable=$(mktemp -d)
+cp -a /lib/modules/. "$writable"
+mount --bind "$writable" /lib/modules
+rm -f "$updates"/*
+depmod
+
+# The lab has built both already, and a guest would take many minutes to do it again.
+make_prebuilt() {
+	make -s --assume-old=host-modules --assume-old=tools O=build/modules/fast-production PREFIX="$prefix" "$@"
+}
+
+# Usage: reload_finds rust|c RDSCTL
+reload_finds() {
+	rmmod rds_rdma
+	modprobe rds_rdma
+	[ "$("$2" status | sed -n 's/^rds_rdma: //p')" = "$1" ]
+}
+
+export CARGO_TARGET_DIR=build/cargo
+make_prebuilt install
+for file in man/man1/rdsctl{,-bench-run}.1 bash-completion/completions/rdsctl zsh/site-functions/_rdsctl \
+	fish/vendor_completions.d/rdsctl.fish; do
+	grep -q rdsctl "$prefix/share/$file"
+done
+reload_finds rust "$prefix/bin/rdsctl"
+"$prefix/bin/rdsctl" bench serve --once "$ADDR_B" &
+"$prefix/bin/rdsctl" bench run --local "$ADDR_A" --size 64,8K --count 200 --check all "$ADDR_B"
+wait $!
+
+make_prebuilt uninstall
+[ -z "$(find "$prefix" "$updates" ! -type d)" ]
+reload_finds c rdsctl
+echo "check-install: passed"
