@@ -1,12 +1,12 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage: make run MODULE=c CMD=scripts/packaging/check-install.sh
+# Usage: make run CMD=scripts/packaging/check-install.sh
 # Installs over the C module, sends traffic, uninstalls, and finds the C module back.
 # shellcheck disable=SC2153 # The lab sets the addresses.
 set -eEuo pipefail
 trap 'echo "check-install: line $LINENO failed: $BASH_COMMAND" >&2' ERR
-if [ "${LOADED_MODULE:-}" != c ] || [ -z "${ADDR_B:-}" ]; then
-	echo "check-install: this replaces modules, so it runs only in one guest of the lab, with MODULE=c" >&2
+if [ "${LOADED_MODULE:-}" != rust ] || [ -z "${ADDR_B:-}" ]; then
+	echo "check-install: this replaces modules, so it runs only in one guest of the lab, with MODULE=rust" >&2
 	exit 1
 fi
 prefix=$(mktemp -d)
@@ -30,6 +30,9 @@ reload_finds() {
 	modprobe rds_rdma
 	[ "$("$2" status | sed -n 's/^rds_rdma: //p')" = "$1" ]
 }
+
+reload_finds c rdsctl
+rmmod rdma_ulp
 
 export CARGO_TARGET_DIR=build/cargo
 make_prebuilt install

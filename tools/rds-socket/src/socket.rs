@@ -13,6 +13,7 @@ use std::time::Duration;
 
 const SO_RDS_TRANSPORT: c_int = 8;
 const SIOCRDSSETTOS: u16 = 0x89e0;
+const SIOCRDSGETTOS: u16 = 0x89e1;
 
 /// A transport that a socket can insist on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +53,16 @@ impl Socket {
     /// Chooses the type of service, each of which has its own connection. Must precede any send.
     pub fn set_tos(&self, tos: u8) -> io::Result<()> {
         // SAFETY: This request reads one byte, which `tos` is.
-        checked(unsafe { libc::ioctl(self.as_raw_fd(), SIOCRDSSETTOS.into(), &tos) }).map(drop)
+        checked(unsafe { libc::ioctl(self.as_raw_fd(), SIOCRDSSETTOS.into(), &tos) })?;
+        let mut taken = 0u8;
+        // SAFETY: This request writes one byte, which `taken` is.
+        checked(unsafe { libc::ioctl(self.as_raw_fd(), SIOCRDSGETTOS.into(), &raw mut taken) })?;
+        // RDS over TCP accepts any, and uses 0.
+        if taken != tos {
+            let text = "the transport does not have it";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, text));
+        }
+        Ok(())
     }
 
     /// Sizes both buffers, beyond the system's limits if the caller has the right.

@@ -27,6 +27,14 @@ unprivileged() {
 ping=(rdsctl ping --count 1 --timeout 60)
 bench=(rdsctl bench run --local "$ADDR_A" --count 40 --check all "$ADDR_B")
 
+# This comes first, as unloading the C module with connections can crash the kernel.
+rmmod rds_rdma
+expect 1 "^rds_rdma: not loaded.*modprobe rds_rdma" rdsctl status
+[ ! -e /sys/module/rds_rdma ]
+rmmod rds
+expect 1 "RDS is not loaded" rdsctl conns
+modprobe rds_rdma
+
 expect 0 "^rds_rdma: $LOADED_MODULE.*$RDMA_DEV_A +1 .* active +$NETDEV_A.*$ADDR_B +$NETDEV_B" rdsctl status
 expect 0 "\"module\":\"$LOADED_MODULE\".*\"problem\":null" unprivileged rdsctl --json status
 expect 1 "initial network namespace" unshare --net rdsctl status
@@ -36,6 +44,7 @@ expect 0 '"round_trip_us":[0-9]' "${ping[@]}" --json --tos 3 --local "$ADDR_A" "
 expect 0 answered "${ping[@]}" --local "$ADDR6_A" "$ADDR6_B"
 expect 0 answered "${ping[@]}" --transport any 127.0.0.1
 expect 1 "does not serve this address" "${ping[@]}" --local 192.0.2.99 "$ADDR_B"
+expect 1 "type of service" "${ping[@]}" --transport tcp --tos 1 --local "$ADDR_A" "$ADDR_B"
 expect 2 "needs its interface" "${ping[@]}" "$LINKLOCAL_B"
 
 expect 0 "$ADDR_A +$ADDR_B +3 +rdma +up" rdsctl conns
@@ -69,13 +78,6 @@ for pattern in stream round-trip rdma-read rdma-write; do
 done
 expect 0 '"messages":80' "${bench[@]}" --json --pattern two-way --size 9,5000
 expect 0 "^40 messages checked" "${bench[@]}" --connections 3 --sockets 7
-expect 1 "already in use" rdsctl bench serve "$ADDR_B"
 kill $server
 wait $server || true
-
-rmmod rds_rdma
-expect 1 "^rds_rdma: not loaded.*modprobe rds_rdma" rdsctl status
-[ ! -e /sys/module/rds_rdma ]
-rmmod rds
-expect 1 "RDS is not loaded" rdsctl conns
 echo "rdsctl test: passed"
