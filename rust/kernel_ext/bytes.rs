@@ -61,6 +61,7 @@ impl Bytes {
     /// Appends a copy of `bytes`. After an error some may have been appended.
     #[inline]
     pub fn append(&mut self, mut bytes: &[u8], flags: Flags) -> Result {
+        let len = bytes.len();
         let fill = |room: &mut [MaybeUninit<u8>]| {
             let Some((now, later)) = bytes.split_at_checked(room.len()) else {
                 return false;
@@ -70,7 +71,6 @@ impl Bytes {
             bytes = later;
             true
         };
-        let len = bytes.len();
         // SAFETY: `fill` initialises all that it is given.
         unsafe { self.append_with(len, flags, fill) }
     }

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 
+#[repr(C)]
 struct Link<T> {
     value: T,
     next: Option<NonNull<Link<T>>>,
@@ -30,6 +31,23 @@ impl<T> Node<T> {
     /// Unboxes the value.
     pub fn into_inner(self) -> T {
         KBox::into_inner(self.0).value
+    }
+
+    /// Leaks the box, for [`Node::from_raw`].
+    #[inline]
+    pub fn into_raw(self) -> *mut T {
+        KBox::into_raw(self.0).cast()
+    }
+
+    /// Takes back a leaked box.
+    ///
+    /// # Safety
+    ///
+    /// `value` is from [`Node::into_raw`], and is taken back once.
+    #[inline]
+    pub unsafe fn from_raw(value: *mut T) -> Self {
+        // SAFETY: The value starts its link, which is a leaked box by our own requirement.
+        Self(unsafe { KBox::from_raw(value.cast()) })
     }
 }
 

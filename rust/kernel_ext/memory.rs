@@ -70,7 +70,13 @@ impl Cursor {
 
     /// Copies the next bytes into `out`. Returns whether there were enough to fill it.
     #[inline]
-    pub fn read_uninit(&mut self, memory: &impl Memory, out: &mut [MaybeUninit<u8>]) -> bool {
+    pub fn read(&mut self, memory: &impl Memory, out: &mut [u8]) -> bool {
+        // SAFETY: The layouts are the same, and only initialised bytes are written.
+        self.read_uninit(memory, unsafe { &mut *(core::ptr::from_mut(out) as *mut [MaybeUninit<u8>]) })
+    }
+
+    #[inline]
+    pub(crate) fn read_uninit(&mut self, memory: &impl Memory, out: &mut [MaybeUninit<u8>]) -> bool {
         let mut done = 0;
         while done < out.len() {
             let Some(span) = self.take(memory, out.len() - done) else {

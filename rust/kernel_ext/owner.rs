@@ -6,7 +6,7 @@
 //! tell when that will be. Here a [`Ref`] may be dropped in any context, and dropping the
 //! [`Owner`] waits for them all.
 
-use core::{ops::Deref, ptr::NonNull};
+use core::{mem::ManuallyDrop, ops::Deref, ptr::NonNull};
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::{Completion, Refcount};
@@ -75,6 +75,11 @@ impl<T> Owner<T> {
         Ref(self.0)
     }
 
+    /// A pointer for C to keep, and for [`Ref::borrow_raw`].
+    pub fn as_raw(&self) -> *mut c_void {
+        self.0.as_ptr().cast()
+    }
+
     /// Waits until there is no holder but the owner.
     pub fn wait_until_unshared(&mut self) {
         let shared = self.shared();
@@ -110,6 +115,18 @@ impl<T> Deref for Owner<T> {
 }
 
 impl<T> Ref<T> {
+    /// A holder that does not count.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is from [`Owner::as_raw`] for this `T`. The result is only borrowed, and only while
+    /// that owner is neither waiting nor dropped, or another holder is alive.
+    #[inline]
+    pub unsafe fn borrow_raw(raw: *mut c_void) -> ManuallyDrop<Self> {
+        // SAFETY: An owner's pointer is not null.
+        ManuallyDrop::new(Self(unsafe { NonNull::new_unchecked(raw.cast()) }))
+    }
+
     /// Whether both hold the same value.
     #[inline]
     pub fn same(this: &Self, other: &Self) -> bool {

@@ -18,12 +18,6 @@ pub fn may_sleep() -> bool {
     unsafe { sys::ulp_may_sleep() }
 }
 
-/// Whether the networking rate limit allows another log line.
-pub fn may_log() -> bool {
-    // SAFETY: It has no requirements.
-    unsafe { sys::ulp_net_ratelimit() }
-}
-
 /// A random number.
 pub fn random() -> u64 {
     // SAFETY: It has no requirements.

@@ -11,8 +11,8 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::job::Trigger;
 
-/// Completions taken from the device at a time.
-const BATCH: usize = 16;
+/// The most completions that one call of a queue's `poll` takes.
+pub const BATCH: usize = 16;
 /// Batches that a poller takes before it lets other work run.
 const BUDGET: usize = 16;
 
@@ -25,6 +25,8 @@ pub enum Status {
     Flushed,
     /// The peer refused the key or the range.
     RemoteAccess,
+    /// The peer found the request invalid, or could not carry it out.
+    RemoteRefusal,
     /// The peer could not be reached, or had no buffer. It may or may not have been carried out.
     Unanswered,
     /// A frame was longer than the buffer for it.
@@ -44,6 +46,7 @@ impl Status {
             sys::IB_WC_SUCCESS => Self::Success,
             sys::IB_WC_WR_FLUSH_ERR => Self::Flushed,
             sys::IB_WC_REM_ACCESS_ERR => Self::RemoteAccess,
+            sys::IB_WC_REM_INV_REQ_ERR | sys::IB_WC_REM_OP_ERR => Self::RemoteRefusal,
             sys::IB_WC_RETRY_EXC_ERR | sys::IB_WC_RNR_RETRY_EXC_ERR => Self::Unanswered,
             sys::IB_WC_LOC_LEN_ERR => Self::TooLong,
             other => Self::Other(other as u8),

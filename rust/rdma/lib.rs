@@ -28,14 +28,14 @@ mod send;
 pub mod testing;
 
 pub use client::{Client, ClientHandle, DeviceEvents};
-pub use completion::{Next, Polled, Status};
+pub use completion::{Next, Polled, Status, BATCH};
 pub use device::{Device, Limits};
 pub use queue_pair::{Config, Poll, QueueEvent, QueuePair};
 pub use recv::RecvQueue;
 pub use recv_buffer::{Received, RecvBuffer};
 pub use region::{Access, LocalKey, OnDemandRegion, Region};
 pub use send::{
-    Atomic, Body, Direction, Done, OnDemandRange, Remote, Room, SendFlags, SendQueue, Transfer,
+    Atomic, Body, Direction, Done, Local, Remote, Room, SendFlags, SendQueue, Transfer,
     HEAD_CAPACITY,
 };
 

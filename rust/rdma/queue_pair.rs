@@ -18,6 +18,7 @@ use kernel::sync::{Arc, SetOnce};
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::memory::Memory;
 use kernel_ext::new_job;
+use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::reaper::Deferred;
 
 /// The sizes and habits of a queue pair. Sizes are cut to what the device allows.
@@ -87,6 +88,9 @@ pub trait Poll: Clone + Send + Sync + 'static {
     /// Calls [`RecvQueue::poll`] once.
     fn poll_recv(&self) -> Next;
 
+    /// Notes that either poller has begun a run.
+    fn woken(&self) {}
+
     /// Takes an event, in the send poller.
     fn event(&self, _event: QueueEvent) {}
 }
@@ -105,9 +109,12 @@ unsafe impl Sync for Remains {}
 
 /// # Invariants
 ///
-/// `raw` is a queue pair that only this value destroys. Its context is `events`.
+/// `raw` is a queue pair that only this value destroys, and null from then on. Its context is
+/// `events`.
 pub(crate) struct Verbs {
     raw: *mut sys::ib_qp,
+    /// Held by whoever has given the queue pair's number to a call that may not have used it yet.
+    number_in_use: Owner<()>,
     events: Arc<Events>,
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
@@ -139,6 +146,7 @@ impl Verbs {
             poller: send.clone(),
         };
         let events = Arc::new(events, GFP_KERNEL)?;
+        let number_in_use = Owner::new::<Error>(Ok(()), GFP_KERNEL)?;
         Step::Connect.check()?;
         // No attribute gives the inline limit: a device just refuses more.
         let mut created = Err(EINVAL);
@@ -171,6 +179,7 @@ impl Verbs {
         Object::QueuePair.count(1);
         Ok(Self {
             raw,
+            number_in_use,
             events,
             send_completions,
             recv_completions,
@@ -204,14 +213,22 @@ impl Verbs {
     pub(crate) fn raw(&self) -> *mut sys::ib_qp {
         self.raw
     }
+
+    fn destroy(&mut self) {
+        let raw = core::mem::replace(&mut self.raw, ptr::null_mut());
+        if !raw.is_null() {
+            self.number_in_use.wait_until_unshared();
+            // SAFETY: It is ours by the invariant.
+            unsafe { sys::ib_destroy_qp_user(raw, ptr::null_mut()) };
+            Object::QueuePair.count(-1);
+        }
+    }
 }
 
 impl Drop for Verbs {
+    /// The fields then drop in the order that is needed: completion queues, buffers, the device.
     fn drop(&mut self) {
-        // SAFETY: It is ours by the invariant. The fields then drop in the order that is needed:
-        // the completion queues, the buffers, the device.
-        unsafe { sys::ib_destroy_qp_user(self.raw, ptr::null_mut()) };
-        Object::QueuePair.count(-1);
+        self.destroy();
     }
 }
 
@@ -309,17 +326,24 @@ impl QueuePair {
         Step::Connect.check()?;
         let (verbs, send) = (self.0.verbs.clone(), poll.clone());
         self.0.pollers.send.start(move |_| {
+            send.woken();
             verbs.take_events(|event| send.event(event));
             verbs.send_completions.run_poller(|| send.poll_send());
         })?;
         let verbs = self.0.verbs.clone();
-        let receive = move |_: &Trigger| verbs.recv_completions.run_poller(|| poll.poll_recv());
-        self.0.pollers.recv.start(receive)
+        self.0.pollers.recv.start(move |_| {
+            poll.woken();
+            verbs.recv_completions.run_poller(|| poll.poll_recv());
+        })
     }
 
     /// Has the receive poller run although the device has not asked for it.
     pub fn wake_receiver(&self) {
         self.0.pollers.recv.trigger().schedule();
+    }
+
+    pub(crate) fn hold_number(&self) -> Ref<()> {
+        self.0.verbs.number_in_use.share()
     }
 
     pub(crate) fn modify(&self, attributes: &mut sys::ib_qp_attr, mask: c_int) -> Result {
@@ -350,16 +374,16 @@ impl QueuePair {
         mut give_back: impl FnMut(Done<M, T>),
     ) {
         self.stop();
-        let Control { verbs, .. } = self.0.into_inner();
+        let verbs = self.0.into_inner().verbs;
         if !Arc::ptr_eq(&verbs, &send.0.verbs) || !Arc::ptr_eq(&verbs, &recv.0.verbs) {
             return;
         }
-        while send.poll(&mut give_back).completions != 0 {}
+        while send.poll(&mut give_back).next() == Next::Again {}
         drop(recv);
         let ring = send.0.into_ring();
         // The three handles and the pollers' bodies were the only holders.
         if let Some(mut verbs) = Arc::into_unique_or_drop(verbs) {
-            verbs.0.take().map(Deferred::into_inner);
+            verbs.destroy();
             // SAFETY: The queue pair is destroyed.
             unsafe { ManuallyDrop::into_inner(ring).give_back_all(give_back) };
         }

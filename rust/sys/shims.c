@@ -92,12 +92,6 @@ void ulp_unregister_net_sysctl(struct ctl_table_header *header)
 }
 EXPORT_SYMBOL_GPL(ulp_unregister_net_sysctl);
 
-bool ulp_net_ratelimit(void)
-{
-	return net_ratelimit();
-}
-EXPORT_SYMBOL_GPL(ulp_net_ratelimit);
-
 unsigned long ulp_total_ram_pages(void)
 {
 	return totalram_pages();

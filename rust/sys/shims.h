@@ -25,7 +25,6 @@ u64 ulp_counter_sum(u64 __percpu *counter);
 
 struct ctl_table_header *ulp_register_net_sysctl(const char *path, const struct ctl_table *table, size_t len);
 void ulp_unregister_net_sysctl(struct ctl_table_header *header);
-bool ulp_net_ratelimit(void);
 unsigned long ulp_total_ram_pages(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 

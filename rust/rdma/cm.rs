@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection manager, `rdma_cm`.
+//!
+//! Its callbacks run none of a protocol's logic: they file each [`Event`] with its [`Endpoint`] and
+//! call a [`Wake`]. The protocol takes events in a context of its own, so no lock of the
+//! connection manager's is ever held around its code, and a late event has nothing to touch.
+//!
+//! The active side calls [`Endpoint::bind`], [`Endpoint::resolve_address`],
+//! [`Endpoint::resolve_route`], [`Endpoint::connect`] and [`Endpoint::establish`], each after the
+//! event of the one before. The passive side takes a [`Request`] from a [`Listener`].
+
+mod address;
+mod endpoint;
+mod listener;
+mod mailbox;
+
+pub use endpoint::{Endpoint, Parameters};
+pub use listener::{Fabrics, Listener, Request};
+pub use mailbox::{Event, PrivateData, Wake};

@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One end of one connection, or of one attempt at it.
+//!
+//! The queue pair is not attached to the id, so either may go first.
+
+use super::address::RawAddress;
+use super::mailbox::{Event, Mailbox, PrivateData, Wake};
+use crate::testing::{Object, Step};
+use crate::{ClientHandle, Config, Device, QueuePair, RecvQueue, SendQueue};
+use core::net::SocketAddr;
+use core::ptr;
+use kernel::error::{from_err_ptr, to_result};
+use kernel::prelude::*;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use kernel::sync::Arc;
+use kernel::time::Msecs;
+use kernel_ext::job::{Context, Job};
+use kernel_ext::lock::BhLock;
+use kernel_ext::memory::Memory;
+use kernel_ext::reaper::Deferred;
+use kernel_ext::{new_bh_lock, new_job};
+
+/// Each outstanding read that a queue pair can serve costs it memory.
+const MAX_DEPTH: u8 = 16;
+const RETRY_FOR_EVER: u8 = 7;
+
+/// What one end says when it connects or accepts.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Parameters<'a> {
+    /// For the peer. A request on InfiniBand or RoCE has room for 56 bytes.
+    pub private_data: &'a [u8],
+    /// How often an unanswered packet is sent again, at most 7. The active side decides.
+    pub retries: u8,
+}
+
+impl<'a> Parameters<'a> {
+    /// With as many retries as there can be.
+    pub fn new(private_data: &'a [u8]) -> Self {
+        Self { private_data, retries: 7 }
+    }
+}
+
+/// A pointer to an id, for a holder that does not outlive it.
+#[derive(Clone, Copy)]
+pub(super) struct RawId(pub(super) *mut sys::rdma_cm_id);
+
+// SAFETY: Any thread may use an id.
+unsafe impl Send for RawId {}
+// SAFETY: The connection manager does its own locking.
+unsafe impl Sync for RawId {}
+
+impl RawId {
+    /// Makes an id in the first network namespace.
+    ///
+    /// # Safety
+    ///
+    /// `context` suits `handler` until the id is destroyed.
+    pub(super) unsafe fn new(client: &ClientHandle, handler: sys::rdma_cm_event_handler, context: *const c_void) -> Result<Self> {
+        let (net, name) = (&raw mut sys::init_net, client.name().as_char_ptr());
+        // SAFETY: The namespace and the name are static, and the caller vouches for the rest.
+        let id = unsafe { sys::__rdma_create_kernel_id(net, handler, context.cast_mut(), sys::RDMA_PS_TCP, sys::IB_QPT_RC, name) };
+        let id = from_err_ptr(id)?;
+        Object::CmId.count(1);
+        Ok(Self(id))
+    }
+
+    /// # Safety
+    ///
+    /// It is null, or an id that is not used again.
+    pub(super) unsafe fn destroy(self) {
+        if !self.0.is_null() {
+            // SAFETY: The caller vouches for it. This waits for a running handler.
+            unsafe { sys::rdma_destroy_id(self.0) };
+            Object::CmId.count(-1);
+        }
+    }
+}
+
+/// # Invariants
+///
+/// `raw` is null or an id that only this value destroys, whose context is `mailbox`.
+pub(super) struct Id {
+    pub(super) raw: RawId,
+    pub(super) mailbox: Arc<Mailbox>,
+    /// Makes a request whose call may block for minutes.
+    dialler: Option<Job>,
+    client: ClientHandle,
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        self.dialler = None;
+        // SAFETY: It is ours by the invariant, and the dialler has stopped.
+        unsafe { self.raw.destroy() };
+    }
+}
+
+/// Stops the protocol being woken, and a request that has not gone from going.
+struct Interest {
+    mailbox: Arc<Mailbox>,
+    lapsed: Arc<AtomicFlag>,
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.lapsed.store(true, Relaxed);
+        self.mailbox.set_wake(None);
+    }
+}
+
+/// One end of a connection. Dropping it disconnects, withdraws or rejects, as the case may be.
+///
+/// # Invariants
+///
+/// Outside this module the id is there, and is bound to a device.
+pub struct Endpoint {
+    interest: Interest,
+    pub(super) id: Deferred<Id>,
+}
+
+/// [`Parameters`] and the rest of what the connection manager needs.
+#[derive(Clone, Copy)]
+pub(super) struct Proposal {
+    data: PrivateData,
+    retries: u8,
+    queue_pair: u32,
+    pub(super) initiator_depth: u8,
+    pub(super) responder_depth: u8,
+}
+
+impl Proposal {
+    pub(super) fn new(queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result<Self> {
+        let limits = queue_pair.device().limits();
+        Ok(Self {
+            data: PrivateData::new(parameters.private_data)?,
+            retries: parameters.retries.min(7),
+            queue_pair: queue_pair.number(),
+            initiator_depth: limits.initiator_depth.min(MAX_DEPTH),
+            responder_depth: limits.responder_depth.min(MAX_DEPTH),
+        })
+    }
+
+    /// It points into `self`.
+    pub(super) fn raw(&self) -> sys::rdma_conn_param {
+        sys::rdma_conn_param {
+            private_data: self.data.as_ptr().cast(),
+            private_data_len: self.data.len() as u8,
+            responder_resources: self.responder_depth,
+            initiator_depth: self.initiator_depth,
+            flow_control: 0,
+            retry_count: self.retries,
+            rnr_retry_count: RETRY_FOR_EVER,
+            srq: 0,
+            qp_num: self.queue_pair,
+            qkey: 0,
+        }
+    }
+}
+
+impl Endpoint {
+    pub(super) fn without_id(client: &ClientHandle, mailbox: Arc<Mailbox>) -> Result<Self> {
+        let interest = Interest { mailbox: mailbox.clone(), lapsed: Arc::new(AtomicFlag::new(false), GFP_KERNEL)? };
+        let id = Id { raw: RawId(ptr::null_mut()), mailbox, dialler: None, client: client.clone() };
+        Ok(Self { interest, id: Deferred::new(id, client.reaper())? })
+    }
+
+    /// Makes one at a local address; port 0 picks any. It fails with `EADDRNOTAVAIL` unless an
+    /// RDMA device has that address. It sleeps.
+    pub fn bind(client: &ClientHandle, local: SocketAddr) -> Result<Self> {
+        let mut this = Self::without_id(client, Mailbox::new(None)?)?;
+        let context = Arc::as_ptr(&this.id.mailbox).cast();
+        // SAFETY: `Id` keeps the mailbox until it has destroyed the id.
+        this.id.raw = unsafe { RawId::new(client, Some(Mailbox::handle), context) }?;
+        // SAFETY: The id is alive, and the address is only used during the call.
+        match to_result(unsafe { sys::rdma_bind_addr(this.raw(), RawAddress::new(local).as_ptr()) }) {
+            Err(error) if error == ENOMEM || error == EADDRINUSE => Err(error),
+            Ok(()) if !this.raw_device().is_null() => Ok(this),
+            _ => Err(EADDRNOTAVAIL),
+        }
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::rdma_cm_id {
+        self.id.raw.0
+    }
+
+    fn raw_device(&self) -> *mut sys::ib_device {
+        // SAFETY: The id is alive. Its device is set by binding, and stays until it is destroyed.
+        unsafe { (*self.raw()).device }
+    }
+
+    /// Its device. It fails with `ENODEV` if that is leaving.
+    pub fn device(&self) -> Result<Device> {
+        self.id.client.device(self.raw_device()).ok_or(ENODEV)
+    }
+
+    /// Has `wake` called for each event from now on, and at once if one is waiting.
+    pub fn set_wake(&self, wake: impl Wake) -> Result {
+        self.id.mailbox.set_wake(Some(KBox::new(wake, GFP_KERNEL)?));
+        Ok(())
+    }
+
+    /// The next event, if there is one.
+    pub fn take_event(&self) -> Option<Event> {
+        self.id.mailbox.take()
+    }
+
+    /// Sleeps until the next event. It fails with `ETIMEDOUT` or `EINTR`.
+    pub fn wait_event(&self, timeout: Msecs) -> Result<Event> {
+        self.id.mailbox.wait(timeout)
+    }
+
+    /// The detail of the last event that had one: an error number, or InfiniBand's reason for a
+    /// rejection.
+    pub fn status(&self) -> i32 {
+        self.id.mailbox.status()
+    }
+
+    /// What the peer sent with its request, reply or rejection.
+    pub fn peer_data(&self) -> PrivateData {
+        self.id.mailbox.greeting().data
+    }
+
+    /// The local and the remote GID, once the route is known.
+    pub fn gids(&self) -> [[u8; 16]; 2] {
+        #[repr(C, align(8))]
+        struct Aligned([[u8; 16]; 2]);
+        let mut gids = Aligned([[0; 16]; 2]);
+        let [local, remote] = gids.0.each_mut().map(|gid| ptr::from_mut(gid).cast());
+        // SAFETY: The id is alive and has a device, and each place is the size of a GID.
+        unsafe { sys::rdma_read_gids(self.raw(), local, remote) };
+        gids.0
+    }
+
+    /// Starts on the way to [`Event::AddressResolved`].
+    pub fn resolve_address(&mut self, remote: SocketAddr, timeout: Msecs) -> Result {
+        Step::Connect.check()?;
+        // SAFETY: The id is alive, and the address is copied.
+        to_result(unsafe { sys::rdma_resolve_addr(self.raw(), ptr::null_mut(), RawAddress::new(remote).as_ptr(), timeout as c_ulong) })
+    }
+
+    /// Starts on the way to [`Event::RouteResolved`], for a type of service.
+    pub fn resolve_route(&mut self, tos: u8, timeout: Msecs) -> Result {
+        Step::Connect.check()?;
+        // SAFETY: The id is alive, and the connection manager checks its state.
+        to_result(unsafe {
+            sys::rdma_set_service_type(self.raw(), tos.into());
+            sys::rdma_resolve_route(self.raw(), timeout as c_ulong)
+        })
+    }
+
+    /// Sets the service level of a resolved route, if it has a path record.
+    pub fn set_service_level(&mut self, level: u8) {
+        self.with_handler_locked(|id| {
+            // SAFETY: The id is alive, and the count is not 0 until the record is there for good.
+            unsafe {
+                if (*id).route.num_pri_alt_paths != 0 && !(*id).route.path_rec.is_null() {
+                    (*(*id).route.path_rec).sl = level & 0xf;
+                }
+            }
+        });
+    }
+
+    pub(super) fn with_handler_locked<R>(&self, action: impl FnOnce(*mut sys::rdma_cm_id) -> R) -> R {
+        // SAFETY: The id is alive.
+        unsafe { sys::rdma_lock_handler(self.raw()) };
+        let result = action(self.raw());
+        // SAFETY: It was locked above.
+        unsafe { sys::rdma_unlock_handler(self.raw()) };
+        result
+    }
+
+    /// Makes a queue pair for this connection, ready for receive buffers. It sleeps.
+    pub fn queue_pair<M: Memory, T: Send + 'static>(&self, config: &Config) -> Result<(QueuePair, SendQueue<M, T>, RecvQueue)> {
+        // SAFETY: The id is alive, and its port is set with its device.
+        let made = QueuePair::new(&self.device()?, unsafe { (*self.raw()).port_num }, config)?;
+        self.advance(&made.0, sys::IB_QPS_INIT, None)?;
+        Ok(made)
+    }
+
+    /// Moves a queue pair of this endpoint's device to `state`.
+    pub(super) fn advance(&self, queue_pair: &QueuePair, state: sys::ib_qp_state, accepted: Option<&Proposal>) -> Result {
+        if queue_pair.device().raw() != self.raw_device() {
+            return Err(EINVAL);
+        }
+        Step::Connect.check()?;
+        // SAFETY: Zero is valid for every attribute.
+        let mut attributes: sys::ib_qp_attr = unsafe { core::mem::zeroed() };
+        let mut mask = 0;
+        attributes.qp_state = state;
+        // SAFETY: The id is alive and has a device. The lock keeps its state still.
+        to_result(self.with_handler_locked(|id| unsafe { sys::rdma_init_qp_attr(id, &mut attributes, &mut mask) }))?;
+        attributes.min_rnr_timer = sys::IB_RNR_TIMER_000_32 as u8;
+        if queue_pair.device().limits().iwarp {
+            attributes.qp_access_flags |= (sys::IB_ACCESS_REMOTE_READ | sys::IB_ACCESS_REMOTE_WRITE) as c_int;
+        }
+        if let Some(proposal) = accepted {
+            attributes.max_rd_atomic = proposal.initiator_depth;
+            attributes.max_dest_rd_atomic = proposal.responder_depth;
+        }
+        queue_pair.modify(&mut attributes, mask)
+    }
+
+    /// Sends the request, which leads to [`Event::Replied`]. Post receive buffers first.
+    pub fn connect(&mut self, queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result {
+        if queue_pair.device().raw() != self.raw_device() || self.id.dialler.is_some() {
+            return Err(EINVAL);
+        }
+        Step::Connect.check()?;
+        let (id, proposal) = (self.id.raw, Proposal::new(queue_pair, parameters)?);
+        // SAFETY: It is called only while the id is alive. The proposal is copied during the call.
+        let connect = move || to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) });
+        if !queue_pair.device().limits().iwarp {
+            return connect();
+        }
+        self.advance(queue_pair, sys::IB_QPS_RTR, None)?;
+        // siw waits here for TCP, which the protocol may want to give up on.
+        let number = KBox::pin_init(new_bh_lock!(Some(queue_pair.hold_number()), c"rdma_ulp::dialler"), GFP_KERNEL)?;
+        let (mailbox, lapsed) = (self.id.mailbox.clone(), self.interest.lapsed.clone());
+        let dialler = self.id.dialler.insert(new_job!(Context::Background, c"rdma_ulp::dialler")?);
+        dialler.start(move |_| {
+            let number = BhLock::lock(&number).take();
+            match number.as_ref().filter(|_| !lapsed.load(Relaxed)).map(|_| connect()) {
+                Some(Err(error)) if error == ECONNREFUSED => mailbox.file(Event::Rejected, error.to_errno()),
+                Some(Err(error)) => mailbox.file(Event::Unreachable, error.to_errno()),
+                _ => {}
+            }
+        })
+    }
+
+    /// Completes the connection after [`Event::Replied`]. The queue pair can then send.
+    pub fn establish(&mut self, queue_pair: &QueuePair) -> Result {
+        if queue_pair.device().limits().iwarp {
+            return Ok(());
+        }
+        for state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
+            self.advance(queue_pair, state, None)?;
+        }
+        // SAFETY: The id is alive and locked. With no parameters this answers a reply.
+        to_result(self.with_handler_locked(|id| unsafe { sys::rdma_accept(id, ptr::null_mut()) }))
+    }
+
+    /// Says that data has arrived on an accepted connection, which stands in for the peer's last
+    /// message if that was lost.
+    pub fn notify_data(&self) {
+        // SAFETY: The id is alive and has a device. An error means that it was not needed.
+        self.with_handler_locked(|id| unsafe { sys::rdma_notify(id, sys::IB_EVENT_COMM_EST) });
+    }
+
+    /// Ends it now. It sleeps, on iWARP until a request that is under way has been answered.
+    pub fn close(self) {
+        let Self { interest, id } = self;
+        drop(interest);
+        drop(id.into_inner());
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where the events of one connection wait for their protocol.
+
+use core::ops::Deref;
+use kernel::prelude::*;
+use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
+use kernel::time::{msecs_to_jiffies, Msecs};
+use kernel_ext::job::Trigger;
+use kernel_ext::lock::BhLock;
+use kernel_ext::new_bh_lock;
+
+wire::named_enum! {
+    /// What happens to a connection. Each is given at most once, and in this order.
+    pub enum Event {
+        /// The peer's address is resolved.
+        AddressResolved = "address_resolved",
+        /// The route to it is resolved.
+        RouteResolved = "route_resolved",
+        /// The peer has accepted our request, and [`Endpoint::establish`](super::Endpoint::establish) is next.
+        Replied = "replied",
+        /// The connection that we accepted is ready.
+        Established = "established",
+        /// The peer's address cannot be resolved.
+        AddressError = "address_error",
+        /// There is no route.
+        RouteError = "route_error",
+        /// Setting up failed.
+        ConnectError = "connect_error",
+        /// The peer does not answer.
+        Unreachable = "unreachable",
+        /// The peer has refused, or withdrawn its own request.
+        Rejected = "rejected",
+        /// The peer has closed the connection.
+        Disconnected = "disconnected",
+        /// The closed connection's queue pair could be used again.
+        TimewaitExit = "timewait_exit",
+        /// The local interface's hardware address has changed.
+        AddressChanged = "address_changed",
+        /// The device is leaving, and waits for the endpoint to be dropped.
+        DeviceRemoved = "device_removed",
+    }
+}
+
+/// Tells a protocol that there is something to take. It is called under a lock, and must only
+/// schedule.
+pub trait Wake: Send + 'static {
+    /// Has the protocol look soon.
+    fn wake(&self);
+}
+
+impl Wake for Arc<Trigger> {
+    fn wake(&self) {
+        self.schedule();
+    }
+}
+
+/// The bytes that came with a request, a reply or a rejection. On InfiniBand and RoCE they are
+/// padded with zeroes.
+#[derive(Clone, Copy)]
+pub struct PrivateData {
+    bytes: [u8; 255],
+    len: u8,
+}
+
+impl PrivateData {
+    const EMPTY: Self = Self { bytes: [0; 255], len: 0 };
+
+    pub(super) fn new(given: &[u8]) -> Result<Self> {
+        let mut data = Self { len: given.len().try_into()?, ..Self::EMPTY };
+        data.bytes.iter_mut().zip(given).for_each(|(to, from)| *to = *from);
+        Ok(data)
+    }
+}
+
+impl Deref for PrivateData {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.bytes.get(..self.len.into()).unwrap_or_default()
+    }
+}
+
+/// What the peer said when it connected, accepted or rejected.
+#[derive(Clone, Copy)]
+pub(super) struct Greeting {
+    pub(super) data: PrivateData,
+    pub(super) initiator_depth: u8,
+    pub(super) responder_depth: u8,
+}
+
+impl Greeting {
+    /// # Safety
+    ///
+    /// `event` is being handled, and is of a connection.
+    pub(super) unsafe fn of(event: *const sys::rdma_cm_event) -> Self {
+        // SAFETY: For a connection the union holds these parameters, whose data is null or of the
+        // length beside it.
+        let (parameters, bytes) = unsafe {
+            let parameters = &*(&raw const (*event).param).cast::<sys::rdma_conn_param>();
+            let (start, len) = (parameters.private_data.cast::<u8>(), parameters.private_data_len.into());
+            (parameters, if start.is_null() { &[] } else { core::slice::from_raw_parts(start, len) })
+        };
+        Self {
+            data: PrivateData::new(bytes).unwrap_or(PrivateData::EMPTY),
+            initiator_depth: parameters.initiator_depth,
+            responder_depth: parameters.responder_resources,
+        }
+    }
+}
+
+struct Mail {
+    /// A bit for each [`Event`].
+    events: u32,
+    status: i32,
+    greeting: Greeting,
+    wake: Option<KBox<dyn Wake>>,
+}
+
+impl Mail {
+    fn take(&mut self) -> Option<Event> {
+        let event = Event::ALL.get(self.events.trailing_zeros() as usize)?;
+        self.events &= self.events - 1;
+        Some(*event)
+    }
+}
+
+#[pin_data]
+pub(super) struct Mailbox {
+    is_active: bool,
+    #[pin]
+    mail: BhLock<Mail>,
+    #[pin]
+    arrived: CondVar,
+}
+
+impl Mailbox {
+    /// `request` is what the peer said, if it is the active side.
+    pub(super) fn new(request: Option<Greeting>) -> Result<Arc<Self>> {
+        let silence = Greeting { data: PrivateData::EMPTY, initiator_depth: 0, responder_depth: 0 };
+        let mail = Mail { events: 0, status: 0, greeting: request.unwrap_or(silence), wake: None };
+        let mailbox = pin_init!(Self {
+            is_active: request.is_none(),
+            mail <- new_bh_lock!(mail, c"rdma_ulp::Mailbox"),
+            arrived <- new_condvar!(),
+        });
+        Arc::pin_init(mailbox, GFP_KERNEL)
+    }
+
+    /// The handler of every id that has a mailbox as its context.
+    pub(super) unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_event) -> c_int {
+        // SAFETY: Both are valid during the call, and the id's owner keeps the mailbox until it
+        // has destroyed the id.
+        let (this, kind, status) = unsafe { (&*(*id).context.cast::<Self>(), (*event).event, (*event).status) };
+        let kind = match kind {
+            sys::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddressResolved,
+            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,
+            sys::RDMA_CM_EVENT_CONNECT_RESPONSE => Event::Replied,
+            // iWARP has no third message.
+            sys::RDMA_CM_EVENT_ESTABLISHED if this.is_active => Event::Replied,
+            sys::RDMA_CM_EVENT_ESTABLISHED => Event::Established,
+            sys::RDMA_CM_EVENT_ADDR_ERROR => Event::AddressError,
+            sys::RDMA_CM_EVENT_ROUTE_ERROR => Event::RouteError,
+            sys::RDMA_CM_EVENT_CONNECT_ERROR => Event::ConnectError,
+            sys::RDMA_CM_EVENT_UNREACHABLE => Event::Unreachable,
+            sys::RDMA_CM_EVENT_REJECTED => Event::Rejected,
+            sys::RDMA_CM_EVENT_DISCONNECTED => Event::Disconnected,
+            sys::RDMA_CM_EVENT_TIMEWAIT_EXIT => Event::TimewaitExit,
+            sys::RDMA_CM_EVENT_ADDR_CHANGE => Event::AddressChanged,
+            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => Event::DeviceRemoved,
+            // The rest answer calls that this layer does not make.
+            _ => return 0,
+        };
+        if this.is_active && matches!(kind, Event::Replied | Event::Rejected) {
+            // SAFETY: It is being handled, and is of a connection.
+            this.mail.lock().greeting = unsafe { Greeting::of(event) };
+        }
+        this.file(kind, status);
+        0
+    }
+
+    pub(super) fn file(&self, event: Event, status: i32) {
+        let mut mail = self.mail.lock();
+        mail.events |= 1 << event as u32;
+        if status != 0 {
+            mail.status = status;
+        }
+        if let Some(wake) = &mail.wake {
+            wake.wake();
+        }
+        self.arrived.notify_all();
+    }
+
+    pub(super) fn set_wake(&self, wake: Option<KBox<dyn Wake>>) {
+        let mut mail = self.mail.lock();
+        if let Some(wake) = wake.as_ref().filter(|_| mail.events != 0) {
+            wake.wake();
+        }
+        let old = core::mem::replace(&mut mail.wake, wake);
+        drop(mail);
+        drop(old);
+    }
+
+    pub(super) fn take(&self) -> Option<Event> {
+        self.mail.lock().take()
+    }
+
+    pub(super) fn wait(&self, timeout: Msecs) -> Result<Event> {
+        let (mut mail, mut left) = (self.mail.lock(), msecs_to_jiffies(timeout));
+        loop {
+            if let Some(event) = mail.take() {
+                return Ok(event);
+            }
+            left = match self.arrived.wait_interruptible_timeout(&mut mail, left) {
+                CondVarTimeoutResult::Woken { jiffies } => jiffies,
+                CondVarTimeoutResult::Timeout => return Err(ETIMEDOUT),
+                CondVarTimeoutResult::Signal { .. } => return Err(EINTR),
+            };
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.mail.lock().events == 0
+    }
+
+    pub(super) fn status(&self) -> i32 {
+        self.mail.lock().status
+    }
+
+    pub(super) fn greeting(&self) -> Greeting {
+        self.mail.lock().greeting
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive queue of a queue pair.
+
+use crate::queue_pair::{Half, SharedVerbs};
+use crate::testing::Step;
+use crate::{Device, Polled, Received, RecvBuffer, Status};
+use core::ptr;
+use kernel::prelude::*;
+use wire::ring::Ring;
+
+/// # Invariants
+///
+/// The used slots of `order` hold buffers. The newest `staged` of them are not yet posted, and are
+/// chained from `first` to `last`.
+pub(crate) struct Buffers {
+    order: Ring,
+    slots: KVVec<Option<RecvBuffer>>,
+    staged: usize,
+    first: *mut sys::ib_recv_wr,
+    last: *mut sys::ib_recv_wr,
+    failure: Option<Status>,
+}
+
+// SAFETY: The pointers lead into buffers that it owns.
+unsafe impl Send for Buffers {}
+
+/// Holds the buffers that the device may write.
+pub struct RecvQueue(pub(crate) Half<Buffers>);
+
+impl RecvQueue {
+    pub(crate) fn new(verbs: &SharedVerbs, sizes: &sys::ib_qp_cap) -> Result<Self> {
+        let capacity = sizes.max_recv_wr as usize;
+        let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;
+        for _ in 0..capacity {
+            slots.push(None, GFP_KERNEL)?;
+        }
+        let buffers = Buffers {
+            order: Ring::new(capacity),
+            slots,
+            staged: 0,
+            first: ptr::null_mut(),
+            last: ptr::null_mut(),
+            failure: None,
+        };
+        Ok(Self(Half::new(buffers, verbs, |verbs| &verbs.recv_remains)?))
+    }
+
+    /// Its device.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.0.verbs.device
+    }
+
+    /// The most buffers that it can hold.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.ring.order.capacity()
+    }
+
+    /// The buffers that it holds.
+    #[inline]
+    pub fn held(&self) -> usize {
+        self.0.ring.order.used()
+    }
+
+    /// Takes a buffer for the next [`RecvQueue::post`]. It fails with `ENOSPC` if the queue is
+    /// full, and with `EINVAL` if the buffer lacks a chunk or is another device's.
+    #[inline]
+    pub fn push(&mut self, buffer: RecvBuffer) -> Result {
+        let ring = &mut **self.0.ring;
+        let index = ring.order.next_free().ok_or(ENOSPC)?;
+        let slot = ring.slots.get_mut(index).ok_or(ENOSPC)?;
+        let Some(request) = slot.insert(buffer).request(index, &self.0.verbs.device) else {
+            *slot = None;
+            return Err(EINVAL);
+        };
+        match ring.staged {
+            0 => ring.first = request,
+            // SAFETY: By the invariant it is the request of a buffer that we hold, not yet posted.
+            _ => unsafe { (*ring.last).next = request },
+        }
+        ring.last = request;
+        ring.staged += 1;
+        ring.order.push();
+        Ok(())
+    }
+
+    /// Posts the buffers pushed since the last call, as one chain. Returns how many.
+    ///
+    /// An error is for good: closing the queue pair is all that is left.
+    #[inline]
+    pub fn post(&mut self) -> Result<usize, Status> {
+        let (ring, verbs) = (&mut **self.0.ring, &*self.0.verbs);
+        let staged = core::mem::take(&mut ring.staged);
+        if staged != 0 && ring.failure.is_none() {
+            let mut refused = ptr::null();
+            // SAFETY: The queue pair is alive. The chain is of buffers that stay in the ring until
+            // they complete or the queue pair is destroyed, however far the driver gets.
+            let posted = Step::Refill.check().is_ok() && unsafe {
+                let post = (*verbs.device.raw()).ops.post_recv;
+                post.is_some_and(|post| post(verbs.raw(), ring.first, &mut refused) == 0)
+            };
+            ring.failure = (!posted).then_some(Status::NotPosted);
+        }
+        ring.failure.map_or(Ok(staged), Err)
+    }
+
+    /// Takes one batch of frames, in order.
+    #[inline]
+    pub fn poll(&mut self, mut each: impl FnMut(Received)) -> Polled {
+        let ring = &mut **self.0.ring;
+        let completions = self.0.verbs.recv_completions.poll(|completion| {
+            let is_oldest = ring.order.slot(0) == Some(completion.slot);
+            let slot = ring.slots.get_mut(completion.slot).filter(|_| is_oldest && completion.received.is_some());
+            match (slot.and_then(Option::take), completion.received) {
+                (Some(buffer), Some(len)) => {
+                    ring.order.pop();
+                    // SAFETY: This is its completion.
+                    each(unsafe { Received::new(buffer, len) });
+                }
+                // The oldest buffer stays, so nothing after this is taken either.
+                _ if completion.status == Status::Success => _ = ring.failure.get_or_insert(Status::RemoteRefusal),
+                _ => _ = ring.failure.get_or_insert(completion.status),
+            }
+        });
+        Polled { completions, failure: ring.failure }
+    }
+}

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A buffer for one received frame: a head, then data in chunks that can be taken without a copy.
+
+use crate::dma::{FROM_DEVICE, NO_SEGMENT};
+use crate::testing::{Object, Step};
+use crate::Device;
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel_ext::bytes::CHUNK;
+use kernel_ext::memory::Span;
+
+/// The head, and 32 KiB.
+const PARTS: usize = 9;
+
+/// # Invariants
+///
+/// Each of `parts` is empty. One that has capacity is mapped from the device by the segment of the
+/// same index; the segment of any other has length 0.
+struct Parts {
+    request: sys::ib_recv_wr,
+    segments: [sys::ib_sge; PARTS],
+    parts: [KVec<u8>; PARTS],
+    /// How many parts a receive may use.
+    used: usize,
+    /// Whether all of those are there.
+    whole: bool,
+    device: Device,
+}
+
+/// An empty receive buffer. Its bytes cannot be seen until it comes back as a [`Received`].
+pub struct RecvBuffer(KBox<Parts>);
+
+// SAFETY: The request's pointers are set and used only while a queue posts it.
+unsafe impl Send for RecvBuffer {}
+
+impl Parts {
+    fn allocate(&mut self, index: usize, len: usize, flags: Flags) -> Result {
+        let (part, segment) = self.parts.get_mut(index).zip(self.segments.get_mut(index)).ok_or(EMSGSIZE)?;
+        let memory = KVec::<u8>::with_capacity(len, flags)?;
+        let span = Span { address: memory.as_ptr() as usize, len };
+        // SAFETY: It is from `kmalloc`, and `release` unmaps it before it can be freed.
+        *segment = unsafe { self.device.map(span, FROM_DEVICE) }?;
+        *part = memory;
+        Ok(())
+    }
+
+    #[inline]
+    fn release(&mut self, index: usize) -> Option<KVec<u8>> {
+        let segment = self.segments.get_mut(index).filter(|segment| segment.length != 0)?;
+        // SAFETY: By the invariant it is mapped, and a posted buffer is out of reach.
+        unsafe { self.device.unmap(segment, FROM_DEVICE) };
+        *segment = NO_SEGMENT;
+        self.parts.get_mut(index).map(core::mem::take)
+    }
+
+    /// Each part that the first `len` bytes of a frame touch.
+    #[inline]
+    fn touched(&self, mut len: usize) -> impl Iterator<Item = &sys::ib_sge> {
+        self.segments.iter().take_while(move |segment| {
+            let touched = len != 0;
+            len = len.saturating_sub(segment.length as usize);
+            touched
+        })
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        (0..PARTS).for_each(|index| drop(self.release(index)));
+        Object::RecvBuffer.count(-1);
+    }
+}
+
+impl RecvBuffer {
+    /// The most data that a buffer can have after its head.
+    pub const MAX_DATA: usize = (PARTS - 1) * CHUNK;
+
+    /// Makes one with a head of 1 to [`CHUNK`] bytes, and room for `data_len` more, rounded up to
+    /// whole chunks.
+    pub fn new(device: &Device, head_len: usize, data_len: usize, flags: Flags) -> Result<Self> {
+        if !(1..=CHUNK).contains(&head_len) {
+            return Err(EINVAL);
+        }
+        Step::Refill.check()?;
+        Object::RecvBuffer.count(1);
+        let parts = Parts {
+            // SAFETY: All zeroes is a request with no segments.
+            request: unsafe { core::mem::zeroed() },
+            segments: [NO_SEGMENT; PARTS],
+            parts: [const { KVec::new() }; PARTS],
+            used: 1,
+            whole: false,
+            device: device.clone(),
+        };
+        let mut buffer = Self(KBox::new(parts, flags)?);
+        buffer.0.allocate(0, head_len, flags)?;
+        buffer.fill(data_len, flags)?;
+        Ok(buffer)
+    }
+
+    pub(crate) fn spans_for(data_len: usize) -> usize {
+        1 + data_len.div_ceil(CHUNK).min(PARTS)
+    }
+
+    /// Replaces chunks that were taken, and sets its room for data. Returns how many it allocated.
+    #[inline]
+    pub fn fill(&mut self, data_len: usize, flags: Flags) -> Result<usize> {
+        let (parts, wanted, mut allocated) = (&mut *self.0, Self::spans_for(data_len), 0);
+        if parts.whole && parts.used == wanted {
+            return Ok(0);
+        }
+        Step::Refill.check()?;
+        parts.whole = false;
+        (wanted..parts.used).for_each(|index| drop(parts.release(index)));
+        parts.used = wanted;
+        for index in 1..wanted {
+            if parts.segments.get(index).is_none_or(|segment| segment.length == 0) {
+                parts.allocate(index, CHUNK, flags)?;
+                allocated += 1;
+            }
+        }
+        parts.whole = true;
+        Ok(allocated)
+    }
+
+    /// Its request, named `slot` and not yet chained, if it can be posted on `device`.
+    #[inline]
+    pub(crate) fn request(&mut self, slot: usize, device: &Device) -> Option<*mut sys::ib_recv_wr> {
+        let parts = &mut *self.0;
+        if !parts.whole || parts.device != *device {
+            return None;
+        }
+        parts.request.next = core::ptr::null_mut();
+        parts.request.sg_list = parts.segments.as_mut_ptr();
+        parts.request.num_sge = parts.used as c_int;
+        // SAFETY: The union is 64 bits, and this is its `wr_id`.
+        unsafe { (&raw mut parts.request.__bindgen_anon_1).cast::<u64>().write(slot as u64) };
+        Some(&raw mut parts.request)
+    }
+}
+
+/// A received frame, cut to the length that the device reported.
+///
+/// # Invariants
+///
+/// The device has finished with the buffer, and has written the first `head_len` bytes of the head
+/// and the first `data_len` of the chunks.
+pub struct Received {
+    buffer: RecvBuffer,
+    head_len: usize,
+    data_len: usize,
+    _lent: Lent,
+}
+
+struct Lent;
+
+impl Drop for Lent {
+    #[inline]
+    fn drop(&mut self) {
+        Object::DmaLent.count(-1);
+    }
+}
+
+impl Received {
+    /// # Safety
+    ///
+    /// The buffer's receive has completed with `len` bytes.
+    #[inline]
+    pub(crate) unsafe fn new(buffer: RecvBuffer, len: usize) -> Self {
+        let parts = &*buffer.0;
+        if !parts.device.maps_virtually() {
+            // SAFETY: A buffer is posted only when whole, so by its invariant these are mapped.
+            parts.touched(len).for_each(|segment| unsafe { parts.device.sync_for_cpu(segment, FROM_DEVICE) });
+        }
+        Object::DmaLent.count(1);
+        let head_len = len.min(parts.segments[0].length as usize);
+        let data_len = (len - head_len).min((parts.used - 1) * CHUNK);
+        Self { buffer, head_len, data_len, _lent: Lent }
+    }
+
+    /// The start of the frame: all of the head, unless the frame is shorter.
+    #[inline]
+    pub fn head(&self) -> &[u8] {
+        // SAFETY: By the invariant these bytes are written, and nothing writes them now.
+        unsafe { core::slice::from_raw_parts(self.buffer.0.parts[0].as_ptr(), self.head_len) }
+    }
+
+    /// The length of what follows the head.
+    #[inline]
+    pub fn data_len(&self) -> usize {
+        self.data_len
+    }
+
+    /// The data from `offset` to the end of its chunk. It is empty past the end, or if that chunk
+    /// has been taken.
+    #[inline]
+    pub fn data_from(&self, offset: usize) -> &[u8] {
+        let start = offset % CHUNK;
+        let len = self.data_len.saturating_sub(offset).min(CHUNK - start);
+        match self.buffer.0.parts.get(1 + offset / CHUNK) {
+            // SAFETY: By the invariant these bytes are written, and nothing writes them now.
+            Some(chunk) if chunk.capacity() != 0 => unsafe { core::slice::from_raw_parts(chunk.as_ptr().add(start), len) },
+            _ => &[],
+        }
+    }
+
+    /// The `N` bytes of data at `offset`, if there are that many.
+    #[inline]
+    pub fn read<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
+        let first = self.data_from(offset);
+        if let Some(bytes) = first.first_chunk() {
+            return Some(*bytes);
+        }
+        let mut bytes = [0; N];
+        for (at, byte) in bytes.iter_mut().enumerate() {
+            *byte = *self.data_from(offset.checked_add(at)?).first()?;
+        }
+        Some(bytes)
+    }
+
+    /// A copy of `len` bytes of data from `offset`, in an allocation of that size.
+    #[inline]
+    pub fn copy(&self, offset: usize, len: usize, flags: Flags) -> Result<KVec<u8>> {
+        let mut copy = KVec::<u8>::with_capacity(len, flags)?;
+        while copy.len() < len {
+            let piece = self.data_from(offset.saturating_add(copy.len()));
+            let now = piece.len().min(len - copy.len());
+            if now == 0 {
+                return Err(EINVAL);
+            }
+            // SAFETY: The copy has room for `len`, and the piece has `now` bytes.
+            unsafe {
+                piece.as_ptr().copy_to_nonoverlapping(copy.as_mut_ptr().add(copy.len()), now);
+                copy.inc_len(now);
+            }
+        }
+        Ok(copy)
+    }
+
+    /// Takes the chunk of data at `index`, which then owes nothing to the device.
+    #[inline]
+    pub fn take_chunk(&mut self, index: usize) -> Option<KVec<u8>> {
+        let len = self.data_from(index.checked_mul(CHUNK)?).len();
+        if len == 0 {
+            return None;
+        }
+        self.buffer.0.whole = false;
+        let mut chunk = self.buffer.0.release(1 + index)?;
+        // SAFETY: By the invariant these bytes are written.
+        unsafe { chunk.inc_len(len) };
+        Some(chunk)
+    }
+
+    /// The buffer, to be filled and posted again.
+    #[inline]
+    pub fn into_buffer(self) -> RecvBuffer {
+        let parts = &*self.buffer.0;
+        if !parts.device.maps_virtually() {
+            let segments = parts.segments.iter().take(RecvBuffer::spans_for(self.data_len));
+            for segment in segments.filter(|segment| segment.length != 0) {
+                // SAFETY: By the buffer's invariant it is mapped.
+                unsafe { parts.device.sync_for_device(segment, FROM_DEVICE) };
+            }
+        }
+        self.buffer
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue of a queue pair.
+//!
+//! Requests are staged through a [`Room`], and [`SendQueue::post`] hands them over as one chain.
+//! Staging always takes the request. If it cannot be carried out the queue fails, as it would had
+//! the device refused it, and [`QueuePair::close`](crate::QueuePair::close) gives it back.
+
+mod atomic;
+mod chain;
+mod heads;
+mod requests;
+mod transfer;
+
+pub use atomic::Atomic;
+pub use heads::HEAD_CAPACITY;
+pub use transfer::{Direction, Local, Transfer};
+
+use crate::queue_pair::{Half, SharedVerbs};
+use crate::region::KeyState;
+use crate::{dma, Config, Device, Polled, Region, Status};
+use chain::Work;
+use kernel::prelude::*;
+use kernel_ext::memory::{Cursor, Memory};
+use requests::{Held, Requests, Slot};
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    /// The key of its region.
+    pub key: u32,
+    /// Its address there.
+    pub address: u64,
+}
+
+/// The part of a frame that is sent without a copy.
+pub struct Body<M> {
+    /// What it is part of.
+    pub memory: M,
+    /// Where it starts.
+    pub start: Cursor,
+    /// Its length. With the head it must fit in [`SendQueue::spans`] pieces.
+    pub len: usize,
+}
+
+/// How a frame is sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SendFlags {
+    /// Ask for a completion. The queue also asks for as many as it needs to keep moving.
+    pub signalled: bool,
+    /// Give the tag back only when the frame, and all before it, has reached the peer. On iWARP a
+    /// completion alone does not mean that.
+    pub confirmed: bool,
+    /// Wake a peer that waits for solicited frames. A signalled one does too.
+    pub solicited: bool,
+    /// Start only when earlier reads and atomics have finished.
+    pub fenced: bool,
+}
+
+/// What a finished request gives back.
+#[non_exhaustive]
+pub struct Done<M, T> {
+    /// How it ended. Of the requests that a failed queue holds, one has the cause and the rest
+    /// are [`Status::Flushed`].
+    pub status: Status,
+    /// Its memory.
+    pub memory: Option<M>,
+    /// Its region.
+    pub region: Option<Region>,
+    /// Its tag.
+    pub tag: Option<T>,
+}
+
+/// Holds requests, and all that they name, until the device has finished with them.
+pub struct SendQueue<M: Memory, T: Send + 'static>(pub(crate) Half<Requests<M, T>>);
+
+impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
+    pub(crate) fn new(verbs: &SharedVerbs, sizes: &sys::ib_qp_cap, config: &Config) -> Result<Self> {
+        let requests = Requests::new(verbs, sizes, config)?;
+        Ok(Self(Half::new(requests, verbs, |verbs| &verbs.send_remains)?))
+    }
+
+    /// Its device.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.0.ring.device
+    }
+
+    /// The most requests that it can hold.
+    pub fn capacity(&self) -> usize {
+        self.0.ring.order.capacity()
+    }
+
+    /// The requests that it holds.
+    #[inline]
+    pub fn held(&self) -> usize {
+        self.0.ring.order.used()
+    }
+
+    /// The most pieces of memory in one frame, its head included.
+    pub fn spans(&self) -> usize {
+        self.0.ring.spans
+    }
+
+    /// Whether a completion has been asked for and has not come.
+    #[inline]
+    pub fn awaits_completion(&self) -> bool {
+        self.0.ring.awaited != 0
+    }
+
+    /// Whether [`SendQueue::room`] would succeed. If not, it has failed or awaits a completion.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.0.ring.has_room() && self.0.ring.transfer.is_none()
+    }
+
+    /// The right to stage one request.
+    #[inline]
+    pub fn room(&mut self) -> Option<Room<'_, M, T>> {
+        self.has_room().then(|| Room(&mut self.0.ring))
+    }
+
+    /// Posts what is staged. Returns how many requests have been posted since the last call.
+    ///
+    /// An error is for good: closing the queue pair is all that is left.
+    #[inline]
+    pub fn post(&mut self) -> Result<usize, Status> {
+        let requests = &mut **self.0.ring;
+        requests.continue_transfer();
+        requests.post();
+        requests.failure().map_or(Ok(core::mem::take(&mut requests.posted)), Err)
+    }
+
+    /// Takes one batch of completions, and gives back in order what has succeeded. Call
+    /// [`SendQueue::post`] afterwards if a transfer may be waiting for room.
+    #[inline]
+    pub fn poll(&mut self, mut give_back: impl FnMut(Done<M, T>)) -> Polled {
+        let requests = &mut **self.0.ring;
+        let completions = self.0.verbs.send_completions.poll(|completion| {
+            // SAFETY: It is from this queue's own completion queue.
+            unsafe { requests.complete(completion, &mut give_back) };
+        });
+        Polled { completions, failure: requests.failure() }
+    }
+}
+
+/// Room for one request in a [`SendQueue`].
+pub struct Room<'a, M: Memory, T>(&'a mut Requests<M, T>);
+
+impl<M: Memory, T> Room<'_, M, T> {
+    /// Stages a frame: a copy of `head`, which is 1 to [`HEAD_CAPACITY`] bytes, and then `body`.
+    #[inline]
+    pub fn send(self, head: &[u8], body: Option<Body<M>>, flags: SendFlags, mut tag: Option<T>) {
+        let requests = self.0;
+        let confirming = tag.take_if(|_| flags.confirmed && requests.device.limits().iwarp);
+        let mut slot = Slot::new(tag, flags.signalled || flags.confirmed);
+        let inline = body.is_none() && head.len() <= requests.inline;
+        let mut work = requests.add_head(&mut slot, head, inline);
+        if let Some(Body { memory, mut start, len }) = body {
+            // SAFETY: The memory goes into the slot.
+            let gathered = unsafe { requests.gather(&mut slot, &memory, &mut start, len, usize::MAX, dma::TO_DEVICE) };
+            slot.memory = Some(memory);
+            work = work.and(gathered.and_then(|got| (got == len).then_some(()).ok_or(Status::Unmappable)));
+        }
+        requests.stage(slot, work.map(|()| Work::Send { inline, solicited: flags.solicited, fenced: flags.fenced }));
+        if confirming.is_some() {
+            requests.stage_probe(confirming);
+        }
+    }
+
+    /// Stages a read of no bytes, which the peer's device answers without a key or a buffer.
+    pub fn probe(self, tag: T) {
+        self.0.stage_probe(Some(tag));
+    }
+
+    /// Stages a read or a write of any size. The queue has no more room until all of it is staged.
+    /// A `tag` comes back when the bytes are there.
+    pub fn transfer(self, transfer: Transfer<M>, tag: Option<T>) {
+        self.0.begin_transfer(transfer, tag);
+    }
+
+    /// Stages an atomic, which leaves the old value in the first 8 bytes of `result`.
+    pub fn atomic(self, atomic: Atomic, remote: Remote, result: M, tag: Option<T>) {
+        let mut slot = Slot::new(tag, true);
+        let fits = result.is_writable() && atomic.is_possible(self.0.device.limits(), remote);
+        let gathered = match fits {
+            // SAFETY: The memory is writable, and goes into the slot.
+            true => unsafe { self.0.gather(&mut slot, &result, &mut Cursor::default(), 8, 1, dma::FROM_DEVICE) },
+            false => Err(Status::NotPosted),
+        };
+        slot.memory = Some(result);
+        let work = gathered.and_then(|got| (got == 8).then_some(Work::Atomic(atomic, remote)).ok_or(Status::Unmappable));
+        self.0.stage(slot, work);
+    }
+
+    /// Stages the registration of a bound region. Its key works from the next request on.
+    pub fn register(self, mut region: Region, tag: T) {
+        let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
+        if usable && !region.is_invalid() {
+            self.0.stage(Slot::new(None, false), Ok(Work::Invalidate { key: region.remote().key, fenced: false }));
+        }
+        let work = Work::register(&region.0.mr, region.0.access);
+        if usable {
+            region.0.state = KeyState::Unknown;
+        }
+        self.change_key(region, KeyState::Valid, usable.then_some(work), tag);
+    }
+
+    /// Stages the end of a region's key. It is dead when the region comes back with success.
+    pub fn invalidate(self, mut region: Region, tag: T) {
+        let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
+        let work = Work::Invalidate { key: region.remote().key, fenced: false };
+        if usable {
+            region.0.state = KeyState::Unknown;
+        }
+        self.change_key(region, KeyState::Invalid, usable.then_some(work), tag);
+    }
+
+    fn change_key(self, region: Region, outcome: KeyState, work: Option<Work>, tag: T) {
+        let mut slot = Slot::new(Some(tag), true);
+        slot.held = Held::Region(region, outcome);
+        self.0.stage(slot, work.ok_or(Status::NotPosted));
+    }
+}

@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ring of a send queue: who owns what between staging and completion.
+//!
+//! A completion finishes its own request and the unsignalled ones before it. Reads and atomics are
+//! always signalled, since siw completes later requests ahead of them. Slots are given back in
+//! order. After the first failure nothing more is given back until the queue pair is destroyed.
+
+use super::chain::{Chain, Work};
+use super::heads::Heads;
+use super::transfer::{Sinks, Underway};
+use crate::completion::Completion;
+use crate::dma::{self, Way};
+use crate::queue_pair::Verbs;
+use crate::region::KeyState;
+use crate::testing::Step;
+use crate::{Config, Device, Direction, Done, Region, Remote, Status};
+use kernel::prelude::*;
+use kernel_ext::memory::{Cursor, Memory};
+use wire::ring::Ring;
+
+/// The most slots that one call on a [`Room`](super::Room), or one step of a transfer, takes.
+const LARGEST_STEP: usize = 3;
+/// A completion is asked for after this many bytes, so that large buffers come back soon.
+const MAX_UNSIGNALLED_BYTES: usize = 256 << 10;
+
+pub(super) enum Held {
+    Nothing,
+    /// A sink, by its index, that is free again when this request finishes.
+    Sink(u8),
+    /// A region, and the state of its key if this request succeeds.
+    Region(Region, KeyState),
+}
+
+pub(super) struct Slot<M, T> {
+    pub(super) memory: Option<M>,
+    pub(super) tag: Option<T>,
+    pub(super) held: Held,
+    /// Of its `segments`, those from `first_mapped` on are mappings of its own, with `way`.
+    segments: u8,
+    first_mapped: u8,
+    way: Way,
+    pub(super) signalled: bool,
+    finished: bool,
+}
+
+impl<M, T> Slot<M, T> {
+    #[inline]
+    pub(super) fn new(tag: Option<T>, signalled: bool) -> Self {
+        Self { memory: None, tag, held: Held::Nothing, segments: 0, first_mapped: 0, way: dma::TO_DEVICE, signalled, finished: false }
+    }
+}
+
+/// # Invariants
+///
+/// The memory that a request names is owned by its slot, by a later one, or by `transfer`.
+/// `queue_pair` is alive whenever a [`SendQueue`](super::SendQueue) can reach this value, and if
+/// anything was posted it is destroyed before this value is dropped.
+pub(crate) struct Requests<M: Memory, T> {
+    pub(super) order: Ring,
+    slots: KVVec<Slot<M, T>>,
+    /// `spans` for each slot.
+    segments: KVVec<sys::ib_sge>,
+    pub(super) spans: usize,
+    pub(super) inline: usize,
+    heads: Heads,
+    chain: Chain,
+    pub(super) sinks: Sinks,
+    pub(super) transfer: Option<Underway<M, T>>,
+    max_unsignalled: usize,
+    unsignalled: usize,
+    unsignalled_bytes: usize,
+    pub(super) awaited: usize,
+    pub(super) posted: usize,
+    /// The first failure, and the slot to blame.
+    failure: Option<(Status, usize)>,
+    queue_pair: *mut sys::ib_qp,
+    pub(super) device: Device,
+}
+
+// SAFETY: Any thread may use a queue pair, and the chain points only at what this value owns.
+unsafe impl<M: Memory, T: Send> Send for Requests<M, T> {}
+
+impl<M: Memory, T> Requests<M, T> {
+    pub(super) fn new(verbs: &Verbs, sizes: &sys::ib_qp_cap, config: &Config) -> Result<Self> {
+        let (capacity, spans) = (sizes.max_send_wr as usize, sizes.max_send_sge as usize);
+        if capacity <= LARGEST_STEP {
+            return Err(EINVAL);
+        }
+        let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;
+        for _ in 0..capacity {
+            slots.push(Slot::new(None, false), GFP_KERNEL)?;
+        }
+        let mut segments = KVVec::with_capacity(capacity * spans, GFP_KERNEL)?;
+        for _ in 0..capacity * spans {
+            segments.push(dma::NO_SEGMENT, GFP_KERNEL)?;
+        }
+        let device = &verbs.device;
+        Ok(Self {
+            order: Ring::new(capacity),
+            slots,
+            segments,
+            spans,
+            inline: sizes.max_inline_data as usize,
+            heads: Heads::new(device, capacity)?,
+            chain: Chain::new(),
+            sinks: Sinks::new(device, device.limits().iwarp || config.register_read_sinks)?,
+            transfer: None,
+            // A run that nothing will complete must leave room for the request that does.
+            max_unsignalled: config.max_unsignalled.min(capacity / 4),
+            unsignalled: 0,
+            unsignalled_bytes: 0,
+            awaited: 0,
+            posted: 0,
+            failure: None,
+            queue_pair: verbs.raw(),
+            device: device.clone(),
+        })
+    }
+
+    #[inline]
+    pub(super) fn failure(&self) -> Option<Status> {
+        self.failure.map(|(status, _)| status)
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.order.free() >= LARGEST_STEP && self.failure.is_none()
+    }
+
+    /// The place for the next segment of the request that is being made.
+    #[inline]
+    fn next_segment(&mut self, slot: &Slot<M, T>) -> Option<&mut sys::ib_sge> {
+        let used = usize::from(slot.segments);
+        let index = self.order.next_free().filter(|_| used < self.spans)?;
+        self.segments.get_mut(index * self.spans + used)
+    }
+
+    /// Starts a request with a segment that it does not own.
+    #[inline]
+    pub(super) fn add_borrowed(&mut self, slot: &mut Slot<M, T>, segment: sys::ib_sge) -> Result<(), Status> {
+        self.unsignalled_bytes += segment.length as usize;
+        *self.next_segment(slot).ok_or(Status::Unmappable)? = segment;
+        (slot.segments, slot.first_mapped) = (1, 1);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn add_head(&mut self, slot: &mut Slot<M, T>, head: &[u8], inline: bool) -> Result<(), Status> {
+        let index = self.order.next_free().filter(|_| !head.is_empty());
+        let segment = index.and_then(|index| self.heads.write(index, head, inline));
+        self.add_borrowed(slot, segment.ok_or(Status::Unmappable)?)
+    }
+
+    /// Adds to a request the next `len` bytes of `memory`, or as many as it has and as fit in
+    /// `spans` segments. Returns how many.
+    ///
+    /// # Safety
+    ///
+    /// The slot is staged next, and the memory is kept as the invariant says. If the device is to
+    /// write it, it is writable.
+    #[inline]
+    pub(super) unsafe fn gather(
+        &mut self,
+        slot: &mut Slot<M, T>,
+        memory: &M,
+        cursor: &mut Cursor,
+        len: usize,
+        spans: usize,
+        way: Way,
+    ) -> Result<usize, Status> {
+        Step::Post.check().map_err(|_| Status::Unmappable)?;
+        let start = self.order.next_free().ok_or(Status::Unmappable)? * self.spans;
+        let places = self.segments.get_mut(start + usize::from(slot.segments)..start + self.spans.min(spans));
+        let mut left = len;
+        slot.way = way;
+        for place in places.unwrap_or_default() {
+            let Some(span) = cursor.take(memory, left).filter(|span| span.len != 0) else { break };
+            // SAFETY: The caller keeps the memory until the slot is given back, which unmaps it.
+            *place = unsafe { self.device.map(span, way) }.map_err(|_| Status::Unmappable)?;
+            slot.segments += 1;
+            left -= span.len;
+        }
+        self.unsignalled_bytes += len - left;
+        Ok(len - left)
+    }
+
+    /// Puts a request in the next slot, which [`Requests::has_room`] has promised.
+    #[inline]
+    pub(super) fn stage(&mut self, mut slot: Slot<M, T>, work: Result<Work, Status>) {
+        let Some((index, place)) = self.order.push().and_then(|index| Some((index, self.slots.get_mut(index)?))) else {
+            // Unreachable, and the device may be using the memory.
+            return core::mem::forget(slot);
+        };
+        slot.signalled |= self.unsignalled >= self.max_unsignalled || self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES;
+        let (signalled, start) = (slot.signalled, index * self.spans);
+        let segments = self.segments.get_mut(start..start + usize::from(slot.segments));
+        *place = slot;
+        match work {
+            Ok(work) if self.failure.is_none() => self.chain.push(work, index, segments.unwrap_or_default(), signalled),
+            Ok(_) => {}
+            Err(status) => _ = self.failure.get_or_insert((status, index)),
+        }
+        if signalled {
+            (self.unsignalled, self.unsignalled_bytes) = (0, 0);
+            self.awaited += 1;
+        } else {
+            self.unsignalled += 1;
+        }
+        if self.chain.is_full() {
+            self.post();
+        }
+    }
+
+    pub(super) fn stage_probe(&mut self, tag: Option<T>) {
+        let mut slot = Slot::new(tag, true);
+        let empty = sys::ib_sge { lkey: self.device.local_key(), ..dma::NO_SEGMENT };
+        // iWARP wants one segment in every read, and some other adapters take a length of 0 for 2 GiB.
+        let added = match self.device.limits().iwarp {
+            true => self.add_borrowed(&mut slot, empty),
+            false => Ok(()),
+        };
+        self.stage(slot, added.map(|()| Work::Transfer(Direction::Read, Remote::default())));
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self) {
+        if self.chain.is_empty() || self.failure.is_some() {
+            return;
+        }
+        // SAFETY: Both requirements are the invariant.
+        match Step::Post.check().ok().and_then(|()| unsafe { self.chain.post(&self.device, self.queue_pair) }) {
+            Some(posted) => self.posted += posted,
+            None => self.failure = Some((Status::NotPosted, usize::MAX)),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The completion is of this queue pair's send queue.
+    #[inline]
+    pub(super) unsafe fn complete(&mut self, completion: Completion, give_back: &mut impl FnMut(Done<M, T>)) {
+        let position = self.order.position(completion.slot);
+        let Some(position) = position.filter(|_| completion.status == Status::Success) else {
+            let status = if position.is_some() { completion.status } else { Status::Flushed };
+            // A real error can follow the flushes of requests before it.
+            if self.failure.is_none_or(|(known, _)| known == Status::Flushed && status != known) {
+                self.failure = Some((status, completion.slot));
+            }
+            return;
+        };
+        for earlier in (0..=position).rev() {
+            match self.order.slot(earlier).and_then(|index| self.slots.get_mut(index)) {
+                Some(slot) if earlier == position || !slot.signalled => slot.finished = true,
+                _ => {}
+            }
+        }
+        self.awaited = self.awaited.saturating_sub(1);
+        // On iWARP a request can succeed after an earlier one has failed.
+        while self.oldest_is_finished() && self.failure.is_none_or(|(_, blamed)| self.order.slot(0) != Some(blamed)) {
+            // SAFETY: It has finished, as have all before it.
+            unsafe { self.give_back_oldest(Status::Success, give_back) };
+        }
+    }
+
+    #[inline]
+    fn oldest_is_finished(&self) -> bool {
+        self.order.slot(0).and_then(|index| self.slots.get(index)).is_some_and(|slot| slot.finished)
+    }
+
+    /// # Safety
+    ///
+    /// The device has finished with the oldest request, and with `status`.
+    #[inline]
+    unsafe fn give_back_oldest(&mut self, status: Status, give_back: &mut impl FnMut(Done<M, T>)) {
+        let Some((index, slot)) = self.order.pop().and_then(|index| Some((index, self.slots.get_mut(index)?))) else { return };
+        let start = index * self.spans;
+        let mapped = self.segments.get(start + usize::from(slot.first_mapped)..start + usize::from(slot.segments));
+        for segment in mapped.unwrap_or_default() {
+            // SAFETY: `gather` mapped it for this slot alone.
+            unsafe { self.device.unmap(segment, slot.way) };
+        }
+        let region = match core::mem::replace(&mut slot.held, Held::Nothing) {
+            Held::Nothing => None,
+            Held::Sink(sink) => {
+                // SAFETY: This request invalidated it. After a failure the sinks are gone.
+                unsafe { self.sinks.put_back(sink) };
+                None
+            }
+            Held::Region(mut region, outcome) => {
+                if status == Status::Success {
+                    region.0.state = outcome;
+                }
+                Some(region)
+            }
+        };
+        let (memory, tag) = (slot.memory.take(), slot.tag.take());
+        if memory.is_some() || tag.is_some() || status != Status::Success {
+            give_back(Done { status, memory, region, tag });
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The queue pair is destroyed, or nothing was ever posted.
+    pub(crate) unsafe fn give_back_all(&mut self, mut give_back: impl FnMut(Done<M, T>)) {
+        // Their keys may still be valid, and lead to memory that the slots own.
+        self.sinks.deregister();
+        while let Some(index) = self.order.slot(0) {
+            let blamed = self.failure.filter(|&(_, blamed)| blamed == index);
+            // SAFETY: The device has let go of everything.
+            unsafe { self.give_back_oldest(blamed.map_or(Status::Flushed, |(status, _)| status), &mut give_back) };
+        }
+        if let Some(transfer) = self.transfer.take() {
+            give_back(transfer.abandon());
+        }
+    }
+}
+
+impl<M: Memory, T> Drop for Requests<M, T> {
+    fn drop(&mut self) {
+        // SAFETY: This is the invariant.
+        unsafe { self.give_back_all(drop) };
+    }
+}
