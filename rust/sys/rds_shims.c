@@ -3,9 +3,127 @@
 #include <linux/sched/clock.h>
 
 #include "rds_shims.h"
+#include "shims.h"
 
 #define CREATE_TRACE_POINTS
 #include "rds_trace.h"
+
+unsigned int ulp_rds_traits(const struct rds_message *message)
+{
+	const struct rm_rdma_op *transfer = &message->rdma;
+	const struct rm_atomic_op *atomic = &message->atomic;
+	unsigned long flags = READ_ONCE(message->m_flags);
+	unsigned int traits = 0;
+
+	traits |= flags & BIT(RDS_MSG_ACK_REQUIRED) ? ULP_RDS_ACK_REQUIRED : 0;
+	traits |= flags & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED : 0;
+	if (transfer->op_rdma_mr && !transfer->op_rdma_mr->r_use_once)
+		traits |= ULP_RDS_LASTING_REGION;
+	if (!transfer->op_active && !atomic->op_active)
+		return traits;
+
+	traits |= transfer->op_active ? ULP_RDS_TRANSFER : 0;
+	traits |= atomic->op_active ? ULP_RDS_ATOMIC : 0;
+	/* The core leaves this bit to the transport. */
+	traits |= flags & BIT(RDS_MSG_HAS_ACK_SEQ) ? ULP_RDS_REPORTED : 0;
+	if (!message->data.op_nents && !message->m_rdma_cookie && transfer->op_active == transfer->op_silent &&
+	    atomic->op_active == atomic->op_silent)
+		traits |= ULP_RDS_HEADERLESS;
+	return traits;
+}
+
+struct ulp_rds_request ulp_rds_operation(const struct rds_message *message, bool atomic)
+{
+	const struct rm_rdma_op *transfer = &message->rdma;
+	const struct rm_atomic_op *word = &message->atomic;
+
+	if (atomic)
+		return (struct ulp_rds_request){
+			.pages = word->op_sg,
+			.count = 1,
+			.len = sizeof(u64),
+			.key = word->op_rkey,
+			.address = word->op_remote_addr,
+			.is_swap = word->op_type == RDS_ATOMIC_TYPE_CSWP,
+			.operands = { word->op_m_cswp.compare, word->op_m_cswp.swap, word->op_m_cswp.compare_mask,
+				      word->op_m_cswp.swap_mask },
+		};
+	return (struct ulp_rds_request){
+		.pages = transfer->op_sg,
+		.count = transfer->op_odp_mr ? 0 : transfer->op_nents,
+		.len = transfer->op_bytes,
+		.key = transfer->op_rkey,
+		.address = transfer->op_remote_addr,
+		.is_write = transfer->op_write,
+		.is_fenced = transfer->op_fence,
+		.on_demand_region = transfer->op_odp_mr ? transfer->op_odp_mr->r_trans_private : NULL,
+		.on_demand_address = transfer->op_odp_addr,
+	};
+}
+
+struct scatterlist *ulp_rds_payload(const struct rds_message *message, unsigned int *count)
+{
+	*count = message->data.op_nents;
+	return message->data.op_sg;
+}
+
+struct rds_message *ulp_rds_message_of(void *operation, bool atomic)
+{
+	return atomic ? container_of(operation, struct rds_message, atomic) :
+			container_of(operation, struct rds_message, rdma);
+}
+
+static void put_in_worker(struct work_struct *work)
+{
+	rds_message_put(container_of(work, struct rds_message, m_unpin_work));
+}
+
+/* The core takes any task for one that may sleep, which one under a spinlock is not. */
+void ulp_rds_put_message(struct rds_message *message)
+{
+	if ((!message->rdma.op_active && !message->atomic.op_active) || !in_task() || ulp_may_sleep()) {
+		rds_message_put(message);
+	} else if (!refcount_dec_not_one(&message->m_refcount)) {
+		INIT_WORK(&message->m_unpin_work, put_in_worker);
+		queue_work(rds_wq, &message->m_unpin_work);
+	}
+}
+
+void ulp_rds_count(enum ulp_rds_counter counter, u64 amount)
+{
+	switch (counter) {
+	case ULP_RDS_COPIED_TO_USER:
+		this_cpu_add(rds_stats.s_copy_to_user, amount);
+		break;
+	case ULP_RDS_BAD_CHECKSUM:
+		this_cpu_add(rds_stats.s_recv_drop_bad_checksum, amount);
+		break;
+	case ULP_RDS_ACKS_REQUIRED:
+		this_cpu_add(rds_stats.s_recv_ack_required, amount);
+		break;
+	case ULP_RDS_BYTES_WRITTEN:
+		this_cpu_add(rds_stats.s_send_rdma_bytes, amount);
+		break;
+	case ULP_RDS_BYTES_READ:
+		this_cpu_add(rds_stats.s_recv_rdma_bytes, amount);
+		break;
+	}
+}
+
+bool ulp_rds_transition(struct rds_connection *conn, int from, int to)
+{
+	return rds_conn_path_transition(conn->c_path, from, to);
+}
+
+int ulp_rds_state(struct rds_connection *conn)
+{
+	return rds_conn_path_state(conn->c_path);
+}
+
+bool ulp_rds_is_loopback(const struct rds_connection *conn)
+{
+	return conn->c_loopback;
+}
 
 void ulp_rds_set_bit(unsigned int bit, unsigned long *word)
 {
@@ -50,9 +168,9 @@ void ulp_rds_stamp_arrival(struct rds_incoming *incoming)
 	incoming->i_rx_lat_trace[RDS_MSG_RX_START] = now;
 }
 
-struct net *ulp_rds_net(struct rds_connection *conn)
+bool ulp_rds_is_in_first_namespace(struct rds_connection *conn)
 {
-	return rds_conn_net(conn);
+	return net_eq(rds_conn_net(conn), &init_net);
 }
 
 void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event, size_t len, int status)
@@ -78,4 +196,19 @@ void ulp_rds_trace_post(const struct rds_connection *conn, bool send, u32 reques
 void ulp_rds_trace_completion(const struct rds_connection *conn, bool send, u32 requests)
 {
 	trace_rds_rdma_completion(conn, send, requests);
+}
+
+struct page *ulp_rds_sg_page(struct scatterlist *entry)
+{
+	return sg_page(entry);
+}
+
+void ulp_rds_get_page(struct page *page)
+{
+	get_page(page);
+}
+
+void ulp_rds_put_page(struct page *page)
+{
+	put_page(page);
 }

@@ -7,12 +7,57 @@
 
 #include "rds_trace.h"
 
+enum ulp_rds_trait {
+	ULP_RDS_TRANSFER = 1 << 0,
+	ULP_RDS_ATOMIC = 1 << 1,
+	ULP_RDS_HEADERLESS = 1 << 2,
+	ULP_RDS_LASTING_REGION = 1 << 3,
+	ULP_RDS_ACK_REQUIRED = 1 << 4,
+	ULP_RDS_RETRANSMITTED = 1 << 5,
+	ULP_RDS_REPORTED = 1 << 6,
+};
+
+enum ulp_rds_counter {
+	ULP_RDS_COPIED_TO_USER,
+	ULP_RDS_BAD_CHECKSUM,
+	ULP_RDS_ACKS_REQUIRED,
+	ULP_RDS_BYTES_WRITTEN,
+	ULP_RDS_BYTES_READ,
+};
+
+/* A message's transfer or atomic, without bit fields or unions. */
+struct ulp_rds_request {
+	struct scatterlist *pages;
+	unsigned int count;
+	unsigned int len;
+	u32 key;
+	u64 address;
+	bool is_write;
+	bool is_fenced;
+	bool is_swap;
+	u64 operands[4];
+	void *on_demand_region;
+	u64 on_demand_address;
+};
+
+unsigned int ulp_rds_traits(const struct rds_message *message);
+struct ulp_rds_request ulp_rds_operation(const struct rds_message *message, bool atomic);
+struct scatterlist *ulp_rds_payload(const struct rds_message *message, unsigned int *count);
+struct rds_message *ulp_rds_message_of(void *operation, bool atomic);
+void ulp_rds_put_message(struct rds_message *message);
+void ulp_rds_count(enum ulp_rds_counter counter, u64 amount);
+bool ulp_rds_transition(struct rds_connection *conn, int from, int to);
+int ulp_rds_state(struct rds_connection *conn);
+bool ulp_rds_is_loopback(const struct rds_connection *conn);
 void ulp_rds_set_bit(unsigned int bit, unsigned long *word);
 void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work, unsigned long delay);
 void ulp_rds_prepare_report(struct rds_message *message, bool atomic, bool failed);
 bool ulp_rds_socket_is_filling(struct rds_message *message);
 void ulp_rds_stamp_arrival(struct rds_incoming *incoming);
-struct net *ulp_rds_net(struct rds_connection *conn);
+struct page *ulp_rds_sg_page(struct scatterlist *entry);
+void ulp_rds_get_page(struct page *page);
+void ulp_rds_put_page(struct page *page);
+bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
 
 void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event, size_t len, int status);
 void ulp_rds_trace_state(const struct rds_connection *conn, const char *state, size_t len, int status);
