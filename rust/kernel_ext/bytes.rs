@@ -36,7 +36,7 @@ impl Bytes {
     /// The pieces, in order.
     #[inline]
     pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        core::iter::once(&self.first).chain(&self.rest).map(KVec::as_slice)
+        Iterator::chain(core::iter::once(&self.first), &self.rest).map(KVec::as_slice)
     }
 
     /// Makes room to add `chunks` pieces to an empty string.

@@ -165,9 +165,10 @@ impl Client {
     /// Opens every device, now and as they appear. `name` shows in `rdma resource`.
     pub fn new(name: &'static CStr) -> Result<Self> {
         let reaper = Reaper::new(name)?;
+        let shared = reaper.share();
         let devices = pin_init!(Devices {
             name,
-            reaper: reaper.share(),
+            reaper: shared,
             open <- new_bh_lock!(Fifo::new(), c"rdma_ulp::Devices"),
         });
         let devices = Arc::pin_init(devices, GFP_KERNEL)?;

@@ -144,11 +144,6 @@ impl CompletionQueue {
         self.raw
     }
 
-    #[inline]
-    pub(crate) fn poller(&self) -> &Trigger {
-        &self.poller
-    }
-
     /// Takes one batch. Returns how many completions it had.
     #[inline]
     pub(crate) fn poll(&self, mut each: impl FnMut(Completion)) -> usize {

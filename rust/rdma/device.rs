@@ -42,7 +42,7 @@ pub struct Limits {
 impl Limits {
     fn new(attributes: &sys::ib_device_attr, node_type: u8) -> Self {
         let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
-        let registers = attributes.device_cap_flags & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
+        let registers = attributes.device_cap_flags as usize & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
         let paged = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
         Self {
             iwarp: u32::from(node_type) == sys::RDMA_NODE_RNIC,

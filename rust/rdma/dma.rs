@@ -8,9 +8,9 @@ use kernel::prelude::*;
 use kernel_ext::memory::Span;
 
 pub(crate) type Way = sys::dma_data_direction;
-pub(crate) const TO_DEVICE: Way = sys::dma_data_direction_DMA_TO_DEVICE;
-pub(crate) const FROM_DEVICE: Way = sys::dma_data_direction_DMA_FROM_DEVICE;
-pub(crate) const BOTH_WAYS: Way = sys::dma_data_direction_DMA_BIDIRECTIONAL;
+pub(crate) const TO_DEVICE: Way = sys::dma_data_direction::DMA_TO_DEVICE;
+pub(crate) const FROM_DEVICE: Way = sys::dma_data_direction::DMA_FROM_DEVICE;
+pub(crate) const BOTH_WAYS: Way = sys::dma_data_direction::DMA_BIDIRECTIONAL;
 
 pub(crate) const NO_SEGMENT: sys::ib_sge = sys::ib_sge {
     addr: 0,

@@ -204,7 +204,7 @@ unsafe extern "C" fn get_region<T: Transport>(
 unsafe extern "C" fn sync_region<T: Transport>(region: *mut c_void, direction: c_int) {
     // SAFETY: It is null, or from `get_region` and held by the caller.
     if let Some(region) = unsafe { region.cast::<T::Region>().as_ref() } {
-        region.sync(direction == sys::dma_data_direction_DMA_FROM_DEVICE as c_int);
+        region.sync(direction == sys::dma_data_direction::DMA_FROM_DEVICE.0 as c_int);
     }
 }
 

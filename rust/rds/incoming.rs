@@ -53,7 +53,7 @@ impl<'a, T: Transport> Incomings<'a, T> {
             raw.cast::<[u8; HEADER_LEN]>().write(header);
             u32::from_be((*raw).h_len)
         };
-        if len as usize != incoming.payload.len() || len > sys::RDS_MAX_MSG_SIZE {
+        if len as usize != incoming.payload.len() || len > sys::ULP_RDS_MAX_MSG_SIZE {
             return Err(EINVAL);
         }
         self.messages.push(Node::new(incoming, GFP_ATOMIC)?);

@@ -82,14 +82,12 @@ unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(connection: *
     let info = T::describe(&path);
     let addresses = [path.local().octets(), path.remote().octets()];
     let sizes = [info.max_send_wr, info.max_recv_wr, info.max_send_sge, info.rdma_mr_max, info.rdma_mr_size];
-    let bytes = (addresses.into_iter().flat_map(|address| address.into_iter().skip(16 - ADDRESS_LEN)))
-        .chain(info.gids.into_iter().flatten())
-        .chain(sizes.into_iter().flat_map(u32::to_ne_bytes))
-        .chain([path.tos(), info.sl, 0, 0])
-        .chain(info.cache_allocs.to_ne_bytes());
+    let sizes = sizes.map(u32::to_ne_bytes);
+    let [local, remote] = addresses.each_ref().map(|address| address.split_at(16 - ADDRESS_LEN).1);
+    let fields: [&[u8]; 6] = [local, remote, info.gids.as_flattened(), sizes.as_flattened(), &[path.tos(), info.sl, 0, 0], &info.cache_allocs.to_ne_bytes()];
     // SAFETY: It is the buffer that `list` gave, which has this length.
     let record = unsafe { core::slice::from_raw_parts_mut(record.cast::<u8>(), 2 * ADDRESS_LEN + TAIL_LEN) };
-    record.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
+    record.iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, from)| *to = *from);
     1
 }
 

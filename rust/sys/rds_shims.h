@@ -7,6 +7,8 @@
 
 #include "rds_trace.h"
 
+enum { ULP_RDS_MAX_MSG_SIZE = RDS_MAX_MSG_SIZE };
+
 enum ulp_rds_trait {
 	ULP_RDS_TRANSFER = 1 << 0,
 	ULP_RDS_ATOMIC = 1 << 1,
