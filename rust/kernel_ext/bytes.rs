@@ -67,7 +67,10 @@ impl Bytes {
                 return false;
             };
             // SAFETY: Both are of that length, and a shared and a mutable slice cannot overlap.
-            unsafe { now.as_ptr().copy_to_nonoverlapping(room.as_mut_ptr().cast(), now.len()) };
+            unsafe {
+                now.as_ptr()
+                    .copy_to_nonoverlapping(room.as_mut_ptr().cast(), now.len())
+            };
             bytes = later;
             true
         };
@@ -101,7 +104,11 @@ impl Bytes {
                 self.push_chunk(KVec::with_capacity(CHUNK, flags)?, flags)?;
                 continue;
             }
-            if !last.spare_capacity_mut().get_mut(..now).is_some_and(&mut fill) {
+            if !last
+                .spare_capacity_mut()
+                .get_mut(..now)
+                .is_some_and(&mut fill)
+            {
                 return Err(EINVAL);
             }
             // SAFETY: `fill` has initialised that many spare bytes.

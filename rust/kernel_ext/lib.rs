@@ -2,7 +2,12 @@
 
 //! What the `kernel` crate lacks and a network protocol needs.
 
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+#![deny(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing
+)]
 
 pub mod bytes;
 pub mod counters;

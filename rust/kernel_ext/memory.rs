@@ -72,11 +72,17 @@ impl Cursor {
     #[inline]
     pub fn read(&mut self, memory: &impl Memory, out: &mut [u8]) -> bool {
         // SAFETY: The layouts are the same, and only initialised bytes are written.
-        self.read_uninit(memory, unsafe { &mut *(core::ptr::from_mut(out) as *mut [MaybeUninit<u8>]) })
+        self.read_uninit(memory, unsafe {
+            &mut *(core::ptr::from_mut(out) as *mut [MaybeUninit<u8>])
+        })
     }
 
     #[inline]
-    pub(crate) fn read_uninit(&mut self, memory: &impl Memory, out: &mut [MaybeUninit<u8>]) -> bool {
+    pub(crate) fn read_uninit(
+        &mut self,
+        memory: &impl Memory,
+        out: &mut [MaybeUninit<u8>],
+    ) -> bool {
         let mut done = 0;
         while done < out.len() {
             let Some(span) = self.take(memory, out.len() - done) else {
@@ -84,7 +90,13 @@ impl Cursor {
             };
             // SAFETY: The span is readable by the trait's guarantee, and fits in the rest of
             // `out`. C's `memcpy` tolerates a source that a device or a user is changing.
-            unsafe { sys::memcpy(out.as_mut_ptr().add(done).cast(), span.address as *const _, span.len) };
+            unsafe {
+                sys::memcpy(
+                    out.as_mut_ptr().add(done).cast(),
+                    span.address as *const _,
+                    span.len,
+                )
+            };
             done += span.len;
         }
         true

@@ -74,7 +74,9 @@ impl Value for Ipv4Addr {
     const TYPE: &'static str = "IPv4 address";
 
     fn parse(text: &[u8]) -> Result<u32> {
-        let address = core::str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+        let address = core::str::from_utf8(text)
+            .ok()
+            .and_then(|text| text.parse().ok());
         address.map(Self::to_bits).ok_or(EINVAL)
     }
 
@@ -100,7 +102,8 @@ struct Text {
 impl Write for Text {
     fn write_str(&mut self, text: &str) -> core::fmt::Result {
         let room = self.bytes.get_mut(self.len..self.len + text.len());
-        room.ok_or(core::fmt::Error)?.copy_from_slice(text.as_bytes());
+        room.ok_or(core::fmt::Error)?
+            .copy_from_slice(text.as_bytes());
         self.len += text.len();
         Ok(())
     }
@@ -168,7 +171,10 @@ impl<T: Value> Param<T> {
         };
         // SAFETY: Only `entry` uses these operations.
         let stored = unsafe { Self::of(entry) }.0.load(Relaxed);
-        if T::show(stored, &mut text).and_then(|()| text.write_char('\n')).is_err() {
+        if T::show(stored, &mut text)
+            .and_then(|()| text.write_char('\n'))
+            .is_err()
+        {
             return EOVERFLOW.to_errno();
         }
         // SAFETY: The kernel passes a whole page, and `len` is within `bytes`.
@@ -192,7 +198,11 @@ pub const fn record<const N: usize>(parts: [&str; 2]) -> [u8; N] {
     let mut bytes = [0; N];
     let mut at = 0;
     while at + 1 < N {
-        bytes[at] = if at < head.len() { head[at] } else { tail[at - head.len()] };
+        bytes[at] = if at < head.len() {
+            head[at]
+        } else {
+            tail[at - head.len()]
+        };
         at += 1;
     }
     bytes

@@ -85,7 +85,11 @@ impl Registration {
         };
         let mut table = KVec::new();
         for sysctl in ranged {
-            let mut entry = entry(sysctl.name, sysctl.value.as_ptr().cast(), size_of::<usize>());
+            let mut entry = entry(
+                sysctl.name,
+                sysctl.value.as_ptr().cast(),
+                size_of::<usize>(),
+            );
             entry.proc_handler = Some(sys::proc_doulongvec_minmax);
             entry.extra1 = ptr::from_ref(&sysctl.min).cast_mut().cast();
             entry.extra2 = ptr::from_ref(&sysctl.max).cast_mut().cast();
@@ -99,7 +103,8 @@ impl Registration {
         let directory = directory.as_char_ptr();
         // SAFETY: The table's buffer lives until it is unregistered. Its entries point at statics
         // of the types that their handlers expect, and the handlers only read the limits.
-        let header = unsafe { sys::ulp_register_net_sysctl(directory, table.as_ptr(), table.len()) };
+        let header =
+            unsafe { sys::ulp_register_net_sysctl(directory, table.as_ptr(), table.len()) };
         if header.is_null() && cfg!(CONFIG_SYSCTL) {
             return Err(ENOMEM);
         }

@@ -75,12 +75,20 @@ impl Subscriber {
 
     fn attach_or_warn(&self, device: Present) {
         if let Err(error) = self.attach(device) {
-            pr_warn!("{} cannot use an RDMA device: {:?}\n", self.devices.name, error);
+            pr_warn!(
+                "{} cannot use an RDMA device: {:?}\n",
+                self.devices.name,
+                error
+            );
         }
     }
 
     fn detach(&self, device: Present) {
-        let opened = self.devices.open.lock().remove(|opened| opened.raw() == device.0);
+        let opened = self
+            .devices
+            .open
+            .lock()
+            .remove(|opened| opened.raw() == device.0);
         if let Some(opened) = opened {
             opened.mark_removed();
             if let Some(events) = &self.events {
@@ -179,7 +187,10 @@ impl Client {
         let mut registry = REGISTRY.lock();
         registry.subscribers.push(subscriber, GFP_KERNEL)?;
         if let Some(subscriber) = registry.subscribers.last() {
-            registry.present.iter().for_each(|&device| subscriber.attach_or_warn(device));
+            registry
+                .present
+                .iter()
+                .for_each(|&device| subscriber.attach_or_warn(device));
         }
         Ok(Self {
             handle: ClientHandle(devices),
@@ -201,9 +212,14 @@ impl Client {
             present,
             subscribers,
         } = &mut *registry;
-        let ours = subscribers.iter_mut().find(|s| Arc::ptr_eq(&s.devices, &self.handle.0));
+        let ours = subscribers
+            .iter_mut()
+            .find(|s| Arc::ptr_eq(&s.devices, &self.handle.0));
         let ours = ours.filter(|ours| ours.events.is_none()).ok_or(EEXIST)?;
-        for device in present.iter().filter_map(|device| self.handle.device(device.0)) {
+        for device in present
+            .iter()
+            .filter_map(|device| self.handle.device(device.0))
+        {
             events.added(&device);
         }
         ours.events = Some(events);
@@ -217,7 +233,10 @@ impl Drop for Client {
         let is_ours = |subscriber: &Subscriber| Arc::ptr_eq(&subscriber.devices, &self.handle.0);
         let index = registry.subscribers.iter().position(is_ours);
         if let Some(ours) = index.and_then(|index| registry.subscribers.remove(index).ok()) {
-            registry.present.iter().for_each(|&device| ours.detach(device));
+            registry
+                .present
+                .iter()
+                .for_each(|&device| ours.detach(device));
         }
     }
 }
@@ -233,7 +252,10 @@ impl ClientHandle {
 
     pub(crate) fn device(&self, raw: *mut sys::ib_device) -> Option<Device> {
         let open = self.0.open.lock();
-        let device = open.iter().find(|opened| opened.raw() == raw).map(Device::new);
+        let device = open
+            .iter()
+            .find(|opened| opened.raw() == raw)
+            .map(Device::new);
         device
     }
 }

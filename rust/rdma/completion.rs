@@ -124,7 +124,9 @@ impl CompletionQueue {
         let (raw, name) = (device.raw(), device.client_name());
         // SAFETY: The device is registered, and the result holds the context for as long as the
         // queue exists. The queue cannot overflow, so it has no events of its own to report.
-        let raw = unsafe { sys::__ib_create_cq(raw, Some(Self::notify), None, context, &attributes, name) };
+        let raw = unsafe {
+            sys::__ib_create_cq(raw, Some(Self::notify), None, context, &attributes, name)
+        };
         let raw = from_err_ptr(raw)?;
         Object::CompletionQueue.count(1);
         Ok(Self {
@@ -151,7 +153,9 @@ impl CompletionQueue {
         // SAFETY: The device and the queue are alive, and `batch` has room for `BATCH`.
         let taken = unsafe {
             let poll = (*self.device.raw()).ops.poll_cq;
-            poll.map_or(0, |poll| poll(self.raw, BATCH as c_int, batch.as_mut_ptr().cast()))
+            poll.map_or(0, |poll| {
+                poll(self.raw, BATCH as c_int, batch.as_mut_ptr().cast())
+            })
         };
         let taken = usize::try_from(taken).unwrap_or(0);
         for entry in batch.iter().take(taken).map(MaybeUninit::as_ptr) {

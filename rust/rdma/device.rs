@@ -42,7 +42,8 @@ pub struct Limits {
 impl Limits {
     fn new(attributes: &sys::ib_device_attr, node_type: u8) -> Self {
         let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
-        let registers = attributes.device_cap_flags as usize & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
+        let registers =
+            attributes.device_cap_flags as usize & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
         let paged = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
         Self {
             iwarp: u32::from(node_type) == sys::RDMA_NODE_RNIC,
@@ -59,7 +60,8 @@ impl Limits {
             responder_depth: depth(attributes.max_qp_rd_atom),
             atomics: attributes.atomic_cap != sys::IB_ATOMIC_NONE,
             masked_atomics: attributes.masked_atomic_cap != sys::IB_ATOMIC_NONE,
-            on_demand_paging: attributes.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING) != 0
+            on_demand_paging: attributes.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING)
+                != 0
                 && attributes.odp_caps.per_transport_caps.rc_odp_caps & paged == paged,
         }
     }
@@ -99,7 +101,8 @@ impl Opened {
         reaper: &Ref<Reaper>,
     ) -> Result<Owner<Self>> {
         // SAFETY: The device is registered. No flag asks for a global remote key.
-        let domain = from_err_ptr(unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) })?;
+        let domain =
+            from_err_ptr(unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) })?;
         Object::Device.count(1);
         // SAFETY: Both pointers are valid, and these fields do not change after registration. The
         // name can, but stays a terminated string.

@@ -30,7 +30,9 @@ impl Device {
         let mut addr = span.address as u64;
         let memory = span.address as *mut c_void;
         // SAFETY: The device is registered, and the caller vouches for the span.
-        if !self.maps_virtually() && !unsafe { sys::ulp_dma_map(self.raw(), memory, span.len, way, &mut addr) } {
+        if !self.maps_virtually()
+            && !unsafe { sys::ulp_dma_map(self.raw(), memory, span.len, way, &mut addr) }
+        {
             return Err(ENOMEM);
         }
         Object::DmaMap.count(1);
@@ -65,7 +67,9 @@ impl Device {
     pub(crate) unsafe fn sync_for_cpu(&self, segment: &sys::ib_sge, way: Way) {
         if !self.maps_virtually() {
             // SAFETY: The caller vouches for the mapping.
-            unsafe { sys::ulp_dma_sync_for_cpu(self.raw(), segment.addr, segment.length as usize, way) };
+            unsafe {
+                sys::ulp_dma_sync_for_cpu(self.raw(), segment.addr, segment.length as usize, way)
+            };
         }
     }
 
@@ -78,7 +82,9 @@ impl Device {
     pub(crate) unsafe fn sync_for_device(&self, segment: &sys::ib_sge, way: Way) {
         if !self.maps_virtually() {
             // SAFETY: The caller vouches for the mapping.
-            unsafe { sys::ulp_dma_sync_for_device(self.raw(), segment.addr, segment.length as usize, way) };
+            unsafe {
+                sys::ulp_dma_sync_for_device(self.raw(), segment.addr, segment.length as usize, way)
+            };
         }
     }
 }

@@ -12,7 +12,12 @@
 //! interrupts off: a teardown that sleeps then runs in a worker. Methods called `close` do it at
 //! once instead, and sleep. `docs/safety.md` has the whole argument.
 
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+#![deny(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing
+)]
 
 mod client;
 pub mod cm;

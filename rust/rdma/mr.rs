@@ -32,7 +32,10 @@ impl Mr {
     pub(crate) unsafe fn adopt(raw: *mut sys::ib_mr, device: &Device) -> Result<Self> {
         let raw = from_err_ptr(raw)?;
         Object::Region.count(1);
-        Ok(Self { raw, device: device.clone() })
+        Ok(Self {
+            raw,
+            device: device.clone(),
+        })
     }
 
     pub(crate) fn raw(&self) -> *mut sys::ib_mr {
@@ -122,12 +125,20 @@ impl FastMr {
         let (domain, kind) = (device.domain(), sys::IB_MR_TYPE_MEM_REG);
         // SAFETY: The domain is alive, and the result is new and on its device.
         let mr = unsafe { Mr::adopt(sys::ib_alloc_mr(domain, kind, pages as u32), device) }?;
-        Ok(Self { mr, mapping, pages, address: 0 })
+        Ok(Self {
+            mr,
+            mapping,
+            pages,
+            address: 0,
+        })
     }
 
     /// The key, and the address of the first byte: its offset in its page.
     pub(crate) fn remote(&self) -> Remote {
-        Remote { key: self.mr.remote_key(), address: self.address }
+        Remote {
+            key: self.mr.remote_key(),
+            address: self.address,
+        }
     }
 
     /// Steps the part of the keys that is ours to choose.
@@ -163,7 +174,9 @@ impl FastMr {
         Step::Register.check()?;
         let (most, mut mapped) = (self.pages.min(table.0.len()), 0);
         while mapped < len && self.mapping.segments.len() < most {
-            let Some(mut span) = cursor.peek(memory) else { break };
+            let Some(mut span) = cursor.peek(memory) else {
+                break;
+            };
             let offset = span.address % PAGE_SIZE;
             if mapped != 0 && offset != 0 {
                 break;
@@ -172,7 +185,10 @@ impl FastMr {
             // SAFETY: The span is part of `memory`, which the caller keeps.
             let segment = unsafe { self.mapping.device.map(span, way) }?;
             // There is room for `pages`.
-            self.mapping.segments.push_within_capacity(segment).map_err(|_| EINVAL)?;
+            self.mapping
+                .segments
+                .push_within_capacity(segment)
+                .map_err(|_| EINVAL)?;
             cursor.offset += span.len;
             mapped += span.len;
             if offset + span.len != PAGE_SIZE {
@@ -195,7 +211,13 @@ impl FastMr {
         // SAFETY: The list has `count` entries, no more than the region has room for, and is used
         // only during the call. The address replaces a DMA address, which no peer should learn.
         let taken = unsafe {
-            let taken = sys::ib_map_mr_sg(self.mr.raw, list, count, ptr::null_mut(), PAGE_SIZE as c_uint);
+            let taken = sys::ib_map_mr_sg(
+                self.mr.raw,
+                list,
+                count,
+                ptr::null_mut(),
+                PAGE_SIZE as c_uint,
+            );
             (*self.mr.raw).iova = self.address;
             taken
         };
@@ -213,7 +235,11 @@ impl FastMr {
 
     /// Makes what the device wrote visible to the CPU, or the reverse.
     pub(crate) fn sync(&self, for_cpu: bool) {
-        let Mapping { segments, way, device } = &self.mapping;
+        let Mapping {
+            segments,
+            way,
+            device,
+        } = &self.mapping;
         for segment in segments.iter().filter(|_| !device.maps_virtually()) {
             // SAFETY: By the invariant of `Mapping` it is mapped.
             unsafe {

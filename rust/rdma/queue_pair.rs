@@ -169,7 +169,8 @@ impl Verbs {
             let (domain, name) = (device.domain(), device.client_name());
             // SAFETY: The result holds the domain, both queues and the context until it destroys
             // the queue pair.
-            created = from_err_ptr(unsafe { sys::ib_create_qp_kernel(domain, &mut attributes, name) });
+            created =
+                from_err_ptr(unsafe { sys::ib_create_qp_kernel(domain, &mut attributes, name) });
             if created.is_ok() {
                 sizes.max_inline_data = attributes.cap.max_inline_data.min(inline);
                 break;
@@ -204,7 +205,9 @@ impl Verbs {
     fn take_events(&self, each: impl Fn(QueueEvent)) {
         if self.events.pending.load(Relaxed) != 0 {
             let pending = self.events.pending.xchg(0, Full);
-            let happened = QueueEvent::ALL.iter().filter(|(kind, _)| pending & (1 << kind) != 0);
+            let happened = QueueEvent::ALL
+                .iter()
+                .filter(|(kind, _)| pending & (1 << kind) != 0);
             happened.for_each(|&(_, event)| each(event));
         }
     }
@@ -241,7 +244,11 @@ pub(crate) struct Half<R: Send + 'static> {
 
 impl<R: Send + 'static> Half<R> {
     /// `grave` is a place in `verbs` that no other half uses.
-    pub(crate) fn new(ring: R, verbs: &SharedVerbs, grave: fn(&Verbs) -> &SetOnce<Remains>) -> Result<Self> {
+    pub(crate) fn new(
+        ring: R,
+        verbs: &SharedVerbs,
+        grave: fn(&Verbs) -> &SetOnce<Remains>,
+    ) -> Result<Self> {
         Ok(Self {
             ring: ManuallyDrop::new(KBox::new(ring, GFP_KERNEL)?),
             verbs: verbs.clone(),
@@ -293,7 +300,12 @@ impl QueuePair {
         let mut sizes = sys::ib_qp_cap {
             max_send_wr: config.send_len.max(4).min(limits.queue_len).try_into()?,
             max_recv_wr: config.recv_len.max(1).min(limits.queue_len).try_into()?,
-            max_send_sge: config.send_spans.max(2).min(limits.send_spans).min(32).try_into()?,
+            max_send_sge: config
+                .send_spans
+                .max(2)
+                .min(limits.send_spans)
+                .min(32)
+                .try_into()?,
             max_recv_sge: recv_spans.min(limits.recv_spans).try_into()?,
             max_inline_data: 0,
             max_rdma_ctxs: 0,

@@ -43,7 +43,9 @@ impl RecvQueue {
             last: ptr::null_mut(),
             failure: None,
         };
-        Ok(Self(Half::new(buffers, verbs, |verbs| &verbs.recv_remains)?))
+        Ok(Self(Half::new(buffers, verbs, |verbs| {
+            &verbs.recv_remains
+        })?))
     }
 
     /// Its device.
@@ -97,10 +99,11 @@ impl RecvQueue {
             let mut refused = ptr::null();
             // SAFETY: The queue pair is alive. The chain is of buffers that stay in the ring until
             // they complete or the queue pair is destroyed, however far the driver gets.
-            let posted = Step::Refill.check().is_ok() && unsafe {
-                let post = (*verbs.device.raw()).ops.post_recv;
-                post.is_some_and(|post| post(verbs.raw(), ring.first, &mut refused) == 0)
-            };
+            let posted = Step::Refill.check().is_ok()
+                && unsafe {
+                    let post = (*verbs.device.raw()).ops.post_recv;
+                    post.is_some_and(|post| post(verbs.raw(), ring.first, &mut refused) == 0)
+                };
             ring.failure = (!posted).then_some(Status::NotPosted);
         }
         ring.failure.map_or(Ok(staged), Err)
@@ -112,7 +115,10 @@ impl RecvQueue {
         let ring = &mut **self.0.ring;
         let completions = self.0.verbs.recv_completions.poll(|completion| {
             let is_oldest = ring.order.slot(0) == Some(completion.slot);
-            let slot = ring.slots.get_mut(completion.slot).filter(|_| is_oldest && completion.received.is_some());
+            let slot = ring
+                .slots
+                .get_mut(completion.slot)
+                .filter(|_| is_oldest && completion.received.is_some());
             match (slot.and_then(Option::take), completion.received) {
                 (Some(buffer), Some(len)) => {
                     ring.order.pop();
@@ -120,10 +126,15 @@ impl RecvQueue {
                     each(unsafe { Received::new(buffer, len) });
                 }
                 // The oldest buffer stays, so nothing after this is taken either.
-                _ if completion.status == Status::Success => _ = ring.failure.get_or_insert(Status::RemoteRefusal),
+                _ if completion.status == Status::Success => {
+                    _ = ring.failure.get_or_insert(Status::RemoteRefusal)
+                }
                 _ => _ = ring.failure.get_or_insert(completion.status),
             }
         });
-        Polled { completions, failure: ring.failure }
+        Polled {
+            completions,
+            failure: ring.failure,
+        }
     }
 }

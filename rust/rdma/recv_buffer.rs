@@ -36,9 +36,16 @@ unsafe impl Send for RecvBuffer {}
 
 impl Parts {
     fn allocate(&mut self, index: usize, len: usize, flags: Flags) -> Result {
-        let (part, segment) = self.parts.get_mut(index).zip(self.segments.get_mut(index)).ok_or(EMSGSIZE)?;
+        let (part, segment) = self
+            .parts
+            .get_mut(index)
+            .zip(self.segments.get_mut(index))
+            .ok_or(EMSGSIZE)?;
         let memory = KVec::<u8>::with_capacity(len, flags)?;
-        let span = Span { address: memory.as_ptr() as usize, len };
+        let span = Span {
+            address: memory.as_ptr() as usize,
+            len,
+        };
         // SAFETY: It is from `kmalloc`, and `release` unmaps it before it can be freed.
         *segment = unsafe { self.device.map(span, FROM_DEVICE) }?;
         *part = memory;
@@ -47,7 +54,10 @@ impl Parts {
 
     #[inline]
     fn release(&mut self, index: usize) -> Option<KVec<u8>> {
-        let segment = self.segments.get_mut(index).filter(|segment| segment.length != 0)?;
+        let segment = self
+            .segments
+            .get_mut(index)
+            .filter(|segment| segment.length != 0)?;
         // SAFETY: By the invariant it is mapped, and a posted buffer is out of reach.
         unsafe { self.device.unmap(segment, FROM_DEVICE) };
         *segment = NO_SEGMENT;
@@ -115,7 +125,11 @@ impl RecvBuffer {
         (wanted..parts.used).for_each(|index| drop(parts.release(index)));
         parts.used = wanted;
         for index in 1..wanted {
-            if parts.segments.get(index).is_none_or(|segment| segment.length == 0) {
+            if parts
+                .segments
+                .get(index)
+                .is_none_or(|segment| segment.length == 0)
+            {
                 parts.allocate(index, CHUNK, flags)?;
                 allocated += 1;
             }
@@ -135,7 +149,11 @@ impl RecvBuffer {
         parts.request.sg_list = parts.segments.as_mut_ptr();
         parts.request.num_sge = parts.used as c_int;
         // SAFETY: The union is 64 bits, and this is its `wr_id`.
-        unsafe { (&raw mut parts.request.__bindgen_anon_1).cast::<u64>().write(slot as u64) };
+        unsafe {
+            (&raw mut parts.request.__bindgen_anon_1)
+                .cast::<u64>()
+                .write(slot as u64)
+        };
         Some(&raw mut parts.request)
     }
 }
@@ -171,12 +189,19 @@ impl Received {
         let parts = &*buffer.0;
         if !parts.device.maps_virtually() {
             // SAFETY: A buffer is posted only when whole, so by its invariant these are mapped.
-            parts.touched(len).for_each(|segment| unsafe { parts.device.sync_for_cpu(segment, FROM_DEVICE) });
+            parts
+                .touched(len)
+                .for_each(|segment| unsafe { parts.device.sync_for_cpu(segment, FROM_DEVICE) });
         }
         Object::DmaLent.count(1);
         let head_len = len.min(parts.segments[0].length as usize);
         let data_len = (len - head_len).min((parts.used - 1) * CHUNK);
-        Self { buffer, head_len, data_len, _lent: Lent }
+        Self {
+            buffer,
+            head_len,
+            data_len,
+            _lent: Lent,
+        }
     }
 
     /// The start of the frame: all of the head, unless the frame is shorter.
@@ -200,7 +225,9 @@ impl Received {
         let len = self.data_len.saturating_sub(offset).min(CHUNK - start);
         match self.buffer.0.parts.get(1 + offset / CHUNK) {
             // SAFETY: By the invariant these bytes are written, and nothing writes them now.
-            Some(chunk) if chunk.capacity() != 0 => unsafe { core::slice::from_raw_parts(chunk.as_ptr().add(start), len) },
+            Some(chunk) if chunk.capacity() != 0 => unsafe {
+                core::slice::from_raw_parts(chunk.as_ptr().add(start), len)
+            },
             _ => &[],
         }
     }
@@ -231,7 +258,9 @@ impl Received {
             }
             // SAFETY: The copy has room for `len`, and the piece has `now` bytes.
             unsafe {
-                piece.as_ptr().copy_to_nonoverlapping(copy.as_mut_ptr().add(copy.len()), now);
+                piece
+                    .as_ptr()
+                    .copy_to_nonoverlapping(copy.as_mut_ptr().add(copy.len()), now);
                 copy.inc_len(now);
             }
         }
@@ -257,7 +286,10 @@ impl Received {
     pub fn into_buffer(self) -> RecvBuffer {
         let parts = &*self.buffer.0;
         if !parts.device.maps_virtually() {
-            let segments = parts.segments.iter().take(RecvBuffer::spans_for(self.data_len));
+            let segments = parts
+                .segments
+                .iter()
+                .take(RecvBuffer::spans_for(self.data_len));
             for segment in segments.filter(|segment| segment.length != 0) {
                 // SAFETY: By the buffer's invariant it is mapped.
                 unsafe { parts.device.sync_for_device(segment, FROM_DEVICE) };

@@ -25,7 +25,11 @@ pub enum Access {
 
 impl Access {
     fn flags(self, device: &Device) -> c_int {
-        let atomic = if device.limits().atomics { sys::IB_ACCESS_REMOTE_ATOMIC } else { 0 };
+        let atomic = if device.limits().atomics {
+            sys::IB_ACCESS_REMOTE_ATOMIC
+        } else {
+            0
+        };
         let write = sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE;
         (match self {
             Self::Local => sys::IB_ACCESS_LOCAL_WRITE,
@@ -64,7 +68,12 @@ pub struct Region(pub(crate) Deferred<Binding>);
 impl Region {
     /// Makes one for up to `pages` pages, or fails with `EMSGSIZE`. It sleeps.
     pub fn new(device: &Device, pages: usize) -> Result<Self> {
-        let binding = Binding { mr: FastMr::new(device, pages)?, memory: None, access: 0, state: KeyState::Invalid };
+        let binding = Binding {
+            mr: FastMr::new(device, pages)?,
+            memory: None,
+            access: 0,
+            state: KeyState::Invalid,
+        };
         Ok(Self(Deferred::new(binding, device.reaper())?))
     }
 
@@ -85,7 +94,11 @@ impl Region {
         let memory = &**binding.memory.insert(memory);
         // SAFETY: `unbind` found the key invalid, and a region in a request is out of reach. The
         // memory is kept until it is unmapped.
-        let mapped = unsafe { binding.mr.map(memory, &mut Cursor::default(), len, way, &mut table) };
+        let mapped = unsafe {
+            binding
+                .mr
+                .map(memory, &mut Cursor::default(), len, way, &mut table)
+        };
         binding.access = access.flags(&binding.mr.mr.device);
         if mapped != Ok(len) {
             self.unbind()?;
@@ -157,7 +170,13 @@ pub struct OnDemandRegion(Deferred<Mr>);
 
 impl OnDemandRegion {
     /// Registers `len` bytes from `start`, to be known by `address`. It sleeps.
-    pub fn new(device: &Device, start: u64, len: u64, address: u64, access: Access) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        start: u64,
+        len: u64,
+        address: u64,
+        access: Access,
+    ) -> Result<Self> {
         if !device.limits().on_demand_paging {
             return Err(EOPNOTSUPP);
         }
@@ -168,7 +187,12 @@ impl OnDemandRegion {
         let flags = access.flags(device) | sys::IB_ACCESS_ON_DEMAND as c_int;
         // SAFETY: The domain is alive, and the task has an address space. The device follows that
         // one's page tables, so it reaches only what the process could.
-        let mr = unsafe { Mr::adopt(sys::ib_reg_user_mr(device.domain(), start, len, address, flags), device) }?;
+        let mr = unsafe {
+            Mr::adopt(
+                sys::ib_reg_user_mr(device.domain(), start, len, address, flags),
+                device,
+            )
+        }?;
         Ok(Self(Deferred::new(mr, device.reaper())?))
     }
 

@@ -75,9 +75,15 @@ pub struct Done<M, T> {
 pub struct SendQueue<M: Memory, T: Send + 'static>(pub(crate) Half<Requests<M, T>>);
 
 impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
-    pub(crate) fn new(verbs: &SharedVerbs, sizes: &sys::ib_qp_cap, config: &Config) -> Result<Self> {
+    pub(crate) fn new(
+        verbs: &SharedVerbs,
+        sizes: &sys::ib_qp_cap,
+        config: &Config,
+    ) -> Result<Self> {
         let requests = Requests::new(verbs, sizes, config)?;
-        Ok(Self(Half::new(requests, verbs, |verbs| &verbs.send_remains)?))
+        Ok(Self(Half::new(requests, verbs, |verbs| {
+            &verbs.send_remains
+        })?))
     }
 
     /// Its device.
@@ -128,7 +134,9 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
         let requests = &mut **self.0.ring;
         requests.continue_transfer();
         requests.post();
-        requests.failure().map_or(Ok(core::mem::take(&mut requests.posted)), Err)
+        requests
+            .failure()
+            .map_or(Ok(core::mem::take(&mut requests.posted)), Err)
     }
 
     /// Takes one batch of completions, and gives back in order what has succeeded. Call
@@ -140,7 +148,10 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
             // SAFETY: It is from this queue's own completion queue.
             unsafe { requests.complete(completion, &mut give_back) };
         });
-        Polled { completions, failure: requests.failure() }
+        Polled {
+            completions,
+            failure: requests.failure(),
+        }
     }
 }
 
@@ -156,13 +167,35 @@ impl<M: Memory, T> Room<'_, M, T> {
         let mut slot = Slot::new(tag, flags.signalled || flags.confirmed);
         let inline = body.is_none() && head.len() <= requests.inline;
         let mut work = requests.add_head(&mut slot, head, inline);
-        if let Some(Body { memory, mut start, len }) = body {
+        if let Some(Body {
+            memory,
+            mut start,
+            len,
+        }) = body
+        {
             // SAFETY: The memory goes into the slot.
-            let gathered = unsafe { requests.gather(&mut slot, &memory, &mut start, len, usize::MAX, dma::TO_DEVICE) };
+            let gathered = unsafe {
+                requests.gather(
+                    &mut slot,
+                    &memory,
+                    &mut start,
+                    len,
+                    usize::MAX,
+                    dma::TO_DEVICE,
+                )
+            };
             slot.memory = Some(memory);
-            work = work.and(gathered.and_then(|got| (got == len).then_some(()).ok_or(Status::Unmappable)));
+            work = work
+                .and(gathered.and_then(|got| (got == len).then_some(()).ok_or(Status::Unmappable)));
         }
-        requests.stage(slot, work.map(|()| Work::Send { inline, solicited: flags.solicited, fenced: flags.fenced }));
+        requests.stage(
+            slot,
+            work.map(|()| Work::Send {
+                inline,
+                solicited: flags.solicited,
+                fenced: flags.fenced,
+            }),
+        );
         if confirming.is_some() {
             requests.stage_probe(confirming);
         }
@@ -185,11 +218,24 @@ impl<M: Memory, T> Room<'_, M, T> {
         let fits = result.is_writable() && atomic.is_possible(self.0.device.limits(), remote);
         let gathered = match fits {
             // SAFETY: The memory is writable, and goes into the slot.
-            true => unsafe { self.0.gather(&mut slot, &result, &mut Cursor::default(), 8, 1, dma::FROM_DEVICE) },
+            true => unsafe {
+                self.0.gather(
+                    &mut slot,
+                    &result,
+                    &mut Cursor::default(),
+                    8,
+                    1,
+                    dma::FROM_DEVICE,
+                )
+            },
             false => Err(Status::NotPosted),
         };
         slot.memory = Some(result);
-        let work = gathered.and_then(|got| (got == 8).then_some(Work::Atomic(atomic, remote)).ok_or(Status::Unmappable));
+        let work = gathered.and_then(|got| {
+            (got == 8)
+                .then_some(Work::Atomic(atomic, remote))
+                .ok_or(Status::Unmappable)
+        });
         self.0.stage(slot, work);
     }
 
@@ -197,7 +243,13 @@ impl<M: Memory, T> Room<'_, M, T> {
     pub fn register(self, mut region: Region, tag: T) {
         let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
         if usable && !region.is_invalid() {
-            self.0.stage(Slot::new(None, false), Ok(Work::Invalidate { key: region.remote().key, fenced: false }));
+            self.0.stage(
+                Slot::new(None, false),
+                Ok(Work::Invalidate {
+                    key: region.remote().key,
+                    fenced: false,
+                }),
+            );
         }
         let work = Work::register(&region.0.mr, region.0.access);
         if usable {
@@ -209,7 +261,10 @@ impl<M: Memory, T> Room<'_, M, T> {
     /// Stages the end of a region's key. It is dead when the region comes back with success.
     pub fn invalidate(self, mut region: Region, tag: T) {
         let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
-        let work = Work::Invalidate { key: region.remote().key, fenced: false };
+        let work = Work::Invalidate {
+            key: region.remote().key,
+            fenced: false,
+        };
         if usable {
             region.0.state = KeyState::Unknown;
         }

@@ -6,7 +6,10 @@
 
 use crate::path::Shared;
 use crate::registration::Inner;
-use crate::{incoming, info, Address, Lendable, Message, Path, PinnedPages, Position, Region, Transport, HEADER_LEN};
+use crate::{
+    incoming, info, Address, Lendable, Message, Path, PinnedPages, Position, Region, Transport,
+    HEADER_LEN,
+};
 use core::mem::ManuallyDrop;
 use kernel::error::from_result;
 use kernel::prelude::*;
@@ -54,7 +57,11 @@ unsafe fn open<T: Transport>(raw: *mut sys::rds_conn_path) -> Option<ManuallyDro
     Some(unsafe { Path::<T>::from_data((*raw).cp_transport_data) }).filter(|path| !path.is_closed())
 }
 
-unsafe extern "C" fn check_address<T: Transport>(net: *mut sys::net, address: *const sys::in6_addr, scope: u32) -> c_int {
+unsafe extern "C" fn check_address<T: Transport>(
+    net: *mut sys::net,
+    address: *const sys::in6_addr,
+    scope: u32,
+) -> c_int {
     if net != &raw mut sys::init_net {
         return -(sys::EPROTOTYPE as c_int);
     }
@@ -63,7 +70,10 @@ unsafe extern "C" fn check_address<T: Transport>(net: *mut sys::net, address: *c
     from_result(|| inner.transport.serves(address).map(|()| 0))
 }
 
-unsafe extern "C" fn allocate<T: Transport>(connection: *mut sys::rds_connection, _: sys::gfp_t) -> c_int {
+unsafe extern "C" fn allocate<T: Transport>(
+    connection: *mut sys::rds_connection,
+    _: sys::gfp_t,
+) -> c_int {
     // SAFETY: See the top of the file. Nobody else knows the connection yet.
     from_result(|| unsafe {
         if !sys::ulp_rds_is_in_first_namespace(connection) {
@@ -115,7 +125,11 @@ unsafe extern "C" fn went_down<T: Transport>(connection: *mut sys::rds_connectio
 
 unsafe extern "C" fn refill<T: Transport>(raw: *mut sys::rds_conn_path) -> c_int {
     // SAFETY: See the top of the file.
-    from_result(|| unsafe { open::<T>(raw) }.map_or(Ok(()), |path| T::refill(&path)).map(|()| 0))
+    from_result(|| {
+        unsafe { open::<T>(raw) }
+            .map_or(Ok(()), |path| T::refill(&path))
+            .map(|()| 0)
+    })
 }
 
 /// On 0, `EAGAIN` or `ENOMEM` the core would spin or poll.
@@ -130,8 +144,15 @@ unsafe extern "C" fn send<T: Transport>(
 ) -> c_int {
     // SAFETY: See the top of the file. The core sends only on a connection that is up.
     let (path, message) = unsafe { (Path::<T>::of(connection), Message::borrow(message)) };
-    let cursor = Cursor { index: index as usize, offset: offset as usize };
-    let sent = (0..cursor.index).filter_map(|index| message.span(index)).map(|span| span.len).sum::<usize>() + cursor.offset;
+    let cursor = Cursor {
+        index: index as usize,
+        offset: offset as usize,
+    };
+    let sent = (0..cursor.index)
+        .filter_map(|index| message.span(index))
+        .map(|span| span.len)
+        .sum::<usize>()
+        + cursor.offset;
     let header = if header_sent == 0 { HEADER_LEN } else { 0 };
     match T::send(&path, &message, Position { sent, cursor }) {
         // The core trusts the count.
@@ -140,9 +161,17 @@ unsafe extern "C" fn send<T: Transport>(
     }
 }
 
-unsafe extern "C" fn send_transfer<T: Transport>(connection: *mut sys::rds_connection, operation: *mut sys::rds_message__bindgen_ty_1_rm_rdma_op) -> c_int {
+unsafe extern "C" fn send_transfer<T: Transport>(
+    connection: *mut sys::rds_connection,
+    operation: *mut sys::rds_message__bindgen_ty_1_rm_rdma_op,
+) -> c_int {
     // SAFETY: As in `send`. The operation is part of its message.
-    let (path, message) = unsafe { (Path::<T>::of(connection), Message::borrow(sys::ulp_rds_message_of(operation.cast(), false))) };
+    let (path, message) = unsafe {
+        (
+            Path::<T>::of(connection),
+            Message::borrow(sys::ulp_rds_message_of(operation.cast(), false)),
+        )
+    };
     // The core marks the message as in use before each call, so both operations go in the last.
     if message.traits().has_atomic() {
         return 0;
@@ -150,9 +179,17 @@ unsafe extern "C" fn send_transfer<T: Transport>(connection: *mut sys::rds_conne
     T::send_operations(&path, &message).map_or(WAIT, |()| 0)
 }
 
-unsafe extern "C" fn send_atomic<T: Transport>(connection: *mut sys::rds_connection, operation: *mut sys::rds_message__bindgen_ty_1_rm_atomic_op) -> c_int {
+unsafe extern "C" fn send_atomic<T: Transport>(
+    connection: *mut sys::rds_connection,
+    operation: *mut sys::rds_message__bindgen_ty_1_rm_atomic_op,
+) -> c_int {
     // SAFETY: As in `send`. The operation is part of its message.
-    let (path, message) = unsafe { (Path::<T>::of(connection), Message::borrow(sys::ulp_rds_message_of(operation.cast(), true))) };
+    let (path, message) = unsafe {
+        (
+            Path::<T>::of(connection),
+            Message::borrow(sys::ulp_rds_message_of(operation.cast(), true)),
+        )
+    };
     T::send_operations(&path, &message).map_or(WAIT, |()| 0)
 }
 
@@ -176,11 +213,18 @@ unsafe extern "C" fn get_region<T: Transport>(
     let (inner, local, path) = unsafe {
         let (inner, bound) = (Inner::<T>::get(), &raw const (*socket).rs_bound_sin6);
         let ours = !connection.is_null() && (*connection).c_trans == inner.raw.get();
-        (inner, Address::read(&raw const (*bound).sin6_addr, (*bound).sin6_scope_id), ours.then(|| Path::<T>::of(connection)))
+        (
+            inner,
+            Address::read(&raw const (*bound).sin6_addr, (*bound).sin6_scope_id),
+            ours.then(|| Path::<T>::of(connection)),
+        )
     };
     let register = |memory| {
         let place = KBox::<T::Region>::new_uninit(GFP_KERNEL)?;
-        Ok(KBox::write(place, inner.transport.register(local, path.as_deref(), memory)?))
+        Ok(KBox::write(
+            place,
+            inner.transport.register(local, path.as_deref(), memory)?,
+        ))
     };
     let region: Result<_> = match paging as u32 {
         // SAFETY: The core passes the pages of that range, and gives them up with their list if
@@ -192,7 +236,11 @@ unsafe extern "C" fn get_region<T: Transport>(
                 region.inspect(|_| sys::kfree(list.cast()))
             })
         },
-        paging => register(Lendable::OnDemand { start, len, for_peer: paging == sys::ODP_ZEROBASED }),
+        paging => register(Lendable::OnDemand {
+            start,
+            len,
+            for_peer: paging == sys::ODP_ZEROBASED,
+        }),
     };
     region.map_or_else(Error::to_ptr, |region| {
         // SAFETY: The core gives a place for the key.

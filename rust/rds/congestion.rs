@@ -18,16 +18,22 @@ impl<T: Transport> Path<T> {
             return Err(EINVAL);
         }
         // SAFETY: The connection is alive. Its maps and their pages last as long as the core.
-        let (map, pages) = unsafe { ((*self.raw()).c_fcong, (*(*self.raw()).c_fcong).m_page_addrs) };
+        let (map, pages) =
+            unsafe { ((*self.raw()).c_fcong, (*(*self.raw()).c_fcong).m_page_addrs) };
         let (mut cursor, mut cleared) = (Cursor::default(), 0);
         for page in pages {
             for start in (0..MAP_LEN.min(PAGE_SIZE)).step_by(512) {
                 let mut block = [0; 512];
                 cursor.read(bytes, &mut block);
-                for (index, new) in block.chunks_exact(8).filter_map(<[u8]>::first_chunk).enumerate() {
+                for (index, new) in block
+                    .chunks_exact(8)
+                    .filter_map(<[u8]>::first_chunk)
+                    .enumerate()
+                {
                     let new = u64::from_ne_bytes(*new);
                     // SAFETY: The word is inside the page, and the core uses it by bit operations.
-                    let word = unsafe { Atomic::<u64>::from_ptr(((page + start) as *mut u64).add(index)) };
+                    let word =
+                        unsafe { Atomic::<u64>::from_ptr(((page + start) as *mut u64).add(index)) };
                     cleared |= word.load(Relaxed) & !new;
                     word.store(new, Relaxed);
                 }

@@ -39,14 +39,22 @@ impl<'a, T: Transport> Incomings<'a, T> {
     /// None yet.
     #[inline]
     pub fn new(path: &'a Path<T>) -> Self {
-        Self { path, messages: Fifo::new() }
+        Self {
+            path,
+            messages: Fifo::new(),
+        }
     }
 
     /// Adds a message, whose header must give its length. Succeed or fail, `cost` is later passed
     /// to [`Transport::consumed`].
     #[inline]
     pub fn push(&mut self, header: [u8; HEADER_LEN], payload: Bytes, cost: usize) -> Result {
-        let mut incoming = Incoming { raw: MaybeUninit::uninit(), payload, cost, path: self.path.clone() };
+        let mut incoming = Incoming {
+            raw: MaybeUninit::uninit(),
+            payload,
+            cost,
+            path: self.path.clone(),
+        };
         // SAFETY: The field is ours to write, of that size, and valid with any bytes.
         let len = unsafe {
             let raw = &raw mut (*incoming.raw.as_mut_ptr()).i_hdr;
@@ -72,7 +80,10 @@ impl<'a, T: Transport> Incomings<'a, T> {
             // SAFETY: The core's part starts a leaked node, which `free` takes back when the last
             // reference goes. The connection is alive for as long, and the lock is held.
             unsafe {
-                let (from, to) = (&raw mut (*connection).c_faddr, &raw mut (*connection).c_laddr);
+                let (from, to) = (
+                    &raw mut (*connection).c_faddr,
+                    &raw mut (*connection).c_laddr,
+                );
                 sys::rds_inc_init(raw, connection, from);
                 sys::ulp_rds_stamp_arrival(raw);
                 sys::rds_recv_incoming(connection, from, to, raw, sys::GFP_ATOMIC);
@@ -82,10 +93,18 @@ impl<'a, T: Transport> Incomings<'a, T> {
     }
 }
 
-pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(raw: *mut sys::rds_incoming, to: *mut sys::iov_iter) -> c_int {
+pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(
+    raw: *mut sys::rds_incoming,
+    to: *mut sys::iov_iter,
+) -> c_int {
     // SAFETY: It starts an `Incoming` that the caller holds, whose payload is only ever read. The
     // iterator is a destination, and the caller's own.
-    let (payload, to) = unsafe { (&(*raw.cast::<Incoming<T>>()).payload, IovIterDest::from_raw(to)) };
+    let (payload, to) = unsafe {
+        (
+            &(*raw.cast::<Incoming<T>>()).payload,
+            IovIterDest::from_raw(to),
+        )
+    };
     match payload.copy_to_iter(to) {
         Ok(copied) => {
             CoreCounter::CopiedToUser.add(copied as u64);

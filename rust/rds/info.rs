@@ -46,15 +46,23 @@ pub struct ConnectionInfo {
     pub cache_allocs: u32,
 }
 
-pub(crate) unsafe extern "C" fn copy_counters<T: Transport>(iterator: *mut sys::rds_info_iterator, room: c_uint) -> c_uint {
+pub(crate) unsafe extern "C" fn copy_counters<T: Transport>(
+    iterator: *mut sys::rds_info_iterator,
+    room: c_uint,
+) -> c_uint {
     // SAFETY: This is such a callback.
     let transport = &unsafe { Inner::<T>::get() }.transport;
     let mut count = 0;
     while let Some((parts, value)) = transport.counter(count as usize) {
         let mut record = [0; size_of::<sys::rds_info_counter>()];
         let (name, number) = record.split_at_mut(offset_of!(sys::rds_info_counter, value));
-        let letters = parts.iter().flat_map(|part| part.bytes()).take(name.len() - 1);
-        name.iter_mut().zip(letters).for_each(|(to, from)| *to = from);
+        let letters = parts
+            .iter()
+            .flat_map(|part| part.bytes())
+            .take(name.len() - 1);
+        name.iter_mut()
+            .zip(letters)
+            .for_each(|(to, from)| *to = from);
         number.copy_from_slice(&value.to_ne_bytes());
         if count < room {
             // SAFETY: The iterator has room for that many records.
@@ -69,7 +77,10 @@ pub(crate) unsafe extern "C" fn copy_counters<T: Transport>(iterator: *mut sys::
 const TAIL_LEN: usize = size_of::<sys::rds6_info_rdma_connection>() - 2 * 16;
 static_assert!(size_of::<sys::rds_info_rdma_connection>() == 2 * 4 + TAIL_LEN);
 
-unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(connection: *mut sys::rds_connection, record: *mut c_void) -> c_int {
+unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(
+    connection: *mut sys::rds_connection,
+    record: *mut c_void,
+) -> c_int {
     // SAFETY: This is such a callback, and the core holds the connection.
     if unsafe { (*connection).c_trans != Inner::<T>::get().raw.get() } {
         return 0;
@@ -81,13 +92,32 @@ unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(connection: *
     }
     let info = T::describe(&path);
     let addresses = [path.local().octets(), path.remote().octets()];
-    let sizes = [info.max_send_wr, info.max_recv_wr, info.max_send_sge, info.rdma_mr_max, info.rdma_mr_size];
+    let sizes = [
+        info.max_send_wr,
+        info.max_recv_wr,
+        info.max_send_sge,
+        info.rdma_mr_max,
+        info.rdma_mr_size,
+    ];
     let sizes = sizes.map(u32::to_ne_bytes);
-    let [local, remote] = addresses.each_ref().map(|address| address.split_at(16 - ADDRESS_LEN).1);
-    let fields: [&[u8]; 6] = [local, remote, info.gids.as_flattened(), sizes.as_flattened(), &[path.tos(), info.sl, 0, 0], &info.cache_allocs.to_ne_bytes()];
+    let [local, remote] = addresses
+        .each_ref()
+        .map(|address| address.split_at(16 - ADDRESS_LEN).1);
+    let fields: [&[u8]; 6] = [
+        local,
+        remote,
+        info.gids.as_flattened(),
+        sizes.as_flattened(),
+        &[path.tos(), info.sl, 0, 0],
+        &info.cache_allocs.to_ne_bytes(),
+    ];
     // SAFETY: It is the buffer that `list` gave, which has this length.
-    let record = unsafe { core::slice::from_raw_parts_mut(record.cast::<u8>(), 2 * ADDRESS_LEN + TAIL_LEN) };
-    record.iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+    let record =
+        unsafe { core::slice::from_raw_parts_mut(record.cast::<u8>(), 2 * ADDRESS_LEN + TAIL_LEN) };
+    record
+        .iter_mut()
+        .zip(fields.into_iter().flatten())
+        .for_each(|(to, from)| *to = *from);
     1
 }
 
@@ -100,13 +130,28 @@ unsafe extern "C" fn list<T: Transport, const ADDRESS_LEN: usize>(
     let mut record = [0u64; size_of::<sys::rds6_info_rdma_connection>().div_ceil(8)];
     let (visitor, len) = (visit::<T, ADDRESS_LEN>, 2 * ADDRESS_LEN + TAIL_LEN);
     // SAFETY: The core's arguments are passed on, and the buffer has room for either record.
-    unsafe { sys::rds_for_each_conn_info(socket, room, iterator, lengths, Some(visitor), record.as_mut_ptr(), len) };
+    unsafe {
+        sys::rds_for_each_conn_info(
+            socket,
+            room,
+            iterator,
+            lengths,
+            Some(visitor),
+            record.as_mut_ptr(),
+            len,
+        )
+    };
 }
 
 fn options<T: Transport>() -> impl Iterator<Item = (c_int, sys::rds_info_func)> {
-    let options: [(u32, sys::rds_info_func); 2] =
-        [(sys::RDS_INFO_IB_CONNECTIONS, Some(list::<T, 4>)), (sys::RDS6_INFO_IB_CONNECTIONS, Some(list::<T, 16>))];
-    options.into_iter().take(if cfg!(CONFIG_IPV6) { 2 } else { 1 }).map(|(option, list)| (option as c_int, list))
+    let options: [(u32, sys::rds_info_func); 2] = [
+        (sys::RDS_INFO_IB_CONNECTIONS, Some(list::<T, 4>)),
+        (sys::RDS6_INFO_IB_CONNECTIONS, Some(list::<T, 16>)),
+    ];
+    options
+        .into_iter()
+        .take(if cfg!(CONFIG_IPV6) { 2 } else { 1 })
+        .map(|(option, list)| (option as c_int, list))
 }
 
 /// # Safety
@@ -122,5 +167,6 @@ pub(crate) unsafe fn register<T: Transport>() {
 /// It follows [`register`].
 pub(crate) unsafe fn deregister<T: Transport>() {
     // SAFETY: These are what was registered.
-    options::<T>().for_each(|(option, list)| unsafe { sys::rds_info_deregister_func(option, list) });
+    options::<T>()
+        .for_each(|(option, list)| unsafe { sys::rds_info_deregister_func(option, list) });
 }

@@ -5,7 +5,12 @@
 //! A transport implements [`Transport`] and makes a [`Registration`]. The core then hands it a
 //! [`Path`] for each connection and a [`Message`] to send, and takes each [`Incoming`] back.
 
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+#![deny(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing
+)]
 
 mod callbacks;
 mod congestion;

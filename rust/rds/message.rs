@@ -118,7 +118,10 @@ impl List {
         // SAFETY: The entries are an array within the message, each of a page that it holds.
         (index < self.1 as usize).then(|| unsafe {
             let entry = self.0.add(index);
-            Span { address: sys::ulp_sg_virt(entry) as usize, len: (*entry).length as usize }
+            Span {
+                address: sys::ulp_sg_virt(entry) as usize,
+                len: (*entry).length as usize,
+            }
         })
     }
 }
@@ -143,7 +146,10 @@ impl Clone for Message {
     fn clone(&self) -> Self {
         // SAFETY: By the invariant it is alive.
         unsafe { sys::rds_message_addref(self.raw) };
-        Self { raw: self.raw, list: self.list }
+        Self {
+            raw: self.raw,
+            list: self.list,
+        }
     }
 }
 
@@ -177,14 +183,21 @@ impl Message {
         let mut count = 0;
         // SAFETY: It is alive.
         let entries = unsafe { sys::ulp_rds_payload(raw, &mut count) };
-        ManuallyDrop::new(Self { raw, list: List(entries, count) })
+        ManuallyDrop::new(Self {
+            raw,
+            list: List(entries, count),
+        })
     }
 
     /// Its header as the core made it, without the flags that [`Traits`] gives.
     #[inline]
     pub fn header(&self) -> [u8; HEADER_LEN] {
         // SAFETY: It is alive, and nobody changes the header of a queued message.
-        unsafe { (&raw const (*self.raw).m_inc.i_hdr).cast::<[u8; HEADER_LEN]>().read() }
+        unsafe {
+            (&raw const (*self.raw).m_inc.i_hdr)
+                .cast::<[u8; HEADER_LEN]>()
+                .read()
+        }
     }
 
     #[inline]
@@ -215,7 +228,11 @@ impl Message {
 
     fn request(&self, operation: Operation) -> Option<sys::ulp_rds_request> {
         let atomic = operation == Operation::Atomic;
-        let present = if atomic { self.traits().has_atomic() } else { self.traits().has_transfer() };
+        let present = if atomic {
+            self.traits().has_atomic()
+        } else {
+            self.traits().has_transfer()
+        };
         // SAFETY: It is alive, and has that operation.
         present.then(|| unsafe { sys::ulp_rds_operation(self.raw, atomic) })
     }
@@ -239,13 +256,22 @@ impl Message {
     /// Its atomic.
     pub fn atomic(&self) -> Option<AtomicRequest> {
         let request = self.request(Operation::Atomic)?;
-        Some(AtomicRequest { key: request.key, address: request.address, is_swap: request.is_swap, operands: request.operands })
+        Some(AtomicRequest {
+            key: request.key,
+            address: request.address,
+            is_swap: request.is_swap,
+            operands: request.operands,
+        })
     }
 
     /// The user's pages for an operation.
     pub fn pages(&self, operation: Operation) -> Option<Pages> {
         let request = self.request(operation)?;
-        Some(Pages { _message: self.clone(), list: List(request.pages, request.count), writable: !request.is_write })
+        Some(Pages {
+            _message: self.clone(),
+            list: List(request.pages, request.count),
+            writable: !request.is_write,
+        })
     }
 
     /// Tells the user how an operation ended. Only the first report of each counts.
@@ -281,11 +307,21 @@ impl Message {
 /// The core would report success for any operation whose message is acknowledged.
 pub(crate) unsafe extern "C" fn is_acked(message: *mut sys::rds_message, ack: u64) -> c_int {
     // SAFETY: The core holds the message, and nobody changes its header.
-    let (traits, sequence) = unsafe { (Traits(sys::ulp_rds_traits(message)), (*message).m_inc.i_hdr.h_sequence) };
+    let (traits, sequence) = unsafe {
+        (
+            Traits(sys::ulp_rds_traits(message)),
+            (*message).m_inc.i_hdr.h_sequence,
+        )
+    };
     let acked = u64::from_be(sequence) <= ack;
     // A transfer is never sent again, so there is nothing to keep it for.
-    let finished = traits.0 & sys::ULP_RDS_REPORTED != 0 && (acked || traits.has_transfer() || traits.is_headerless());
-    c_int::from(if traits.has_operations() { finished } else { acked })
+    let finished = traits.0 & sys::ULP_RDS_REPORTED != 0
+        && (acked || traits.has_transfer() || traits.is_headerless());
+    c_int::from(if traits.has_operations() {
+        finished
+    } else {
+        acked
+    })
 }
 
 /// The pinned pages of a message's operation.

@@ -108,11 +108,19 @@ impl<T: Transport> Shared<T> {
     /// # Safety
     ///
     /// The core is making `connection` for the transport of `inner`.
-    pub(crate) unsafe fn new(connection: *mut sys::rds_connection, inner: &Inner<T>) -> Result<Owner<Self>> {
+    pub(crate) unsafe fn new(
+        connection: *mut sys::rds_connection,
+        inner: &Inner<T>,
+    ) -> Result<Owner<Self>> {
         let work = |run: unsafe extern "C" fn(*mut sys::work_struct)| {
-            let (name, key) = (c"rds::attend".as_char_ptr(), kernel::static_lock_class!().as_ptr());
+            let (name, key) = (
+                c"rds::attend".as_char_ptr(),
+                kernel::static_lock_class!().as_ptr(),
+            );
             // SAFETY: `work` is pinned memory for a work item, and the name and key are static.
-            Opaque::ffi_init(move |work| unsafe { sys::ulp_init_delayed_work(work, Some(run), name, key) })
+            Opaque::ffi_init(move |work| unsafe {
+                sys::ulp_init_delayed_work(work, Some(run), name, key)
+            })
         };
         let shared = pin_init!(Self {
             connection,
@@ -206,7 +214,9 @@ impl<T: Transport> Path<T> {
     #[inline]
     pub(crate) unsafe fn from_data(data: *mut c_void) -> ManuallyDrop<Self> {
         // SAFETY: It is from `Owner::as_raw`, and the owner waits only after closing.
-        ManuallyDrop::new(Self(ManuallyDrop::into_inner(unsafe { Ref::borrow_raw(data) })))
+        ManuallyDrop::new(Self(ManuallyDrop::into_inner(unsafe {
+            Ref::borrow_raw(data)
+        })))
     }
 
     /// # Safety
@@ -251,13 +261,23 @@ impl<T: Transport> Path<T> {
     /// This host's address.
     pub fn local(&self) -> Address {
         // SAFETY: The connection is alive, and these do not change.
-        unsafe { Address::read(&raw const (*self.raw()).c_laddr, (*self.raw()).c_dev_if as u32) }
+        unsafe {
+            Address::read(
+                &raw const (*self.raw()).c_laddr,
+                (*self.raw()).c_dev_if as u32,
+            )
+        }
     }
 
     /// The peer's address.
     pub fn remote(&self) -> Address {
         // SAFETY: The connection is alive, and these do not change.
-        unsafe { Address::read(&raw const (*self.raw()).c_faddr, (*self.raw()).c_dev_if as u32) }
+        unsafe {
+            Address::read(
+                &raw const (*self.raw()).c_faddr,
+                (*self.raw()).c_dev_if as u32,
+            )
+        }
     }
 
     /// Its type of service.
@@ -276,7 +296,9 @@ impl<T: Transport> Path<T> {
     pub fn is_passive_half(&self) -> bool {
         // SAFETY: The connection is alive. Only that half is in no hash chain, and a connection
         // leaves its chain only when no path is left. The link is a word that others may update.
-        unsafe { Atomic::<usize>::from_ptr((&raw mut (*self.raw()).c_hash_node.pprev).cast()) }.load(Relaxed) == 0
+        unsafe { Atomic::<usize>::from_ptr((&raw mut (*self.raw()).c_hash_node.pprev).cast()) }
+            .load(Relaxed)
+            == 0
     }
 
     /// The core's view of it.
@@ -293,14 +315,22 @@ impl<T: Transport> Path<T> {
     /// Moves it from down to connecting, for a peer's request.
     pub fn begin_accepting(&self) {
         // SAFETY: The connection is alive.
-        unsafe { sys::ulp_rds_transition(self.raw(), sys::RDS_CONN_DOWN as c_int, sys::RDS_CONN_CONNECTING as c_int) };
+        unsafe {
+            sys::ulp_rds_transition(
+                self.raw(),
+                sys::RDS_CONN_DOWN as c_int,
+                sys::RDS_CONN_CONNECTING as c_int,
+            )
+        };
     }
 
     /// Moves it from connecting to up, after which the core sends.
     pub fn set_up(&self) {
         if self.state() == State::Connecting {
             // SAFETY: The connection is alive.
-            unsafe { sys::rds_connect_path_complete(self.raw_path(), sys::RDS_CONN_CONNECTING as c_int) };
+            unsafe {
+                sys::rds_connect_path_complete(self.raw_path(), sys::RDS_CONN_CONNECTING as c_int)
+            };
         }
     }
 

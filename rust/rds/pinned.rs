@@ -39,8 +39,15 @@ impl Drop for PageList {
         // SAFETY: By the invariant we hold them in that way. `Holder` has seen to the context.
         unsafe {
             match self.hold.load(Acquire) {
-                PINNED => sys::unpin_user_pages_dirty_lock(self.pages.as_mut_ptr(), self.pages.len(), true),
-                REFERENCED => self.pages.iter().for_each(|&page| sys::ulp_rds_put_page(page)),
+                PINNED => sys::unpin_user_pages_dirty_lock(
+                    self.pages.as_mut_ptr(),
+                    self.pages.len(),
+                    true,
+                ),
+                REFERENCED => self
+                    .pages
+                    .iter()
+                    .for_each(|&page| sys::ulp_rds_put_page(page)),
                 _ => {}
             }
         }
@@ -67,16 +74,39 @@ impl PinnedPages {
     ///
     /// `list` is `count` whole pages, pinned for writing, of which `len` bytes from `start` use
     /// all. [`PinnedPages::settle`] is called before the core can unpin them.
-    pub(crate) unsafe fn new(list: *mut sys::scatterlist, count: usize, start: u64, len: u64, reaper: &Ref<Reaper>) -> Result<Self> {
-        let (mut pages, mut addresses) = (KVec::with_capacity(count, GFP_KERNEL)?, KVec::with_capacity(count, GFP_KERNEL)?);
+    pub(crate) unsafe fn new(
+        list: *mut sys::scatterlist,
+        count: usize,
+        start: u64,
+        len: u64,
+        reaper: &Ref<Reaper>,
+    ) -> Result<Self> {
+        let (mut pages, mut addresses) = (
+            KVec::with_capacity(count, GFP_KERNEL)?,
+            KVec::with_capacity(count, GFP_KERNEL)?,
+        );
         for index in 0..count {
             // SAFETY: It is one of the entries.
-            let (page, address) = unsafe { (sys::ulp_rds_sg_page(list.add(index)), sys::ulp_sg_virt(list.add(index))) };
+            let (page, address) = unsafe {
+                (
+                    sys::ulp_rds_sg_page(list.add(index)),
+                    sys::ulp_sg_virt(list.add(index)),
+                )
+            };
             pages.push(page, GFP_KERNEL)?;
             addresses.push(address as usize, GFP_KERNEL)?;
         }
-        let list = PageList { pages, addresses, hold: Atomic::new(BORROWED), offset: start as usize % PAGE_SIZE, len: len as usize };
-        Ok(Self(Arc::new(Holder(Some(Deferred::new(list, reaper)?)), GFP_KERNEL)?))
+        let list = PageList {
+            pages,
+            addresses,
+            hold: Atomic::new(BORROWED),
+            offset: start as usize % PAGE_SIZE,
+            len: len as usize,
+        };
+        Ok(Self(Arc::new(
+            Holder(Some(Deferred::new(list, reaper)?)),
+            GFP_KERNEL,
+        )?))
     }
 
     fn list(&self) -> Option<&PageList> {
@@ -89,8 +119,12 @@ impl PinnedPages {
     pub(crate) unsafe fn settle(self, adopted: bool) {
         if let Some(list) = self.list() {
             // SAFETY: The pages are still pinned.
-            list.pages.iter().filter(|_| !adopted).for_each(|&page| unsafe { sys::ulp_rds_get_page(page) });
-            list.hold.store(if adopted { PINNED } else { REFERENCED }, Release);
+            list.pages
+                .iter()
+                .filter(|_| !adopted)
+                .for_each(|&page| unsafe { sys::ulp_rds_get_page(page) });
+            list.hold
+                .store(if adopted { PINNED } else { REFERENCED }, Release);
         }
     }
 
@@ -113,8 +147,13 @@ unsafe impl Memory for PinnedPages {
         let list = self.list()?;
         let page = list.addresses.get(index)?;
         let start = if index == 0 { list.offset } else { 0 };
-        let end = (list.offset + list.len).saturating_sub(index * PAGE_SIZE).min(PAGE_SIZE);
-        Some(Span { address: page + start, len: end.saturating_sub(start) })
+        let end = (list.offset + list.len)
+            .saturating_sub(index * PAGE_SIZE)
+            .min(PAGE_SIZE);
+        Some(Span {
+            address: page + start,
+            len: end.saturating_sub(start),
+        })
     }
 
     fn is_writable(&self) -> bool {

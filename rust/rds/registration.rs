@@ -58,7 +58,10 @@ impl<T: Transport> Inner<T> {
     /// The core frees a loser with interrupts off, so that is finished here. It may sleep.
     pub(crate) fn free_losers(&self) {
         if self.has_losers.xchg(false, Full) {
-            while let Some(loser) = { let mut paths = self.paths.lock(); paths.remove(|path| path.is_freed()) } {
+            while let Some(loser) = {
+                let mut paths = self.paths.lock();
+                paths.remove(|path| path.is_freed())
+            } {
                 drop(loser);
             }
         }
@@ -97,7 +100,10 @@ impl<T: Transport> Handle<T> {
     /// Whether one of [`Handle::paths`] satisfies `wanted`, which must not sleep.
     pub fn any_path(&self, wanted: impl Fn(&Path<T>) -> bool) -> bool {
         let paths = self.0.paths.lock();
-        let found = paths.iter().filter_map(Path::if_published).any(|path| wanted(&path));
+        let found = paths
+            .iter()
+            .filter_map(Path::if_published)
+            .any(|path| wanted(&path));
         found
     }
 
@@ -107,7 +113,9 @@ impl<T: Transport> Handle<T> {
         let (net, transport) = (&raw mut sys::init_net, self.0.raw.get());
         let (from, to, scope) = (local.raw(), remote.raw(), local.scope as c_int);
         // SAFETY: The transport is registered, and the addresses are copied.
-        let connection = from_err_ptr(unsafe { sys::rds_conn_create(net, &from, &to, transport, tos, sys::GFP_KERNEL, scope) })?;
+        let connection = from_err_ptr(unsafe {
+            sys::rds_conn_create(net, &from, &to, transport, tos, sys::GFP_KERNEL, scope)
+        })?;
         // SAFETY: The core gives a connection of the transport that it was given, unless that
         // prefers loopback, which ours does not. This handle keeps unloading from starting.
         let path = unsafe { Path::<T>::of(connection) };
@@ -136,7 +144,9 @@ impl<T: Transport> Registration<T> {
             reaper,
         });
         let inner = Owner::new(inner, GFP_KERNEL)?;
-        INSTANCE.cmpxchg(0, ptr::from_ref::<Inner<T>>(&inner) as usize, Full).map_err(|_| EEXIST)?;
+        INSTANCE
+            .cmpxchg(0, ptr::from_ref::<Inner<T>>(&inner) as usize, Full)
+            .map_err(|_| EEXIST)?;
         // SAFETY: The structure is pinned, and `drop` undoes both before it is freed.
         unsafe {
             sys::rds_trans_register(inner.raw.get());

@@ -90,7 +90,12 @@ pub trait Transport: Sized + Send + Sync + 'static {
     fn consumed(path: &Path<Self>, cost: usize);
 
     /// Registers memory of a socket that is bound to `local`. It may sleep.
-    fn register(&self, local: Address, path: Option<&Path<Self>>, memory: Lendable) -> Result<Self::Region>;
+    fn register(
+        &self,
+        local: Address,
+        path: Option<&Path<Self>>,
+        memory: Lendable,
+    ) -> Result<Self::Region>;
 
     /// Kills the keys of freed regions, and unpins their pages. It may sleep.
     fn flush_regions(&self);

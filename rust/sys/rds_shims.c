@@ -16,7 +16,8 @@ unsigned int ulp_rds_traits(const struct rds_message *message)
 	unsigned int traits = 0;
 
 	traits |= flags & BIT(RDS_MSG_ACK_REQUIRED) ? ULP_RDS_ACK_REQUIRED : 0;
-	traits |= flags & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED : 0;
+	traits |= flags & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED :
+						       0;
 	if (transfer->op_rdma_mr && !transfer->op_rdma_mr->r_use_once)
 		traits |= ULP_RDS_LASTING_REGION;
 	if (!transfer->op_active && !atomic->op_active)
@@ -26,13 +27,15 @@ unsigned int ulp_rds_traits(const struct rds_message *message)
 	traits |= atomic->op_active ? ULP_RDS_ATOMIC : 0;
 	/* The core leaves this bit to the transport. */
 	traits |= flags & BIT(RDS_MSG_HAS_ACK_SEQ) ? ULP_RDS_REPORTED : 0;
-	if (!message->data.op_nents && !message->m_rdma_cookie && transfer->op_active == transfer->op_silent &&
+	if (!message->data.op_nents && !message->m_rdma_cookie &&
+	    transfer->op_active == transfer->op_silent &&
 	    atomic->op_active == atomic->op_silent)
 		traits |= ULP_RDS_HEADERLESS;
 	return traits;
 }
 
-struct ulp_rds_request ulp_rds_operation(const struct rds_message *message, bool atomic)
+struct ulp_rds_request ulp_rds_operation(const struct rds_message *message,
+					 bool atomic)
 {
 	const struct rm_rdma_op *transfer = &message->rdma;
 	const struct rm_atomic_op *word = &message->atomic;
@@ -45,7 +48,9 @@ struct ulp_rds_request ulp_rds_operation(const struct rds_message *message, bool
 			.key = word->op_rkey,
 			.address = word->op_remote_addr,
 			.is_swap = word->op_type == RDS_ATOMIC_TYPE_CSWP,
-			.operands = { word->op_m_cswp.compare, word->op_m_cswp.swap, word->op_m_cswp.compare_mask,
+			.operands = { word->op_m_cswp.compare,
+				      word->op_m_cswp.swap,
+				      word->op_m_cswp.compare_mask,
 				      word->op_m_cswp.swap_mask },
 		};
 	return (struct ulp_rds_request){
@@ -56,12 +61,16 @@ struct ulp_rds_request ulp_rds_operation(const struct rds_message *message, bool
 		.address = transfer->op_remote_addr,
 		.is_write = transfer->op_write,
 		.is_fenced = transfer->op_fence,
-		.on_demand_region = transfer->op_odp_mr ? transfer->op_odp_mr->r_trans_private : NULL,
+		.on_demand_region =
+			transfer->op_odp_mr ?
+				transfer->op_odp_mr->r_trans_private :
+				NULL,
 		.on_demand_address = transfer->op_odp_addr,
 	};
 }
 
-struct scatterlist *ulp_rds_payload(const struct rds_message *message, unsigned int *count)
+struct scatterlist *ulp_rds_payload(const struct rds_message *message,
+				    unsigned int *count)
 {
 	*count = message->data.op_nents;
 	return message->data.op_sg;
@@ -81,7 +90,8 @@ static void put_in_worker(struct work_struct *work)
 /* The core takes any task for one that may sleep, which one under a spinlock is not. */
 void ulp_rds_put_message(struct rds_message *message)
 {
-	if ((!message->rdma.op_active && !message->atomic.op_active) || !in_task() || ulp_may_sleep()) {
+	if ((!message->rdma.op_active && !message->atomic.op_active) ||
+	    !in_task() || ulp_may_sleep()) {
 		rds_message_put(message);
 	} else if (!refcount_dec_not_one(&message->m_refcount)) {
 		INIT_WORK(&message->m_unpin_work, put_in_worker);
@@ -131,7 +141,8 @@ void ulp_rds_set_bit(unsigned int bit, unsigned long *word)
 }
 
 /* The core queues nothing on a connection that it is about to destroy, and neither may we. */
-void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work, unsigned long delay)
+void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work,
+			unsigned long delay)
 {
 	guard(rcu)();
 	if (!rds_destroy_pending(conn))
@@ -142,11 +153,13 @@ void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work, 
  * The core reports an operation at once only if it asked for notice. One that asked only for errors must have its
  * failure reported now, and must not be reported as dropped after it has succeeded.
  */
-void ulp_rds_prepare_report(struct rds_message *message, bool atomic, bool failed)
+void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
+			    bool failed)
 {
 	guard(spinlock_irqsave)(&message->m_rs_lock);
 	if (atomic) {
-		message->atomic.op_notify |= failed && message->atomic.op_recverr;
+		message->atomic.op_notify |= failed &&
+					     message->atomic.op_recverr;
 		message->atomic.op_recverr = 0;
 	} else {
 		message->rdma.op_notify |= failed && message->rdma.op_recverr;
@@ -157,7 +170,8 @@ void ulp_rds_prepare_report(struct rds_message *message, bool atomic, bool faile
 bool ulp_rds_socket_is_filling(struct rds_message *message)
 {
 	guard(spinlock_irqsave)(&message->m_rs_lock);
-	return message->m_rs && READ_ONCE(message->m_rs->rs_snd_bytes) >= rds_sk_sndbuf(message->m_rs) / 2;
+	return message->m_rs && READ_ONCE(message->m_rs->rs_snd_bytes) >=
+					rds_sk_sndbuf(message->m_rs) / 2;
 }
 
 void ulp_rds_stamp_arrival(struct rds_incoming *incoming)
@@ -173,27 +187,32 @@ bool ulp_rds_is_in_first_namespace(struct rds_connection *conn)
 	return net_eq(rds_conn_net(conn), &init_net);
 }
 
-void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event, size_t len, int status)
+void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event,
+		      size_t len, int status)
 {
 	trace_rds_rdma_cm(conn, event, len, status);
 }
 
-void ulp_rds_trace_state(const struct rds_connection *conn, const char *state, size_t len, int status)
+void ulp_rds_trace_state(const struct rds_connection *conn, const char *state,
+			 size_t len, int status)
 {
 	trace_rds_rdma_state(conn, state, len, status);
 }
 
-void ulp_rds_trace_drop(const struct rds_connection *conn, const char *reason, size_t len, int status)
+void ulp_rds_trace_drop(const struct rds_connection *conn, const char *reason,
+			size_t len, int status)
 {
 	trace_rds_rdma_drop(conn, reason, len, status);
 }
 
-void ulp_rds_trace_post(const struct rds_connection *conn, bool send, u32 requests)
+void ulp_rds_trace_post(const struct rds_connection *conn, bool send,
+			u32 requests)
 {
 	trace_rds_rdma_post(conn, send, requests);
 }
 
-void ulp_rds_trace_completion(const struct rds_connection *conn, bool send, u32 requests)
+void ulp_rds_trace_completion(const struct rds_connection *conn, bool send,
+			      u32 requests)
 {
 	trace_rds_rdma_completion(conn, send, requests);
 }

@@ -43,8 +43,10 @@ struct ulp_rds_request {
 };
 
 unsigned int ulp_rds_traits(const struct rds_message *message);
-struct ulp_rds_request ulp_rds_operation(const struct rds_message *message, bool atomic);
-struct scatterlist *ulp_rds_payload(const struct rds_message *message, unsigned int *count);
+struct ulp_rds_request ulp_rds_operation(const struct rds_message *message,
+					 bool atomic);
+struct scatterlist *ulp_rds_payload(const struct rds_message *message,
+				    unsigned int *count);
 struct rds_message *ulp_rds_message_of(void *operation, bool atomic);
 void ulp_rds_put_message(struct rds_message *message);
 void ulp_rds_count(enum ulp_rds_counter counter, u64 amount);
@@ -52,8 +54,10 @@ bool ulp_rds_transition(struct rds_connection *conn, int from, int to);
 int ulp_rds_state(struct rds_connection *conn);
 bool ulp_rds_is_loopback(const struct rds_connection *conn);
 void ulp_rds_set_bit(unsigned int bit, unsigned long *word);
-void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work, unsigned long delay);
-void ulp_rds_prepare_report(struct rds_message *message, bool atomic, bool failed);
+void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work,
+			unsigned long delay);
+void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
+			    bool failed);
 bool ulp_rds_socket_is_filling(struct rds_message *message);
 void ulp_rds_stamp_arrival(struct rds_incoming *incoming);
 struct page *ulp_rds_sg_page(struct scatterlist *entry);
@@ -61,10 +65,15 @@ void ulp_rds_get_page(struct page *page);
 void ulp_rds_put_page(struct page *page);
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
 
-void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event, size_t len, int status);
-void ulp_rds_trace_state(const struct rds_connection *conn, const char *state, size_t len, int status);
-void ulp_rds_trace_drop(const struct rds_connection *conn, const char *reason, size_t len, int status);
-void ulp_rds_trace_post(const struct rds_connection *conn, bool send, u32 requests);
-void ulp_rds_trace_completion(const struct rds_connection *conn, bool send, u32 requests);
+void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event,
+		      size_t len, int status);
+void ulp_rds_trace_state(const struct rds_connection *conn, const char *state,
+			 size_t len, int status);
+void ulp_rds_trace_drop(const struct rds_connection *conn, const char *reason,
+			size_t len, int status);
+void ulp_rds_trace_post(const struct rds_connection *conn, bool send,
+			u32 requests);
+void ulp_rds_trace_completion(const struct rds_connection *conn, bool send,
+			      u32 requests);
 
 #endif

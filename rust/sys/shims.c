@@ -32,19 +32,21 @@ EXPORT_SYMBOL_GPL(ulp_in_task);
 
 bool ulp_may_sleep(void)
 {
-	return in_task() && !softirq_count() && !in_atomic() && !irqs_disabled() && !rcu_preempt_depth();
+	return in_task() && !softirq_count() && !in_atomic() &&
+	       !irqs_disabled() && !rcu_preempt_depth();
 }
 EXPORT_SYMBOL_GPL(ulp_may_sleep);
 
-void ulp_init_work(struct work_struct *work, work_func_t func, const char *name, struct lock_class_key *key)
+void ulp_init_work(struct work_struct *work, work_func_t func, const char *name,
+		   struct lock_class_key *key)
 {
 	__INIT_WORK_KEY(work, func, 0, key);
 	lockdep_init_map(&work->lockdep_map, name, key, 0);
 }
 EXPORT_SYMBOL_GPL(ulp_init_work);
 
-void ulp_init_delayed_work(struct delayed_work *work, work_func_t func, const char *name,
-			   struct lock_class_key *key)
+void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
+			   const char *name, struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, func);
 	lockdep_init_map(&work->work.lockdep_map, name, key, 0);
@@ -80,7 +82,9 @@ u64 ulp_counter_sum(u64 __percpu *counter)
 }
 EXPORT_SYMBOL_GPL(ulp_counter_sum);
 
-struct ctl_table_header *ulp_register_net_sysctl(const char *path, const struct ctl_table *table, size_t len)
+struct ctl_table_header *ulp_register_net_sysctl(const char *path,
+						 const struct ctl_table *table,
+						 size_t len)
 {
 	return register_net_sysctl_sz(&init_net, path, table, len);
 }
@@ -105,7 +109,8 @@ bool ulp_interface_has_address(int ifindex, const struct in6_addr *address)
 
 	guard(rcu)();
 	device = dev_get_by_index_rcu(&init_net, ifindex);
-	return device && ipv6_mod_enabled() && ipv6_chk_addr(&init_net, address, device, 1);
+	return device && ipv6_mod_enabled() &&
+	       ipv6_chk_addr(&init_net, address, device, 1);
 #else
 	return false;
 #endif
@@ -128,21 +133,23 @@ void ulp_sg_set_dma(struct scatterlist *sg, u64 address, u32 len, bool last)
 }
 EXPORT_SYMBOL_GPL(ulp_sg_set_dma);
 
-bool ulp_dma_map(struct ib_device *device, void *memory, size_t len, enum dma_data_direction direction,
-		 u64 *address)
+bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
+		 enum dma_data_direction direction, u64 *address)
 {
 	*address = ib_dma_map_single(device, memory, len, direction);
 	return !ib_dma_mapping_error(device, *address);
 }
 EXPORT_SYMBOL_GPL(ulp_dma_map);
 
-void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len, enum dma_data_direction direction)
+void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
+		   enum dma_data_direction direction)
 {
 	ib_dma_unmap_single(device, address, len, direction);
 }
 EXPORT_SYMBOL_GPL(ulp_dma_unmap);
 
-void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len, enum dma_data_direction direction)
+void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
+			  enum dma_data_direction direction)
 {
 	ib_dma_sync_single_for_cpu(device, address, len, direction);
 }

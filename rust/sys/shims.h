@@ -14,16 +14,19 @@ bool ulp_spin_trylock_bh(spinlock_t *lock);
 bool ulp_in_task(void);
 bool ulp_may_sleep(void);
 
-void ulp_init_work(struct work_struct *work, work_func_t func, const char *name, struct lock_class_key *key);
-void ulp_init_delayed_work(struct delayed_work *work, work_func_t func, const char *name,
-			   struct lock_class_key *key);
+void ulp_init_work(struct work_struct *work, work_func_t func, const char *name,
+		   struct lock_class_key *key);
+void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
+			   const char *name, struct lock_class_key *key);
 struct workqueue_struct *ulp_alloc_workqueue(const char *name);
 
 u64 __percpu *ulp_alloc_counters(size_t count);
 void ulp_counter_add(u64 __percpu *counter, u64 amount);
 u64 ulp_counter_sum(u64 __percpu *counter);
 
-struct ctl_table_header *ulp_register_net_sysctl(const char *path, const struct ctl_table *table, size_t len);
+struct ctl_table_header *ulp_register_net_sysctl(const char *path,
+						 const struct ctl_table *table,
+						 size_t len);
 void ulp_unregister_net_sysctl(struct ctl_table_header *header);
 unsigned long ulp_total_ram_pages(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
@@ -31,10 +34,12 @@ bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 void *ulp_sg_virt(struct scatterlist *sg);
 void ulp_sg_set_dma(struct scatterlist *sg, u64 address, u32 len, bool last);
 
-bool ulp_dma_map(struct ib_device *device, void *memory, size_t len, enum dma_data_direction direction,
-		 u64 *address);
-void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len, enum dma_data_direction direction);
-void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len, enum dma_data_direction direction);
+bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
+		 enum dma_data_direction direction, u64 *address);
+void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
+		   enum dma_data_direction direction);
+void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
+			  enum dma_data_direction direction);
 void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 			     enum dma_data_direction direction);
 bool ulp_uses_virt_dma(struct ib_device *device);

@@ -110,9 +110,20 @@ fn expect(endpoint: &Endpoint, wanted: Event) -> Result {
 
 fn prepare(endpoint: &Endpoint) -> Result<(QueuePair, Handle)> {
     let (mut queue_pair, send, mut recv) = endpoint.queue_pair(&Config::default())?;
-    recv.push(RecvBuffer::new(queue_pair.device(), HEAD_LEN, CHUNK, GFP_KERNEL)?)?;
+    recv.push(RecvBuffer::new(
+        queue_pair.device(),
+        HEAD_LEN,
+        CHUNK,
+        GFP_KERNEL,
+    )?)?;
     recv.post().map_err(|_| EIO)?;
-    let state = State { send, recv, returned: Returned::default(), frame: None, ended: false };
+    let state = State {
+        send,
+        recv,
+        returned: Returned::default(),
+        frame: None,
+        ended: false,
+    };
     let shared = pin_init!(Shared {
         state <- new_bh_lock!(state, c"sample::Link"),
         changed <- new_condvar!(),
@@ -130,7 +141,12 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn connect(client: &Client, local: Ipv4Addr, peer: Ipv4Addr, port: u16) -> Result<Self> {
+    pub(crate) fn connect(
+        client: &Client,
+        local: Ipv4Addr,
+        peer: Ipv4Addr,
+        port: u16,
+    ) -> Result<Self> {
         let mut endpoint = Endpoint::bind(client.handle(), (local, 0).into())?;
         endpoint.resolve_address((peer, port).into(), PATIENCE)?;
         expect(&endpoint, Event::AddressResolved)?;
@@ -141,18 +157,29 @@ impl Link {
         expect(&endpoint, Event::Replied)?;
         endpoint.establish(&queue_pair)?;
         endpoint.set_wake(handle.clone())?;
-        Ok(Self { _endpoint: endpoint, queue_pair, handle })
+        Ok(Self {
+            _endpoint: endpoint,
+            queue_pair,
+            handle,
+        })
     }
 
     fn accept(request: Request, local: Ipv4Addr) -> Result<Self> {
-        if request.addresses().is_none_or(|[asked, _]| asked.ip() != IpAddr::V4(local)) {
+        if request
+            .addresses()
+            .is_none_or(|[asked, _]| asked.ip() != IpAddr::V4(local))
+        {
             return Err(EADDRNOTAVAIL);
         }
         let (queue_pair, handle) = prepare(request.endpoint())?;
         let endpoint = request.accept(&queue_pair, &Parameters::new(&[]))?;
         expect(&endpoint, Event::Established)?;
         endpoint.set_wake(handle.clone())?;
-        Ok(Self { _endpoint: endpoint, queue_pair, handle })
+        Ok(Self {
+            _endpoint: endpoint,
+            queue_pair,
+            handle,
+        })
     }
 
     /// Posts the request that `stage` makes, which must have a tag, and waits for it.
@@ -161,7 +188,12 @@ impl Link {
         stage(state.send.room().ok_or(EIO)?);
         state.send.post().map_err(|_| EIO)?;
         drop(state);
-        self.handle.wait(|state| state.returned.finished.then(|| core::mem::take(&mut state.returned)))
+        self.handle.wait(|state| {
+            state
+                .returned
+                .finished
+                .then(|| core::mem::take(&mut state.returned))
+        })
     }
 
     /// Waits for a frame, shows it to `read`, and posts its buffer again.
@@ -184,7 +216,12 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn new(client: Client, local: Ipv4Addr, port: u16, serve: fn(&Link) -> Result) -> Result<Self> {
+    pub(crate) fn new(
+        client: Client,
+        local: Ipv4Addr,
+        port: u16,
+        serve: fn(&Link) -> Result,
+    ) -> Result<Self> {
         let mut job = new_job!(Context::Background, c"sample::Server")?;
         let (wildcard, wake) = ((Ipv4Addr::UNSPECIFIED, port).into(), job.trigger().clone());
         let listener = Listener::new(client.handle(), wildcard, Fabrics::All, BACKLOG, &[], wake)?;
@@ -195,7 +232,10 @@ impl Server {
                 again.schedule();
             }
         })?;
-        Ok(Self { _job: job, _client: client })
+        Ok(Self {
+            _job: job,
+            _client: client,
+        })
     }
 }
 
@@ -209,7 +249,9 @@ impl Drop for Server {
 pub(crate) fn pattern(round: u32, len: usize) -> Result<Bytes> {
     let mut bytes = Bytes::default();
     for start in (0..len).step_by(8) {
-        let word = (u64::from(round) << 32 | start as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let word = (u64::from(round) << 32 | start as u64)
+            .wrapping_add(1)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
         bytes.append(&word.to_be_bytes(), GFP_KERNEL)?;
     }
     bytes.truncate(len);

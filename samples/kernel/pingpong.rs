@@ -46,7 +46,9 @@ impl kernel::Module for PingPong {
         }
         let client = Client::new(c"rdma_pingpong")?;
         if peer.is_unspecified() {
-            return Ok(Self { _server: Some(Server::new(client, address, port, echo)?) });
+            return Ok(Self {
+                _server: Some(Server::new(client, address, port, echo)?),
+            });
         }
         let link = Link::connect(&client, address, peer, port)?;
         (0..ROUNDS.get()).try_for_each(|round| round_trip(&link, round))?;
@@ -57,9 +59,18 @@ impl kernel::Module for PingPong {
 
 /// The queue owns `data` from here until the device has finished with it.
 fn send(link: &Link, head: &[u8; HEAD_LEN], data: Bytes) -> Result<Bytes> {
-    let body = Body { len: data.len(), start: Cursor::default(), memory: data };
-    let flags = SendFlags { signalled: true, ..SendFlags::default() };
-    link.execute(|room| room.send(head, Some(body), flags, Some(())))?.memory.ok_or(EIO)
+    let body = Body {
+        len: data.len(),
+        start: Cursor::default(),
+        memory: data,
+    };
+    let flags = SendFlags {
+        signalled: true,
+        ..SendFlags::default()
+    };
+    link.execute(|room| room.send(head, Some(body), flags, Some(())))?
+        .memory
+        .ok_or(EIO)
 }
 
 /// The data is taken out of the receive buffer, not copied.
@@ -84,5 +95,7 @@ fn round_trip(link: &Link, round: u32) -> Result {
     let (head, len) = ([round as u8; HEAD_LEN], round as usize * 1024 % (CHUNK + 1));
     let sent = send(link, &head, pattern(round, len)?)?;
     let (echoed_head, echoed) = receive(link)?;
-    (echoed_head == head && echoed.chunks().eq(sent.chunks())).then_some(()).ok_or(EBADMSG)
+    (echoed_head == head && echoed.chunks().eq(sent.chunks()))
+        .then_some(())
+        .ok_or(EBADMSG)
 }

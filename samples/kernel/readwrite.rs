@@ -48,7 +48,9 @@ impl kernel::Module for ReadWrite {
         }
         let client = Client::new(c"rdma_readwrite")?;
         if peer.is_unspecified() {
-            return Ok(Self { _server: Some(Server::new(client, address, port, lend)?) });
+            return Ok(Self {
+                _server: Some(Server::new(client, address, port, lend)?),
+            });
         }
         let link = Link::connect(&client, address, peer, port)?;
         (0..ROUNDS.get()).try_for_each(|round| write_and_read(&link, round))?;
@@ -62,15 +64,22 @@ fn send(link: &Link, remote: Remote) -> Result {
     let mut head = [0; HEAD_LEN];
     head[..8].copy_from_slice(&remote.address.to_be_bytes());
     head[8..].copy_from_slice(&remote.key.to_be_bytes());
-    let flags = SendFlags { signalled: true, ..SendFlags::default() };
-    link.execute(|room| room.send(&head, None, flags, Some(()))).map(drop)
+    let flags = SendFlags {
+        signalled: true,
+        ..SendFlags::default()
+    };
+    link.execute(|room| room.send(&head, None, flags, Some(())))
+        .map(drop)
 }
 
 fn receive(link: &Link) -> Result<Remote> {
     link.receive(|frame| {
         let (address, rest) = frame.head().split_first_chunk().ok_or(EBADMSG)?;
         let key = rest.first_chunk().ok_or(EBADMSG)?;
-        Ok(Remote { address: u64::from_be_bytes(*address), key: u32::from_be_bytes(*key) })
+        Ok(Remote {
+            address: u64::from_be_bytes(*address),
+            key: u32::from_be_bytes(*key),
+        })
     })
 }
 
@@ -82,17 +91,30 @@ fn lend(link: &Link) -> Result {
     loop {
         region.rotate_key()?;
         region.bind(pattern(u32::MAX, LENT)?, LENT, Access::ReadWrite)?;
-        region = link.execute(|room| room.register(region, ()))?.region.ok_or(EIO)?;
+        region = link
+            .execute(|room| room.register(region, ()))?
+            .region
+            .ok_or(EIO)?;
         send(link, region.remote())?;
         receive(link)?;
-        region = link.execute(|room| room.invalidate(region, ()))?.region.ok_or(EIO)?;
+        region = link
+            .execute(|room| room.invalidate(region, ()))?
+            .region
+            .ok_or(EIO)?;
     }
 }
 
 /// The queue owns `memory` from here until the bytes have moved.
 fn transfer(link: &Link, direction: Direction, memory: Bytes, remote: Remote) -> Result<Bytes> {
-    let transfer = Transfer { direction, len: memory.len(), local: Local::Memory(memory), remote };
-    link.execute(|room| room.transfer(transfer, Some(())))?.memory.ok_or(EIO)
+    let transfer = Transfer {
+        direction,
+        len: memory.len(),
+        local: Local::Memory(memory),
+        remote,
+    };
+    link.execute(|room| room.transfer(transfer, Some(())))?
+        .memory
+        .ok_or(EIO)
 }
 
 fn write_and_read(link: &Link, round: u32) -> Result {
@@ -100,7 +122,20 @@ fn write_and_read(link: &Link, round: u32) -> Result {
     let mut remote = receive(link)?;
     let offset = round as usize * 4099 % LENT;
     remote.address = remote.address.wrapping_add(offset as u64);
-    let written = transfer(link, Direction::Write, pattern(round, LENT - offset)?, remote)?;
-    let read = transfer(link, Direction::Read, pattern(!round, LENT - offset)?, remote)?;
-    read.chunks().eq(written.chunks()).then_some(()).ok_or(EBADMSG)
+    let written = transfer(
+        link,
+        Direction::Write,
+        pattern(round, LENT - offset)?,
+        remote,
+    )?;
+    let read = transfer(
+        link,
+        Direction::Read,
+        pattern(!round, LENT - offset)?,
+        remote,
+    )?;
+    read.chunks()
+        .eq(written.chunks())
+        .then_some(())
+        .ok_or(EBADMSG)
 }

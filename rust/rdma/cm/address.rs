@@ -21,10 +21,22 @@ pub(super) struct RawAddress {
 
 impl RawAddress {
     pub(super) fn new(address: SocketAddr) -> Self {
-        let base = Self { port: address.port().to_be_bytes(), ..Self::default() };
+        let base = Self {
+            port: address.port().to_be_bytes(),
+            ..Self::default()
+        };
         match address {
-            SocketAddr::V4(address) => Self { family: INET, ipv4: address.ip().octets(), ..base },
-            SocketAddr::V6(address) => Self { family: INET6, ipv6: address.ip().octets(), scope: address.scope_id(), ..base },
+            SocketAddr::V4(address) => Self {
+                family: INET,
+                ipv4: address.ip().octets(),
+                ..base
+            },
+            SocketAddr::V6(address) => Self {
+                family: INET6,
+                ipv6: address.ip().octets(),
+                scope: address.scope_id(),
+                ..base
+            },
         }
     }
 

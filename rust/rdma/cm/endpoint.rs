@@ -38,7 +38,10 @@ pub struct Parameters<'a> {
 impl<'a> Parameters<'a> {
     /// With as many retries as there can be.
     pub fn new(private_data: &'a [u8]) -> Self {
-        Self { private_data, retries: 7 }
+        Self {
+            private_data,
+            retries: 7,
+        }
     }
 }
 
@@ -57,10 +60,23 @@ impl RawId {
     /// # Safety
     ///
     /// `context` suits `handler` until the id is destroyed.
-    pub(super) unsafe fn new(client: &ClientHandle, handler: sys::rdma_cm_event_handler, context: *const c_void) -> Result<Self> {
+    pub(super) unsafe fn new(
+        client: &ClientHandle,
+        handler: sys::rdma_cm_event_handler,
+        context: *const c_void,
+    ) -> Result<Self> {
         let (net, name) = (&raw mut sys::init_net, client.name().as_char_ptr());
         // SAFETY: The namespace and the name are static, and the caller vouches for the rest.
-        let id = unsafe { sys::__rdma_create_kernel_id(net, handler, context.cast_mut(), sys::RDMA_PS_TCP, sys::IB_QPT_RC, name) };
+        let id = unsafe {
+            sys::__rdma_create_kernel_id(
+                net,
+                handler,
+                context.cast_mut(),
+                sys::RDMA_PS_TCP,
+                sys::IB_QPT_RC,
+                name,
+            )
+        };
         let id = from_err_ptr(id)?;
         Object::CmId.count(1);
         Ok(Self(id))
@@ -161,9 +177,20 @@ impl Proposal {
 
 impl Endpoint {
     pub(super) fn without_id(client: &ClientHandle, mailbox: Arc<Mailbox>) -> Result<Self> {
-        let interest = Interest { mailbox: mailbox.clone(), lapsed: Arc::new(AtomicFlag::new(false), GFP_KERNEL)? };
-        let id = Id { raw: RawId(ptr::null_mut()), mailbox, dialler: None, client: client.clone() };
-        Ok(Self { interest, id: Deferred::new(id, client.reaper())? })
+        let interest = Interest {
+            mailbox: mailbox.clone(),
+            lapsed: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
+        };
+        let id = Id {
+            raw: RawId(ptr::null_mut()),
+            mailbox,
+            dialler: None,
+            client: client.clone(),
+        };
+        Ok(Self {
+            interest,
+            id: Deferred::new(id, client.reaper())?,
+        })
     }
 
     /// Makes one at a local address; port 0 picks any. It fails with `EADDRNOTAVAIL` unless an
@@ -174,7 +201,8 @@ impl Endpoint {
         // SAFETY: `Id` keeps the mailbox until it has destroyed the id.
         this.id.raw = unsafe { RawId::new(client, Some(Mailbox::handle), context) }?;
         // SAFETY: The id is alive, and the address is only used during the call.
-        match to_result(unsafe { sys::rdma_bind_addr(this.raw(), RawAddress::new(local).as_ptr()) }) {
+        match to_result(unsafe { sys::rdma_bind_addr(this.raw(), RawAddress::new(local).as_ptr()) })
+        {
             Err(error) if error == ENOMEM || error == EADDRINUSE => Err(error),
             Ok(()) if !this.raw_device().is_null() => Ok(this),
             _ => Err(EADDRNOTAVAIL),
@@ -237,7 +265,14 @@ impl Endpoint {
     pub fn resolve_address(&mut self, remote: SocketAddr, timeout: Msecs) -> Result {
         Step::Connect.check()?;
         // SAFETY: The id is alive, and the address is copied.
-        to_result(unsafe { sys::rdma_resolve_addr(self.raw(), ptr::null_mut(), RawAddress::new(remote).as_ptr(), timeout as c_ulong) })
+        to_result(unsafe {
+            sys::rdma_resolve_addr(
+                self.raw(),
+                ptr::null_mut(),
+                RawAddress::new(remote).as_ptr(),
+                timeout as c_ulong,
+            )
+        })
     }
 
     /// Starts on the way to [`Event::RouteResolved`], for a type of service.
@@ -262,7 +297,10 @@ impl Endpoint {
         });
     }
 
-    pub(super) fn with_handler_locked<R>(&self, action: impl FnOnce(*mut sys::rdma_cm_id) -> R) -> R {
+    pub(super) fn with_handler_locked<R>(
+        &self,
+        action: impl FnOnce(*mut sys::rdma_cm_id) -> R,
+    ) -> R {
         // SAFETY: The id is alive.
         unsafe { sys::rdma_lock_handler(self.raw()) };
         let result = action(self.raw());
@@ -272,7 +310,10 @@ impl Endpoint {
     }
 
     /// Makes a queue pair for this connection, ready for receive buffers. It sleeps.
-    pub fn queue_pair<M: Memory, T: Send + 'static>(&self, config: &Config) -> Result<(QueuePair, SendQueue<M, T>, RecvQueue)> {
+    pub fn queue_pair<M: Memory, T: Send + 'static>(
+        &self,
+        config: &Config,
+    ) -> Result<(QueuePair, SendQueue<M, T>, RecvQueue)> {
         // SAFETY: The id is alive, and its port is set with its device.
         let made = QueuePair::new(&self.device()?, unsafe { (*self.raw()).port_num }, config)?;
         self.advance(&made.0, sys::IB_QPS_INIT, None)?;
@@ -280,7 +321,12 @@ impl Endpoint {
     }
 
     /// Moves a queue pair of this endpoint's device to `state`.
-    pub(super) fn advance(&self, queue_pair: &QueuePair, state: sys::ib_qp_state, accepted: Option<&Proposal>) -> Result {
+    pub(super) fn advance(
+        &self,
+        queue_pair: &QueuePair,
+        state: sys::ib_qp_state,
+        accepted: Option<&Proposal>,
+    ) -> Result {
         if queue_pair.device().raw() != self.raw_device() {
             return Err(EINVAL);
         }
@@ -290,10 +336,13 @@ impl Endpoint {
         let mut mask = 0;
         attributes.qp_state = state;
         // SAFETY: The id is alive and has a device. The lock keeps its state still.
-        to_result(self.with_handler_locked(|id| unsafe { sys::rdma_init_qp_attr(id, &mut attributes, &mut mask) }))?;
+        to_result(self.with_handler_locked(|id| unsafe {
+            sys::rdma_init_qp_attr(id, &mut attributes, &mut mask)
+        }))?;
         attributes.min_rnr_timer = sys::IB_RNR_TIMER_000_32 as u8;
         if queue_pair.device().limits().iwarp {
-            attributes.qp_access_flags |= (sys::IB_ACCESS_REMOTE_READ | sys::IB_ACCESS_REMOTE_WRITE) as c_int;
+            attributes.qp_access_flags |=
+                (sys::IB_ACCESS_REMOTE_READ | sys::IB_ACCESS_REMOTE_WRITE) as c_int;
         }
         if let Some(proposal) = accepted {
             attributes.max_rd_atomic = proposal.initiator_depth;
@@ -310,19 +359,32 @@ impl Endpoint {
         Step::Connect.check()?;
         let (id, proposal) = (self.id.raw, Proposal::new(queue_pair, parameters)?);
         // SAFETY: It is called only while the id is alive. The proposal is copied during the call.
-        let connect = move || to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) });
+        let connect =
+            move || to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) });
         if !queue_pair.device().limits().iwarp {
             return connect();
         }
         self.advance(queue_pair, sys::IB_QPS_RTR, None)?;
         // siw waits here for TCP, which the protocol may want to give up on.
-        let number = KBox::pin_init(new_bh_lock!(Some(queue_pair.hold_number()), c"rdma_ulp::dialler"), GFP_KERNEL)?;
+        let number = KBox::pin_init(
+            new_bh_lock!(Some(queue_pair.hold_number()), c"rdma_ulp::dialler"),
+            GFP_KERNEL,
+        )?;
         let (mailbox, lapsed) = (self.id.mailbox.clone(), self.interest.lapsed.clone());
-        let dialler = self.id.dialler.insert(new_job!(Context::Background, c"rdma_ulp::dialler")?);
+        let dialler = self
+            .id
+            .dialler
+            .insert(new_job!(Context::Background, c"rdma_ulp::dialler")?);
         dialler.start(move |_| {
             let number = BhLock::lock(&number).take();
-            match number.as_ref().filter(|_| !lapsed.load(Relaxed)).map(|_| connect()) {
-                Some(Err(error)) if error == ECONNREFUSED => mailbox.file(Event::Rejected, error.to_errno()),
+            match number
+                .as_ref()
+                .filter(|_| !lapsed.load(Relaxed))
+                .map(|_| connect())
+            {
+                Some(Err(error)) if error == ECONNREFUSED => {
+                    mailbox.file(Event::Rejected, error.to_errno())
+                }
                 Some(Err(error)) => mailbox.file(Event::Unreachable, error.to_errno()),
                 _ => {}
             }

@@ -55,7 +55,11 @@ impl Request {
         // an address of either family.
         let [local, remote] = unsafe {
             let addresses = &raw const (*self.endpoint.raw()).route.addr;
-            [&raw const (*addresses).src_addr, &raw const (*addresses).dst_addr].map(|at| at.cast::<RawAddress>().read())
+            [
+                &raw const (*addresses).src_addr,
+                &raw const (*addresses).dst_addr,
+            ]
+            .map(|at| at.cast::<RawAddress>().read())
         };
         Some([local.decode()?, remote.decode()?])
     }
@@ -69,7 +73,8 @@ impl Request {
             if path.is_null() || (*path).rec_type != sys::SA_PATH_REC_TYPE_ROCE_V2 {
                 return None;
             }
-            [&raw const (*path).sgid, &raw const (*path).dgid].map(|at| at.cast::<[u8; 16]>().read())
+            [&raw const (*path).sgid, &raw const (*path).dgid]
+                .map(|at| at.cast::<[u8; 16]>().read())
         };
         Some(gids.map(|gid| Ipv6Addr::from(gid).to_canonical()))
     }
@@ -93,14 +98,17 @@ impl Request {
         }
         Step::Connect.check()?;
         // SAFETY: The id is alive and locked, and the proposal is copied during the call.
-        to_result(endpoint.with_handler_locked(|id| unsafe { sys::rdma_accept(id, &mut proposal.raw()) }))?;
+        to_result(
+            endpoint.with_handler_locked(|id| unsafe { sys::rdma_accept(id, &mut proposal.raw()) }),
+        )?;
         Ok(endpoint)
     }
 
     /// Rejects, with up to 148 bytes for the peer. It sleeps.
     pub fn reject(self, data: &[u8]) {
         // SAFETY: The id is alive, and its request is unanswered.
-        self.endpoint.with_handler_locked(|id| unsafe { reject(id, data) });
+        self.endpoint
+            .with_handler_locked(|id| unsafe { reject(id, data) });
     }
 }
 
@@ -108,7 +116,10 @@ impl Request {
 ///
 /// `id` is of a request that has not been answered.
 unsafe fn reject(id: *mut sys::rdma_cm_id, data: &[u8]) {
-    let (len, reason) = (data.len().min(u8::MAX.into()) as u8, sys::IB_CM_REJ_CONSUMER_DEFINED as u8);
+    let (len, reason) = (
+        data.len().min(u8::MAX.into()) as u8,
+        sys::IB_CM_REJ_CONSUMER_DEFINED as u8,
+    );
     // SAFETY: The data is copied during the call. If it fails, destroying the id rejects.
     unsafe { sys::rdma_reject(id, data.as_ptr().cast(), len, reason) };
 }
@@ -140,7 +151,10 @@ impl Queue {
         let request = this.prepare(unsafe { Greeting::of(event) });
         let mut waiting = this.waiting.lock();
         waiting.wake.wake();
-        let Some(mut request) = request.ok().filter(|_| waiting.requests.len() < this.backlog) else {
+        let Some(mut request) = request
+            .ok()
+            .filter(|_| waiting.requests.len() < this.backlog)
+        else {
             waiting.turned_away += 1;
             drop(waiting);
             // SAFETY: Nobody has answered it. The error has the connection manager destroy it.
@@ -162,7 +176,13 @@ impl Queue {
     fn prepare(&self, greeting: Greeting) -> Result<Node<Request>> {
         Step::Connect.check()?;
         let endpoint = Endpoint::without_id(&self.client, Mailbox::new(Some(greeting))?)?;
-        Node::new(Request { endpoint, arrived: Time::now() }, GFP_KERNEL)
+        Node::new(
+            Request {
+                endpoint,
+                arrived: Time::now(),
+            },
+            GFP_KERNEL,
+        )
     }
 }
 
@@ -182,12 +202,23 @@ impl Listener {
     ///
     /// A waiting request holds up the removal of its device, so `wake` must lead to
     /// [`Listener::take_request`].
-    pub fn new(client: &ClientHandle, wildcard: SocketAddr, fabrics: Fabrics, backlog: usize, reject_data: &[u8], wake: impl Wake) -> Result<Self> {
+    pub fn new(
+        client: &ClientHandle,
+        wildcard: SocketAddr,
+        fabrics: Fabrics,
+        backlog: usize,
+        reject_data: &[u8],
+        wake: impl Wake,
+    ) -> Result<Self> {
         // A listener on one address would have to be destroyed when its device leaves.
         if !wildcard.ip().is_unspecified() {
             return Err(EINVAL);
         }
-        let waiting = Waiting { requests: Fifo::new(), turned_away: 0, wake: KBox::new(wake, GFP_KERNEL)? };
+        let waiting = Waiting {
+            requests: Fifo::new(),
+            turned_away: 0,
+            wake: KBox::new(wake, GFP_KERNEL)?,
+        };
         let reject_data = PrivateData::new(reject_data)?;
         let queue = pin_init!(Queue {
             client: client.clone(),
@@ -208,7 +239,10 @@ impl Listener {
         unsafe {
             to_result(sys::rdma_restrict_node_type(id.0, node_type as u8))?;
             to_result(sys::rdma_set_afonly(id.0, 1))?;
-            to_result(sys::rdma_bind_addr(id.0, RawAddress::new(wildcard).as_ptr()))?;
+            to_result(sys::rdma_bind_addr(
+                id.0,
+                RawAddress::new(wildcard).as_ptr(),
+            ))?;
             to_result(sys::rdma_listen(id.0, backlog.try_into()?))?;
         }
         Ok(this)
@@ -216,7 +250,12 @@ impl Listener {
 
     /// The oldest waiting request.
     pub fn take_request(&self) -> Option<Request> {
-        self.queue.waiting.lock().requests.pop().map(Node::into_inner)
+        self.queue
+            .waiting
+            .lock()
+            .requests
+            .pop()
+            .map(Node::into_inner)
     }
 
     /// How many requests it has rejected by itself since the last call.

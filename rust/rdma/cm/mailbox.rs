@@ -64,11 +64,20 @@ pub struct PrivateData {
 }
 
 impl PrivateData {
-    const EMPTY: Self = Self { bytes: [0; 255], len: 0 };
+    const EMPTY: Self = Self {
+        bytes: [0; 255],
+        len: 0,
+    };
 
     pub(super) fn new(given: &[u8]) -> Result<Self> {
-        let mut data = Self { len: given.len().try_into()?, ..Self::EMPTY };
-        data.bytes.iter_mut().zip(given).for_each(|(to, from)| *to = *from);
+        let mut data = Self {
+            len: given.len().try_into()?,
+            ..Self::EMPTY
+        };
+        data.bytes
+            .iter_mut()
+            .zip(given)
+            .for_each(|(to, from)| *to = *from);
         Ok(data)
     }
 }
@@ -98,8 +107,18 @@ impl Greeting {
         // length beside it.
         let (parameters, bytes) = unsafe {
             let parameters = &*(&raw const (*event).param).cast::<sys::rdma_conn_param>();
-            let (start, len) = (parameters.private_data.cast::<u8>(), parameters.private_data_len.into());
-            (parameters, if start.is_null() { &[] } else { core::slice::from_raw_parts(start, len) })
+            let (start, len) = (
+                parameters.private_data.cast::<u8>(),
+                parameters.private_data_len.into(),
+            );
+            (
+                parameters,
+                if start.is_null() {
+                    &[]
+                } else {
+                    core::slice::from_raw_parts(start, len)
+                },
+            )
         };
         Self {
             data: PrivateData::new(bytes).unwrap_or(PrivateData::EMPTY),
@@ -137,8 +156,17 @@ pub(super) struct Mailbox {
 impl Mailbox {
     /// `request` is what the peer said, if it is the active side.
     pub(super) fn new(request: Option<Greeting>) -> Result<Arc<Self>> {
-        let silence = Greeting { data: PrivateData::EMPTY, initiator_depth: 0, responder_depth: 0 };
-        let mail = Mail { events: 0, status: 0, greeting: request.unwrap_or(silence), wake: None };
+        let silence = Greeting {
+            data: PrivateData::EMPTY,
+            initiator_depth: 0,
+            responder_depth: 0,
+        };
+        let mail = Mail {
+            events: 0,
+            status: 0,
+            greeting: request.unwrap_or(silence),
+            wake: None,
+        };
         let mailbox = pin_init!(Self {
             is_active: request.is_none(),
             mail <- new_bh_lock!(mail, c"rdma_ulp::Mailbox"),
@@ -148,10 +176,19 @@ impl Mailbox {
     }
 
     /// The handler of every id that has a mailbox as its context.
-    pub(super) unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_event) -> c_int {
+    pub(super) unsafe extern "C" fn handle(
+        id: *mut sys::rdma_cm_id,
+        event: *mut sys::rdma_cm_event,
+    ) -> c_int {
         // SAFETY: Both are valid during the call, and the id's owner keeps the mailbox until it
         // has destroyed the id.
-        let (this, kind, status) = unsafe { (&*(*id).context.cast::<Self>(), (*event).event, (*event).status) };
+        let (this, kind, status) = unsafe {
+            (
+                &*(*id).context.cast::<Self>(),
+                (*event).event,
+                (*event).status,
+            )
+        };
         let kind = match kind {
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddressResolved,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,

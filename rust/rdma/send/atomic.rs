@@ -32,7 +32,11 @@ impl Atomic {
         match *self {
             // The top bit's carry is lost anyway.
             Self::FetchAdd { no_carry, .. } => no_carry << 1 != 0,
-            Self::CompareSwap { compare_mask, swap_mask, .. } => compare_mask & swap_mask != u64::MAX,
+            Self::CompareSwap {
+                compare_mask,
+                swap_mask,
+                ..
+            } => compare_mask & swap_mask != u64::MAX,
         }
     }
 
@@ -46,11 +50,22 @@ impl Atomic {
         let pick = |plain, masked| if self.is_masked() { masked } else { plain };
         match *self {
             Self::FetchAdd { add, no_carry } => (
-                pick(sys::IB_WR_ATOMIC_FETCH_AND_ADD, sys::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD),
+                pick(
+                    sys::IB_WR_ATOMIC_FETCH_AND_ADD,
+                    sys::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD,
+                ),
                 [add, 0, no_carry, 0],
             ),
-            Self::CompareSwap { compare, swap, compare_mask, swap_mask } => (
-                pick(sys::IB_WR_ATOMIC_CMP_AND_SWP, sys::IB_WR_MASKED_ATOMIC_CMP_AND_SWP),
+            Self::CompareSwap {
+                compare,
+                swap,
+                compare_mask,
+                swap_mask,
+            } => (
+                pick(
+                    sys::IB_WR_ATOMIC_CMP_AND_SWP,
+                    sys::IB_WR_MASKED_ATOMIC_CMP_AND_SWP,
+                ),
                 [compare, swap, compare_mask, swap_mask],
             ),
         }

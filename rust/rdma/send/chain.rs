@@ -13,16 +13,31 @@ const LEN: usize = 16;
 /// What a request asks of the device.
 #[derive(Clone, Copy)]
 pub(super) enum Work {
-    Send { inline: bool, solicited: bool, fenced: bool },
+    Send {
+        inline: bool,
+        solicited: bool,
+        fenced: bool,
+    },
     Transfer(Direction, Remote),
     Atomic(Atomic, Remote),
-    Register { mr: *mut sys::ib_mr, key: u32, access: c_int },
-    Invalidate { key: u32, fenced: bool },
+    Register {
+        mr: *mut sys::ib_mr,
+        key: u32,
+        access: c_int,
+    },
+    Invalidate {
+        key: u32,
+        fenced: bool,
+    },
 }
 
 impl Work {
     pub(super) fn register(region: &FastMr, access: c_int) -> Self {
-        Self::Register { mr: region.mr.raw(), key: region.remote().key, access }
+        Self::Register {
+            mr: region.mr.raw(),
+            key: region.remote().key,
+            access,
+        }
     }
 }
 
@@ -42,7 +57,10 @@ pub(super) struct Chain {
 
 impl Chain {
     pub(super) fn new() -> Self {
-        Self { requests: [const { MaybeUninit::uninit() }; LEN], len: 0 }
+        Self {
+            requests: [const { MaybeUninit::uninit() }; LEN],
+            len: 0,
+        }
     }
 
     #[inline]
@@ -57,18 +75,33 @@ impl Chain {
 
     /// Adds a request, unless it is full.
     #[inline]
-    pub(super) fn push(&mut self, work: Work, slot: usize, segments: &mut [sys::ib_sge], signalled: bool) {
-        let Some(request) = self.requests.get_mut(self.len).map(Request::as_mut_ptr) else { return };
+    pub(super) fn push(
+        &mut self,
+        work: Work,
+        slot: usize,
+        segments: &mut [sys::ib_sge],
+        signalled: bool,
+    ) {
+        let Some(request) = self.requests.get_mut(self.len).map(Request::as_mut_ptr) else {
+            return;
+        };
         self.len += 1;
         let flag = |wanted: bool, flag: sys::ib_send_flags| if wanted { flag } else { 0 };
-        let (base, mut flags) = (request.cast::<sys::ib_send_wr>(), flag(signalled, sys::IB_SEND_SIGNALED));
+        let (base, mut flags) = (
+            request.cast::<sys::ib_send_wr>(),
+            flag(signalled, sys::IB_SEND_SIGNALED),
+        );
         // SAFETY: The entry is ours to write, and large enough for each kind. The first union is
         // the 64-bit id, and the second the 32-bit key to invalidate.
         unsafe {
             let extra = (&raw mut (*base).ex).cast::<u32>();
             extra.write(0);
             (*base).opcode = match work {
-                Work::Send { inline, solicited, fenced } => {
+                Work::Send {
+                    inline,
+                    solicited,
+                    fenced,
+                } => {
                     flags |= flag(inline, sys::IB_SEND_INLINE) | flag(fenced, sys::IB_SEND_FENCE);
                     flags |= flag(solicited || signalled, sys::IB_SEND_SOLICITED);
                     sys::IB_WR_SEND
@@ -84,7 +117,12 @@ impl Chain {
                 Work::Atomic(atomic, remote) => {
                     let (opcode, operands) = atomic.encode();
                     ((*request).rkey, (*request).remote_addr) = (remote.key, remote.address);
-                    [(*request).compare_add, (*request).swap, (*request).compare_add_mask, (*request).swap_mask] = operands;
+                    [
+                        (*request).compare_add,
+                        (*request).swap,
+                        (*request).compare_add_mask,
+                        (*request).swap_mask,
+                    ] = operands;
                     opcode
                 }
                 Work::Register { mr, key, access } => {
@@ -98,7 +136,9 @@ impl Chain {
                     sys::IB_WR_LOCAL_INV
                 }
             };
-            (&raw mut (*base).__bindgen_anon_1).cast::<u64>().write(slot as u64);
+            (&raw mut (*base).__bindgen_anon_1)
+                .cast::<u64>()
+                .write(slot as u64);
             (*base).send_flags = flags as c_int;
             (*base).sg_list = segments.as_mut_ptr();
             (*base).num_sge = segments.len() as c_int;
@@ -112,7 +152,11 @@ impl Chain {
     /// `queue_pair` is alive and on `device`. What the requests name is kept until they complete
     /// or it is destroyed.
     #[inline]
-    pub(super) unsafe fn post(&mut self, device: &Device, queue_pair: *mut sys::ib_qp) -> Option<usize> {
+    pub(super) unsafe fn post(
+        &mut self,
+        device: &Device,
+        queue_pair: *mut sys::ib_qp,
+    ) -> Option<usize> {
         let len = core::mem::take(&mut self.len);
         let mut first = ptr::null_mut::<sys::ib_send_wr>();
         for request in self.requests.iter_mut().take(len).rev() {

@@ -23,13 +23,22 @@ pub(super) struct Heads {
 impl Heads {
     pub(super) fn new(device: &Device, slots: usize) -> Result<Self> {
         let count = slots.div_ceil(PER_CHUNK);
-        let mut heads = Self { chunks: KVec::with_capacity(count, GFP_KERNEL)?, device: device.clone() };
+        let mut heads = Self {
+            chunks: KVec::with_capacity(count, GFP_KERNEL)?,
+            device: device.clone(),
+        };
         for _ in 0..count {
             let chunk = KVec::from_elem(0, CHUNK, GFP_KERNEL)?;
-            let span = Span { address: chunk.as_ptr() as usize, len: CHUNK };
+            let span = Span {
+                address: chunk.as_ptr() as usize,
+                len: CHUNK,
+            };
             // SAFETY: It is from `kmalloc`, and `drop` unmaps it before it is freed.
             let segment = unsafe { device.map(span, TO_DEVICE) }?;
-            heads.chunks.push_within_capacity((chunk, segment)).map_err(|_| EINVAL)?;
+            heads
+                .chunks
+                .push_within_capacity((chunk, segment))
+                .map_err(|_| EINVAL)?;
         }
         Ok(heads)
     }
@@ -37,11 +46,18 @@ impl Heads {
     /// Copies `bytes` to the head of a slot that is not in use, and describes them.
     #[inline]
     pub(super) fn write(&mut self, slot: usize, bytes: &[u8], inline: bool) -> Option<sys::ib_sge> {
-        let (chunk, mapping) = self.chunks.get_mut(slot / PER_CHUNK).filter(|_| bytes.len() <= HEAD_CAPACITY)?;
+        let (chunk, mapping) = self
+            .chunks
+            .get_mut(slot / PER_CHUNK)
+            .filter(|_| bytes.len() <= HEAD_CAPACITY)?;
         let offset = slot % PER_CHUNK * HEAD_CAPACITY;
         let head = chunk.get_mut(offset..offset + bytes.len())?;
         head.copy_from_slice(bytes);
-        let mut segment = sys::ib_sge { addr: mapping.addr + offset as u64, length: bytes.len() as u32, lkey: mapping.lkey };
+        let mut segment = sys::ib_sge {
+            addr: mapping.addr + offset as u64,
+            length: bytes.len() as u32,
+            lkey: mapping.lkey,
+        };
         if inline {
             // The driver copies it with the CPU.
             segment.addr = head.as_ptr() as u64;

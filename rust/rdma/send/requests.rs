@@ -47,7 +47,16 @@ pub(super) struct Slot<M, T> {
 impl<M, T> Slot<M, T> {
     #[inline]
     pub(super) fn new(tag: Option<T>, signalled: bool) -> Self {
-        Self { memory: None, tag, held: Held::Nothing, segments: 0, first_mapped: 0, way: dma::TO_DEVICE, signalled, finished: false }
+        Self {
+            memory: None,
+            tag,
+            held: Held::Nothing,
+            segments: 0,
+            first_mapped: 0,
+            way: dma::TO_DEVICE,
+            signalled,
+            finished: false,
+        }
     }
 }
 
@@ -138,7 +147,11 @@ impl<M: Memory, T> Requests<M, T> {
 
     /// Starts a request with a segment that it does not own.
     #[inline]
-    pub(super) fn add_borrowed(&mut self, slot: &mut Slot<M, T>, segment: sys::ib_sge) -> Result<(), Status> {
+    pub(super) fn add_borrowed(
+        &mut self,
+        slot: &mut Slot<M, T>,
+        segment: sys::ib_sge,
+    ) -> Result<(), Status> {
         self.unsignalled_bytes += segment.length as usize;
         *self.next_segment(slot).ok_or(Status::Unmappable)? = segment;
         (slot.segments, slot.first_mapped) = (1, 1);
@@ -146,7 +159,12 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     #[inline]
-    pub(super) fn add_head(&mut self, slot: &mut Slot<M, T>, head: &[u8], inline: bool) -> Result<(), Status> {
+    pub(super) fn add_head(
+        &mut self,
+        slot: &mut Slot<M, T>,
+        head: &[u8],
+        inline: bool,
+    ) -> Result<(), Status> {
         let index = self.order.next_free().filter(|_| !head.is_empty());
         let segment = index.and_then(|index| self.heads.write(index, head, inline));
         self.add_borrowed(slot, segment.ok_or(Status::Unmappable)?)
@@ -171,11 +189,15 @@ impl<M: Memory, T> Requests<M, T> {
     ) -> Result<usize, Status> {
         Step::Post.check().map_err(|_| Status::Unmappable)?;
         let start = self.order.next_free().ok_or(Status::Unmappable)? * self.spans;
-        let places = self.segments.get_mut(start + usize::from(slot.segments)..start + self.spans.min(spans));
+        let places = self
+            .segments
+            .get_mut(start + usize::from(slot.segments)..start + self.spans.min(spans));
         let mut left = len;
         slot.way = way;
         for place in places.unwrap_or_default() {
-            let Some(span) = cursor.take(memory, left).filter(|span| span.len != 0) else { break };
+            let Some(span) = cursor.take(memory, left).filter(|span| span.len != 0) else {
+                break;
+            };
             // SAFETY: The caller keeps the memory until the slot is given back, which unmaps it.
             *place = unsafe { self.device.map(span, way) }.map_err(|_| Status::Unmappable)?;
             slot.segments += 1;
@@ -188,16 +210,26 @@ impl<M: Memory, T> Requests<M, T> {
     /// Puts a request in the next slot, which [`Requests::has_room`] has promised.
     #[inline]
     pub(super) fn stage(&mut self, mut slot: Slot<M, T>, work: Result<Work, Status>) {
-        let Some((index, place)) = self.order.push().and_then(|index| Some((index, self.slots.get_mut(index)?))) else {
+        let Some((index, place)) = self
+            .order
+            .push()
+            .and_then(|index| Some((index, self.slots.get_mut(index)?)))
+        else {
             // Unreachable, and the device may be using the memory.
             return core::mem::forget(slot);
         };
-        slot.signalled |= self.unsignalled >= self.max_unsignalled || self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES;
+        slot.signalled |= self.unsignalled >= self.max_unsignalled
+            || self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES;
         let (signalled, start) = (slot.signalled, index * self.spans);
-        let segments = self.segments.get_mut(start..start + usize::from(slot.segments));
+        let segments = self
+            .segments
+            .get_mut(start..start + usize::from(slot.segments));
         *place = slot;
         match work {
-            Ok(work) if self.failure.is_none() => self.chain.push(work, index, segments.unwrap_or_default(), signalled),
+            Ok(work) if self.failure.is_none() => {
+                self.chain
+                    .push(work, index, segments.unwrap_or_default(), signalled)
+            }
             Ok(_) => {}
             Err(status) => _ = self.failure.get_or_insert((status, index)),
         }
@@ -214,13 +246,19 @@ impl<M: Memory, T> Requests<M, T> {
 
     pub(super) fn stage_probe(&mut self, tag: Option<T>) {
         let mut slot = Slot::new(tag, true);
-        let empty = sys::ib_sge { lkey: self.device.local_key(), ..dma::NO_SEGMENT };
+        let empty = sys::ib_sge {
+            lkey: self.device.local_key(),
+            ..dma::NO_SEGMENT
+        };
         // iWARP wants one segment in every read, and some other adapters take a length of 0 for 2 GiB.
         let added = match self.device.limits().iwarp {
             true => self.add_borrowed(&mut slot, empty),
             false => Ok(()),
         };
-        self.stage(slot, added.map(|()| Work::Transfer(Direction::Read, Remote::default())));
+        self.stage(
+            slot,
+            added.map(|()| Work::Transfer(Direction::Read, Remote::default())),
+        );
     }
 
     #[inline]
@@ -229,7 +267,11 @@ impl<M: Memory, T> Requests<M, T> {
             return;
         }
         // SAFETY: Both requirements are the invariant.
-        match Step::Post.check().ok().and_then(|()| unsafe { self.chain.post(&self.device, self.queue_pair) }) {
+        match Step::Post
+            .check()
+            .ok()
+            .and_then(|()| unsafe { self.chain.post(&self.device, self.queue_pair) })
+        {
             Some(posted) => self.posted += posted,
             None => self.failure = Some((Status::NotPosted, usize::MAX)),
         }
@@ -239,25 +281,44 @@ impl<M: Memory, T> Requests<M, T> {
     ///
     /// The completion is of this queue pair's send queue.
     #[inline]
-    pub(super) unsafe fn complete(&mut self, completion: Completion, give_back: &mut impl FnMut(Done<M, T>)) {
+    pub(super) unsafe fn complete(
+        &mut self,
+        completion: Completion,
+        give_back: &mut impl FnMut(Done<M, T>),
+    ) {
         let position = self.order.position(completion.slot);
         let Some(position) = position.filter(|_| completion.status == Status::Success) else {
-            let status = if position.is_some() { completion.status } else { Status::Flushed };
+            let status = if position.is_some() {
+                completion.status
+            } else {
+                Status::Flushed
+            };
             // A real error can follow the flushes of requests before it.
-            if self.failure.is_none_or(|(known, _)| known == Status::Flushed && status != known) {
+            if self
+                .failure
+                .is_none_or(|(known, _)| known == Status::Flushed && status != known)
+            {
                 self.failure = Some((status, completion.slot));
             }
             return;
         };
         for earlier in (0..=position).rev() {
-            match self.order.slot(earlier).and_then(|index| self.slots.get_mut(index)) {
+            match self
+                .order
+                .slot(earlier)
+                .and_then(|index| self.slots.get_mut(index))
+            {
                 Some(slot) if earlier == position || !slot.signalled => slot.finished = true,
                 _ => {}
             }
         }
         self.awaited = self.awaited.saturating_sub(1);
         // On iWARP a request can succeed after an earlier one has failed.
-        while self.oldest_is_finished() && self.failure.is_none_or(|(_, blamed)| self.order.slot(0) != Some(blamed)) {
+        while self.oldest_is_finished()
+            && self
+                .failure
+                .is_none_or(|(_, blamed)| self.order.slot(0) != Some(blamed))
+        {
             // SAFETY: It has finished, as have all before it.
             unsafe { self.give_back_oldest(Status::Success, give_back) };
         }
@@ -265,7 +326,10 @@ impl<M: Memory, T> Requests<M, T> {
 
     #[inline]
     fn oldest_is_finished(&self) -> bool {
-        self.order.slot(0).and_then(|index| self.slots.get(index)).is_some_and(|slot| slot.finished)
+        self.order
+            .slot(0)
+            .and_then(|index| self.slots.get(index))
+            .is_some_and(|slot| slot.finished)
     }
 
     /// # Safety
@@ -273,9 +337,17 @@ impl<M: Memory, T> Requests<M, T> {
     /// The device has finished with the oldest request, and with `status`.
     #[inline]
     unsafe fn give_back_oldest(&mut self, status: Status, give_back: &mut impl FnMut(Done<M, T>)) {
-        let Some((index, slot)) = self.order.pop().and_then(|index| Some((index, self.slots.get_mut(index)?))) else { return };
+        let Some((index, slot)) = self
+            .order
+            .pop()
+            .and_then(|index| Some((index, self.slots.get_mut(index)?)))
+        else {
+            return;
+        };
         let start = index * self.spans;
-        let mapped = self.segments.get(start + usize::from(slot.first_mapped)..start + usize::from(slot.segments));
+        let mapped = self
+            .segments
+            .get(start + usize::from(slot.first_mapped)..start + usize::from(slot.segments));
         for segment in mapped.unwrap_or_default() {
             // SAFETY: `gather` mapped it for this slot alone.
             unsafe { self.device.unmap(segment, slot.way) };
@@ -296,7 +368,12 @@ impl<M: Memory, T> Requests<M, T> {
         };
         let (memory, tag) = (slot.memory.take(), slot.tag.take());
         if memory.is_some() || tag.is_some() || status != Status::Success {
-            give_back(Done { status, memory, region, tag });
+            give_back(Done {
+                status,
+                memory,
+                region,
+                tag,
+            });
         }
     }
 
@@ -309,7 +386,12 @@ impl<M: Memory, T> Requests<M, T> {
         while let Some(index) = self.order.slot(0) {
             let blamed = self.failure.filter(|&(_, blamed)| blamed == index);
             // SAFETY: The device has let go of everything.
-            unsafe { self.give_back_oldest(blamed.map_or(Status::Flushed, |(status, _)| status), &mut give_back) };
+            unsafe {
+                self.give_back_oldest(
+                    blamed.map_or(Status::Flushed, |(status, _)| status),
+                    &mut give_back,
+                )
+            };
         }
         if let Some(transfer) = self.transfer.take() {
             give_back(transfer.abandon());

@@ -60,7 +60,12 @@ impl<M, T> Underway<M, T> {
 
     pub(super) fn abandon(self) -> Done<M, T> {
         let (memory, tag) = self.into_parts();
-        Done { status: Status::Flushed, memory, region: None, tag }
+        Done {
+            status: Status::Flushed,
+            memory,
+            region: None,
+            tag,
+        }
     }
 }
 
@@ -77,12 +82,19 @@ pub(super) struct Sinks {
 
 impl Sinks {
     pub(super) fn new(device: &Device, needed: bool) -> Result<Self> {
-        let (count, pages) = if needed { (SINKS, SINK_PAGES.min(device.limits().region_pages)) } else { (0, 0) };
+        let (count, pages) = if needed {
+            (SINKS, SINK_PAGES.min(device.limits().region_pages))
+        } else {
+            (0, 0)
+        };
         let mut regions = KVec::new();
         for _ in 0..count {
             regions.push((FastMr::new(device, pages)?, false), GFP_KERNEL)?;
         }
-        Ok(Self { regions, table: PageTable::new(pages)? })
+        Ok(Self {
+            regions,
+            table: PageTable::new(pages)?,
+        })
     }
 
     /// # Safety
@@ -110,7 +122,11 @@ struct Piece<M, T> {
 
 impl<M: Memory, T> Requests<M, T> {
     pub(super) fn begin_transfer(&mut self, rest: Transfer<M>, tag: Option<T>) {
-        self.transfer = Some(Underway { rest, cursor: Cursor::default(), tag });
+        self.transfer = Some(Underway {
+            rest,
+            cursor: Cursor::default(),
+            tag,
+        });
         self.continue_transfer();
     }
 
@@ -121,8 +137,15 @@ impl<M: Memory, T> Requests<M, T> {
 
     /// Stages the next piece. Returns `false` if that must wait for a sink.
     fn step(&mut self) -> bool {
-        let Some(mut underway) = self.transfer.take() else { return false };
-        let Some(Piece { mut slot, work, len }) = self.next_piece(&mut underway) else {
+        let Some(mut underway) = self.transfer.take() else {
+            return false;
+        };
+        let Some(Piece {
+            mut slot,
+            work,
+            len,
+        }) = self.next_piece(&mut underway)
+        else {
             self.transfer = Some(underway);
             return false;
         };
@@ -147,12 +170,21 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     fn next_piece(&mut self, underway: &mut Underway<M, T>) -> Option<Piece<M, T>> {
-        let Transfer { direction, local, remote, len } = &mut underway.rest;
+        let Transfer {
+            direction,
+            local,
+            remote,
+            len,
+        } = &mut underway.rest;
         let (is_read, most) = (*direction == Direction::Read, LONGEST_REQUEST.min(*len));
         let (mut slot, cursor) = (Slot::new(None, is_read), &mut underway.cursor);
         let gathered = match local {
             Local::OnDemand(key, address) => {
-                let segment = sys::ib_sge { addr: *address, length: most as u32, lkey: key.0 };
+                let segment = sys::ib_sge {
+                    addr: *address,
+                    length: most as u32,
+                    lkey: key.0,
+                };
                 *address = address.wrapping_add(most as u64);
                 self.add_borrowed(&mut slot, segment).map(|()| most)
             }
@@ -170,7 +202,11 @@ impl<M: Memory, T> Requests<M, T> {
                 unsafe { self.gather(&mut slot, memory, cursor, most, spans, way) }
             }
         };
-        Some(Piece { slot, work: gathered.map(|_| Work::Transfer(*direction, *remote)), len: gathered.unwrap_or(0) })
+        Some(Piece {
+            slot,
+            work: gathered.map(|_| Work::Transfer(*direction, *remote)),
+            len: gathered.unwrap_or(0),
+        })
     }
 
     /// Stages a registration and a read. The piece is the invalidation that must follow.
@@ -178,9 +214,18 @@ impl<M: Memory, T> Requests<M, T> {
     /// # Safety
     ///
     /// `memory` is writable, and is kept until the piece is given back.
-    unsafe fn read_into_sink(&mut self, memory: &M, cursor: &mut Cursor, most: usize, remote: Remote) -> Option<Piece<M, T>> {
+    unsafe fn read_into_sink(
+        &mut self,
+        memory: &M,
+        cursor: &mut Cursor,
+        most: usize,
+        remote: Remote,
+    ) -> Option<Piece<M, T>> {
         let Sinks { regions, table } = &mut self.sinks;
-        let (index, (sink, busy)) = regions.iter_mut().enumerate().find(|(_, (_, busy))| !busy)?;
+        let (index, (sink, busy)) = regions
+            .iter_mut()
+            .enumerate()
+            .find(|(_, (_, busy))| !busy)?;
         let mut slot = Slot::new(None, true);
         (*busy, slot.held) = (true, Held::Sink(index as u8));
         // SAFETY: It was not busy. It is unmapped or dropped before the piece is given back.
@@ -189,15 +234,33 @@ impl<M: Memory, T> Requests<M, T> {
             sink.map(memory, cursor, most, dma::FROM_DEVICE, table)
         };
         let Ok(len) = mapped else {
-            return Some(Piece { slot, work: Err(Status::Unmappable), len: 0 });
+            return Some(Piece {
+                slot,
+                work: Err(Status::Unmappable),
+                len: 0,
+            });
         };
         let Remote { key, address } = sink.remote();
-        let segment = sys::ib_sge { addr: address, length: len as u32, lkey: sink.mr.local_key() };
-        let register = Work::register(sink, (sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE) as c_int);
+        let segment = sys::ib_sge {
+            addr: address,
+            length: len as u32,
+            lkey: sink.mr.local_key(),
+        };
+        let register = Work::register(
+            sink,
+            (sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE) as c_int,
+        );
         self.stage(Slot::new(None, false), Ok(register));
         let mut read = Slot::new(None, true);
         let added = self.add_borrowed(&mut read, segment);
-        self.stage(read, added.map(|()| Work::Transfer(Direction::Read, remote)));
-        Some(Piece { slot, work: Ok(Work::Invalidate { key, fenced: true }), len })
+        self.stage(
+            read,
+            added.map(|()| Work::Transfer(Direction::Read, remote)),
+        );
+        Some(Piece {
+            slot,
+            work: Ok(Work::Invalidate { key, fenced: true }),
+            len,
+        })
     }
 }

@@ -41,7 +41,12 @@ fn show_objects((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
 
 fn show_fault((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let armed = ARMED.load(Relaxed) != DISARMED && FAILURES_LEFT.load(Relaxed) > 0;
-    writeln!(f, "injected {} armed {}", INJECTED.load(Relaxed), u8::from(armed))
+    writeln!(
+        f,
+        "injected {} armed {}",
+        INJECTED.load(Relaxed),
+        u8::from(armed)
+    )
 }
 
 /// Takes `off`, or `STEP N [TIMES]`.
@@ -55,7 +60,10 @@ fn set_fault((): &(), reader: &mut UserSliceReader) -> Result {
     if name == "off" {
         return Ok(());
     }
-    let step = Step::ALL.iter().find(|step| step.name() == name).ok_or(EINVAL)?;
+    let step = Step::ALL
+        .iter()
+        .find(|step| step.name() == name)
+        .ok_or(EINVAL)?;
     let positive = |word: &str| word.parse::<i64>().ok().filter(|&n| n > 0).ok_or(EINVAL);
     SPARED.store(positive(words.next().ok_or(EINVAL)?)? - 1, Relaxed);
     FAILURES_LEFT.store(words.next().map_or(Ok(1), positive)?, Relaxed);
