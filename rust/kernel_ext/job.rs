@@ -61,6 +61,9 @@ impl Trigger {
         unsafe { sys::queue_delayed_work_on(ANY_CPU, self.queue, self.work.get(), jiffies) };
     }
 
+    /// # Safety
+    ///
+    /// `work` is that of a `Trigger`, and its workqueue is running it.
     unsafe extern "C" fn run(work: *mut sys::work_struct) {
         // SAFETY: `work` starts a `Trigger`, which by the invariant is alive.
         let this = unsafe { &*work.cast::<Self>() };

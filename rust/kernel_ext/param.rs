@@ -151,6 +151,9 @@ impl<T: Value> Param<T> {
         unsafe { &*(*entry).__bindgen_anon_1.arg.cast() }
     }
 
+    /// # Safety
+    ///
+    /// `entry` is from [`Param::entry`] for this `T`, and `text` is null or a C string.
     unsafe extern "C" fn set(text: *const c_char, entry: *const sys::kernel_param) -> c_int {
         // SAFETY: The kernel passes a C string, or null for a bare name.
         let text = (!text.is_null()).then(|| unsafe { CStr::from_char_ptr(text) });
@@ -164,6 +167,9 @@ impl<T: Value> Param<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// `entry` is from [`Param::entry`] for this `T`, and `page` is a writable page.
     unsafe extern "C" fn show(page: *mut c_char, entry: *const sys::kernel_param) -> c_int {
         let mut text = Text {
             bytes: [0; 64],

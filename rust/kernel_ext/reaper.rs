@@ -72,6 +72,9 @@ impl<T: Send + 'static> Deferred<T> {
         KBox::into_inner(unsafe { ManuallyDrop::take(&mut this.0) }).value
     }
 
+    /// # Safety
+    ///
+    /// `work` starts a leaked `KBox<Corpse<T>>`, which this call takes over.
     unsafe extern "C" fn reap(work: *mut sys::work_struct) {
         // SAFETY: `drop` queued the first field of a leaked box, once. A work item may free itself.
         drop(unsafe { KBox::from_raw(work.cast::<Corpse<T>>()) });

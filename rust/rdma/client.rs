@@ -126,6 +126,9 @@ impl Registration {
         Ok(Self(client))
     }
 
+    /// # Safety
+    ///
+    /// The core is announcing `device`, which stays registered until it calls `remove`.
     unsafe extern "C" fn add(device: *mut sys::ib_device) -> c_int {
         let mut registry = REGISTRY.lock();
         if registry.present.push(Present(device), GFP_KERNEL).is_err() {
@@ -137,6 +140,9 @@ impl Registration {
         0
     }
 
+    /// # Safety
+    ///
+    /// The registry is initialised.
     unsafe extern "C" fn remove(device: *mut sys::ib_device, _: *mut c_void) {
         let mut registry = REGISTRY.lock();
         registry.present.retain(|present| present.0 != device);

@@ -137,6 +137,10 @@ impl CompletionQueue {
     }
 
     /// Drivers call this with their locks held and interrupts off, so it only schedules.
+    ///
+    /// # Safety
+    ///
+    /// `context` is that of a live `CompletionQueue`.
     unsafe extern "C" fn notify(_: *mut sys::ib_cq, context: *mut c_void) {
         // SAFETY: By the invariant the context is a live trigger.
         unsafe { &*context.cast::<Trigger>() }.schedule();

@@ -190,6 +190,9 @@ impl Verbs {
         })
     }
 
+    /// # Safety
+    ///
+    /// `event` is readable, and `context` is that of a live `Verbs`.
     unsafe extern "C" fn note_event(event: *mut sys::ib_event, context: *mut c_void) {
         // SAFETY: The core passes a valid event, and by the invariant the context is alive.
         let (kind, events) = unsafe { ((*event).event, &*context.cast::<Events>()) };

@@ -4,6 +4,8 @@
 //!
 //! The core calls each only for the transport whose table it is in, with live arguments.
 
+#![allow(clippy::missing_safety_doc, reason = "the callbacks share the requirement above")]
+
 use crate::path::Shared;
 use crate::registration::Inner;
 use crate::{

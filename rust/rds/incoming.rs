@@ -93,6 +93,9 @@ impl<'a, T: Transport> Incomings<'a, T> {
     }
 }
 
+/// # Safety
+///
+/// The caller holds `raw`, a delivered `Incoming<T>`, and owns `to`, a destination.
 pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(
     raw: *mut sys::rds_incoming,
     to: *mut sys::iov_iter,
@@ -114,6 +117,9 @@ pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(
     }
 }
 
+/// # Safety
+///
+/// `raw` is a delivered `Incoming<T>` whose last reference has gone.
 pub(crate) unsafe extern "C" fn free<T: Transport>(raw: *mut sys::rds_incoming) {
     // SAFETY: It starts a node that `deliver` leaked, and its last reference has gone.
     drop(unsafe { Node::<Incoming<T>>::from_raw(raw.cast()) });

@@ -46,6 +46,9 @@ pub struct ConnectionInfo {
     pub cache_allocs: u32,
 }
 
+/// # Safety
+///
+/// The core calls it as `stats_info_copy` of `T`'s table.
 pub(crate) unsafe extern "C" fn copy_counters<T: Transport>(
     iterator: *mut sys::rds_info_iterator,
     room: c_uint,
@@ -77,6 +80,9 @@ pub(crate) unsafe extern "C" fn copy_counters<T: Transport>(
 const TAIL_LEN: usize = size_of::<sys::rds6_info_rdma_connection>() - 2 * 16;
 static_assert!(size_of::<sys::rds_info_rdma_connection>() == 2 * 4 + TAIL_LEN);
 
+/// # Safety
+///
+/// [`list`] has passed it to the core, with a buffer for one record.
 unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(
     connection: *mut sys::rds_connection,
     record: *mut c_void,
@@ -121,6 +127,9 @@ unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(
     1
 }
 
+/// # Safety
+///
+/// The core calls it for the option for which [`register`] gave it.
 unsafe extern "C" fn list<T: Transport, const ADDRESS_LEN: usize>(
     socket: *mut sys::socket,
     room: c_uint,

@@ -305,6 +305,10 @@ impl Message {
 }
 
 /// The core would report success for any operation whose message is acknowledged.
+///
+/// # Safety
+///
+/// `message` is alive.
 pub(crate) unsafe extern "C" fn is_acked(message: *mut sys::rds_message, ack: u64) -> c_int {
     // SAFETY: The core holds the message, and nobody changes its header.
     let (traits, sequence) = unsafe {

@@ -139,11 +139,17 @@ impl<T: Transport> Shared<T> {
         Ok(owner)
     }
 
+    /// # Safety
+    ///
+    /// `work` is the field `now` of a `Self`, and its workqueue is running it.
     unsafe extern "C" fn run_now(work: *mut sys::work_struct) {
         // SAFETY: This is the function of that field, which by the invariant is not closed.
         unsafe { Self::attend(work.byte_sub(core::mem::offset_of!(Self, now)).cast()) };
     }
 
+    /// # Safety
+    ///
+    /// `work` is the field `later` of a `Self`, and its workqueue is running it.
     unsafe extern "C" fn run_later(work: *mut sys::work_struct) {
         // SAFETY: This is the function of that field, which by the invariant is not closed.
         unsafe { Self::attend(work.byte_sub(core::mem::offset_of!(Self, later)).cast()) };

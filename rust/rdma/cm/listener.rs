@@ -140,6 +140,9 @@ struct Queue {
 }
 
 impl Queue {
+    /// # Safety
+    ///
+    /// The connection manager is reporting `event` for a [`Listener`], with `id` locked.
     unsafe extern "C" fn handle(id: *mut sys::rdma_cm_id, event: *mut sys::rdma_cm_event) -> c_int {
         // SAFETY: Both are valid during the call. The id has the listener's context, which is kept
         // until the listener is destroyed, and that waits for this call.

@@ -176,6 +176,10 @@ impl Mailbox {
     }
 
     /// The handler of every id that has a mailbox as its context.
+    ///
+    /// # Safety
+    ///
+    /// The connection manager is reporting `event` for such an id.
     pub(super) unsafe extern "C" fn handle(
         id: *mut sys::rdma_cm_id,
         event: *mut sys::rdma_cm_event,
