@@ -101,8 +101,8 @@ impl Opened {
         reaper: &Ref<Reaper>,
     ) -> Result<Owner<Self>> {
         // SAFETY: The device is registered. No flag asks for a global remote key.
-        let domain =
-            from_err_ptr(unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) })?;
+        let domain = unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) };
+        let domain = from_err_ptr(domain)?;
         Object::Device.count(1);
         // SAFETY: Both pointers are valid, and these fields do not change after registration. The
         // name can, but stays a terminated string.

@@ -29,8 +29,8 @@ impl Device {
         let length = u32::try_from(span.len)?;
         let mut addr = span.address as u64;
         let memory = span.address as *mut c_void;
-        // SAFETY: The device is registered, and the caller vouches for the span.
         if !self.maps_virtually()
+            // SAFETY: The device is registered, and the caller vouches for the span.
             && !unsafe { sys::ulp_dma_map(self.raw(), memory, span.len, way, &mut addr) }
         {
             return Err(ENOMEM);

@@ -169,8 +169,8 @@ impl Verbs {
             let (domain, name) = (device.domain(), device.client_name());
             // SAFETY: The result holds the domain, both queues and the context until it destroys
             // the queue pair.
-            created =
-                from_err_ptr(unsafe { sys::ib_create_qp_kernel(domain, &mut attributes, name) });
+            let raw = unsafe { sys::ib_create_qp_kernel(domain, &mut attributes, name) };
+            created = from_err_ptr(raw);
             if created.is_ok() {
                 sizes.max_inline_data = attributes.cap.max_inline_data.min(inline);
                 break;

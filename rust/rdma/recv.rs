@@ -97,9 +97,9 @@ impl RecvQueue {
         let staged = core::mem::take(&mut ring.staged);
         if staged != 0 && ring.failure.is_none() {
             let mut refused = ptr::null();
-            // SAFETY: The queue pair is alive. The chain is of buffers that stay in the ring until
-            // they complete or the queue pair is destroyed, however far the driver gets.
             let posted = Step::Refill.check().is_ok()
+                // SAFETY: The queue pair is alive. The chain is of buffers that stay in the ring
+                // until they complete or the queue pair is destroyed, however far the driver gets.
                 && unsafe {
                     let post = (*verbs.device.raw()).ops.post_recv;
                     post.is_some_and(|post| post(verbs.raw(), ring.first, &mut refused) == 0)

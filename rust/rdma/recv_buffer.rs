@@ -188,10 +188,10 @@ impl Received {
     pub(crate) unsafe fn new(buffer: RecvBuffer, len: usize) -> Self {
         let parts = &*buffer.0;
         if !parts.device.maps_virtually() {
-            // SAFETY: A buffer is posted only when whole, so by its invariant these are mapped.
-            parts
-                .touched(len)
-                .for_each(|segment| unsafe { parts.device.sync_for_cpu(segment, FROM_DEVICE) });
+            for segment in parts.touched(len) {
+                // SAFETY: A buffer is posted only when whole, so by its invariant this is mapped.
+                unsafe { parts.device.sync_for_cpu(segment, FROM_DEVICE) };
+            }
         }
         Object::DmaLent.count(1);
         let head_len = len.min(parts.segments[0].length as usize);

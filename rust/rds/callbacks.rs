@@ -4,7 +4,10 @@
 //!
 //! The core calls each only for the transport whose table it is in, with live arguments.
 
-#![allow(clippy::missing_safety_doc, reason = "the callbacks share the requirement above")]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "the callbacks share the requirement above"
+)]
 
 use crate::path::Shared;
 use crate::registration::Inner;
@@ -127,11 +130,8 @@ unsafe extern "C" fn went_down<T: Transport>(connection: *mut sys::rds_connectio
 
 unsafe extern "C" fn refill<T: Transport>(raw: *mut sys::rds_conn_path) -> c_int {
     // SAFETY: See the top of the file.
-    from_result(|| {
-        unsafe { open::<T>(raw) }
-            .map_or(Ok(()), |path| T::refill(&path))
-            .map(|()| 0)
-    })
+    let path = unsafe { open::<T>(raw) };
+    from_result(|| path.map_or(Ok(()), |path| T::refill(&path)).map(|()| 0))
 }
 
 /// On 0, `EAGAIN` or `ENOMEM` the core would spin or poll.

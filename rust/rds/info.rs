@@ -175,7 +175,8 @@ pub(crate) unsafe fn register<T: Transport>() {
 ///
 /// It follows [`register`].
 pub(crate) unsafe fn deregister<T: Transport>() {
-    // SAFETY: These are what was registered.
-    options::<T>()
-        .for_each(|(option, list)| unsafe { sys::rds_info_deregister_func(option, list) });
+    for (option, list) in options::<T>() {
+        // SAFETY: These are what was registered.
+        unsafe { sys::rds_info_deregister_func(option, list) };
+    }
 }

@@ -118,11 +118,10 @@ impl PinnedPages {
     /// It is called once. The core gives up its pins if `adopted`, and still has them.
     pub(crate) unsafe fn settle(self, adopted: bool) {
         if let Some(list) = self.list() {
-            // SAFETY: The pages are still pinned.
-            list.pages
-                .iter()
-                .filter(|_| !adopted)
-                .for_each(|&page| unsafe { sys::ulp_rds_get_page(page) });
+            for &page in list.pages.iter().filter(|_| !adopted) {
+                // SAFETY: The page is still pinned.
+                unsafe { sys::ulp_rds_get_page(page) };
+            }
             list.hold
                 .store(if adopted { PINNED } else { REFERENCED }, Release);
         }

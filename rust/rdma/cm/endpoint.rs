@@ -358,9 +358,10 @@ impl Endpoint {
         }
         Step::Connect.check()?;
         let (id, proposal) = (self.id.raw, Proposal::new(queue_pair, parameters)?);
-        // SAFETY: It is called only while the id is alive. The proposal is copied during the call.
-        let connect =
-            move || to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) });
+        let connect = move || {
+            // SAFETY: This runs only while the id is alive. The proposal is copied during the call.
+            to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) })
+        };
         if !queue_pair.device().limits().iwarp {
             return connect();
         }

@@ -97,18 +97,19 @@ impl Request {
             endpoint.advance(queue_pair, sys::IB_QPS_RTS, Some(&proposal))?;
         }
         Step::Connect.check()?;
-        // SAFETY: The id is alive and locked, and the proposal is copied during the call.
-        to_result(
-            endpoint.with_handler_locked(|id| unsafe { sys::rdma_accept(id, &mut proposal.raw()) }),
-        )?;
+        endpoint.with_handler_locked(|id| {
+            // SAFETY: The id is alive and locked, and the proposal is copied during the call.
+            to_result(unsafe { sys::rdma_accept(id, &mut proposal.raw()) })
+        })?;
         Ok(endpoint)
     }
 
     /// Rejects, with up to 148 bytes for the peer. It sleeps.
     pub fn reject(self, data: &[u8]) {
-        // SAFETY: The id is alive, and its request is unanswered.
-        self.endpoint
-            .with_handler_locked(|id| unsafe { reject(id, data) });
+        self.endpoint.with_handler_locked(|id| {
+            // SAFETY: The id is alive, and its request is unanswered.
+            unsafe { reject(id, data) }
+        });
     }
 }
 

@@ -266,12 +266,11 @@ impl<M: Memory, T> Requests<M, T> {
         if self.chain.is_empty() || self.failure.is_some() {
             return;
         }
-        // SAFETY: Both requirements are the invariant.
-        match Step::Post
-            .check()
-            .ok()
-            .and_then(|()| unsafe { self.chain.post(&self.device, self.queue_pair) })
-        {
+        let posted = Step::Post.check().ok().and_then(|()| {
+            // SAFETY: Both requirements are the invariant.
+            unsafe { self.chain.post(&self.device, self.queue_pair) }
+        });
+        match posted {
             Some(posted) => self.posted += posted,
             None => self.failure = Some((Status::NotPosted, usize::MAX)),
         }
