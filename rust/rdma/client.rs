@@ -5,6 +5,7 @@
 //! The core tells a client of a new device without saying which client it means. So this layer is
 //! one client of the core, and passes the news on to each [`Client`].
 
+use crate::cm::Roll;
 use crate::device::{Device, Opened};
 use kernel::error::to_result;
 use kernel::prelude::*;
@@ -58,6 +59,8 @@ struct Devices {
     reaper: Ref<Reaper>,
     #[pin]
     open: BhLock<Fifo<Owner<Opened>>>,
+    #[pin]
+    endpoints: Roll,
 }
 
 impl Subscriber {
@@ -91,6 +94,7 @@ impl Subscriber {
             .remove(|opened| opened.raw() == device.0);
         if let Some(opened) = opened {
             opened.mark_removed();
+            self.devices.endpoints.announce_removal(device.0);
             if let Some(events) = &self.events {
                 events.removed(&Device::new(&opened));
             }
@@ -184,6 +188,7 @@ impl Client {
             name,
             reaper: shared,
             open <- new_bh_lock!(Fifo::new(), c"rdma_ulp::Devices"),
+            endpoints <- Roll::new(),
         });
         let devices = Arc::pin_init(devices, GFP_KERNEL)?;
         let subscriber = Subscriber {
@@ -250,6 +255,10 @@ impl Drop for Client {
 impl ClientHandle {
     pub(crate) fn name(&self) -> &'static CStr {
         self.0.name
+    }
+
+    pub(crate) fn endpoints(&self) -> &Roll {
+        &self.0.endpoints
     }
 
     pub(crate) fn reaper(&self) -> &Ref<Reaper> {

@@ -14,7 +14,9 @@ mod address;
 mod endpoint;
 mod listener;
 mod mailbox;
+mod roll;
 
 pub use endpoint::{Endpoint, Parameters};
 pub use listener::{Fabrics, Listener, Request};
 pub use mailbox::{Event, PrivateData, Wake};
+pub(crate) use roll::Roll;

@@ -6,6 +6,7 @@
 
 use super::address::RawAddress;
 use super::mailbox::{Event, Mailbox, PrivateData, Wake};
+use super::roll::Entry;
 use crate::testing::{Object, Step};
 use crate::{ClientHandle, Config, Device, QueuePair, RecvQueue, SendQueue};
 use core::net::SocketAddr;
@@ -102,11 +103,23 @@ pub(super) struct Id {
     pub(super) mailbox: Arc<Mailbox>,
     /// Makes a request whose call may block for minutes.
     dialler: Option<Job>,
+    entry: Option<Entry>,
     client: ClientHandle,
+}
+
+impl Id {
+    /// Has the mailbox told when `device` leaves.
+    pub(super) fn enrol(&mut self, device: *mut sys::ib_device) -> Result {
+        self.entry = Some(self.client.endpoints().enter(device, &self.mailbox)?);
+        Ok(())
+    }
 }
 
 impl Drop for Id {
     fn drop(&mut self) {
+        if let Some(entry) = self.entry.take() {
+            self.client.endpoints().leave(entry);
+        }
         self.dialler = None;
         // SAFETY: It is ours by the invariant, and the dialler has stopped.
         unsafe { self.raw.destroy() };
@@ -185,6 +198,7 @@ impl Endpoint {
             raw: RawId(ptr::null_mut()),
             mailbox,
             dialler: None,
+            entry: None,
             client: client.clone(),
         };
         Ok(Self {
@@ -204,7 +218,10 @@ impl Endpoint {
         match to_result(unsafe { sys::rdma_bind_addr(this.raw(), RawAddress::new(local).as_ptr()) })
         {
             Err(error) if error == ENOMEM || error == EADDRINUSE => Err(error),
-            Ok(()) if !this.raw_device().is_null() => Ok(this),
+            Ok(()) if !this.raw_device().is_null() => {
+                let device = this.raw_device();
+                this.id.enrol(device).map(|()| this)
+            }
             _ => Err(EADDRNOTAVAIL),
         }
     }

@@ -151,8 +151,9 @@ impl Queue {
         if kind != sys::RDMA_CM_EVENT_CONNECT_REQUEST {
             return 0;
         }
-        // SAFETY: It is being handled, and is of a connection.
-        let request = this.prepare(unsafe { Greeting::of(event) });
+        // SAFETY: The event is being handled, and is of a connection. The new id has its device.
+        let (greeting, device) = unsafe { (Greeting::of(event), (*id).device) };
+        let request = this.prepare(greeting, device);
         let mut waiting = this.waiting.lock();
         waiting.wake.wake();
         let Some(mut request) = request
@@ -177,9 +178,10 @@ impl Queue {
     }
 
     /// All that can fail is done before the id is adopted, so that only one owner destroys it.
-    fn prepare(&self, greeting: Greeting) -> Result<Node<Request>> {
+    fn prepare(&self, greeting: Greeting, device: *mut sys::ib_device) -> Result<Node<Request>> {
         Step::Connect.check()?;
-        let endpoint = Endpoint::without_id(&self.client, Mailbox::new(Some(greeting))?)?;
+        let mut endpoint = Endpoint::without_id(&self.client, Mailbox::new(Some(greeting))?)?;
+        endpoint.id.enrol(device)?;
         Node::new(
             Request {
                 endpoint,

@@ -131,6 +131,8 @@ impl Greeting {
 struct Mail {
     /// A bit for each [`Event`].
     events: u32,
+    /// Both this layer and the connection manager report that.
+    device_removed: bool,
     status: i32,
     greeting: Greeting,
     wake: Option<KBox<dyn Wake>>,
@@ -163,6 +165,7 @@ impl Mailbox {
         };
         let mail = Mail {
             events: 0,
+            device_removed: false,
             status: 0,
             greeting: request.unwrap_or(silence),
             wake: None,
@@ -222,6 +225,9 @@ impl Mailbox {
 
     pub(super) fn file(&self, event: Event, status: i32) {
         let mut mail = self.mail.lock();
+        if event == Event::DeviceRemoved && core::mem::replace(&mut mail.device_removed, true) {
+            return;
+        }
         mail.events |= 1 << event as u32;
         if status != 0 {
             mail.status = status;
