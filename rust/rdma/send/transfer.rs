@@ -179,6 +179,12 @@ impl<M: Memory, T> Requests<M, T> {
         let (is_read, most) = (*direction == Direction::Read, LONGEST_REQUEST.min(*len));
         let (mut slot, cursor) = (Slot::new(None, is_read), &mut underway.cursor);
         let gathered = match local {
+            // A stale key, or another device's, could equal the one that opens all of memory.
+            Local::OnDemand(key, _)
+                if key.0 == self.device.local_key() || !self.device.limits().on_demand_paging =>
+            {
+                Err(Status::Unmappable)
+            }
             Local::OnDemand(key, address) => {
                 let segment = sys::ib_sge {
                     addr: *address,
