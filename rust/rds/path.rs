@@ -184,6 +184,9 @@ impl<T: Transport> Shared<T> {
             sys::flush_work(&raw mut (*path).cp_down_w);
         }
         self.closed.store(true, Release);
+        // SAFETY: The queue lives as long as the connection. A callback that found the path open
+        // has returned when this does.
+        unsafe { sys::__flush_workqueue((*(*self.connection).c_path).cp_wq) };
     }
 }
 
