@@ -20,6 +20,8 @@ use kernel::error::from_result;
 use kernel::prelude::*;
 use kernel::sync::atomic::Release;
 use kernel_ext::memory::{Cursor, Memory};
+use kernel_ext::owner::Ref;
+use kernel_ext::reaper::Reaper;
 
 pub(crate) fn table<T: Transport>(module: &'static ThisModule) -> sys::rds_transport {
     sys::rds_transport {
@@ -201,6 +203,14 @@ unsafe extern "C" fn sent_all<T: Transport>(raw: *mut sys::rds_conn_path) {
     T::sent_all(&path);
 }
 
+/// What the core holds for a region. A pointer to it is also one to the region.
+#[repr(C)]
+struct Lent<R> {
+    region: R,
+    /// The core frees it through our table, so the registration must wait for that.
+    _registration: Ref<Reaper>,
+}
+
 unsafe extern "C" fn get_region<T: Transport>(
     list: *mut sys::scatterlist,
     count: c_ulong,
@@ -222,11 +232,12 @@ unsafe extern "C" fn get_region<T: Transport>(
         )
     };
     let register = |memory| {
-        let place = KBox::<T::Region>::new_uninit(GFP_KERNEL)?;
-        Ok(KBox::write(
-            place,
-            inner.transport.register(local, path.as_deref(), memory)?,
-        ))
+        let place = KBox::<Lent<T::Region>>::new_uninit(GFP_KERNEL)?;
+        let lent = Lent {
+            region: inner.transport.register(local, path.as_deref(), memory)?,
+            _registration: inner.reaper.share(),
+        };
+        Ok(KBox::write(place, lent))
     };
     let region: Result<_> = match paging as u32 {
         // SAFETY: The core passes the pages of that range, and gives them up with their list if
@@ -244,10 +255,10 @@ unsafe extern "C" fn get_region<T: Transport>(
             for_peer: paging == sys::ODP_ZEROBASED,
         }),
     };
-    region.map_or_else(Error::to_ptr, |region| {
+    region.map_or_else(Error::to_ptr, |lent| {
         // SAFETY: The core gives a place for the key.
-        unsafe { key.write(region.key()) };
-        KBox::into_raw(region).cast()
+        unsafe { key.write(lent.region.key()) };
+        KBox::into_raw(lent).cast()
     })
 }
 
@@ -260,7 +271,8 @@ unsafe extern "C" fn sync_region<T: Transport>(region: *mut c_void, direction: c
 
 unsafe extern "C" fn free_region<T: Transport>(region: *mut c_void, invalidate: c_int) {
     // SAFETY: It is from `get_region`, and the core frees it once.
-    KBox::into_inner(unsafe { KBox::from_raw(region.cast::<T::Region>()) }).free(invalidate != 0);
+    let lent = KBox::into_inner(unsafe { KBox::from_raw(region.cast::<Lent<T::Region>>()) });
+    lent.region.free(invalidate != 0);
 }
 
 unsafe extern "C" fn flush_regions<T: Transport>() {

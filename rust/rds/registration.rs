@@ -4,6 +4,7 @@
 
 use crate::path::Shared;
 use crate::{callbacks, info, Address, Path, Transport};
+use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use core::ptr;
 use kernel::error::from_err_ptr;
@@ -29,6 +30,7 @@ pub(crate) struct Inner<T: Transport> {
     pub(crate) has_losers: AtomicFlag,
     pub(crate) unloading: AtomicFlag,
     pub(crate) transport: T,
+    /// Last, since it waits for the regions that the core holds, which `transport` may keep alive.
     pub(crate) reaper: Owner<Reaper>,
 }
 
@@ -126,10 +128,11 @@ impl<T: Transport> Handle<T> {
 
 /// A registered transport. There can be one at a time.
 ///
-/// Dropping it waits for each [`Handle`], shuts every connection down, waits for each [`Path`], and
-/// then has the core destroy them. The core holds the module while a socket uses the transport, so
-/// this must be dropped only when the module is unloaded or fails to load.
-pub struct Registration<T: Transport>(Owner<Inner<T>>);
+/// Dropping it waits for each [`Handle`] and each socket, shuts every connection down, waits for each
+/// [`Path`], and has the core destroy them. Then it waits for each [`Region`](crate::Region), which
+/// a [`Message`](crate::Message) may hold. Sockets are counted by their hold on the module, so a
+/// built-in transport is only unregistered, and never freed.
+pub struct Registration<T: Transport>(ManuallyDrop<Owner<Inner<T>>>);
 
 impl<T: Transport> Registration<T> {
     /// Registers `transport` for `module`.
@@ -152,7 +155,7 @@ impl<T: Transport> Registration<T> {
             sys::rds_trans_register(inner.raw.get());
             info::register::<T>();
         }
-        Ok(Self(inner))
+        Ok(Self(ManuallyDrop::new(inner)))
     }
 
     /// Makes a handle.
@@ -164,14 +167,20 @@ impl<T: Transport> Registration<T> {
 impl<T: Transport> Drop for Registration<T> {
     fn drop(&mut self) {
         self.0.wait_until_unshared();
-        // SAFETY: `new` registered both. Each waits for running callbacks. After the grace period
-        // the core makes no connection of ours, and queues no work for one.
-        unsafe {
+        // SAFETY: `new` registered both. Each waits for running callbacks, and no socket takes the
+        // transport afterwards. Its owner is null, or the module that this code is in.
+        let unused = unsafe {
             info::deregister::<T>();
             sys::rds_trans_unregister(self.0.raw.get());
-            self.0.unloading.store(true, Release);
-            sys::synchronize_rcu();
+            sys::ulp_rds_wait_for_sockets((*self.0.raw.get()).t_owner)
+        };
+        if !unused {
+            return;
         }
+        self.0.unloading.store(true, Release);
+        // SAFETY: It has no requirements. After it the core makes no connection of ours, and queues
+        // no work for one.
+        unsafe { sys::synchronize_rcu() };
         let mut paths = core::mem::take(&mut *self.0.paths.lock());
         for path in paths.iter().filter(|path| !path.is_freed()) {
             // SAFETY: It is unloading, and the connection is alive.
@@ -187,9 +196,11 @@ impl<T: Transport> Drop for Registration<T> {
             // SAFETY: It is closed, and nothing of ours can reach it.
             unsafe { sys::rds_conn_destroy(path.connection) };
         }
-        // SAFETY: The core's queue outlives this module. Last puts of messages may be waiting there.
-        unsafe { sys::__flush_workqueue(sys::rds_wq) };
         drop(closed);
+        // SAFETY: The field is not used again, and no socket or connection is left to call for it.
+        unsafe { ManuallyDrop::drop(&mut self.0) };
+        // SAFETY: The core's queue outlives this module. Last puts of messages may be running there.
+        unsafe { sys::__flush_workqueue(sys::rds_wq) };
         INSTANCE.store(0, Release);
     }
 }

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/delay.h>
+#include <linux/module.h>
 #include <linux/sched/clock.h>
 
 #include "rds_shims.h"
@@ -185,6 +187,28 @@ void ulp_rds_stamp_arrival(struct rds_incoming *incoming)
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn)
 {
 	return net_eq(rds_conn_net(conn), &init_net);
+}
+
+#ifndef CONFIG_MODULE_UNLOAD
+#error "CONFIG_MODULE_UNLOAD is needed: without it nothing counts the sockets that use the transport"
+#endif
+
+/*
+ * Each socket holds the transport's module, as does the loader until the module is live. rmmod finds none, but one can
+ * bind while a load is failing. Returns false for built-in code, which has no count.
+ */
+bool ulp_rds_wait_for_sockets(struct module *owner)
+{
+	while (owner) {
+		int holders = module_refcount(owner);
+
+		/* The loader changes the state before it lets go. */
+		smp_rmb();
+		if (holders <= (READ_ONCE(owner->state) == MODULE_STATE_COMING))
+			return true;
+		msleep(100);
+	}
+	return false;
 }
 
 void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event,

@@ -64,6 +64,7 @@ struct page *ulp_rds_sg_page(struct scatterlist *entry);
 void ulp_rds_get_page(struct page *page);
 void ulp_rds_put_page(struct page *page);
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
+bool ulp_rds_wait_for_sockets(struct module *owner);
 
 void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event,
 		      size_t len, int status);
