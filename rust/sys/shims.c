@@ -117,6 +117,9 @@ bool ulp_interface_has_address(int ifindex, const struct in6_addr *address)
 }
 EXPORT_SYMBOL_GPL(ulp_interface_has_address);
 
+static_assert(!IS_ENABLED(CONFIG_HIGHMEM),
+	      "every page must be in the linear map");
+
 void *ulp_sg_virt(struct scatterlist *sg)
 {
 	return sg_virt(sg);
