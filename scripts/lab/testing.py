@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from . import parallel, toolchain
 from .build import BUILD, Workshop
 from .ktap import Result, Verdict
+from .misuse import Misuse
 from .report import LabError, say
 from .settings import Variables, patterns
 from .suites import Boot, Cargo, Record, Script, Suite
@@ -25,7 +26,7 @@ def every_suite() -> list[Suite]:
         raise LabError(f"{PLAN} is missing")
     scripts = sorted((PROJECT / "scripts/tests").glob("test_*.py"))
     # Cargo is last because it must compile before it can say what tests it has.
-    return [*map(Boot, toolchain.root().load_yaml(PLAN)), *map(Script, scripts), Cargo()]
+    return [*map(Boot, toolchain.root().load_yaml(PLAN)), *map(Script, scripts), Misuse(), Cargo()]
 
 
 def choose(suites: Sequence[Suite], boots: Sequence[str], tests: Sequence[str]) -> dict[Suite, list[str]]:

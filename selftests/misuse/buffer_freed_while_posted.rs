@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Only its completion gives a buffer back to be freed.
+
+use kernel_ext::bytes::Bytes;
+use rdma_ulp::{Direction, Local, Remote, SendQueue, Transfer};
+
+pub fn read(queue: &mut SendQueue<Bytes, ()>, data: Bytes, remote: Remote) {
+    let Some(room) = queue.room() else { return };
+    let transfer = Transfer {
+        direction: Direction::Read,
+        len: data.len(),
+        local: Local::Memory(data),
+        remote,
+    };
+    room.transfer(transfer, None);
+    let _ = queue.post();
+    #[cfg(misuse)]
+    drop(data); // E0382
+    let _ = queue.poll(|done| drop(done.memory));
+}

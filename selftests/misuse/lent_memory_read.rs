@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A peer may be writing it.
+
+use kernel::prelude::*;
+use kernel_ext::bytes::Bytes;
+use rdma_ulp::{Access, Region};
+
+pub fn lend(region: &mut Region, data: Bytes, read: fn(&[u8])) -> Result {
+    data.chunks().for_each(read);
+    region.bind(data, 4096, Access::ReadWrite)?;
+    #[cfg(misuse)]
+    data.chunks().for_each(read); // E0382
+    Ok(())
+}
