@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cap on receive memory: posted buffers, half-received messages and unread ones.
+
+use crate::settings;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use wire::rds::window::IDLE_BUFFERS;
+use wire::rds::MAX_MESSAGE;
+
+/// Bytes held. A release may be noted before its charge, so it is signed.
+pub(crate) struct Tally(Atomic<isize>);
+
+impl Tally {
+    pub(crate) const fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    #[inline]
+    pub(crate) fn change(&self, bytes: isize) {
+        if bytes != 0 {
+            self.0.add(bytes, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> usize {
+        self.0.load(Relaxed).max(0) as usize
+    }
+}
+
+/// How many more buffers of `cost` bytes a connection may post, up to `wanted`.
+///
+/// At the cap, a connection whose own readers keep up still gets a few. One socket that never reads
+/// thus stops only its own connection.
+#[inline]
+pub(crate) fn affordable(total: &Tally, unread: &Tally, posted: usize, wanted: usize, cost: usize) -> usize {
+    let room = settings::receive_memory().saturating_sub(total.get());
+    if wanted * cost <= room {
+        return wanted;
+    }
+    let reserve = if unread.get() < MAX_MESSAGE { IDLE_BUFFERS.saturating_sub(posted) } else { 0 };
+    (room / cost).max(reserve).min(wanted)
+}

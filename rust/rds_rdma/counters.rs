@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The counters of `RDS_INFO_COUNTERS`: the C module's, then drops and refusals by reason.
+
+use crate::reason::Reason;
+use kernel::prelude::*;
+use kernel_ext::counters::Counters;
+use wire::rds::handshake::Refusal;
+
+wire::named_enum! {
+    pub(crate) enum Counter {
+        ConnectRaced = "connect_raced",
+        ClosedStale = "listen_closed_stale",
+        Notifications = "evt_handler_call",
+        PollerRuns = "tasklet_call",
+        SendCompletions = "tx_cq_event",
+        SendRingFull = "tx_ring_full",
+        Throttled = "tx_throttle",
+        MappingFailures = "tx_sg_mapping_failure",
+        SendStalled = "tx_stalled",
+        GrantsSent = "tx_credit_updates",
+        RecvCompletions = "rx_cq_event",
+        RecvRingEmpty = "rx_ring_empty",
+        PollerRefills = "rx_refill_from_cq",
+        WorkerRefills = "rx_refill_from_thread",
+        MemoryCapped = "rx_alloc_limit",
+        ChunksAllocated = "rx_total_frags",
+        MessagesAllocated = "rx_total_incs",
+        GrantsReceived = "rx_credit_updates",
+        AcksSent = "ack_sent",
+        AckFailures = "ack_send_failure",
+        AcksDelayed = "ack_send_delayed",
+        AcksPiggybacked = "ack_send_piggybacked",
+        AcksReceived = "ack_received",
+        SmallAllocated = "rdma_mr_8k_alloc",
+        SmallFreed = "rdma_mr_8k_free",
+        SmallUsed = "rdma_mr_8k_used",
+        SmallFlushes = "rdma_mr_8k_pool_flush",
+        SmallWaits = "rdma_mr_8k_pool_wait",
+        SmallDepleted = "rdma_mr_8k_pool_depleted",
+        LargeAllocated = "rdma_mr_1m_alloc",
+        LargeFreed = "rdma_mr_1m_free",
+        LargeUsed = "rdma_mr_1m_used",
+        LargeFlushes = "rdma_mr_1m_pool_flush",
+        LargeWaits = "rdma_mr_1m_pool_wait",
+        LargeDepleted = "rdma_mr_1m_pool_depleted",
+        SmallReused = "rdma_mr_8k_reused",
+        LargeReused = "rdma_mr_1m_reused",
+        CompareSwaps = "atomic_cswp",
+        FetchAdds = "atomic_fadd",
+    }
+}
+
+const DROPS: usize = Counter::ALL.len();
+const REFUSALS: usize = DROPS + Reason::COUNT;
+
+pub(crate) struct Stats(Counters);
+
+impl Stats {
+    pub(crate) fn new() -> Result<Self> {
+        Counters::new(REFUSALS + Refusal::ALL.len()).map(Self)
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, counter: Counter) {
+        self.0.add(counter as usize, 1);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, counter: Counter, amount: usize) {
+        if amount != 0 {
+            self.0.add(counter as usize, amount as u64);
+        }
+    }
+
+    pub(crate) fn count_drop(&self, reason: Reason) {
+        self.0.add(DROPS + reason.index(), 1);
+    }
+
+    pub(crate) fn count_refusals(&self, refusal: Refusal, amount: u64) {
+        self.0.add(REFUSALS + refusal as usize, amount);
+    }
+
+    /// The name, in two parts, and the value of the counter at `index`.
+    pub(crate) fn get(&self, index: usize) -> Option<([&'static str; 2], u64)> {
+        let name = match index {
+            ..DROPS => ["ib_", Counter::ALL.get(index)?.name()],
+            DROPS..REFUSALS => ["ib_drop_", Reason::at(index - DROPS)?.name()],
+            _ => ["ib_reject_", Refusal::ALL.get(index - REFUSALS)?.name()],
+        };
+        Some((name, self.0.sum(index)?))
+    }
+}

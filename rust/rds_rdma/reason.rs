@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a connection, or an attempt at one, ends. `docs/troubleshooting.md` explains each name.
+
+use rdma_ulp::cm::Event;
+use rdma_ulp::Status;
+use wire::rds::Fault;
+
+wire::named_enum! {
+    /// Any reason but a bad frame.
+    pub(crate) enum Cause {
+        Reset = "reset",
+        Core = "core",
+        Replaced = "replaced",
+        PeerClosed = "peer_closed",
+        QueueError = "queue_error",
+        RemoteAccess = "remote_access",
+        RemoteRefusal = "remote_refusal",
+        PeerRequest = "peer_bad_request",
+        Unanswered = "retries_exceeded",
+        Stalled = "stalled",
+        PostFailed = "post_failed",
+        CompletionError = "completion_error",
+        NoMemory = "no_memory",
+        MemoryCap = "memory_cap",
+        NoDevice = "no_device",
+        DeviceRemoved = "device_removed",
+        AddressChanged = "address_changed",
+        NoRoute = "no_route",
+        Unreachable = "unreachable",
+        Rejected = "rejected",
+        Timeout = "connect_timeout",
+        BadReply = "bad_reply",
+        SetupFailed = "setup_failed",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Frame(Fault),
+    Other(Cause),
+}
+
+impl Reason {
+    pub(crate) const COUNT: usize = Fault::ALL.len() + Cause::ALL.len();
+
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Frame(fault) => fault as usize,
+            Self::Other(cause) => Fault::ALL.len() + cause as usize,
+        }
+    }
+
+    pub(crate) fn at(index: usize) -> Option<Self> {
+        match index.checked_sub(Fault::ALL.len()) {
+            None => Fault::ALL.get(index).copied().map(Self::Frame),
+            Some(index) => Cause::ALL.get(index).copied().map(Self::Other),
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Frame(fault) => fault.name(),
+            Self::Other(cause) => cause.name(),
+        }
+    }
+
+    /// How much it explains. One failure shows in several ways, and in any order.
+    pub(crate) fn weight(self) -> u8 {
+        match self {
+            Self::Other(Cause::QueueError | Cause::PostFailed) => 0,
+            Self::Other(Cause::PeerClosed) => 1,
+            _ => 2,
+        }
+    }
+
+    /// The reason, if the event is the end of a connection.
+    pub(crate) fn of_event(event: Event) -> Option<Self> {
+        Some(Self::Other(match event {
+            Event::AddressResolved | Event::RouteResolved | Event::Replied | Event::Established => return None,
+            Event::AddressError | Event::RouteError => Cause::NoRoute,
+            Event::ConnectError => Cause::SetupFailed,
+            Event::Unreachable => Cause::Unreachable,
+            Event::Rejected => Cause::Rejected,
+            Event::Disconnected | Event::TimewaitExit => Cause::PeerClosed,
+            Event::AddressChanged => Cause::AddressChanged,
+            Event::DeviceRemoved => Cause::DeviceRemoved,
+        }))
+    }
+}
+
+impl From<Fault> for Reason {
+    fn from(fault: Fault) -> Self {
+        Self::Frame(fault)
+    }
+}
+
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        Self::Other(cause)
+    }
+}
+
+impl From<Status> for Reason {
+    fn from(status: Status) -> Self {
+        Self::Other(match status {
+            Status::TooLong => return Self::Frame(Fault::LongFrame),
+            Status::Success | Status::Flushed => Cause::QueueError,
+            Status::RemoteAccess => Cause::RemoteAccess,
+            Status::RemoteRefusal => Cause::RemoteRefusal,
+            Status::Unanswered => Cause::Unanswered,
+            Status::Unmappable | Status::NotPosted => Cause::PostFailed,
+            Status::Other(_) => Cause::CompletionError,
+        })
+    }
+}
+
+/// An error of a step in setting up.
+impl From<kernel::error::Error> for Reason {
+    fn from(error: kernel::error::Error) -> Self {
+        use kernel::error::code::{EADDRNOTAVAIL, ENODEV, ENOMEM};
+        Self::Other(match error {
+            error if error == ENOMEM => Cause::NoMemory,
+            error if error == ENODEV || error == EADDRNOTAVAIL => Cause::NoDevice,
+            _ => Cause::SetupFailed,
+        })
+    }
+}

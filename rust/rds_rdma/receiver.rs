@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receiving side of a link: keeps buffers posted, and turns frames into messages.
+
+mod assembly;
+
+use crate::connection::fail;
+use crate::counters::Counter;
+use crate::link::Shape;
+use crate::{budget, sender, Path};
+use assembly::{Assembly, Harvest};
+use kernel::prelude::*;
+use kernel::sync::atomic::{Relaxed, Release};
+use kernel_ext::bytes::CHUNK;
+use rdma_ulp::{Next, RecvBuffer, RecvQueue, BATCH};
+use rds::{CoreCounter, Queue};
+use wire::rds::handshake::Terms;
+use wire::rds::header::HEADER_LEN;
+use wire::rds::private_data::Features;
+use wire::rds::window::Window;
+use wire::rds::{BASE_FRAGMENT, MAX_MESSAGE};
+
+/// What a buffer costs besides its data.
+const BUFFER_OVERHEAD: usize = 512;
+/// With this many buffers posted, no message can use them up before its last fragment wakes us.
+const AMPLE_BUFFERS: usize = 2 * MAX_MESSAGE / BASE_FRAGMENT;
+
+pub(crate) struct Receiver {
+    queue: RecvQueue,
+    fragment: usize,
+    window: Window,
+    /// `None` until the terms are known, and after a fault.
+    assembly: Option<Assembly>,
+    /// Used buffers on their way back to the queue.
+    spare: KVec<RecvBuffer>,
+    /// Its part of the transport's `receive_memory`.
+    charged: usize,
+    /// The peer needs no word from us to go on sending.
+    is_unprompted: bool,
+}
+
+impl Receiver {
+    pub(crate) fn new(queue: RecvQueue, shape: &Shape) -> Result<Self> {
+        Ok(Self {
+            window: Window::new(queue.capacity(), shape.features.has(Features::WINDOW)),
+            queue,
+            fragment: shape.fragment,
+            assembly: None,
+            spare: KVec::with_capacity(BATCH, GFP_KERNEL)?,
+            charged: 0,
+            is_unprompted: false,
+        })
+    }
+
+    pub(crate) fn adopt(&mut self, terms: &Terms) {
+        self.fragment = terms.fragment;
+        self.window = Window::new(self.queue.capacity(), terms.features.has(Features::WINDOW));
+        self.assembly = Some(Assembly::new(terms));
+        self.is_unprompted = !terms.grants && terms.send_credits.is_none();
+    }
+
+    pub(crate) fn queue(&self) -> &RecvQueue {
+        &self.queue
+    }
+
+    pub(crate) fn into_queue(self, path: &Path) -> RecvQueue {
+        path.transport().receive_memory.change(-(self.charged as isize));
+        self.queue
+    }
+
+    /// The bytes that its buffers and its half-received message hold.
+    #[inline]
+    pub(crate) fn memory(&self) -> usize {
+        self.queue.held() * (self.fragment + BUFFER_OVERHEAD) + self.assembly.as_ref().map_or(0, Assembly::memory)
+    }
+
+    #[inline]
+    fn wanted(&self) -> usize {
+        self.window.target().saturating_sub(self.queue.held())
+    }
+
+    /// How many buffers to post now.
+    #[inline]
+    fn due(&self, path: &Path) -> usize {
+        let (wanted, total) = (self.wanted(), &path.transport().receive_memory);
+        let due = budget::affordable(total, &path.unread, self.queue.held(), wanted, self.fragment + BUFFER_OVERHEAD);
+        if due < wanted {
+            path.transport().stats.count(Counter::MemoryCapped);
+            path.starved.store(true, Relaxed);
+        }
+        due
+    }
+
+    /// Posts up to `count` buffers: the spare ones, and then new ones. Returns whether memory
+    /// sufficed.
+    #[inline]
+    fn post(&mut self, path: &Path, count: usize) -> bool {
+        let mut chunks = 0;
+        let pushed = (0..count).try_for_each(|_| {
+            let buffer = match self.spare.pop() {
+                Some(mut buffer) => {
+                    chunks += buffer.fill(self.fragment, GFP_ATOMIC | __GFP_NOWARN)?;
+                    buffer
+                }
+                None => {
+                    chunks += self.fragment / CHUNK;
+                    RecvBuffer::new(self.queue.device(), HEADER_LEN, self.fragment, GFP_ATOMIC | __GFP_NOWARN)?
+                }
+            };
+            self.queue.push(buffer)
+        });
+        self.spare.clear();
+        match self.queue.post() {
+            Ok(0) => {}
+            Ok(posted) => {
+                path.credits.posted(posted as u16);
+                path.trace_post(Queue::Receive, posted);
+            }
+            Err(status) => fail(path, status),
+        }
+        path.transport().stats.add(Counter::ChunksAllocated, chunks);
+        let memory = self.memory();
+        let change = memory as isize - core::mem::replace(&mut self.charged, memory) as isize;
+        path.transport().receive_memory.change(change);
+        pushed.is_ok()
+    }
+
+    /// Takes one batch of frames.
+    #[inline]
+    fn harvest<'a>(&mut self, path: &'a Path) -> (Harvest<'a>, Next) {
+        let (mut harvest, assembly, spare) = (Harvest::new(path), &mut self.assembly, &mut self.spare);
+        let polled = self.queue.poll(|mut frame| {
+            if let Some(Err(reason)) = assembly.as_mut().map(|assembly| assembly.take(path, &mut frame, &mut harvest)) {
+                *assembly = None;
+                fail(path, reason);
+            }
+            let _ = spare.push_within_capacity(frame.into_buffer());
+        });
+        if polled.completions != 0 {
+            path.transport().stats.add(Counter::RecvCompletions, polled.completions);
+            path.trace_completions(Queue::Receive, polled.completions);
+        }
+        if let Some(status) = polled.failure {
+            fail(path, status);
+        }
+        (harvest, if self.assembly.is_some() { polled.next() } else { Next::Stop })
+    }
+
+    #[inline]
+    fn refill(&mut self, path: &Path, data_frames: usize) {
+        let stats = &path.transport().stats;
+        if self.queue.held() == 0 {
+            stats.count(Counter::RecvRingEmpty);
+        }
+        let mut refilled = path.credits.balance();
+        refilled.ungranted = refilled.ungranted.saturating_add(self.wanted() as u16);
+        self.window.received(data_frames, refilled.grant_is_due());
+        stats.count(Counter::PollerRefills);
+        // A whole ring is too much to allocate without sleeping.
+        let due = self.due(path);
+        if !self.post(path, due.min(4 * BATCH)) || due > 4 * BATCH {
+            path.request_refill();
+        }
+    }
+}
+
+/// Completes what the peer has acknowledged, and delivers what it has sent. Hold no lock.
+#[inline]
+fn hand_over(path: &Path, harvest: Harvest<'_>) {
+    let (transport, news) = (path.transport(), &harvest.news);
+    if news.peer_ack > path.peer_ack.load(Relaxed) {
+        path.peer_ack.store(news.peer_ack, Release);
+        path.acknowledge(news.peer_ack);
+    }
+    if harvest.messages != 0 {
+        transport.stats.add(Counter::MessagesAllocated, harvest.messages);
+        if news.ack_required {
+            CoreCounter::AcksRequired.add(1);
+        }
+    }
+    harvest.incomings.deliver();
+}
+
+/// One batch of the receive poller.
+#[inline]
+pub(crate) fn poll(path: &Path) -> Next {
+    let mut guard = path.receiver.lock();
+    let Some(receiver) = guard.as_mut() else { return Next::Stop };
+    let (harvest, mut next) = receiver.harvest(path);
+    let news = harvest.news;
+    harvest.charge(path);
+    if news.heard && next != Next::Stop {
+        receiver.refill(path, harvest.data_frames);
+    }
+    if next == Next::Wait && receiver.is_unprompted && receiver.queue.held() >= AMPLE_BUFFERS {
+        next = Next::WaitForSolicited;
+    }
+    drop(guard);
+    if news.heard {
+        hand_over(path, harvest);
+        if !path.heard.load(Relaxed) {
+            path.heard.store(true, Relaxed);
+            path.wake();
+        }
+        sender::resume(path, |sender| sender.learn(&news));
+    }
+    next
+}
+
+/// Delivers what arrived before the pollers were stopped.
+pub(crate) fn drain(path: &Path) {
+    let batch = || path.receiver.lock().as_mut().map(|receiver| receiver.harvest(path));
+    while let Some((harvest, next)) = batch() {
+        harvest.charge(path);
+        hand_over(path, harvest);
+        if next != Next::Again {
+            break;
+        }
+    }
+}
+
+/// Fills the window, from a context that may sleep.
+pub(crate) fn top_up(path: &Path) -> Result {
+    let shortfall = |receiver: &KBox<Receiver>| (receiver.due(path).min(BATCH), receiver.fragment, receiver.queue.device().clone());
+    let mut fresh = KVec::with_capacity(BATCH, GFP_KERNEL)?;
+    while !path.has_failed() {
+        let Some((count @ 1.., fragment, device)) = path.receiver.lock().as_ref().map(shortfall) else { break };
+        let allocated: Result = (0..count).try_for_each(|_| {
+            Ok(fresh.push(RecvBuffer::new(&device, HEADER_LEN, fragment, GFP_KERNEL | __GFP_NOWARN)?, GFP_KERNEL)?)
+        });
+        let stats = &path.transport().stats;
+        stats.count(Counter::WorkerRefills);
+        stats.add(Counter::ChunksAllocated, fresh.len() * fragment / CHUNK);
+        if let Some(receiver) = path.receiver.lock().as_mut() {
+            core::mem::swap(&mut receiver.spare, &mut fresh);
+            receiver.post(path, receiver.spare.len().min(receiver.wanted()));
+        }
+        fresh.clear();
+        allocated?;
+    }
+    Ok(())
+}
+
+pub(crate) fn posted(path: &Path) -> usize {
+    path.receiver.lock().as_ref().map_or(0, |receiver| receiver.queue.held())
+}
+
+/// Lets the window follow the load. Returns how many fillers to ask the peer for.
+pub(crate) fn tick(path: &Path) -> u16 {
+    let mut guard = path.receiver.lock();
+    let Some(receiver) = guard.as_mut() else { return 0 };
+    let fillers = receiver.window.tick(receiver.queue.held());
+    // Memory may have been freed by the readers of other connections.
+    if receiver.wanted() != 0 {
+        path.request_refill();
+    }
+    fillers
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks each frame, and gathers the data of frames into whole messages.
+
+use crate::counters::Counter;
+use crate::reason::{Cause, Reason};
+use crate::transport::Rdma;
+use crate::Path;
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Relaxed};
+use kernel_ext::bytes::{Bytes, CHUNK};
+use rdma_ulp::Received;
+use rds::{CoreCounter, Incoming, Incomings};
+use wire::rds::frame::{Control, Frame, Reassembly};
+use wire::rds::handshake::Terms;
+use wire::rds::header::Header;
+use wire::rds::outbound::News;
+use wire::rds::pack::Unpacker;
+use wire::rds::Fault;
+
+/// Less data than this is copied out, so that an unread message does not hold a whole chunk.
+const COPY_LIMIT: usize = CHUNK / 4;
+const MESSAGE_OVERHEAD: usize = size_of::<Incoming<Rdma>>().next_power_of_two();
+
+#[inline]
+fn atomic() -> Flags {
+    GFP_ATOMIC | __GFP_NOWARN
+}
+
+/// What a batch of frames has brought.
+pub(super) struct Harvest<'a> {
+    pub(super) incomings: Incomings<'a, Rdma>,
+    pub(super) news: News,
+    pub(super) messages: usize,
+    pub(super) data_frames: usize,
+    cost: usize,
+}
+
+impl<'a> Harvest<'a> {
+    #[inline]
+    pub(super) fn new(path: &'a Path) -> Self {
+        Self { incomings: Incomings::new(path), news: News::default(), messages: 0, data_frames: 0, cost: 0 }
+    }
+
+    #[inline]
+    fn add(&mut self, header: &Header, payload: Bytes, memory: usize) -> Result<(), Reason> {
+        self.cost += MESSAGE_OVERHEAD + memory;
+        self.incomings.push(header.to_bytes(), payload, MESSAGE_OVERHEAD + memory)?;
+        self.messages += 1;
+        self.news.message(header);
+        Ok(())
+    }
+
+    /// Counts its messages as unread.
+    #[inline]
+    pub(super) fn charge(&self, path: &Path) {
+        path.unread.change(self.cost as isize);
+        path.transport().receive_memory.change(self.cost as isize);
+    }
+}
+
+pub(super) struct Assembly {
+    frames: Reassembly,
+    partial: Bytes,
+    /// The bytes allocated for `partial`.
+    memory: usize,
+}
+
+impl Assembly {
+    pub(super) fn new(terms: &Terms) -> Self {
+        Self { frames: Reassembly::new(terms), partial: Bytes::default(), memory: 0 }
+    }
+
+    #[inline]
+    pub(super) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// Takes the next frame. After an error it must be given no more.
+    #[inline]
+    pub(super) fn take(&mut self, path: &Path, frame: &mut Received, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
+        let stats = &path.transport().stats;
+        let header = Header::parse(frame.head()).inspect_err(|&fault| {
+            CoreCounter::BadChecksum.add((fault == Fault::BadChecksum).into());
+        })?;
+        let kind = self.frames.accept(&header, frame.data_len())?;
+        if header.ack.get() > path.highest_sent.load(Acquire) {
+            return Err(Fault::BadAck.into());
+        }
+        path.credits.received(header.credit)?;
+        if header.credit != 0 {
+            stats.count(Counter::GrantsReceived);
+        }
+        harvest.news.frame(&header);
+        match kind {
+            Frame::Bare => stats.count(Counter::AcksReceived),
+            Frame::Control(Control::Fill { frames }) => harvest.news.fillers = frames,
+            Frame::Control(Control::Hello { incarnation }) => {
+                if path.peer_incarnation.xchg(incarnation, Relaxed) != incarnation {
+                    path.forget_received();
+                }
+            }
+            Frame::Pack => {
+                harvest.data_frames += 1;
+                unpack(frame, harvest)?;
+            }
+            Frame::Fragment { first, last } => {
+                harvest.data_frames += 1;
+                self.gather(frame, first)?;
+                if last {
+                    self.finish(path, harvest)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn gather(&mut self, frame: &mut Received, first: bool) -> Result {
+        if first {
+            self.partial.reserve_chunks(self.frames.message().message_len().div_ceil(CHUNK), atomic())?;
+        }
+        for offset in (0..frame.data_len()).step_by(CHUNK) {
+            let chunk = match frame.data_len() - offset {
+                len @ ..=COPY_LIMIT => frame.copy(offset, len, atomic())?,
+                _ => frame.take_chunk(offset / CHUNK).ok_or(EINVAL)?,
+            };
+            self.memory += chunk.capacity();
+            self.partial.push_chunk(chunk, atomic())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&mut self, path: &Path, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
+        let (payload, memory) = (core::mem::take(&mut self.partial), core::mem::take(&mut self.memory));
+        match self.frames.message() {
+            header if !header.is_congestion_map() => harvest.add(header, payload, memory),
+            // It would overwrite this host's own map, which is newer.
+            _ if path.is_loopback() => Ok(()),
+            _ => path.update_congestion(&payload).map_err(|_| Fault::BadCongestionMap.into()),
+        }
+    }
+}
+
+#[inline]
+fn unpack(frame: &Received, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
+    for record in Unpacker::new(frame.data_len(), |offset| frame.read(offset)) {
+        let (header, offset) = record?;
+        let mut payload = Bytes::default();
+        let copied = frame.copy(offset, header.message_len(), atomic());
+        copied.and_then(|copy| payload.push_chunk(copy, atomic())).map_err(|_| Cause::NoMemory)?;
+        harvest.add(&header, payload, header.message_len())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A pooled region, and what a link is to do with it.
+
+use super::pool::Size;
+use kernel::prelude::*;
+use kernel_ext::fifo::Node;
+use kernel_ext::memory::Memory;
+use rdma_ulp::{Region, Room};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Aim {
+    /// Start the key. Its user waits, and takes another region if this is cut short.
+    Register,
+    /// Start a key that its user already has, however many links that takes.
+    KeepPromise,
+    Invalidate,
+}
+
+pub(super) struct Task {
+    /// `None` while a send queue has it.
+    pub(super) region: Option<Region>,
+    pub(super) size: Size,
+    pub(super) aim: Aim,
+    /// Its entry in the ledger.
+    pub(super) id: u64,
+}
+
+/// It is boxed once, so that no later move can fail.
+pub(crate) struct Errand(pub(super) Node<Task>);
+
+impl Errand {
+    pub(super) fn new(region: Region, size: Size) -> Result<Self> {
+        Node::new(Task { region: Some(region), size, aim: Aim::Register, id: 0 }, GFP_KERNEL).map(Self)
+    }
+
+    pub(super) fn region(&mut self) -> Result<&mut Region> {
+        self.0.region.as_mut().ok_or(EINVAL)
+    }
+
+    pub(crate) fn stage<M: Memory, T>(mut self, room: Room<'_, M, T>, tag: impl FnOnce(Self) -> T) {
+        match (self.0.region.take(), self.0.aim) {
+            (Some(region), Aim::Invalidate) => room.invalidate(region, tag(self)),
+            (Some(region), Aim::Register | Aim::KeepPromise) => room.register(region, tag(self)),
+            (None, _) => {}
+        }
+    }
+}

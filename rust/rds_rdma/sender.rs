@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sending side of a link.
+//!
+//! The core stages messages, and [`flush`] posts them. Whatever can let more go (a completion,
+//! credits, a tick) ends in [`resume`]. While anything is held back, one of those is sure to come.
+
+mod frames;
+mod operations;
+
+use crate::adapter::Adapter;
+use crate::connection::fail;
+use crate::counters::Counter;
+use crate::reason::Cause;
+use crate::regions::Errand;
+use crate::Path;
+use frames::Pack;
+use kernel::prelude::*;
+use kernel::sync::atomic::Acquire;
+use kernel::sync::Arc;
+use kernel_ext::bytes::Bytes;
+use kernel_ext::memory::Either;
+use operations::Underway;
+use rdma_ulp::{Done, Next, QueuePair, RecvQueue, SendQueue, Status};
+use rds::{Message, Outcome, Pages, Queue};
+use wire::rds::credits::Purpose;
+use wire::rds::handshake::Terms;
+use wire::rds::outbound::{News, Outbound};
+use wire::rds::private_data::Features;
+use wire::watchdog::{Activity, Health, Watchdog};
+
+/// A message's payload, the pages of its operation, or a pack.
+type Payload = Either<Message, Either<Pages, Bytes>>;
+
+/// What the completion of a request means.
+pub(crate) enum Tag {
+    /// The message with this number has gone.
+    Sent(u64),
+    Ack,
+    Probe,
+    /// The message's operations, and its frames if it has any, have reached the peer.
+    Operations(Message),
+    Errand(Errand),
+}
+
+/// Who may send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gate {
+    Shut,
+    /// iWARP lets the accepting end send only once it has received.
+    AwaitingPeer,
+    Open,
+}
+
+pub(crate) struct Sender {
+    queue: SendQueue<Payload, Tag>,
+    adapter: Arc<Adapter>,
+    outbound: Outbound,
+    fragment: usize,
+    features: Features,
+    gate: Gate,
+    has_heard: bool,
+    pack: Pack,
+    underway: Option<Underway>,
+    /// The core has been turned away, and is owed a restart.
+    is_awaited: bool,
+    /// Messages can be completed that no new ack will complete.
+    has_finished_some: bool,
+    watchdog: Watchdog,
+    activity: Activity,
+}
+
+const NO_ACTIVITY: Activity = Activity { waiting: false, progressed: false, heard: false };
+
+impl Sender {
+    pub(crate) fn new(queue: SendQueue<Payload, Tag>, adapter: Arc<Adapter>) -> Self {
+        Self {
+            queue,
+            adapter,
+            outbound: Outbound::default(),
+            fragment: wire::rds::BASE_FRAGMENT,
+            features: Features::NONE,
+            gate: Gate::Shut,
+            has_heard: false,
+            pack: Pack::default(),
+            underway: None,
+            is_awaited: false,
+            has_finished_some: false,
+            watchdog: Watchdog::default(),
+            activity: NO_ACTIVITY,
+        }
+    }
+
+    pub(crate) fn queue(&self) -> &SendQueue<Payload, Tag> {
+        &self.queue
+    }
+
+    pub(crate) fn adopt(&mut self, terms: &Terms, incarnation: u64) {
+        self.outbound = Outbound::new(terms, incarnation);
+        (self.fragment, self.features) = (terms.fragment, terms.features);
+    }
+
+    pub(crate) fn open(&mut self, is_active: bool) {
+        let iwarp = self.queue.device().limits().iwarp;
+        self.gate = if iwarp && !is_active && !self.has_heard { Gate::AwaitingPeer } else { Gate::Open };
+        if iwarp && is_active {
+            self.outbound.want_ack();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn learn(&mut self, news: &News) {
+        self.outbound.learn(news);
+        (self.has_heard, self.activity.heard) = (true, true);
+        if self.gate == Gate::AwaitingPeer {
+            self.gate = Gate::Open;
+        }
+    }
+
+    /// Whether something of the link's own must go before the core's next request.
+    #[inline]
+    fn is_preoccupied(&self) -> bool {
+        self.gate != Gate::Open
+            || self.outbound.must_greet()
+            || self.underway.as_ref().is_some_and(Underway::has_more)
+            // A key can travel in any payload, and must work when it arrives.
+            || self.adapter.has_unregistered_keys()
+    }
+
+    #[cold]
+    fn turn_away(&mut self, path: &Path) -> Error {
+        self.is_awaited = true;
+        if !self.queue.has_room() {
+            path.transport().stats.count(Counter::SendRingFull);
+        } else if !path.credits.balance().allows(Purpose::Data) {
+            path.transport().stats.count(Counter::Throttled);
+        }
+        EBUSY
+    }
+
+    /// Stages what the link itself has waiting, and posts everything.
+    #[inline]
+    fn pump(&mut self, path: &Path) {
+        if self.gate == Gate::Shut {
+            return;
+        }
+        let mut posted = 0;
+        if !self.queue.has_room() {
+            // A long transfer may be waiting to go on.
+            posted += self.queue.post().unwrap_or(0);
+        }
+        if self.underway.is_some() {
+            self.continue_operations(path);
+        }
+        while self.adapter.has_errands() && self.run_errand() {}
+        if self.gate == Gate::Open {
+            if !self.queue.awaits_completion() || self.outbound.ack_is_wanted() {
+                self.stage_pack(path);
+            }
+            self.stage_bare_frames(path);
+        }
+        match self.queue.post() {
+            Ok(more) if posted + more != 0 => path.trace_post(Queue::Send, posted + more),
+            Ok(_) => {}
+            Err(status) => fail(path, status),
+        }
+    }
+
+    fn run_errand(&mut self) -> bool {
+        let Some(room) = self.queue.room() else { return false };
+        let Some(errand) = self.adapter.next_errand() else { return false };
+        errand.stage(room, Tag::Errand);
+        true
+    }
+
+    /// Takes one batch of completions.
+    #[inline]
+    fn reap(&mut self, path: &Path) -> Next {
+        let polled = self.queue.poll(|done| {
+            if let Some(Either::Right(Either::Right(bytes))) = done.memory {
+                self.pack.recycle(bytes);
+            }
+            match done.tag {
+                Some(Tag::Sent(sequence)) => self.outbound.completed(sequence),
+                Some(Tag::Ack) => self.outbound.ack_completed(),
+                Some(Tag::Operations(message)) => {
+                    self.outbound.completed(frames::sequence(&message));
+                    message.finish_operations(Outcome::Success);
+                    self.has_finished_some = true;
+                }
+                Some(Tag::Errand(errand)) => self.adapter.finish_errand(errand, done.region, done.status),
+                Some(Tag::Probe) | None => {}
+            }
+        });
+        if polled.completions != 0 {
+            self.activity.progressed = true;
+            path.transport().stats.add(Counter::SendCompletions, polled.completions);
+            path.trace_completions(Queue::Send, polled.completions);
+        }
+        if let Some(status) = polled.failure {
+            fail(path, status);
+        }
+        polled.next()
+    }
+
+    fn tick(&mut self, path: &Path, fillers: u16) {
+        if fillers != 0 {
+            self.outbound.request_fillers(fillers);
+        }
+        let waiting = self.queue.awaits_completion();
+        // The ack's completion also gives back what was sent unsignalled.
+        if self.outbound.owes_ack() || (self.queue.held() != 0 && !waiting) {
+            self.outbound.want_ack();
+        }
+        let activity = core::mem::replace(&mut self.activity, NO_ACTIVITY);
+        let waiting = waiting || self.gate == Gate::AwaitingPeer && self.is_awaited;
+        match self.watchdog.tick(Activity { waiting, ..activity }) {
+            Health::Stalled => fail(path, Cause::Stalled),
+            Health::Slow => path.transport().stats.count(Counter::SendStalled),
+            Health::Silent if self.features.has(Features::HEARTBEAT) && self.gate == Gate::Open => {
+                if let Some(room) = self.queue.room() {
+                    room.probe(Tag::Probe);
+                }
+            }
+            Health::Silent | Health::Fine => {}
+        }
+    }
+
+    /// Destroys the queue pair, and settles all that the queue held.
+    pub(crate) fn close(self, path: &Path, queue_pair: QueuePair, receives: RecvQueue) {
+        let Self { queue, adapter, underway, .. } = self;
+        let stats = &path.transport().stats;
+        // The request that the peer refused comes before the one that stands for its message.
+        let mut outcome = Outcome::Dropped;
+        queue_pair.close(queue, receives, |done: Done<Payload, Tag>| {
+            let is_frame = matches!(done.memory, Some(Either::Left(_) | Either::Right(Either::Right(_))))
+                || matches!(done.tag, Some(Tag::Sent(_) | Tag::Ack | Tag::Probe | Tag::Errand(_)));
+            match done.status {
+                Status::RemoteAccess | Status::RemoteRefusal if !is_frame => outcome = Outcome::RemoteError,
+                Status::Unmappable => stats.count(Counter::MappingFailures),
+                _ => {}
+            }
+            match done.tag {
+                Some(Tag::Operations(message)) if done.status == Status::Success => message.finish_operations(Outcome::Success),
+                Some(Tag::Operations(message)) => message.finish_operations(core::mem::replace(&mut outcome, Outcome::Dropped)),
+                Some(Tag::Errand(errand)) => adapter.finish_errand(errand, done.region, done.status),
+                Some(Tag::Ack) if done.status != Status::Success => stats.count(Counter::AckFailures),
+                _ => {}
+            }
+        });
+        if let Some(underway) = underway {
+            underway.finish(outcome);
+        }
+        path.acknowledge(path.peer_ack.load(Acquire));
+    }
+}
+
+/// Runs `action`, posts what can then go, and has the core go on if it can. Hold no lock.
+#[inline]
+pub(crate) fn resume<R>(path: &Path, action: impl FnOnce(&mut Sender) -> R) -> Option<R> {
+    let mut guard = path.sender.lock();
+    let sender = guard.as_mut()?;
+    let result = action(sender);
+    sender.pump(path);
+    let restart = sender.is_awaited
+        && sender.queue.has_room()
+        && path.credits.balance().allows(Purpose::Data)
+        && !sender.is_preoccupied();
+    sender.is_awaited &= !restart;
+    let has_finished_some = core::mem::take(&mut sender.has_finished_some);
+    drop(guard);
+    if has_finished_some {
+        path.acknowledge(path.peer_ack.load(Acquire));
+    }
+    if restart {
+        path.restart_sending();
+    }
+    Some(result)
+}
+
+/// Posts what the core has staged.
+#[inline]
+pub(crate) fn flush(path: &Path) {
+    let mut guard = path.sender.lock();
+    let Some(sender) = guard.as_mut() else { return };
+    sender.pump(path);
+    let has_finished_some = core::mem::take(&mut sender.has_finished_some);
+    drop(guard);
+    if has_finished_some {
+        path.acknowledge(path.peer_ack.load(Acquire));
+    }
+}
+
+/// One batch of the send poller.
+#[inline]
+pub(crate) fn poll(path: &Path) -> Next {
+    resume(path, |sender| sender.reap(path)).unwrap_or(Next::Stop)
+}
+
+pub(crate) fn tick(path: &Path, fillers: u16) {
+    resume(path, |sender| sender.tick(path, fillers));
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns messages into fragments and packs, and sends the frames that have no data.
+
+use super::{Payload, Sender, Tag};
+use crate::counters::Counter;
+use crate::Path;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Relaxed, Release};
+use kernel_ext::bytes::Bytes;
+use kernel_ext::memory::{Cursor, Either};
+use rdma_ulp::{Body, SendFlags, HEAD_CAPACITY};
+use rds::{Message, Position, Traits};
+use wire::rds::credits::Purpose;
+use wire::rds::header::{flags, Header, HEADER_LEN};
+use wire::rds::outbound::{Bare, Pace};
+use wire::rds::pack::{self, Record};
+use wire::rds::private_data::Features;
+
+/// Small messages that wait for the next completion.
+#[derive(Default)]
+pub(super) struct Pack {
+    bytes: Bytes,
+    last: u64,
+    spare: Option<Bytes>,
+}
+
+impl Pack {
+    #[inline]
+    pub(super) fn recycle(&mut self, mut bytes: Bytes) {
+        bytes.truncate(0);
+        self.spare = Some(bytes);
+    }
+
+    #[inline]
+    fn add(&mut self, record: Record, header: &Header, message: &Message) -> Result {
+        let (len, flags) = (self.bytes.len(), GFP_ATOMIC | __GFP_NOWARN);
+        let added = self.bytes.append(&record.to_bytes(), flags);
+        let added = added.and_then(|()| self.bytes.append_memory(message, header.message_len(), flags));
+        match added {
+            Ok(()) => self.last = header.sequence.get(),
+            Err(_) => self.bytes.truncate(len),
+        }
+        added
+    }
+}
+
+pub(super) fn sequence(message: &Message) -> u64 {
+    Header::from_bytes(message.header()).sequence.get()
+}
+
+impl Sender {
+    /// Takes a message's header, if it is at its start, and as much payload as can go now.
+    #[inline]
+    pub(crate) fn take_message(&mut self, path: &Path, message: &Message, position: Position) -> Result<usize> {
+        let (traits, mut header) = (message.traits(), Header::from_bytes(message.header()));
+        let rest = header.message_len() - position.sent;
+        if position.sent == 0 && self.has_no_need_of(path, &header, traits) {
+            return Ok(rest);
+        }
+        if self.is_preoccupied() {
+            return Err(self.turn_away(path));
+        }
+        self.complete_header(path, &mut header, message, traits);
+        let mut signalled = traits.holds_lasting_region();
+        let packs = self.features.has(Features::PACK) && !traits.has_operations();
+        if let Some(record) = Record::of(&header, self.fragment).filter(|_| packs) {
+            let pace = self.outbound.pace(self.queue.awaits_completion());
+            if pace == Pace::Hold || !self.pack.bytes.is_empty() {
+                if self.pack.bytes.len() + record.packed_len() > self.fragment && !self.stage_pack(path) {
+                    return Err(self.turn_away(path));
+                }
+                // Without memory for the pack, it goes by itself.
+                if self.pack.add(record, &header, message).is_ok() {
+                    return Ok(rest);
+                }
+            }
+            signalled |= pace == Pace::SendSignalled;
+        }
+        if !self.stage_pack(path) {
+            return Err(self.turn_away(path));
+        }
+        let mut at = position;
+        while self.stage_fragment(path, header, message, &mut at, signalled) {
+            if at.sent == header.message_len() {
+                return Ok(rest);
+            }
+        }
+        match at.sent - position.sent {
+            0 => Err(self.turn_away(path)),
+            taken => Ok(taken),
+        }
+    }
+
+    /// Whether a message is done with although it is not sent.
+    #[inline]
+    fn has_no_need_of(&mut self, path: &Path, header: &Header, traits: Traits) -> bool {
+        if header.is_congestion_map() && path.is_loopback() {
+            path.announce_own_congestion();
+            return true;
+        }
+        let needless = match traits.has_operations() {
+            // Its operations have been given up, so it must not seem to follow them.
+            true => self.underway.is_none(),
+            false => traits.is_retransmitted() && header.sequence.get() <= path.peer_ack.load(Relaxed),
+        };
+        self.has_finished_some |= needless;
+        needless
+    }
+
+    #[inline]
+    fn complete_header(&self, path: &Path, header: &mut Header, message: &Message, traits: Traits) {
+        if header.is_congestion_map() {
+            return;
+        }
+        // Where replies already carry the acks, a bare one would be a waste.
+        let needs_ack = traits.wants_ack() && (!self.outbound.is_all_acknowledged() || message.socket_is_filling());
+        if needs_ack || traits.holds_lasting_region() {
+            header.flags |= flags::ACK_REQUIRED;
+        }
+        if traits.is_retransmitted() {
+            header.flags |= flags::RETRANSMITTED;
+        }
+        if let Some(transfer) = traits.has_transfer().then(|| message.transfer(path)).flatten() {
+            header.announce_transfer(transfer.key, transfer.len, transfer.is_write);
+        } else if message.cookie() != 0 {
+            header.offer_cookie(message.cookie());
+        }
+    }
+
+    /// Spends a credit on a frame with data and finishes its header, if it can go now.
+    #[inline]
+    fn admit(&mut self, path: &Path, header: &mut Header) -> bool {
+        let Some(grant) = self.queue.has_room().then(|| path.credits.spend(Purpose::Data)).flatten() else {
+            return false;
+        };
+        let stats = &path.transport().stats;
+        if grant != 0 {
+            stats.count(Counter::GrantsSent);
+        }
+        if self.outbound.owes_ack() {
+            stats.count(Counter::AcksPiggybacked);
+        }
+        self.outbound.stamp(header, grant);
+        true
+    }
+
+    /// Notes the number of a message whose last byte is about to go.
+    #[inline]
+    fn finish_message(&mut self, path: &Path, sequence: u64) {
+        self.outbound.sent(sequence);
+        if sequence > path.highest_sent.load(Relaxed) {
+            path.highest_sent.store(sequence, Release);
+        }
+    }
+
+    #[inline]
+    fn stage_fragment(&mut self, path: &Path, mut header: Header, message: &Message, at: &mut Position, signalled: bool) -> bool {
+        if !self.admit(path, &mut header) {
+            return false;
+        }
+        let len = self.fragment.min(header.message_len() - at.sent);
+        let fenced = at.sent == 0 && self.underway.as_ref().is_some_and(|underway| underway.is_fenced());
+        let (mut how, mut tag) = (SendFlags { fenced, ..SendFlags::default() }, None);
+        at.sent += len;
+        if at.sent == header.message_len() {
+            self.finish_message(path, header.sequence.get());
+            let operations = self.underway.take().map(|underway| Tag::Operations(underway.into_message()));
+            (how.solicited, how.signalled, how.confirmed) = (true, signalled, operations.is_some());
+            tag = operations.or(Some(Tag::Sent(header.sequence.get())));
+        }
+        let mut head = [0; HEAD_CAPACITY];
+        let (start, rest) = head.split_at_mut(HEADER_LEN);
+        start.copy_from_slice(&header.to_bytes());
+        let (head_len, body) = match rest.get_mut(..len) {
+            Some(room) => {
+                at.cursor.read(message, room);
+                (HEADER_LEN + len, None)
+            }
+            None => {
+                let body = Body { memory: Either::Left(message.clone()), start: at.cursor, len };
+                if tag.is_none() {
+                    skip(&mut at.cursor, message, len);
+                }
+                (HEADER_LEN, Some(body))
+            }
+        };
+        self.stage(head.get(..head_len).unwrap_or_default(), body, how, tag);
+        true
+    }
+
+    /// Stages the pack, if there is one. Returns whether none is left.
+    #[inline]
+    pub(super) fn stage_pack(&mut self, path: &Path) -> bool {
+        let len = self.pack.bytes.len();
+        if len == 0 {
+            return true;
+        }
+        let mut header = pack::header(len);
+        if !self.admit(path, &mut header) {
+            return false;
+        }
+        self.finish_message(path, self.pack.last);
+        let bytes = core::mem::replace(&mut self.pack.bytes, self.pack.spare.take().unwrap_or_default());
+        let body = Body { memory: Either::Right(Either::Right(bytes)), start: Cursor::default(), len };
+        let how = SendFlags { signalled: true, ..SendFlags::default() };
+        self.stage(&header.to_bytes(), Some(body), how, Some(Tag::Sent(self.pack.last)));
+        true
+    }
+
+    #[inline]
+    pub(super) fn stage_bare_frames(&mut self, path: &Path) {
+        let stats = &path.transport().stats;
+        while let Some((header, kind)) = self.queue.has_room().then(|| self.outbound.next_bare(&path.credits)).flatten() {
+            let is_ack = kind == Bare::Ack;
+            stats.add(Counter::AcksSent, is_ack.into());
+            stats.add(Counter::GrantsSent, (header.credit != 0).into());
+            let how = SendFlags { signalled: is_ack, solicited: true, ..SendFlags::default() };
+            self.stage(&header.to_bytes(), None, how, is_ack.then_some(Tag::Ack));
+        }
+        if self.outbound.ack_is_wanted() {
+            stats.count(Counter::AcksDelayed);
+        }
+    }
+
+    /// The caller has seen that there is room.
+    #[inline]
+    fn stage(&mut self, head: &[u8], body: Option<Body<Payload>>, how: SendFlags, tag: Option<Tag>) {
+        if let Some(room) = self.queue.room() {
+            room.send(head, body, how, tag);
+        }
+    }
+}
+
+#[inline]
+fn skip(cursor: &mut Cursor, message: &Message, mut len: usize) {
+    while let Some(span) = cursor.take(message, len).filter(|span| span.len != 0) {
+        len -= span.len;
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the core calls, and the state that all connections share.
+
+use crate::adapter::Adapters;
+use crate::budget::Tally;
+use crate::connection::Connection;
+use crate::counters::Stats;
+use crate::log::Log;
+use crate::regions::Loan;
+use crate::{receiver, sender, Path};
+use core::net::IpAddr;
+use kernel::prelude::*;
+use kernel::sync::atomic::Relaxed;
+use kernel::sync::Arc;
+use kernel_ext::system;
+use rdma_ulp::cm::Endpoint;
+use rdma_ulp::{ClientHandle, Device};
+use rds::{Address, ConnectionInfo, Lendable, Message, Position, State, Transport};
+
+pub(crate) struct Rdma {
+    pub(crate) client: ClientHandle,
+    pub(crate) adapters: Arc<Adapters>,
+    pub(crate) stats: Arc<Stats>,
+    pub(crate) log: Log,
+    pub(crate) receive_memory: Tally,
+    /// Tells this load of the module, and so its message numbers, from any other. It is not 0.
+    pub(crate) incarnation: u64,
+}
+
+impl Rdma {
+    pub(crate) fn new(client: ClientHandle, adapters: Arc<Adapters>, stats: Arc<Stats>) -> Result<Self> {
+        Ok(Self { client, adapters, stats, log: Log::new()?, receive_memory: Tally::new(), incarnation: system::random().max(1) })
+    }
+
+    fn device_at(&self, address: Address) -> Result<Device> {
+        Endpoint::bind(&self.client, address.with_port(0))?.device()
+    }
+}
+
+impl Transport for Rdma {
+    type Connection = Connection;
+    type Region = Loan;
+
+    fn serves(&self, address: Address) -> Result {
+        let on_its_interface = match address.ip {
+            // The connection manager would take it for an address of any interface that it names.
+            IpAddr::V6(ip) if address.is_link_local() => system::interface_has_address(address.scope, ip),
+            _ => true,
+        };
+        match on_its_interface && self.device_at(address).is_ok() {
+            true => Ok(()),
+            false => Err(EADDRNOTAVAIL),
+        }
+    }
+
+    fn new_connection() -> impl PinInit<Connection> {
+        Connection::new()
+    }
+
+    fn connect(path: &Path) {
+        path.control.lock().connect(path);
+    }
+
+    fn shut_down(path: &Path) {
+        path.control.lock().shut_down(path);
+    }
+
+    fn attend(path: &Path) {
+        path.control.lock().attend(path);
+    }
+
+    fn refill(path: &Path) -> Result {
+        let refilled = receiver::top_up(path);
+        sender::resume(path, |_| ());
+        refilled
+    }
+
+    fn send_operations(path: &Path, message: &Message) -> Result {
+        path.sender.lock().as_mut().ok_or(ENOTCONN)?.take_operations(path, message)
+    }
+
+    #[inline]
+    fn send(path: &Path, message: &Message, position: Position) -> Result<usize> {
+        path.sender.lock().as_mut().ok_or(ENOTCONN)?.take_message(path, message, position)
+    }
+
+    #[inline]
+    fn sent_all(path: &Path) {
+        sender::flush(path);
+    }
+
+    #[inline]
+    fn consumed(path: &Path, cost: usize) {
+        path.unread.change(-(cost as isize));
+        path.transport().receive_memory.change(-(cost as isize));
+        if path.starved.load(Relaxed) && path.starved.xchg(false, Relaxed) {
+            path.request_refill();
+        }
+    }
+
+    fn register(&self, local: Address, path: Option<&Path>, memory: Lendable) -> Result<Loan> {
+        let adapter = match self.adapters.serving(local) {
+            Some(adapter) => adapter,
+            None => self.adapters.of(&self.device_at(local).map_err(|_| ENODEV)?)?,
+        };
+        Loan::new(adapter, path, memory)
+    }
+
+    fn flush_regions(&self) {
+        self.adapters.each(|adapter| adapter.flush());
+    }
+
+    fn counter(&self, index: usize) -> Option<([&'static str; 2], u64)> {
+        self.stats.get(index)
+    }
+
+    fn describe(path: &Path) -> ConnectionInfo {
+        let link = path.record.lock().link.filter(|_| path.state() == State::Up);
+        link.map(|link| link.info).unwrap_or_default()
+    }
+}
