@@ -50,13 +50,23 @@ impl Acceptor {
         let mut job = new_job!(Context::Background, c"rds_rdma::acceptor")?;
         let places: [(SocketAddr, Fabrics); 3] = [
             ((Ipv4Addr::UNSPECIFIED, PORT).into(), Fabrics::All),
-            ((Ipv6Addr::UNSPECIFIED, PORT_IPV6).into(), Fabrics::InfiniBand),
+            (
+                (Ipv6Addr::UNSPECIFIED, PORT_IPV6).into(),
+                Fabrics::InfiniBand,
+            ),
             // iWARP listens on a real TCP port, and the other one is RDS over TCP's.
             ((Ipv6Addr::UNSPECIFIED, PORT).into(), Fabrics::Iwarp),
         ];
         let mut listeners = KVec::new();
         for (address, fabrics) in places {
-            match Listener::new(client, address, fabrics, BACKLOG, &REJECT_DATA, job.trigger().clone()) {
+            match Listener::new(
+                client,
+                address,
+                fabrics,
+                BACKLOG,
+                &REJECT_DATA,
+                job.trigger().clone(),
+            ) {
                 Ok(listener) => listeners.push(listener, GFP_KERNEL)?,
                 Err(error) if error == EAFNOSUPPORT && address.is_ipv6() => {}
                 Err(error) => {
@@ -65,7 +75,11 @@ impl Acceptor {
                 }
             }
         }
-        let desk = Desk { listeners, transport: SetOnce::new(), made_for_peers: Atomic::new(0) };
+        let desk = Desk {
+            listeners,
+            transport: SetOnce::new(),
+            made_for_peers: Atomic::new(0),
+        };
         let desk = Arc::new(desk, GFP_KERNEL)?;
         let worked = desk.clone();
         job.start(move |_| worked.work())?;
@@ -80,9 +94,13 @@ impl Acceptor {
 
 impl Desk {
     fn work(&self) {
-        let Some(transport) = self.transport.as_ref() else { return };
+        let Some(transport) = self.transport.as_ref() else {
+            return;
+        };
         for listener in &self.listeners {
-            transport.stats.count_refusals(Refusal::Backlog, listener.take_turned_away());
+            transport
+                .stats
+                .count_refusals(Refusal::Backlog, listener.take_turned_away());
             // Any request that comes meanwhile has this run again.
             for request in core::iter::from_fn(|| listener.take_request()).take(BACKLOG) {
                 if !request.is_withdrawn() {
@@ -94,13 +112,24 @@ impl Desk {
 
     fn take(&self, transport: &Handle, request: Request) {
         let vetted = vet(&request).and_then(|(local, remote, data)| {
-            let device = request.endpoint().device().map_err(|_| Refusal::Resources)?;
+            let device = request
+                .endpoint()
+                .device()
+                .map_err(|_| Refusal::Resources)?;
             let terms = link::offer(&device).answer(&data)?;
-            Ok((self.path(transport, local, remote, data.tos)?, terms, data.ack))
+            Ok((
+                self.path(transport, local, remote, data.tos)?,
+                terms,
+                data.ack,
+            ))
         });
         match vetted {
             Ok((path, terms, ack)) => {
-                let earlier = path.petition.lock().replace(Petition { request, terms, ack });
+                let earlier = path.petition.lock().replace(Petition {
+                    request,
+                    terms,
+                    ack,
+                });
                 path.wake();
                 if let Some(earlier) = earlier {
                     refuse(&transport.stats, earlier.request, Refusal::Raced);
@@ -110,13 +139,21 @@ impl Desk {
         }
     }
 
-    fn path(&self, transport: &Handle, local: Address, remote: Address, tos: u8) -> Result<Path, Refusal> {
+    fn path(
+        &self,
+        transport: &Handle,
+        local: Address,
+        remote: Address,
+        tos: u8,
+    ) -> Result<Path, Refusal> {
         let is_it = |path: &Path| (path.local(), path.remote(), path.tos()) == (local, remote, tos);
         let is_new = !transport.any_path(is_it);
         if is_new && self.made_for_peers.load(Relaxed) >= settings::MAX_PEER_CONNECTIONS.get() {
             return Err(Refusal::PeerLimit);
         }
-        let path = transport.path_for_request(local, remote, tos).map_err(|_| Refusal::Resources)?;
+        let path = transport
+            .path_for_request(local, remote, tos)
+            .map_err(|_| Refusal::Resources)?;
         self.made_for_peers.add(u32::from(is_new), Relaxed);
         Ok(path)
     }
@@ -124,18 +161,31 @@ impl Desk {
 
 /// The two ends that a request names, if they are those that it came by, and its private data.
 fn vet(request: &Request) -> Result<(Address, Address, PrivateData), Refusal> {
-    let ends = request.addresses().ok_or(Refusal::Address)?.map(|end| end.ip());
+    let ends = request
+        .addresses()
+        .ok_or(Refusal::Address)?
+        .map(|end| end.ip());
     let [local, remote] = ends;
-    let data = PrivateData::parse(&request.endpoint().peer_data(), local.is_ipv6()).ok_or(Refusal::Malformed)?;
+    let data = PrivateData::parse(&request.endpoint().peer_data(), local.is_ipv6())
+        .ok_or(Refusal::Malformed)?;
     // The core would take a mapped address for an IPv4 one.
-    let is_a_host = |ip: &IpAddr| *ip == ip.to_canonical() && !ip.is_unspecified() && !ip.is_multicast();
+    let is_a_host =
+        |ip: &IpAddr| *ip == ip.to_canonical() && !ip.is_unspecified() && !ip.is_multicast();
     let is_genuine = [data.destination, data.source] == ends
         && ends.iter().all(is_a_host)
-        && request.routed_addresses().is_none_or(|routed| routed == ends);
+        && request
+            .routed_addresses()
+            .is_none_or(|routed| routed == ends);
     if !is_genuine {
         return Err(Refusal::Address);
     }
-    let is_scoped = ends.iter().any(|&ip| Address { ip, scope: 0 }.is_link_local());
+    let is_scoped = ends
+        .iter()
+        .any(|&ip| Address { ip, scope: 0 }.is_link_local());
     let scope = if is_scoped { request.interface() } else { 0 };
-    Ok((Address { ip: local, scope }, Address { ip: remote, scope }, data))
+    Ok((
+        Address { ip: local, scope },
+        Address { ip: remote, scope },
+        data,
+    ))
 }

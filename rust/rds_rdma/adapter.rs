@@ -101,12 +101,18 @@ pub(crate) struct Adapters {
 impl Adapters {
     pub(crate) fn new(stats: Arc<Stats>) -> Result<Arc<Self>> {
         let claims = Claims::new()?;
-        Arc::pin_init(pin_init!(Self { present <- new_mutex!(KVec::new()), claims, stats }), GFP_KERNEL)
+        Arc::pin_init(
+            pin_init!(Self { present <- new_mutex!(KVec::new()), claims, stats }),
+            GFP_KERNEL,
+        )
     }
 
     fn find(&self, wanted: impl Fn(&Present) -> bool) -> Option<Arc<Adapter>> {
         let present = self.present.lock();
-        present.iter().find(|present| wanted(present)).map(|present| present.adapter.clone())
+        present
+            .iter()
+            .find(|present| wanted(present))
+            .map(|present| present.adapter.clone())
     }
 
     pub(crate) fn of(&self, device: &Device) -> Result<Arc<Adapter>> {
@@ -115,8 +121,20 @@ impl Adapters {
 
     /// The adapter on which a link from `local` is up, if there is one.
     pub(crate) fn serving(&self, local: Address) -> Option<Arc<Adapter>> {
-        let is_from = |path: &Path| path.local().ip == local.ip && (!local.is_link_local() || path.local().scope == local.scope);
-        self.find(|present| present.adapter.ledger.lock().users.ready.iter().any(is_from))
+        let is_from = |path: &Path| {
+            path.local().ip == local.ip
+                && (!local.is_link_local() || path.local().scope == local.scope)
+        };
+        self.find(|present| {
+            present
+                .adapter
+                .ledger
+                .lock()
+                .users
+                .ready
+                .iter()
+                .any(is_from)
+        })
     }
 
     /// Calls `action`, which may sleep for long, on each adapter that stays present meanwhile.
@@ -124,13 +142,18 @@ impl Adapters {
         // From the end, so that a removal makes it repeat one and not skip one.
         let count = self.present.lock().len();
         for index in (0..count).rev() {
-            let adapter = self.present.lock().get(index).map(|present| present.adapter.clone());
+            let adapter = self
+                .present
+                .lock()
+                .get(index)
+                .map(|present| present.adapter.clone());
             adapter.inspect(|adapter| action(adapter));
         }
     }
 
     fn add(&self, device: &Device) -> Result {
         let mut janitor = new_job!(Context::Background, c"rds_rdma::janitor")?;
+        let trigger = janitor.trigger().clone();
         let adapter = pin_init!(Adapter {
             ledger <- new_bh_lock!(Ledger::new(device), c"rds_rdma::ledger"),
             changed <- new_condvar!(),
@@ -138,24 +161,39 @@ impl Adapters {
             flushing <- new_mutex!(()),
             has_errands: AtomicFlag::new(false),
             unregistered: Atomic::new(0),
-            janitor: janitor.trigger().clone(),
+            janitor: trigger,
             claims: self.claims.clone(),
             stats: self.stats.clone(),
         });
         let adapter = Arc::pin_init(adapter, GFP_KERNEL)?;
         let tended = adapter.clone();
         janitor.start(move |_| tended.tend())?;
-        Ok(self.present.lock().push(Present { device: device.clone(), adapter, janitor }, GFP_KERNEL)?)
+        Ok(self.present.lock().push(
+            Present {
+                device: device.clone(),
+                adapter,
+                janitor,
+            },
+            GFP_KERNEL,
+        )?)
     }
 
     fn remove(&self, device: &Device) {
         let mut present = self.present.lock();
         let index = present.iter().position(|present| present.device == *device);
-        let Some(Present { adapter, janitor, .. }) = index.and_then(|index| present.remove(index).ok()) else { return };
+        let Some(Present {
+            adapter, janitor, ..
+        }) = index.and_then(|index| present.remove(index).ok())
+        else {
+            return;
+        };
         drop(present);
         let mut ledger = adapter.ledger.lock();
         ledger.device = None;
-        for path in ledger.users.connecting.iter().chain(ledger.users.ready.iter()) {
+        for path in [&ledger.users.connecting, &ledger.users.ready]
+            .into_iter()
+            .flat_map(Fifo::iter)
+        {
             fail(path, Cause::DeviceRemoved);
         }
         drop(ledger);

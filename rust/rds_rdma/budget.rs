@@ -33,11 +33,21 @@ impl Tally {
 /// At the cap, a connection whose own readers keep up still gets a few. One socket that never reads
 /// thus stops only its own connection.
 #[inline]
-pub(crate) fn affordable(total: &Tally, unread: &Tally, posted: usize, wanted: usize, cost: usize) -> usize {
+pub(crate) fn affordable(
+    total: &Tally,
+    unread: &Tally,
+    posted: usize,
+    wanted: usize,
+    cost: usize,
+) -> usize {
     let room = settings::receive_memory().saturating_sub(total.get());
     if wanted * cost <= room {
         return wanted;
     }
-    let reserve = if unread.get() < MAX_MESSAGE { IDLE_BUFFERS.saturating_sub(posted) } else { 0 };
+    let reserve = if unread.get() < MAX_MESSAGE {
+        IDLE_BUFFERS.saturating_sub(posted)
+    } else {
+        0
+    };
     (room / cost).max(reserve).min(wanted)
 }

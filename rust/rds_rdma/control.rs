@@ -81,7 +81,8 @@ impl Control {
         path.take_failure();
         self.enter(path, Phase::Yielding);
         let lane = link::lane(path);
-        let would_lose = self.last_terms.is_some_and(|terms| terms.extended) && lane.local > lane.remote;
+        let would_lose =
+            self.last_terms.is_some_and(|terms| terms.extended) && lane.local > lane.remote;
         if path.is_passive_half() {
             self.enter(path, Phase::Idle);
         } else if !(self.was_up && would_lose) {
@@ -119,7 +120,9 @@ impl Control {
         self.enter(path, Phase::Idle);
         self.was_up = was_up;
         let by_the_core = (!matches!(phase, Phase::Idle)).then_some(Cause::Core.into());
-        let Some(reason) = path.take_failure().or(by_the_core) else { return };
+        let Some(reason) = path.take_failure().or(by_the_core) else {
+            return;
+        };
         self.was_rejected = reason == Cause::Rejected.into();
         let mut record = path.record.lock();
         record.drops += 1;
@@ -139,7 +142,8 @@ impl Control {
     }
 
     fn age_ms(&self) -> u64 {
-        self.since.map_or(u64::MAX, |since| since.elapsed().as_millis() as u64)
+        self.since
+            .map_or(u64::MAX, |since| since.elapsed().as_millis() as u64)
     }
 
     fn time_left(&self) -> Option<u32> {
@@ -148,7 +152,9 @@ impl Control {
 
     fn next_event(&self, path: &Path) -> Option<Event> {
         let endpoint = self.endpoint.as_ref()?;
-        endpoint.take_event().inspect(|event| path.trace_event(event.name(), endpoint.status()))
+        endpoint
+            .take_event()
+            .inspect(|event| path.trace_event(event.name(), endpoint.status()))
     }
 
     /// Ends the link or the attempt, if there is one.
@@ -169,7 +175,9 @@ impl Control {
             if path.has_failed() {
                 return Ok(());
             }
-            let Some(event) = self.next_event(path) else { break };
+            let Some(event) = self.next_event(path) else {
+                break;
+            };
             self.follow(path, event)?;
         }
         self.judge_petition(path)?;
@@ -193,9 +201,11 @@ impl Control {
 
     fn follow(&mut self, path: &Path, event: Event) -> Result<(), Reason> {
         match (event, self.phase) {
-            (Event::AddressResolved, Phase::Resolving) => {
-                Ok(self.endpoint.as_mut().ok_or(ENOTCONN)?.resolve_route(path.tos(), ATTEMPT_MS)?)
-            }
+            (Event::AddressResolved, Phase::Resolving) => Ok(self
+                .endpoint
+                .as_mut()
+                .ok_or(ENOTCONN)?
+                .resolve_route(path.tos(), ATTEMPT_MS)?),
             (Event::RouteResolved, Phase::Resolving) => self.dial(path),
             (Event::Replied, Phase::Dialling(offer)) => self.conclude(path, &offer),
             (Event::Established, Phase::Accepting) => {
@@ -212,7 +222,11 @@ impl Control {
         let endpoint = self.endpoint.insert(endpoint);
         endpoint.set_wake(Pollers(path.clone()))?;
         let usual_port = path.remote().ip.is_ipv4() || endpoint.device()?.limits().iwarp;
-        endpoint.resolve_address(path.remote().with_port(if usual_port { PORT } else { PORT_IPV6 }), ATTEMPT_MS)
+        endpoint.resolve_address(
+            path.remote()
+                .with_port(if usual_port { PORT } else { PORT_IPV6 }),
+            ATTEMPT_MS,
+        )
     }
 
     fn dial(&mut self, path: &Path) -> Result<(), Reason> {
@@ -220,18 +234,35 @@ impl Control {
         endpoint.set_service_level(path.tos());
         let offer = link::offer(&endpoint.device()?);
         let likely = self.last_terms.is_none_or(|terms| terms.extended);
-        let shape = Shape { fragment: offer.fragment(), features: offer.features(), likely };
+        let shape = Shape {
+            fragment: offer.fragment(),
+            features: offer.features(),
+            likely,
+        };
         let link = self.link.insert(Link::new(path, endpoint, &shape)?);
-        let request = offer.request(link::lane(path), path.last_received(), link.prime(path)?, self.was_rejected);
-        endpoint.connect(&link.queue_pair, &link::parameters(request.encode().as_bytes()))?;
+        let request = offer.request(
+            link::lane(path),
+            path.last_received(),
+            link.prime(path)?,
+            self.was_rejected,
+        );
+        endpoint.connect(
+            &link.queue_pair,
+            &link::parameters(request.encode().as_bytes()),
+        )?;
         self.phase = Phase::Dialling(offer);
         path.trace_state(self.phase.name());
         Ok(())
     }
 
     fn conclude(&mut self, path: &Path, offer: &Offer) -> Result<(), Reason> {
-        let (endpoint, link) = self.endpoint.as_mut().zip(self.link.as_mut()).ok_or(ENOTCONN)?;
-        let reply = PrivateData::parse(&endpoint.peer_data(), path.local().ip.is_ipv6()).ok_or(Cause::BadReply)?;
+        let (endpoint, link) = self
+            .endpoint
+            .as_mut()
+            .zip(self.link.as_mut())
+            .ok_or(ENOTCONN)?;
+        let reply = PrivateData::parse(&endpoint.peer_data(), path.local().ip.is_ipv6())
+            .ok_or(Cause::BadReply)?;
         let terms = offer.conclude(&reply).map_err(|_| Cause::BadReply)?;
         endpoint.establish(&link.queue_pair)?;
         heed_ack(path, reply.ack, &terms, self.last_terms);
@@ -249,7 +280,9 @@ impl Control {
     }
 
     fn judge_petition(&mut self, path: &Path) -> Result<(), Reason> {
-        let Some(petition) = path.petition.lock().take() else { return Ok(()) };
+        let Some(petition) = path.petition.lock().take() else {
+            return Ok(());
+        };
         if petition.request.is_withdrawn() {
             // With nothing else to wait for, the core would stay connecting for ever.
             let is_stranded = matches!(self.phase, Phase::Idle) && !path.is_passive_half();
@@ -263,11 +296,14 @@ impl Control {
             Phase::Idle | Phase::Yielding => Own::Nothing,
             Phase::Resolving | Phase::Dialling(_) => {
                 stats.count(Counter::ConnectRaced);
-                Own::Connecting { age_ms: self.age_ms() }
+                Own::Connecting {
+                    age_ms: self.age_ms(),
+                }
             }
             Phase::Accepting => Own::Accepting,
             Phase::Up(replied) => Own::Established {
-                crossed: replied.is_some_and(|replied| (petition.request.arrived() - replied).is_negative()),
+                crossed: replied
+                    .is_some_and(|replied| (petition.request.arrived() - replied).is_negative()),
             },
         };
         match race::settle(&link::lane(path), own, petition.terms.extended) {
@@ -288,13 +324,27 @@ impl Control {
         Ok(())
     }
 
-    fn accept(&mut self, path: &Path, Petition { request, terms, ack }: Petition) -> Result<(), Reason> {
-        let shape = Shape { fragment: terms.fragment, features: terms.features, likely: true };
-        let prepared = Link::new(path, request.endpoint(), &shape).map_err(Reason::from).and_then(|link| {
-            let link = self.link.insert(link);
-            request.endpoint().set_wake(Pollers(path.clone()))?;
-            Ok((link.prime(path)?, link))
-        });
+    fn accept(
+        &mut self,
+        path: &Path,
+        Petition {
+            request,
+            terms,
+            ack,
+        }: Petition,
+    ) -> Result<(), Reason> {
+        let shape = Shape {
+            fragment: terms.fragment,
+            features: terms.features,
+            likely: true,
+        };
+        let prepared = Link::new(path, request.endpoint(), &shape)
+            .map_err(Reason::from)
+            .and_then(|link| {
+                let link = self.link.insert(link);
+                request.endpoint().set_wake(Pollers(path.clone()))?;
+                Ok((link.prime(path)?, link))
+            });
         let (posted, link) = match prepared {
             Ok(prepared) => prepared,
             Err(reason) => {
@@ -302,8 +352,11 @@ impl Control {
                 return Err(reason);
             }
         };
-        let reply = terms.private_data(link::lane(path), path.last_received(), posted).encode();
-        self.endpoint = Some(request.accept(&link.queue_pair, &link::parameters(reply.as_bytes()))?);
+        let reply = terms
+            .private_data(link::lane(path), path.last_received(), posted)
+            .encode();
+        self.endpoint =
+            Some(request.accept(&link.queue_pair, &link::parameters(reply.as_bytes()))?);
         heed_ack(path, ack, &terms, self.last_terms);
         Ok(link.start(path, terms)?)
     }
@@ -313,7 +366,8 @@ impl Control {
 fn heed_ack(path: &Path, ack: u64, terms: &Terms, last_terms: Option<Terms>) {
     let names_incarnation = |terms: &Terms| terms.features.has(Features::INCARNATION);
     // A peer that has yet to learn our incarnation is about to forget what it received.
-    let is_ours = !names_incarnation(terms) || last_terms.is_some_and(|last| !names_incarnation(&last));
+    let is_ours =
+        !names_incarnation(terms) || last_terms.is_some_and(|last| !names_incarnation(&last));
     if is_ours && (path.peer_ack.load(Relaxed)..=path.highest_sent.load(Relaxed)).contains(&ack) {
         path.peer_ack.store(ack, Release);
     }

@@ -35,7 +35,10 @@ fn paths(transport: &SetOnce<Handle>) -> Result<KVVec<Path>> {
 }
 
 fn list(transport: &SetOnce<Handle>, f: &mut Formatter<'_>) -> fmt::Result {
-    paths(transport).map_err(|_| fmt::Error)?.iter().try_for_each(|path| describe(path, f))
+    paths(transport)
+        .map_err(|_| fmt::Error)?
+        .iter()
+        .try_for_each(|path| describe(path, f))
 }
 
 fn describe(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
@@ -44,20 +47,50 @@ fn describe(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
         State::Connecting => "connecting",
         State::Down | State::Closing => "down",
     };
-    write!(f, "local={} remote={} tos={} state={state}", path.local().ip, path.remote().ip, path.tos())?;
+    write!(
+        f,
+        "local={} remote={} tos={} state={state}",
+        path.local().ip,
+        path.remote().ip,
+        path.tos()
+    )?;
     let record = *path.record.lock();
     match path.sender.lock().as_ref().map(|sender| sender.queue()) {
-        Some(queue) => write!(f, " device={} send_ring={}/{}", queue.device().name(), queue.held(), queue.capacity())?,
+        Some(queue) => write!(
+            f,
+            " device={} send_ring={}/{}",
+            queue.device().name(),
+            queue.held(),
+            queue.capacity()
+        )?,
         None => f.write_str(" device=none send_ring=0/0")?,
     }
-    let receiving = path.receiver.lock().as_ref().map(|receiver| (receiver.queue().held(), receiver.queue().capacity(), receiver.memory()));
+    let receiving = path.receiver.lock().as_ref().map(|receiver| {
+        (
+            receiver.queue().held(),
+            receiver.queue().capacity(),
+            receiver.memory(),
+        )
+    });
     let (posted, capacity, memory) = receiving.unwrap_or_default();
-    write!(f, " recv_ring={posted}/{capacity} memory={}", memory + path.unread.get())?;
+    write!(
+        f,
+        " recv_ring={posted}/{capacity} memory={}",
+        memory + path.unread.get()
+    )?;
     match record.link {
         Some(link) => {
             let (version, terms) = (link.terms.version, link.terms);
-            write!(f, " qp={} version={}.{}", link.queue_pair, version.0, version.1)?;
-            write!(f, " features={:?} fragment={}", terms.features, terms.fragment)?;
+            write!(
+                f,
+                " qp={} version={}.{}",
+                link.queue_pair, version.0, version.1
+            )?;
+            write!(
+                f,
+                " features={:?} fragment={}",
+                terms.features, terms.fragment
+            )?;
             match path.credits.balance() {
                 balance if balance.is_limited() => write!(f, " credits={}", balance.send)?,
                 _ => f.write_str(" credits=unlimited")?,
@@ -65,19 +98,31 @@ fn describe(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
         }
         None => f.write_str(" qp=0 version=none features=none fragment=0 credits=0")?,
     }
-    let (reason, age) = record.last_drop.map_or(("none", 0), |(reason, time)| (reason.name(), time.elapsed().as_millis()));
-    writeln!(f, " drops={} last_drop={reason} last_drop_age_ms={age}", record.drops)
+    let (reason, age) = record.last_drop.map_or(("none", 0), |(reason, time)| {
+        (reason.name(), time.elapsed().as_millis())
+    });
+    writeln!(
+        f,
+        " drops={} last_drop={reason} last_drop_age_ms={age}",
+        record.drops
+    )
 }
 
 /// The lane that an order names, or `None` for all.
 fn parse_order(text: &str) -> Result<Option<Lane>> {
-    let address = |word: &str| word.parse().map(|ip: IpAddr| ip.to_canonical()).map_err(|_| EINVAL);
+    let address = |word: &str| {
+        word.parse()
+            .map(|ip: IpAddr| ip.to_canonical())
+            .map_err(|_| EINVAL)
+    };
     let mut words = text.split_ascii_whitespace();
-    match core::array::from_fn(|_| words.next()) {
+    match [(); 4].map(|()| words.next()) {
         [Some("all"), None, ..] => Ok(None),
-        [Some(local), Some(remote), Some(tos), None] => {
-            Ok(Some(Lane { local: address(local)?, remote: address(remote)?, tos: tos.parse().map_err(|_| EINVAL)? }))
-        }
+        [Some(local), Some(remote), Some(tos), None] => Ok(Some(Lane {
+            local: address(local)?,
+            remote: address(remote)?,
+            tos: tos.parse().map_err(|_| EINVAL)?,
+        })),
         _ => Err(EINVAL),
     }
 }

@@ -11,7 +11,12 @@
 //! The core is asked to send, complete or deliver messages only outside the last two groups.
 
 #![forbid(unsafe_code)]
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+#![deny(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing
+)]
 
 mod acceptor;
 mod adapter;

@@ -39,7 +39,11 @@ pub(crate) fn offer(device: &Device) -> Offer {
 }
 
 pub(crate) fn lane(path: &Path) -> Lane {
-    Lane { local: path.local().ip, remote: path.remote().ip, tos: path.tos() }
+    Lane {
+        local: path.local().ip,
+        remote: path.remote().ip,
+        tos: path.tos(),
+    }
 }
 
 pub(crate) fn parameters(private_data: &[u8]) -> Parameters<'_> {
@@ -90,7 +94,11 @@ impl Link {
         path.heard.store(false, Relaxed);
         *path.sender.lock() = Some(sender);
         *path.receiver.lock() = Some(receiver);
-        Ok(Self { queue_pair, adapter, terms: None })
+        Ok(Self {
+            queue_pair,
+            adapter,
+            terms: None,
+        })
     }
 
     /// Posts the first buffers. Returns how many.
@@ -106,8 +114,16 @@ impl Link {
     pub(crate) fn start(&mut self, path: &Path, terms: Terms) -> Result {
         self.terms = Some(terms);
         path.credits.reset(&terms, receiver::posted(path) as u16);
-        path.sender.lock().as_mut().ok_or(ENOTCONN)?.adopt(&terms, path.transport().incarnation);
-        path.receiver.lock().as_mut().ok_or(ENOTCONN)?.adopt(&terms);
+        path.sender
+            .lock()
+            .as_deref_mut()
+            .ok_or(ENOTCONN)?
+            .adopt(&terms, path.transport().incarnation);
+        path.receiver
+            .lock()
+            .as_deref_mut()
+            .ok_or(ENOTCONN)?
+            .adopt(&terms);
         self.queue_pair.start(Pollers(path.clone()))
     }
 
@@ -116,11 +132,22 @@ impl Link {
         let Some(terms) = self.terms else { return };
         let mut info = self.adapter.describe_pool();
         if let Some(sender) = path.sender.lock().as_ref() {
-            (info.max_send_wr, info.max_send_sge) = (sender.queue().capacity() as u32, sender.queue().spans() as u32);
+            (info.max_send_wr, info.max_send_sge) = (
+                sender.queue().capacity() as u32,
+                sender.queue().spans() as u32,
+            );
         }
-        info.max_recv_wr = path.receiver.lock().as_ref().map_or(0, |receiver| receiver.queue().capacity() as u32);
+        info.max_recv_wr = path
+            .receiver
+            .lock()
+            .as_ref()
+            .map_or(0, |receiver| receiver.queue().capacity() as u32);
         (info.gids, info.sl) = (endpoint.gids(), path.tos() & 0xf);
-        path.record.lock().link = Some(Summary { info, queue_pair: self.queue_pair.number(), terms });
+        path.record.lock().link = Some(Summary {
+            info,
+            queue_pair: self.queue_pair.number(),
+            terms,
+        });
         path.set_up();
         self.adapter.set_ready(path);
         sender::resume(path, |sender| sender.open(is_active));

@@ -21,7 +21,11 @@ pub(crate) struct Log(Pin<KBox<Mutex<Ration>>>);
 
 impl Log {
     pub(crate) fn new() -> Result<Self> {
-        let ration = Ration { since: Time::now(), used: 0, withheld: 0 };
+        let ration = Ration {
+            since: Time::now(),
+            used: 0,
+            withheld: 0,
+        };
         KBox::pin_init(new_mutex!(ration), GFP_KERNEL).map(Self)
     }
 
@@ -44,8 +48,23 @@ impl Log {
         let (what, why) = (if was_up { "dropped" } else { "not made" }, reason.name());
         match self.admit() {
             None => {}
-            Some(0) => pr_info!("connection {:?} to {:?} tos {} {}: {}\n", local, remote, tos, what, why),
-            Some(withheld) => pr_info!("connection {:?} to {:?} tos {} {}: {} ({} lines withheld)\n", local, remote, tos, what, why, withheld),
+            Some(0) => pr_info!(
+                "connection {:?} to {:?} tos {} {}: {}\n",
+                local,
+                remote,
+                tos,
+                what,
+                why
+            ),
+            Some(withheld) => pr_info!(
+                "connection {:?} to {:?} tos {} {}: {} ({} lines withheld)\n",
+                local,
+                remote,
+                tos,
+                what,
+                why,
+                withheld
+            ),
         }
     }
 }

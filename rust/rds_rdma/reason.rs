@@ -77,7 +77,9 @@ impl Reason {
     /// The reason, if the event is the end of a connection.
     pub(crate) fn of_event(event: Event) -> Option<Self> {
         Some(Self::Other(match event {
-            Event::AddressResolved | Event::RouteResolved | Event::Replied | Event::Established => return None,
+            Event::AddressResolved | Event::RouteResolved | Event::Replied | Event::Established => {
+                return None
+            }
             Event::AddressError | Event::RouteError => Cause::NoRoute,
             Event::ConnectError => Cause::SetupFailed,
             Event::Unreachable => Cause::Unreachable,

@@ -64,14 +64,17 @@ impl Receiver {
     }
 
     pub(crate) fn into_queue(self, path: &Path) -> RecvQueue {
-        path.transport().receive_memory.change(-(self.charged as isize));
+        path.transport()
+            .receive_memory
+            .change(-(self.charged as isize));
         self.queue
     }
 
     /// The bytes that its buffers and its half-received message hold.
     #[inline]
     pub(crate) fn memory(&self) -> usize {
-        self.queue.held() * (self.fragment + BUFFER_OVERHEAD) + self.assembly.as_ref().map_or(0, Assembly::memory)
+        self.queue.held() * (self.fragment + BUFFER_OVERHEAD)
+            + self.assembly.as_ref().map_or(0, Assembly::memory)
     }
 
     #[inline]
@@ -83,7 +86,13 @@ impl Receiver {
     #[inline]
     fn due(&self, path: &Path) -> usize {
         let (wanted, total) = (self.wanted(), &path.transport().receive_memory);
-        let due = budget::affordable(total, &path.unread, self.queue.held(), wanted, self.fragment + BUFFER_OVERHEAD);
+        let due = budget::affordable(
+            total,
+            &path.unread,
+            self.queue.held(),
+            wanted,
+            self.fragment + BUFFER_OVERHEAD,
+        );
         if due < wanted {
             path.transport().stats.count(Counter::MemoryCapped);
             path.starved.store(true, Relaxed);
@@ -104,7 +113,12 @@ impl Receiver {
                 }
                 None => {
                     chunks += self.fragment / CHUNK;
-                    RecvBuffer::new(self.queue.device(), HEADER_LEN, self.fragment, GFP_ATOMIC | __GFP_NOWARN)?
+                    RecvBuffer::new(
+                        self.queue.device(),
+                        HEADER_LEN,
+                        self.fragment,
+                        GFP_ATOMIC | __GFP_NOWARN,
+                    )?
                 }
             };
             self.queue.push(buffer)
@@ -128,22 +142,35 @@ impl Receiver {
     /// Takes one batch of frames.
     #[inline]
     fn harvest<'a>(&mut self, path: &'a Path) -> (Harvest<'a>, Next) {
-        let (mut harvest, assembly, spare) = (Harvest::new(path), &mut self.assembly, &mut self.spare);
+        let (mut harvest, assembly, spare) =
+            (Harvest::new(path), &mut self.assembly, &mut self.spare);
         let polled = self.queue.poll(|mut frame| {
-            if let Some(Err(reason)) = assembly.as_mut().map(|assembly| assembly.take(path, &mut frame, &mut harvest)) {
+            if let Some(Err(reason)) = assembly
+                .as_mut()
+                .map(|assembly| assembly.take(path, &mut frame, &mut harvest))
+            {
                 *assembly = None;
                 fail(path, reason);
             }
             let _ = spare.push_within_capacity(frame.into_buffer());
         });
         if polled.completions != 0 {
-            path.transport().stats.add(Counter::RecvCompletions, polled.completions);
+            path.transport()
+                .stats
+                .add(Counter::RecvCompletions, polled.completions);
             path.trace_completions(Queue::Receive, polled.completions);
         }
         if let Some(status) = polled.failure {
             fail(path, status);
         }
-        (harvest, if self.assembly.is_some() { polled.next() } else { Next::Stop })
+        (
+            harvest,
+            if self.assembly.is_some() {
+                polled.next()
+            } else {
+                Next::Stop
+            },
+        )
     }
 
     #[inline]
@@ -173,7 +200,9 @@ fn hand_over(path: &Path, harvest: Harvest<'_>) {
         path.acknowledge(news.peer_ack);
     }
     if harvest.messages != 0 {
-        transport.stats.add(Counter::MessagesAllocated, harvest.messages);
+        transport
+            .stats
+            .add(Counter::MessagesAllocated, harvest.messages);
         if news.ack_required {
             CoreCounter::AcksRequired.add(1);
         }
@@ -185,7 +214,9 @@ fn hand_over(path: &Path, harvest: Harvest<'_>) {
 #[inline]
 pub(crate) fn poll(path: &Path) -> Next {
     let mut guard = path.receiver.lock();
-    let Some(receiver) = guard.as_mut() else { return Next::Stop };
+    let Some(receiver) = guard.as_deref_mut() else {
+        return Next::Stop;
+    };
     let (harvest, mut next) = receiver.harvest(path);
     let news = harvest.news;
     harvest.charge(path);
@@ -209,7 +240,12 @@ pub(crate) fn poll(path: &Path) -> Next {
 
 /// Delivers what arrived before the pollers were stopped.
 pub(crate) fn drain(path: &Path) {
-    let batch = || path.receiver.lock().as_mut().map(|receiver| receiver.harvest(path));
+    let batch = || {
+        path.receiver
+            .lock()
+            .as_deref_mut()
+            .map(|receiver| receiver.harvest(path))
+    };
     while let Some((harvest, next)) = batch() {
         harvest.charge(path);
         hand_over(path, harvest);
@@ -221,17 +257,29 @@ pub(crate) fn drain(path: &Path) {
 
 /// Fills the window, from a context that may sleep.
 pub(crate) fn top_up(path: &Path) -> Result {
-    let shortfall = |receiver: &KBox<Receiver>| (receiver.due(path).min(BATCH), receiver.fragment, receiver.queue.device().clone());
+    let shortfall = |receiver: &KBox<Receiver>| {
+        (
+            receiver.due(path).min(BATCH),
+            receiver.fragment,
+            receiver.queue.device().clone(),
+        )
+    };
     let mut fresh = KVec::with_capacity(BATCH, GFP_KERNEL)?;
     while !path.has_failed() {
-        let Some((count @ 1.., fragment, device)) = path.receiver.lock().as_ref().map(shortfall) else { break };
+        let Some((count @ 1.., fragment, device)) = path.receiver.lock().as_ref().map(shortfall)
+        else {
+            break;
+        };
         let allocated: Result = (0..count).try_for_each(|_| {
-            Ok(fresh.push(RecvBuffer::new(&device, HEADER_LEN, fragment, GFP_KERNEL | __GFP_NOWARN)?, GFP_KERNEL)?)
+            Ok(fresh.push(
+                RecvBuffer::new(&device, HEADER_LEN, fragment, GFP_KERNEL | __GFP_NOWARN)?,
+                GFP_KERNEL,
+            )?)
         });
         let stats = &path.transport().stats;
         stats.count(Counter::WorkerRefills);
         stats.add(Counter::ChunksAllocated, fresh.len() * fragment / CHUNK);
-        if let Some(receiver) = path.receiver.lock().as_mut() {
+        if let Some(receiver) = path.receiver.lock().as_deref_mut() {
             core::mem::swap(&mut receiver.spare, &mut fresh);
             receiver.post(path, receiver.spare.len().min(receiver.wanted()));
         }
@@ -242,13 +290,18 @@ pub(crate) fn top_up(path: &Path) -> Result {
 }
 
 pub(crate) fn posted(path: &Path) -> usize {
-    path.receiver.lock().as_ref().map_or(0, |receiver| receiver.queue.held())
+    path.receiver
+        .lock()
+        .as_ref()
+        .map_or(0, |receiver| receiver.queue.held())
 }
 
 /// Lets the window follow the load. Returns how many fillers to ask the peer for.
 pub(crate) fn tick(path: &Path) -> u16 {
     let mut guard = path.receiver.lock();
-    let Some(receiver) = guard.as_mut() else { return 0 };
+    let Some(receiver) = guard.as_deref_mut() else {
+        return 0;
+    };
     let fillers = receiver.window.tick(receiver.queue.held());
     // Memory may have been freed by the readers of other connections.
     if receiver.wanted() != 0 {

@@ -70,7 +70,11 @@ pub(crate) struct Sender {
     activity: Activity,
 }
 
-const NO_ACTIVITY: Activity = Activity { waiting: false, progressed: false, heard: false };
+const NO_ACTIVITY: Activity = Activity {
+    waiting: false,
+    progressed: false,
+    heard: false,
+};
 
 impl Sender {
     pub(crate) fn new(queue: SendQueue<Payload, Tag>, adapter: Arc<Adapter>) -> Self {
@@ -102,7 +106,11 @@ impl Sender {
 
     pub(crate) fn open(&mut self, is_active: bool) {
         let iwarp = self.queue.device().limits().iwarp;
-        self.gate = if iwarp && !is_active && !self.has_heard { Gate::AwaitingPeer } else { Gate::Open };
+        self.gate = if iwarp && !is_active && !self.has_heard {
+            Gate::AwaitingPeer
+        } else {
+            Gate::Open
+        };
         if iwarp && is_active {
             self.outbound.want_ack();
         }
@@ -167,8 +175,12 @@ impl Sender {
     }
 
     fn run_errand(&mut self) -> bool {
-        let Some(room) = self.queue.room() else { return false };
-        let Some(errand) = self.adapter.next_errand() else { return false };
+        let Some(room) = self.queue.room() else {
+            return false;
+        };
+        let Some(errand) = self.adapter.next_errand() else {
+            return false;
+        };
         errand.stage(room, Tag::Errand);
         true
     }
@@ -188,13 +200,17 @@ impl Sender {
                     message.finish_operations(Outcome::Success);
                     self.has_finished_some = true;
                 }
-                Some(Tag::Errand(errand)) => self.adapter.finish_errand(errand, done.region, done.status),
+                Some(Tag::Errand(errand)) => {
+                    self.adapter.finish_errand(errand, done.region, done.status)
+                }
                 Some(Tag::Probe) | None => {}
             }
         });
         if polled.completions != 0 {
             self.activity.progressed = true;
-            path.transport().stats.add(Counter::SendCompletions, polled.completions);
+            path.transport()
+                .stats
+                .add(Counter::SendCompletions, polled.completions);
             path.trace_completions(Queue::Send, polled.completions);
         }
         if let Some(status) = polled.failure {
@@ -214,7 +230,10 @@ impl Sender {
         }
         let activity = core::mem::replace(&mut self.activity, NO_ACTIVITY);
         let waiting = waiting || self.gate == Gate::AwaitingPeer && self.is_awaited;
-        match self.watchdog.tick(Activity { waiting, ..activity }) {
+        match self.watchdog.tick(Activity {
+            waiting,
+            ..activity
+        }) {
             Health::Stalled => fail(path, Cause::Stalled),
             Health::Slow => path.transport().stats.count(Counter::SendStalled),
             Health::Silent if self.features.has(Features::HEARTBEAT) && self.gate == Gate::Open => {
@@ -228,23 +247,43 @@ impl Sender {
 
     /// Destroys the queue pair, and settles all that the queue held.
     pub(crate) fn close(self, path: &Path, queue_pair: QueuePair, receives: RecvQueue) {
-        let Self { queue, adapter, underway, .. } = self;
+        let Self {
+            queue,
+            adapter,
+            underway,
+            ..
+        } = self;
         let stats = &path.transport().stats;
         // The request that the peer refused comes before the one that stands for its message.
         let mut outcome = Outcome::Dropped;
         queue_pair.close(queue, receives, |done: Done<Payload, Tag>| {
-            let is_frame = matches!(done.memory, Some(Either::Left(_) | Either::Right(Either::Right(_))))
-                || matches!(done.tag, Some(Tag::Sent(_) | Tag::Ack | Tag::Probe | Tag::Errand(_)));
+            let is_frame = matches!(
+                done.memory,
+                Some(Either::Left(_) | Either::Right(Either::Right(_)))
+            ) || matches!(
+                done.tag,
+                Some(Tag::Sent(_) | Tag::Ack | Tag::Probe | Tag::Errand(_))
+            );
             match done.status {
-                Status::RemoteAccess | Status::RemoteRefusal if !is_frame => outcome = Outcome::RemoteError,
+                Status::RemoteAccess | Status::RemoteRefusal if !is_frame => {
+                    outcome = Outcome::RemoteError
+                }
                 Status::Unmappable => stats.count(Counter::MappingFailures),
                 _ => {}
             }
             match done.tag {
-                Some(Tag::Operations(message)) if done.status == Status::Success => message.finish_operations(Outcome::Success),
-                Some(Tag::Operations(message)) => message.finish_operations(core::mem::replace(&mut outcome, Outcome::Dropped)),
-                Some(Tag::Errand(errand)) => adapter.finish_errand(errand, done.region, done.status),
-                Some(Tag::Ack) if done.status != Status::Success => stats.count(Counter::AckFailures),
+                Some(Tag::Operations(message)) if done.status == Status::Success => {
+                    message.finish_operations(Outcome::Success)
+                }
+                Some(Tag::Operations(message)) => {
+                    message.finish_operations(core::mem::replace(&mut outcome, Outcome::Dropped))
+                }
+                Some(Tag::Errand(errand)) => {
+                    adapter.finish_errand(errand, done.region, done.status)
+                }
+                Some(Tag::Ack) if done.status != Status::Success => {
+                    stats.count(Counter::AckFailures)
+                }
                 _ => {}
             }
         });
@@ -259,7 +298,7 @@ impl Sender {
 #[inline]
 pub(crate) fn resume<R>(path: &Path, action: impl FnOnce(&mut Sender) -> R) -> Option<R> {
     let mut guard = path.sender.lock();
-    let sender = guard.as_mut()?;
+    let sender = guard.as_deref_mut()?;
     let result = action(sender);
     sender.pump(path);
     let restart = sender.is_awaited
@@ -282,7 +321,9 @@ pub(crate) fn resume<R>(path: &Path, action: impl FnOnce(&mut Sender) -> R) -> O
 #[inline]
 pub(crate) fn flush(path: &Path) {
     let mut guard = path.sender.lock();
-    let Some(sender) = guard.as_mut() else { return };
+    let Some(sender) = guard.as_deref_mut() else {
+        return;
+    };
     sender.pump(path);
     let has_finished_some = core::mem::take(&mut sender.has_finished_some);
     drop(guard);

@@ -57,13 +57,24 @@ static MAX_SEND_WR: Ranged = Ranged::new(c"max_send_wr", 256, 1, u32::MAX as usi
 static MAX_RECV_WR: Ranged = Ranged::new(c"max_recv_wr", 1024, 1, u32::MAX as usize);
 pub(crate) static MAX_UNSIGNALLED: Ranged = Ranged::new(c"max_unsignaled_wr", 16, 1, 64);
 static MAX_RECV_ALLOCATION: Ranged = Ranged::new(c"max_recv_allocation", 0, 0, usize::MAX);
-static EXTENSION_MASK: Ranged = Ranged::new(c"extension_mask", Features::ALL.bits() as usize, 0, u8::MAX as usize);
+static EXTENSION_MASK: Ranged = Ranged::new(
+    c"extension_mask",
+    Features::ALL.bits() as usize,
+    0,
+    u8::MAX as usize,
+);
 pub(crate) static FLOW_CONTROL: Switch = Switch::new(c"flow_control", false);
 static EXTENSIONS: Switch = Switch::new(c"extensions", true);
 
 pub(crate) fn register_sysctls() -> Result<Registration> {
     MAX_RECV_ALLOCATION.set(system::total_memory() / 3 / ALLOCATION_UNIT);
-    let ranged = [&MAX_SEND_WR, &MAX_RECV_WR, &MAX_UNSIGNALLED, &MAX_RECV_ALLOCATION, &EXTENSION_MASK];
+    let ranged = [
+        &MAX_SEND_WR,
+        &MAX_RECV_WR,
+        &MAX_UNSIGNALLED,
+        &MAX_RECV_ALLOCATION,
+        &EXTENSION_MASK,
+    ];
     Registration::new(c"net/rds/ib", &ranged, &[&FLOW_CONTROL, &EXTENSIONS])
 }
 
@@ -82,7 +93,9 @@ pub(crate) fn receive_memory() -> usize {
 }
 
 pub(crate) fn extensions() -> Option<Features> {
-    EXTENSIONS.is_on().then(|| Features::from_bits(EXTENSION_MASK.get() as u8))
+    EXTENSIONS
+        .is_on()
+        .then(|| Features::from_bits(EXTENSION_MASK.get() as u8))
 }
 
 pub(crate) fn retries() -> u8 {

@@ -29,8 +29,19 @@ pub(crate) struct Rdma {
 }
 
 impl Rdma {
-    pub(crate) fn new(client: ClientHandle, adapters: Arc<Adapters>, stats: Arc<Stats>) -> Result<Self> {
-        Ok(Self { client, adapters, stats, log: Log::new()?, receive_memory: Tally::new(), incarnation: system::random().max(1) })
+    pub(crate) fn new(
+        client: ClientHandle,
+        adapters: Arc<Adapters>,
+        stats: Arc<Stats>,
+    ) -> Result<Self> {
+        Ok(Self {
+            client,
+            adapters,
+            stats,
+            log: Log::new()?,
+            receive_memory: Tally::new(),
+            incarnation: system::random().max(1),
+        })
     }
 
     fn device_at(&self, address: Address) -> Result<Device> {
@@ -45,7 +56,9 @@ impl Transport for Rdma {
     fn serves(&self, address: Address) -> Result {
         let on_its_interface = match address.ip {
             // The connection manager would take it for an address of any interface that it names.
-            IpAddr::V6(ip) if address.is_link_local() => system::interface_has_address(address.scope, ip),
+            IpAddr::V6(ip) if address.is_link_local() => {
+                system::interface_has_address(address.scope, ip)
+            }
             _ => true,
         };
         match on_its_interface && self.device_at(address).is_ok() {
@@ -77,12 +90,20 @@ impl Transport for Rdma {
     }
 
     fn send_operations(path: &Path, message: &Message) -> Result {
-        path.sender.lock().as_mut().ok_or(ENOTCONN)?.take_operations(path, message)
+        path.sender
+            .lock()
+            .as_deref_mut()
+            .ok_or(ENOTCONN)?
+            .take_operations(path, message)
     }
 
     #[inline]
     fn send(path: &Path, message: &Message, position: Position) -> Result<usize> {
-        path.sender.lock().as_mut().ok_or(ENOTCONN)?.take_message(path, message, position)
+        path.sender
+            .lock()
+            .as_deref_mut()
+            .ok_or(ENOTCONN)?
+            .take_message(path, message, position)
     }
 
     #[inline]
@@ -102,7 +123,9 @@ impl Transport for Rdma {
     fn register(&self, local: Address, path: Option<&Path>, memory: Lendable) -> Result<Loan> {
         let adapter = match self.adapters.serving(local) {
             Some(adapter) => adapter,
-            None => self.adapters.of(&self.device_at(local).map_err(|_| ENODEV)?)?,
+            None => self
+                .adapters
+                .of(&self.device_at(local).map_err(|_| ENODEV)?)?,
         };
         Loan::new(adapter, path, memory)
     }
@@ -116,7 +139,11 @@ impl Transport for Rdma {
     }
 
     fn describe(path: &Path) -> ConnectionInfo {
-        let link = path.record.lock().link.filter(|_| path.state() == State::Up);
+        let link = path
+            .record
+            .lock()
+            .link
+            .filter(|_| path.state() == State::Up);
         link.map(|link| link.info).unwrap_or_default()
     }
 }

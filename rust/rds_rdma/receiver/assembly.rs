@@ -40,13 +40,20 @@ pub(super) struct Harvest<'a> {
 impl<'a> Harvest<'a> {
     #[inline]
     pub(super) fn new(path: &'a Path) -> Self {
-        Self { incomings: Incomings::new(path), news: News::default(), messages: 0, data_frames: 0, cost: 0 }
+        Self {
+            incomings: Incomings::new(path),
+            news: News::default(),
+            messages: 0,
+            data_frames: 0,
+            cost: 0,
+        }
     }
 
     #[inline]
     fn add(&mut self, header: &Header, payload: Bytes, memory: usize) -> Result<(), Reason> {
         self.cost += MESSAGE_OVERHEAD + memory;
-        self.incomings.push(header.to_bytes(), payload, MESSAGE_OVERHEAD + memory)?;
+        self.incomings
+            .push(header.to_bytes(), payload, MESSAGE_OVERHEAD + memory)?;
         self.messages += 1;
         self.news.message(header);
         Ok(())
@@ -69,7 +76,11 @@ pub(super) struct Assembly {
 
 impl Assembly {
     pub(super) fn new(terms: &Terms) -> Self {
-        Self { frames: Reassembly::new(terms), partial: Bytes::default(), memory: 0 }
+        Self {
+            frames: Reassembly::new(terms),
+            partial: Bytes::default(),
+            memory: 0,
+        }
     }
 
     #[inline]
@@ -79,7 +90,12 @@ impl Assembly {
 
     /// Takes the next frame. After an error it must be given no more.
     #[inline]
-    pub(super) fn take(&mut self, path: &Path, frame: &mut Received, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
+    pub(super) fn take(
+        &mut self,
+        path: &Path,
+        frame: &mut Received,
+        harvest: &mut Harvest<'_>,
+    ) -> Result<(), Reason> {
         let stats = &path.transport().stats;
         let header = Header::parse(frame.head()).inspect_err(|&fault| {
             CoreCounter::BadChecksum.add((fault == Fault::BadChecksum).into());
@@ -119,7 +135,10 @@ impl Assembly {
     #[inline]
     fn gather(&mut self, frame: &mut Received, first: bool) -> Result {
         if first {
-            self.partial.reserve_chunks(self.frames.message().message_len().div_ceil(CHUNK), atomic())?;
+            self.partial.reserve_chunks(
+                self.frames.message().message_len().div_ceil(CHUNK),
+                atomic(),
+            )?;
         }
         for offset in (0..frame.data_len()).step_by(CHUNK) {
             let chunk = match frame.data_len() - offset {
@@ -134,12 +153,17 @@ impl Assembly {
 
     #[inline]
     fn finish(&mut self, path: &Path, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
-        let (payload, memory) = (core::mem::take(&mut self.partial), core::mem::take(&mut self.memory));
+        let (payload, memory) = (
+            core::mem::take(&mut self.partial),
+            core::mem::take(&mut self.memory),
+        );
         match self.frames.message() {
             header if !header.is_congestion_map() => harvest.add(header, payload, memory),
             // It would overwrite this host's own map, which is newer.
             _ if path.is_loopback() => Ok(()),
-            _ => path.update_congestion(&payload).map_err(|_| Fault::BadCongestionMap.into()),
+            _ => path
+                .update_congestion(&payload)
+                .map_err(|_| Fault::BadCongestionMap.into()),
         }
     }
 }
@@ -150,7 +174,9 @@ fn unpack(frame: &Received, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
         let (header, offset) = record?;
         let mut payload = Bytes::default();
         let copied = frame.copy(offset, header.message_len(), atomic());
-        copied.and_then(|copy| payload.push_chunk(copy, atomic())).map_err(|_| Cause::NoMemory)?;
+        copied
+            .and_then(|copy| payload.push_chunk(copy, atomic()))
+            .map_err(|_| Cause::NoMemory)?;
         harvest.add(&header, payload, header.message_len())?;
     }
     Ok(())

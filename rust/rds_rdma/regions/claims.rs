@@ -17,7 +17,10 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        Arc::pin_init(pin_init!(Self { keys <- new_bh_lock!(RBTree::new(), c"rds_rdma::claims") }), GFP_KERNEL)
+        Arc::pin_init(
+            pin_init!(Self { keys <- new_bh_lock!(RBTree::new(), c"rds_rdma::claims") }),
+            GFP_KERNEL,
+        )
     }
 }
 
@@ -32,9 +35,14 @@ impl Claim {
     pub(super) fn new(claims: &Arc<Claims>, key: u32) -> Result<Option<Self>> {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut keys = claims.keys.lock();
-        let Entry::Vacant(entry) = keys.entry(key) else { return Ok(None) };
+        let Entry::Vacant(entry) = keys.entry(key) else {
+            return Ok(None);
+        };
         entry.insert((), room);
-        Ok(Some(Self { claims: claims.clone(), key }))
+        Ok(Some(Self {
+            claims: claims.clone(),
+            key,
+        }))
     }
 
     pub(super) fn key(&self) -> u32 {

@@ -31,7 +31,16 @@ pub(crate) struct Errand(pub(super) Node<Task>);
 
 impl Errand {
     pub(super) fn new(region: Region, size: Size) -> Result<Self> {
-        Node::new(Task { region: Some(region), size, aim: Aim::Register, id: 0 }, GFP_KERNEL).map(Self)
+        Node::new(
+            Task {
+                region: Some(region),
+                size,
+                aim: Aim::Register,
+                id: 0,
+            },
+            GFP_KERNEL,
+        )
+        .map(Self)
     }
 
     pub(super) fn region(&mut self) -> Result<&mut Region> {

@@ -33,7 +33,9 @@ impl Adapter {
     fn restart_senders(&self) {
         let count = self.ledger.lock().users.ready.len();
         // A link that this misses is restarted by its next tick.
-        let Ok(mut paths) = KVVec::with_capacity(count, GFP_KERNEL) else { return };
+        let Ok(mut paths) = KVVec::with_capacity(count, GFP_KERNEL) else {
+            return;
+        };
         for path in self.ledger.lock().users.ready.iter() {
             let _ = paths.push_within_capacity(path.clone());
         }
@@ -58,7 +60,10 @@ impl Adapter {
         for size in Size::ALL {
             let spent = || self.ledger.lock().pool(size).spent.pop();
             while let Some(mut task) = spent() {
-                let is_clean = task.region.as_mut().is_some_and(|region| region.unbind().is_ok());
+                let is_clean = task
+                    .region
+                    .as_mut()
+                    .is_some_and(|region| region.unbind().is_ok());
                 let mut ledger = self.ledger.lock();
                 if is_clean && ledger.device.is_some() && ledger.pool(size).idle.len() < MAX_IDLE {
                     ledger.pool(size).idle.push(task);
@@ -75,7 +80,8 @@ impl Adapter {
     fn condemn_errands(&self, ledger: &mut Ledger) {
         let mut errands = core::mem::take(&mut ledger.errands);
         while let Some(task) = errands.pop() {
-            if task.aim == Aim::KeepPromise && !ledger.is_freed(task.id) && ledger.device.is_some() {
+            if task.aim == Aim::KeepPromise && !ledger.is_freed(task.id) && ledger.device.is_some()
+            {
                 ledger.errands.push(task);
             } else {
                 self.release_senders(ledger, &task);
@@ -85,7 +91,9 @@ impl Adapter {
     }
 
     pub(super) fn destroy(&self, task: Node<Task>) {
-        let Task { region, size, id, .. } = task.into_inner();
+        let Task {
+            region, size, id, ..
+        } = task.into_inner();
         if let Some(region) = region {
             region.close();
         }
@@ -97,14 +105,20 @@ impl Adapter {
     }
 
     /// Sleeps until `check` gives a result, or for `limit_ms`. A signal does not end the wait.
-    pub(super) fn wait_for<R>(&self, limit_ms: i64, mut check: impl FnMut(&mut Ledger) -> Option<R>) -> Option<R> {
+    pub(super) fn wait_for<R>(
+        &self,
+        limit_ms: i64,
+        mut check: impl FnMut(&mut Ledger) -> Option<R>,
+    ) -> Option<R> {
         let (start, mut ledger) = (Time::now(), self.ledger.lock());
         loop {
             let (result, left) = (check(&mut ledger), limit_ms - start.elapsed().as_millis());
             if result.is_some() || left <= 0 {
                 return result;
             }
-            let woken = self.changed.wait_interruptible_timeout(&mut ledger, msecs_to_jiffies(left as u32));
+            let woken = self
+                .changed
+                .wait_interruptible_timeout(&mut ledger, msecs_to_jiffies(left as u32));
             if let CondVarTimeoutResult::Signal { .. } = woken {
                 drop(ledger);
                 fsleep(Delta::from_micros(200));
@@ -120,9 +134,13 @@ impl Adapter {
         let old = ledger.epoch;
         ledger.epoch = !old;
         drop(ledger);
-        self.wait_for(PATIENCE_MS, |ledger| (*ledger.dying(old) == 0).then_some(()));
+        self.wait_for(PATIENCE_MS, |ledger| {
+            (*ledger.dying(old) == 0).then_some(())
+        });
         self.sweep();
-        Size::ALL.iter().for_each(|size| self.stats.count(size.counter(Happening::Flushed)));
+        Size::ALL
+            .iter()
+            .for_each(|size| self.stats.count(size.counter(Happening::Flushed)));
     }
 
     /// Destroys every region but those that links hold, for a device that is leaving.
@@ -130,7 +148,8 @@ impl Adapter {
         let mut ledger = self.ledger.lock();
         let mut revoked = Fifo::new();
         for entry in ledger.entries.values_mut() {
-            if let Holding::Live(errand) = core::mem::replace(&mut entry.holding, Holding::Nothing) {
+            if let Holding::Live(errand) = core::mem::replace(&mut entry.holding, Holding::Nothing)
+            {
                 revoked.push(errand.0);
             }
         }

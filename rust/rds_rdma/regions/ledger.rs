@@ -6,7 +6,6 @@ use super::errand::{Aim, Errand, Task};
 use super::pool::{Pool, Size};
 use crate::adapter::{Adapter, Users};
 use crate::{sender, Path};
-use kernel::prelude::*;
 use kernel::rbtree::RBTree;
 use kernel::sync::atomic::{Relaxed, Release};
 use kernel_ext::fifo::Fifo;
@@ -73,11 +72,17 @@ impl Ledger {
 
     /// How many of the entries freed in `epoch` are left.
     pub(super) fn dying(&mut self, epoch: bool) -> &mut usize {
-        if epoch { &mut self.dying.1 } else { &mut self.dying.0 }
+        if epoch {
+            &mut self.dying.1
+        } else {
+            &mut self.dying.0
+        }
     }
 
     pub(super) fn is_freed(&self, id: u64) -> bool {
-        self.entries.get(&id).is_none_or(|entry| entry.freed.is_some())
+        self.entries
+            .get(&id)
+            .is_none_or(|entry| entry.freed.is_some())
     }
 
     /// Forgets a key that is dead.
@@ -92,7 +97,12 @@ impl Ledger {
     pub(super) fn runner(&self, preferred: Option<&Path>) -> Option<Path> {
         let mut ready = self.users.ready.iter().filter(|path| !path.has_failed());
         let first = ready.next()?;
-        Some(ready.find(|&path| Some(path) == preferred).unwrap_or(first).clone())
+        Some(
+            ready
+                .find(|&path| Some(path) == preferred)
+                .unwrap_or(first)
+                .clone(),
+        )
     }
 }
 
@@ -162,6 +172,10 @@ impl Adapter {
 
     pub(crate) fn describe_pool(&self) -> ConnectionInfo {
         let large = &self.ledger.lock().large;
-        ConnectionInfo { rdma_mr_max: large.limit as u32, rdma_mr_size: large.pages as u32, ..ConnectionInfo::default() }
+        ConnectionInfo {
+            rdma_mr_max: large.limit as u32,
+            rdma_mr_size: large.pages as u32,
+            ..ConnectionInfo::default()
+        }
     }
 }

@@ -42,14 +42,27 @@ fn is_users_call() -> bool {
 
 impl Loan {
     /// `path` is the connection that the key is meant for, if that is known.
-    pub(crate) fn new(adapter: Arc<Adapter>, path: Option<&Path>, memory: Lendable) -> Result<Self> {
+    pub(crate) fn new(
+        adapter: Arc<Adapter>,
+        path: Option<&Path>,
+        memory: Lendable,
+    ) -> Result<Self> {
         for _ in 0..ATTEMPTS {
             let lent = match &memory {
                 Lendable::Pinned(pages) => adapter.lend(pages, path)?,
-                &Lendable::OnDemand { start, len, for_peer } => adapter.lend_on_demand(start, len, for_peer)?,
+                &Lendable::OnDemand {
+                    start,
+                    len,
+                    for_peer,
+                } => adapter.lend_on_demand(start, len, for_peer)?,
             };
             if let Some((id, claim, kind)) = lent {
-                return Ok(Self { adapter, id, claim, kind });
+                return Ok(Self {
+                    adapter,
+                    id,
+                    claim,
+                    kind,
+                });
             }
         }
         Err(EAGAIN)
@@ -71,16 +84,26 @@ impl rds::Region for Loan {
 
     fn sync(&self, for_cpu: bool) {
         let ledger = self.adapter.ledger.lock();
-        if let Some(Holding::Live(errand)) = ledger.entries.get(&self.id).map(|entry| &entry.holding) {
-            errand.0.region.iter().for_each(if for_cpu { Region::sync_for_cpu } else { Region::sync_for_device });
+        if let Some(Holding::Live(errand)) =
+            ledger.entries.get(&self.id).map(|entry| &entry.holding)
+        {
+            errand.0.region.iter().for_each(if for_cpu {
+                Region::sync_for_cpu
+            } else {
+                Region::sync_for_device
+            });
         }
     }
 
     fn free(self, invalidate: bool) {
-        let Self { adapter, id, kind, .. } = &self;
+        let Self {
+            adapter, id, kind, ..
+        } = &self;
         let Kind::Pooled(size) = *kind else {
             let entry = adapter.ledger.lock().entries.remove(id);
-            if let Some(Holding::OnDemand(region)) = entry.map(|entry| entry.holding).filter(|_| is_users_call()) {
+            if let Some(Holding::OnDemand(region)) =
+                entry.map(|entry| entry.holding).filter(|_| is_users_call())
+            {
                 region.close();
             }
             return;
@@ -92,7 +115,9 @@ impl rds::Region for Loan {
         }
         adapter.dispatch(None);
         if invalidate && is_users_call() {
-            adapter.wait_for(PATIENCE_MS, |ledger| ledger.entries.get(id).is_none().then_some(()));
+            adapter.wait_for(PATIENCE_MS, |ledger| {
+                ledger.entries.get(id).is_none().then_some(())
+            });
         }
     }
 }
@@ -100,16 +125,29 @@ impl rds::Region for Loan {
 type Lent = Option<(u64, Claim, Kind)>;
 
 impl Adapter {
-    fn enter(&self, ledger: &mut Ledger, room: RBTreeNodeReservation<u64, Entry>, holding: Holding) -> u64 {
+    fn enter(
+        &self,
+        ledger: &mut Ledger,
+        room: RBTreeNodeReservation<u64, Entry>,
+        holding: Holding,
+    ) -> u64 {
         ledger.last_id += 1;
-        ledger.entries.insert(room.into_node(ledger.last_id, Entry { holding, freed: None }));
+        ledger.entries.insert(room.into_node(
+            ledger.last_id,
+            Entry {
+                holding,
+                freed: None,
+            },
+        ));
         ledger.last_id
     }
 
     /// Has the key of an entry ended.
     fn give_up(&self, ledger: &mut Ledger, id: u64, size: Size) {
         let epoch = ledger.epoch;
-        let Some(entry) = ledger.entries.get_mut(&id) else { return };
+        let Some(entry) = ledger.entries.get_mut(&id) else {
+            return;
+        };
         entry.freed = Some(epoch);
         if let Holding::Live(errand) = core::mem::replace(&mut entry.holding, Holding::Nothing) {
             self.queue(ledger, errand, Aim::Invalidate);
@@ -120,7 +158,10 @@ impl Adapter {
 
     /// One attempt. `None` asks for another.
     fn lend(&self, pages: &PinnedPages, path: Option<&Path>) -> Result<Lent> {
-        let (size, room) = (Size::of(pages.bytes()), RBTreeNodeReservation::new(GFP_KERNEL)?);
+        let (size, room) = (
+            Size::of(pages.bytes()),
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+        );
         let (mut errand, is_new) = self.obtain(size, pages.pages())?;
         let claim = match self.load(&mut errand, is_new, pages) {
             Ok(Some(claim)) => claim,
@@ -139,8 +180,17 @@ impl Adapter {
         }
         let id = self.enter(&mut ledger, room, Holding::Nothing);
         errand.0.id = id;
-        self.unregistered.add(usize::from(runner.is_none()), Relaxed);
-        self.queue(&mut ledger, errand, if runner.is_some() { Aim::Register } else { Aim::KeepPromise });
+        self.unregistered
+            .add(usize::from(runner.is_none()), Relaxed);
+        self.queue(
+            &mut ledger,
+            errand,
+            if runner.is_some() {
+                Aim::Register
+            } else {
+                Aim::KeepPromise
+            },
+        );
         drop(ledger);
         if let Some(runner) = runner {
             crate::sender::flush(&runner);
@@ -155,7 +205,10 @@ impl Adapter {
     /// Returns whether the key works.
     fn await_registration(&self, id: u64, size: Size) -> Result<bool> {
         let outcome = self.wait_for(PATIENCE_MS, |ledger| match ledger.entries.get(&id) {
-            Some(Entry { holding: Holding::Nothing, .. }) => None,
+            Some(Entry {
+                holding: Holding::Nothing,
+                ..
+            }) => None,
             entry => Some(entry.is_some()),
         });
         outcome.ok_or_else(|| {
@@ -176,7 +229,9 @@ impl Adapter {
         let found = self.wait_for(POOL_WAIT_MS, |ledger| {
             let (device, has_link) = (ledger.device.clone(), ledger.runner(None).is_some());
             let pool = ledger.pool(size);
-            let Some(device) = device else { return Some(Err(ENODEV)) };
+            let Some(device) = device else {
+                return Some(Err(ENODEV));
+            };
             if pages > pool.pages {
                 return Some(Err(EMSGSIZE));
             }
@@ -194,7 +249,8 @@ impl Adapter {
                 }
             }
         });
-        self.stats.add(size.counter(Happening::Waited), has_waited.into());
+        self.stats
+            .add(size.counter(Happening::Waited), has_waited.into());
         match found.unwrap_or(Err(EAGAIN)) {
             Ok(Found::Used(errand)) => {
                 self.stats.count(size.counter(Happening::Reused));
@@ -212,19 +268,27 @@ impl Adapter {
                 Ok((made?, true))
             }
             Err(error) => {
-                self.stats.add(size.counter(Happening::Depleted), (error == EAGAIN).into());
+                self.stats
+                    .add(size.counter(Happening::Depleted), (error == EAGAIN).into());
                 Err(error)
             }
         }
     }
 
     /// Gives a region its memory and a key of its own. `None` if that key is taken.
-    fn load(&self, errand: &mut Errand, is_new: bool, pages: &PinnedPages) -> Result<Option<Claim>> {
+    fn load(
+        &self,
+        errand: &mut Errand,
+        is_new: bool,
+        pages: &PinnedPages,
+    ) -> Result<Option<Claim>> {
         let region = errand.region()?;
         if !is_new {
             region.rotate_key()?;
         }
-        let Some(claim) = Claim::new(&self.claims, region.remote().key)? else { return Ok(None) };
+        let Some(claim) = Claim::new(&self.claims, region.remote().key)? else {
+            return Ok(None);
+        };
         // The core does not say what the peer may do.
         region.bind(pages.clone(), pages.bytes(), Access::ReadWrite)?;
         Ok(Some(claim))
@@ -233,11 +297,21 @@ impl Adapter {
     fn lend_on_demand(&self, start: u64, len: u64, for_peer: bool) -> Result<Lent> {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let device = self.ledger.lock().device.clone().ok_or(ENODEV)?;
-        let (address, access) = if for_peer { (0, Access::ReadWrite) } else { (start, Access::Local) };
+        let (address, access) = if for_peer {
+            (0, Access::ReadWrite)
+        } else {
+            (start, Access::Local)
+        };
         let region = OnDemandRegion::new(&device, start, len, address, access)?;
-        let Some(claim) = Claim::new(&self.claims, region.remote_key())? else { return Ok(None) };
+        let Some(claim) = Claim::new(&self.claims, region.remote_key())? else {
+            return Ok(None);
+        };
         let (kind, mut ledger) = (Kind::OnDemand(region.local_key()), self.ledger.lock());
         ledger.device.as_ref().ok_or(ENODEV)?;
-        Ok(Some((self.enter(&mut ledger, room, Holding::OnDemand(region)), claim, kind)))
+        Ok(Some((
+            self.enter(&mut ledger, room, Holding::OnDemand(region)),
+            claim,
+            kind,
+        )))
     }
 }

@@ -31,7 +31,11 @@ impl Size {
     pub(super) const ALL: [Self; 2] = [Self::Small, Self::Large];
 
     pub(super) fn of(bytes: usize) -> Self {
-        if bytes <= Self::Small.bytes() { Self::Small } else { Self::Large }
+        if bytes <= Self::Small.bytes() {
+            Self::Small
+        } else {
+            Self::Large
+        }
     }
 
     fn bytes(self) -> usize {
@@ -51,7 +55,11 @@ impl Size {
             Happening::Waited => (Counter::SmallWaits, Counter::LargeWaits),
             Happening::Depleted => (Counter::SmallDepleted, Counter::LargeDepleted),
         };
-        if self == Self::Small { small } else { large }
+        if self == Self::Small {
+            small
+        } else {
+            large
+        }
     }
 }
 
@@ -69,7 +77,11 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) fn new(size: Size, limits: &Limits) -> Self {
-        let wanted = if size == Size::Small { &settings::SMALL_POOL } else { &settings::LARGE_POOL };
+        let wanted = if size == Size::Small {
+            &settings::SMALL_POOL
+        } else {
+            &settings::LARGE_POOL
+        };
         Self {
             // A range that is not aligned touches one more.
             pages: (size.bytes().div_ceil(PAGE_SIZE) + 1).min(limits.region_pages),

@@ -36,7 +36,10 @@ impl Pack {
     fn add(&mut self, record: Record, header: &Header, message: &Message) -> Result {
         let (len, flags) = (self.bytes.len(), GFP_ATOMIC | __GFP_NOWARN);
         let added = self.bytes.append(&record.to_bytes(), flags);
-        let added = added.and_then(|()| self.bytes.append_memory(message, header.message_len(), flags));
+        let added = added.and_then(|()| {
+            self.bytes
+                .append_memory(message, header.message_len(), flags)
+        });
         match added {
             Ok(()) => self.last = header.sequence.get(),
             Err(_) => self.bytes.truncate(len),
@@ -52,7 +55,12 @@ pub(super) fn sequence(message: &Message) -> u64 {
 impl Sender {
     /// Takes a message's header, if it is at its start, and as much payload as can go now.
     #[inline]
-    pub(crate) fn take_message(&mut self, path: &Path, message: &Message, position: Position) -> Result<usize> {
+    pub(crate) fn take_message(
+        &mut self,
+        path: &Path,
+        message: &Message,
+        position: Position,
+    ) -> Result<usize> {
         let (traits, mut header) = (message.traits(), Header::from_bytes(message.header()));
         let rest = header.message_len() - position.sent;
         if position.sent == 0 && self.has_no_need_of(path, &header, traits) {
@@ -67,7 +75,9 @@ impl Sender {
         if let Some(record) = Record::of(&header, self.fragment).filter(|_| packs) {
             let pace = self.outbound.pace(self.queue.awaits_completion());
             if pace == Pace::Hold || !self.pack.bytes.is_empty() {
-                if self.pack.bytes.len() + record.packed_len() > self.fragment && !self.stage_pack(path) {
+                if self.pack.bytes.len() + record.packed_len() > self.fragment
+                    && !self.stage_pack(path)
+                {
                     return Err(self.turn_away(path));
                 }
                 // Without memory for the pack, it goes by itself.
@@ -102,7 +112,9 @@ impl Sender {
         let needless = match traits.has_operations() {
             // Its operations have been given up, so it must not seem to follow them.
             true => self.underway.is_none(),
-            false => traits.is_retransmitted() && header.sequence.get() <= path.peer_ack.load(Relaxed),
+            false => {
+                traits.is_retransmitted() && header.sequence.get() <= path.peer_ack.load(Relaxed)
+            }
         };
         self.has_finished_some |= needless;
         needless
@@ -114,14 +126,19 @@ impl Sender {
             return;
         }
         // Where replies already carry the acks, a bare one would be a waste.
-        let needs_ack = traits.wants_ack() && (!self.outbound.is_all_acknowledged() || message.socket_is_filling());
+        let needs_ack = traits.wants_ack()
+            && (!self.outbound.is_all_acknowledged() || message.socket_is_filling());
         if needs_ack || traits.holds_lasting_region() {
             header.flags |= flags::ACK_REQUIRED;
         }
         if traits.is_retransmitted() {
             header.flags |= flags::RETRANSMITTED;
         }
-        if let Some(transfer) = traits.has_transfer().then(|| message.transfer(path)).flatten() {
+        if let Some(transfer) = traits
+            .has_transfer()
+            .then(|| message.transfer(path))
+            .flatten()
+        {
             header.announce_transfer(transfer.key, transfer.len, transfer.is_write);
         } else if message.cookie() != 0 {
             header.offer_cookie(message.cookie());
@@ -131,7 +148,12 @@ impl Sender {
     /// Spends a credit on a frame with data and finishes its header, if it can go now.
     #[inline]
     fn admit(&mut self, path: &Path, header: &mut Header) -> bool {
-        let Some(grant) = self.queue.has_room().then(|| path.credits.spend(Purpose::Data)).flatten() else {
+        let Some(grant) = self
+            .queue
+            .has_room()
+            .then(|| path.credits.spend(Purpose::Data))
+            .flatten()
+        else {
             return false;
         };
         let stats = &path.transport().stats;
@@ -155,17 +177,37 @@ impl Sender {
     }
 
     #[inline]
-    fn stage_fragment(&mut self, path: &Path, mut header: Header, message: &Message, at: &mut Position, signalled: bool) -> bool {
+    fn stage_fragment(
+        &mut self,
+        path: &Path,
+        mut header: Header,
+        message: &Message,
+        at: &mut Position,
+        signalled: bool,
+    ) -> bool {
         if !self.admit(path, &mut header) {
             return false;
         }
         let len = self.fragment.min(header.message_len() - at.sent);
-        let fenced = at.sent == 0 && self.underway.as_ref().is_some_and(|underway| underway.is_fenced());
-        let (mut how, mut tag) = (SendFlags { fenced, ..SendFlags::default() }, None);
+        let fenced = at.sent == 0
+            && self
+                .underway
+                .as_ref()
+                .is_some_and(|underway| underway.is_fenced());
+        let (mut how, mut tag) = (
+            SendFlags {
+                fenced,
+                ..SendFlags::default()
+            },
+            None,
+        );
         at.sent += len;
         if at.sent == header.message_len() {
             self.finish_message(path, header.sequence.get());
-            let operations = self.underway.take().map(|underway| Tag::Operations(underway.into_message()));
+            let operations = self
+                .underway
+                .take()
+                .map(|underway| Tag::Operations(underway.into_message()));
             (how.solicited, how.signalled, how.confirmed) = (true, signalled, operations.is_some());
             tag = operations.or(Some(Tag::Sent(header.sequence.get())));
         }
@@ -178,7 +220,11 @@ impl Sender {
                 (HEADER_LEN + len, None)
             }
             None => {
-                let body = Body { memory: Either::Left(message.clone()), start: at.cursor, len };
+                let body = Body {
+                    memory: Either::Left(message.clone()),
+                    start: at.cursor,
+                    len,
+                };
                 if tag.is_none() {
                     skip(&mut at.cursor, message, len);
                 }
@@ -201,21 +247,45 @@ impl Sender {
             return false;
         }
         self.finish_message(path, self.pack.last);
-        let bytes = core::mem::replace(&mut self.pack.bytes, self.pack.spare.take().unwrap_or_default());
-        let body = Body { memory: Either::Right(Either::Right(bytes)), start: Cursor::default(), len };
-        let how = SendFlags { signalled: true, ..SendFlags::default() };
-        self.stage(&header.to_bytes(), Some(body), how, Some(Tag::Sent(self.pack.last)));
+        let bytes = core::mem::replace(
+            &mut self.pack.bytes,
+            self.pack.spare.take().unwrap_or_default(),
+        );
+        let body = Body {
+            memory: Either::Right(Either::Right(bytes)),
+            start: Cursor::default(),
+            len,
+        };
+        let how = SendFlags {
+            signalled: true,
+            ..SendFlags::default()
+        };
+        self.stage(
+            &header.to_bytes(),
+            Some(body),
+            how,
+            Some(Tag::Sent(self.pack.last)),
+        );
         true
     }
 
     #[inline]
     pub(super) fn stage_bare_frames(&mut self, path: &Path) {
         let stats = &path.transport().stats;
-        while let Some((header, kind)) = self.queue.has_room().then(|| self.outbound.next_bare(&path.credits)).flatten() {
+        while let Some((header, kind)) = self
+            .queue
+            .has_room()
+            .then(|| self.outbound.next_bare(&path.credits))
+            .flatten()
+        {
             let is_ack = kind == Bare::Ack;
             stats.add(Counter::AcksSent, is_ack.into());
             stats.add(Counter::GrantsSent, (header.credit != 0).into());
-            let how = SendFlags { signalled: is_ack, solicited: true, ..SendFlags::default() };
+            let how = SendFlags {
+                signalled: is_ack,
+                solicited: true,
+                ..SendFlags::default()
+            };
             self.stage(&header.to_bytes(), None, how, is_ack.then_some(Tag::Ack));
         }
         if self.outbound.ack_is_wanted() {
@@ -225,7 +295,13 @@ impl Sender {
 
     /// The caller has seen that there is room.
     #[inline]
-    fn stage(&mut self, head: &[u8], body: Option<Body<Payload>>, how: SendFlags, tag: Option<Tag>) {
+    fn stage(
+        &mut self,
+        head: &[u8],
+        body: Option<Body<Payload>>,
+        how: SendFlags,
+        tag: Option<Tag>,
+    ) {
         if let Some(room) = self.queue.room() {
             room.send(head, body, how, tag);
         }

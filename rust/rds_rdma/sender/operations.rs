@@ -48,10 +48,24 @@ fn pages(message: &Message, operation: Operation) -> Option<Payload> {
 fn decode(request: AtomicRequest) -> (Atomic, Remote) {
     let [first, second, compare_mask, swap_mask] = request.operands;
     let atomic = match request.is_swap {
-        true => Atomic::CompareSwap { compare: first, swap: second, compare_mask, swap_mask },
-        false => Atomic::FetchAdd { add: first, no_carry: second },
+        true => Atomic::CompareSwap {
+            compare: first,
+            swap: second,
+            compare_mask,
+            swap_mask,
+        },
+        false => Atomic::FetchAdd {
+            add: first,
+            no_carry: second,
+        },
     };
-    (atomic, Remote { key: request.key, address: request.address })
+    (
+        atomic,
+        Remote {
+            key: request.key,
+            address: request.address,
+        },
+    )
 }
 
 impl Sender {
@@ -60,21 +74,32 @@ impl Sender {
             return Err(self.turn_away(path));
         }
         let traits = message.traits();
-        let transfer = traits.has_transfer().then(|| self.transfer_of(path, message));
+        let transfer = traits
+            .has_transfer()
+            .then(|| self.transfer_of(path, message));
         if matches!(transfer, Some(None)) {
             self.give_up(message, Outcome::OtherError);
             return Ok(());
         }
-        let (transfer, is_fenced) = transfer.flatten().map_or((None, false), |(transfer, fenced)| (Some(transfer), fenced));
+        let (transfer, is_fenced) = transfer
+            .flatten()
+            .map_or((None, false), |(transfer, fenced)| (Some(transfer), fenced));
         let atomic = self.atomic_of(message);
         let ends_here = traits.is_headerless() && atomic.is_none();
         match transfer.zip(self.queue.room()) {
-            Some((transfer, room)) => room.transfer(transfer, ends_here.then(|| Tag::Operations(message.clone()))),
+            Some((transfer, room)) => room.transfer(
+                transfer,
+                ends_here.then(|| Tag::Operations(message.clone())),
+            ),
             None if ends_here => self.give_up(message, Outcome::OtherError),
             None => {}
         }
         if !ends_here {
-            self.underway = Some(Underway { message: message.clone(), atomic, is_fenced });
+            self.underway = Some(Underway {
+                message: message.clone(),
+                atomic,
+                is_fenced,
+            });
             self.continue_operations(path);
         }
         Ok(())
@@ -97,8 +122,19 @@ impl Sender {
             false => (Direction::Read, CoreCounter::BytesRead),
         };
         counter.add(request.len.into());
-        let remote = Remote { key: request.key, address: request.address };
-        Some((Transfer { direction, local, remote, len: request.len as usize }, request.is_fenced))
+        let remote = Remote {
+            key: request.key,
+            address: request.address,
+        };
+        Some((
+            Transfer {
+                direction,
+                local,
+                remote,
+                len: request.len as usize,
+            },
+            request.is_fenced,
+        ))
     }
 
     /// The atomic, if there is one to run. One that must not run is reported here.
@@ -117,11 +153,20 @@ impl Sender {
     }
 
     pub(super) fn continue_operations(&mut self, path: &Path) {
-        let Some((underway, room)) = self.underway.as_mut().zip(self.queue.room()) else { return };
-        let Some((atomic, remote)) = underway.atomic.take() else { return };
-        let Some(result) = pages(&underway.message, Operation::Atomic) else { return };
+        let Some((underway, room)) = self.underway.as_mut().zip(self.queue.room()) else {
+            return;
+        };
+        let Some((atomic, remote)) = underway.atomic.take() else {
+            return;
+        };
+        let Some(result) = pages(&underway.message, Operation::Atomic) else {
+            return;
+        };
         let is_last = underway.message.traits().is_headerless();
-        let tag = self.underway.take_if(|_| is_last).map(|underway| Tag::Operations(underway.message));
+        let tag = self
+            .underway
+            .take_if(|_| is_last)
+            .map(|underway| Tag::Operations(underway.message));
         room.atomic(atomic, remote, result, tag);
         path.transport().stats.count(match atomic {
             Atomic::CompareSwap { .. } => Counter::CompareSwaps,
