@@ -115,7 +115,7 @@ impl Opened {
                 limits: Limits::new(&(*raw).attrs, (*raw).node_type),
                 name: (&raw const (*raw).name).read_volatile(),
                 client_name,
-                vectors: (*raw).num_comp_vectors.max(1) as u32,
+                vectors: (*raw).num_comp_vectors.max(0) as u32,
                 next_vector: Atomic::new(0),
                 removed: AtomicFlag::new(false),
                 reaper: reaper.clone(),
@@ -206,6 +206,10 @@ impl Device {
 
     /// Spreads completion queues over the device's interrupts.
     pub(crate) fn next_vector(&self) -> u32 {
-        self.0.next_vector.fetch_add(1, Relaxed) % self.0.vectors
+        self.0
+            .next_vector
+            .fetch_add(1, Relaxed)
+            .checked_rem(self.0.vectors)
+            .unwrap_or(0)
     }
 }
