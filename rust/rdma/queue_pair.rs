@@ -7,8 +7,9 @@
 //! order they are dropped, no buffer is freed before the device has let go of it.
 
 use crate::completion::CompletionQueue;
+use crate::send::Beacon;
 use crate::testing::{Object, Step};
-use crate::{Device, Done, Next, RecvQueue, SendQueue};
+use crate::{Device, Done, Next, RecvQueue, Remote, SendQueue};
 use core::mem::ManuallyDrop;
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
@@ -118,6 +119,8 @@ pub(crate) struct Verbs {
     events: Arc<Events>,
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
+    /// On iWARP.
+    pub(crate) beacon: Option<Arc<Beacon>>,
     pub(crate) send_remains: SetOnce<Remains>,
     pub(crate) recv_remains: SetOnce<Remains>,
     pub(crate) device: Device,
@@ -139,7 +142,12 @@ impl Verbs {
         pollers: &Pollers,
     ) -> Result<Self> {
         let (send, recv) = (pollers.send.trigger(), pollers.recv.trigger());
-        let send_completions = CompletionQueue::new(device, sizes.max_send_wr as usize, send)?;
+        let beacon = match device.limits().iwarp {
+            true => Some(Arc::new(Beacon::new(device)?, GFP_KERNEL)?),
+            false => None,
+        };
+        let max_send_wr = sizes.max_send_wr + u32::from(beacon.is_some());
+        let send_completions = CompletionQueue::new(device, max_send_wr as usize, send)?;
         let recv_completions = CompletionQueue::new(device, sizes.max_recv_wr as usize, recv)?;
         let events = Events {
             pending: Atomic::new(0),
@@ -157,6 +165,7 @@ impl Verbs {
                 send_cq: send_completions.raw(),
                 recv_cq: recv_completions.raw(),
                 cap: sys::ib_qp_cap {
+                    max_send_wr,
                     max_inline_data: inline,
                     ..*sizes
                 },
@@ -184,6 +193,7 @@ impl Verbs {
             events,
             send_completions,
             recv_completions,
+            beacon,
             send_remains: SetOnce::new(),
             recv_remains: SetOnce::new(),
             device: device.clone(),
@@ -300,8 +310,10 @@ impl QueuePair {
     ) -> Result<(Self, SendQueue<M, T>, RecvQueue)> {
         let limits = device.limits();
         let recv_spans = crate::RecvBuffer::spans_for(config.recv_data_len);
+        // A beacon takes one request.
+        let most_sends = limits.queue_len.saturating_sub(limits.iwarp.into());
         let mut sizes = sys::ib_qp_cap {
-            max_send_wr: config.send_len.max(4).min(limits.queue_len).try_into()?,
+            max_send_wr: config.send_len.max(4).min(most_sends).try_into()?,
             max_recv_wr: config.recv_len.max(1).min(limits.queue_len).try_into()?,
             max_send_sge: config
                 .send_spans
@@ -355,6 +367,19 @@ impl QueuePair {
     /// Has the receive poller run although the device has not asked for it.
     pub fn wake_receiver(&self) {
         self.0.pollers.recv.trigger().schedule();
+    }
+
+    pub(crate) fn beacon(&self) -> Option<&Beacon> {
+        self.0.verbs.beacon.as_deref()
+    }
+
+    /// Registers its beacon as soon as it is connected, if both ends have one.
+    pub(crate) fn light_beacon(&self, peer: Option<Remote>) -> Result {
+        let Some((beacon, peer)) = self.beacon().zip(peer) else {
+            return Ok(());
+        };
+        // SAFETY: `Verbs` made the queue pair with room for this, and drops the beacon after it.
+        unsafe { beacon.light(self.0.verbs.raw, peer) }
     }
 
     pub(crate) fn hold_number(&self) -> Ref<()> {

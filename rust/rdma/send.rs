@@ -7,12 +7,14 @@
 //! the device refused it, and [`QueuePair::close`](crate::QueuePair::close) gives it back.
 
 mod atomic;
+mod beacon;
 mod chain;
 mod heads;
 mod requests;
 mod transfer;
 
 pub use atomic::Atomic;
+pub(crate) use beacon::Beacon;
 pub use heads::HEAD_CAPACITY;
 pub use transfer::{Direction, Local, Transfer};
 
@@ -201,7 +203,7 @@ impl<M: Memory, T> Room<'_, M, T> {
         }
     }
 
-    /// Stages a read of no bytes, which the peer's device answers without a key or a buffer.
+    /// Stages a read of nothing, which the peer's device answers without its protocol's help.
     pub fn probe(self, tag: T) {
         self.0.stage_probe(Some(tag));
     }

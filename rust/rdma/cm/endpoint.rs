@@ -30,7 +30,8 @@ const RETRY_FOR_EVER: u8 = 7;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Parameters<'a> {
-    /// For the peer. A request on InfiniBand or RoCE has room for 56 bytes.
+    /// For the peer. A request on InfiniBand or RoCE has room for 56 bytes, and one on iWARP
+    /// for 239.
     pub private_data: &'a [u8],
     /// How often an unanswered packet is sent again, at most 7. The active side decides.
     pub retries: u8,
@@ -169,6 +170,12 @@ impl Proposal {
             initiator_depth: limits.initiator_depth.min(MAX_DEPTH),
             responder_depth: limits.responder_depth.min(MAX_DEPTH),
         })
+    }
+
+    pub(super) fn name_beacon(&mut self, queue_pair: &QueuePair) -> Result {
+        queue_pair
+            .beacon()
+            .map_or(Ok(()), |beacon| self.data.append(&beacon.notice()))
     }
 
     /// It points into `self`.
@@ -374,7 +381,8 @@ impl Endpoint {
             return Err(EINVAL);
         }
         Step::Connect.check()?;
-        let (id, proposal) = (self.id.raw, Proposal::new(queue_pair, parameters)?);
+        let (id, mut proposal) = (self.id.raw, Proposal::new(queue_pair, parameters)?);
+        proposal.name_beacon(queue_pair)?;
         let connect = move || {
             // SAFETY: This runs only while the id is alive. The proposal is copied during the call.
             to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) })
@@ -412,7 +420,7 @@ impl Endpoint {
     /// Completes the connection after [`Event::Replied`]. The queue pair can then send.
     pub fn establish(&mut self, queue_pair: &QueuePair) -> Result {
         if queue_pair.device().limits().iwarp {
-            return Ok(());
+            return queue_pair.light_beacon(self.id.mailbox.greeting().beacon);
         }
         for state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
             self.advance(queue_pair, state, None)?;

@@ -90,6 +90,9 @@ impl Request {
     pub fn accept(self, queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result<Endpoint> {
         let (endpoint, mut proposal) = (self.endpoint, Proposal::new(queue_pair, parameters)?);
         let asked = endpoint.id.mailbox.greeting();
+        if asked.beacon.is_some() {
+            proposal.name_beacon(queue_pair)?;
+        }
         proposal.initiator_depth = proposal.initiator_depth.min(asked.initiator_depth);
         proposal.responder_depth = proposal.responder_depth.min(asked.responder_depth);
         endpoint.advance(queue_pair, sys::IB_QPS_RTR, Some(&proposal))?;
@@ -101,6 +104,7 @@ impl Request {
             // SAFETY: The id is alive and locked, and the proposal is copied during the call.
             to_result(unsafe { sys::rdma_accept(id, &mut proposal.raw()) })
         })?;
+        queue_pair.light_beacon(asked.beacon)?;
         Ok(endpoint)
     }
 
@@ -152,7 +156,7 @@ impl Queue {
             return 0;
         }
         // SAFETY: The event is being handled, and is of a connection. The new id has its device.
-        let (greeting, device) = unsafe { (Greeting::of(event), (*id).device) };
+        let (greeting, device) = unsafe { (Greeting::of(id, event), (*id).device) };
         let request = this.prepare(greeting, device);
         let mut waiting = this.waiting.lock();
         waiting.wake.wake();

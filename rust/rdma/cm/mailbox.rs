@@ -2,6 +2,8 @@
 
 //! Where the events of one connection wait for their protocol.
 
+use crate::send::Beacon;
+use crate::Remote;
 use core::ops::Deref;
 use kernel::prelude::*;
 use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
@@ -80,6 +82,16 @@ impl PrivateData {
             .for_each(|(to, from)| *to = *from);
         Ok(data)
     }
+
+    pub(super) fn append(&mut self, more: &[u8]) -> Result {
+        let (start, end) = (usize::from(self.len), usize::from(self.len) + more.len());
+        self.bytes
+            .get_mut(start..end)
+            .ok_or(EINVAL)?
+            .copy_from_slice(more);
+        self.len = end as u8;
+        Ok(())
+    }
 }
 
 impl Deref for PrivateData {
@@ -94,6 +106,7 @@ impl Deref for PrivateData {
 #[derive(Clone, Copy)]
 pub(super) struct Greeting {
     pub(super) data: PrivateData,
+    pub(super) beacon: Option<Remote>,
     pub(super) initiator_depth: u8,
     pub(super) responder_depth: u8,
 }
@@ -101,8 +114,8 @@ pub(super) struct Greeting {
 impl Greeting {
     /// # Safety
     ///
-    /// `event` is being handled, and is of a connection.
-    pub(super) unsafe fn of(event: *const sys::rdma_cm_event) -> Self {
+    /// `event` is being handled for `id`, and is of a connection.
+    pub(super) unsafe fn of(id: *const sys::rdma_cm_id, event: *const sys::rdma_cm_event) -> Self {
         // SAFETY: For a connection the union holds these parameters, whose data is null or of the
         // length beside it.
         let (parameters, bytes) = unsafe {
@@ -120,7 +133,14 @@ impl Greeting {
                 },
             )
         };
+        // SAFETY: The id of a connection has a device.
+        let is_iwarp = u32::from(unsafe { (*(*id).device).node_type }) == sys::RDMA_NODE_RNIC;
+        let (bytes, beacon) = match Beacon::split(bytes).filter(|_| is_iwarp) {
+            Some((bytes, beacon)) => (bytes, Some(beacon)),
+            None => (bytes, None),
+        };
         Self {
+            beacon,
             data: PrivateData::new(bytes).unwrap_or(PrivateData::EMPTY),
             initiator_depth: parameters.initiator_depth,
             responder_depth: parameters.responder_resources,
@@ -160,6 +180,7 @@ impl Mailbox {
     pub(super) fn new(request: Option<Greeting>) -> Result<Arc<Self>> {
         let silence = Greeting {
             data: PrivateData::EMPTY,
+            beacon: None,
             initiator_depth: 0,
             responder_depth: 0,
         };
@@ -217,7 +238,7 @@ impl Mailbox {
         };
         if this.is_active && matches!(kind, Event::Replied | Event::Rejected) {
             // SAFETY: It is being handled, and is of a connection.
-            this.mail.lock().greeting = unsafe { Greeting::of(event) };
+            this.mail.lock().greeting = unsafe { Greeting::of(id, event) };
         }
         this.file(kind, status);
         0

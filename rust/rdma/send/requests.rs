@@ -6,6 +6,7 @@
 //! always signalled, since siw completes later requests ahead of them. Slots are given back in
 //! order. After the first failure nothing more is given back until the queue pair is destroyed.
 
+use super::beacon::Beacon;
 use super::chain::{Chain, Work};
 use super::heads::Heads;
 use super::transfer::{Sinks, Underway};
@@ -16,6 +17,7 @@ use crate::region::KeyState;
 use crate::testing::Step;
 use crate::{Config, Device, Direction, Done, Region, Remote, Status};
 use kernel::prelude::*;
+use kernel::sync::Arc;
 use kernel_ext::memory::{Cursor, Memory};
 use wire::ring::Ring;
 
@@ -75,6 +77,7 @@ pub(crate) struct Requests<M: Memory, T> {
     heads: Heads,
     chain: Chain,
     pub(super) sinks: Sinks,
+    beacon: Option<Arc<Beacon>>,
     pub(super) transfer: Option<Underway<M, T>>,
     max_unsignalled: usize,
     unsignalled: usize,
@@ -114,6 +117,7 @@ impl<M: Memory, T> Requests<M, T> {
             heads: Heads::new(device, capacity)?,
             chain: Chain::new(),
             sinks: Sinks::new(device, device.limits().iwarp || config.register_read_sinks)?,
+            beacon: verbs.beacon.clone(),
             transfer: None,
             // A run that nothing will complete must leave room for the request that does.
             max_unsignalled: config.max_unsignalled.min(capacity / 4),
@@ -250,14 +254,16 @@ impl<M: Memory, T> Requests<M, T> {
             lkey: self.device.local_key(),
             ..dma::NO_SEGMENT
         };
+        let aimed = self.beacon.as_ref().and_then(|beacon| beacon.probe());
+        let (sink, remote) = aimed.unwrap_or((empty, Remote::default()));
         // iWARP wants one segment in every read, and some other adapters take a length of 0 for 2 GiB.
         let added = match self.device.limits().iwarp {
-            true => self.add_borrowed(&mut slot, empty),
+            true => self.add_borrowed(&mut slot, sink),
             false => Ok(()),
         };
         self.stage(
             slot,
-            added.map(|()| Work::Transfer(Direction::Read, Remote::default())),
+            added.map(|()| Work::Transfer(Direction::Read, remote)),
         );
     }
 
