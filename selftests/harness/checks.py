@@ -8,7 +8,7 @@ import time
 SLOW_KERNEL = os.environ.get("KERNEL") == "debug"
 SLOWDOWN = 4 if SLOW_KERNEL else 1
 # Seconds after which something that should be immediate counts as hung.
-PATIENCE = 30 * SLOWDOWN
+PATIENCE = int(os.environ.get("PATIENCE", 30)) * SLOWDOWN
 
 
 class Failure(Exception):
