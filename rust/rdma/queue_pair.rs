@@ -133,6 +133,11 @@ unsafe impl Sync for Verbs {}
 
 pub(crate) type SharedVerbs = Arc<Deferred<Verbs>>;
 
+/// The room that a send queue needs beyond its ring.
+fn spare_requests(device: &Device) -> usize {
+    usize::from(device.limits().iwarp) * Beacon::REQUESTS
+}
+
 impl Verbs {
     /// Makes the queue pair. `sizes` comes back with what the device will send inline.
     fn new(
@@ -146,7 +151,7 @@ impl Verbs {
             true => Some(Arc::new(Beacon::new(device)?, GFP_KERNEL)?),
             false => None,
         };
-        let max_send_wr = sizes.max_send_wr + u32::from(beacon.is_some());
+        let max_send_wr = sizes.max_send_wr + spare_requests(device) as u32;
         let send_completions = CompletionQueue::new(device, max_send_wr as usize, send)?;
         let recv_completions = CompletionQueue::new(device, sizes.max_recv_wr as usize, recv)?;
         let events = Events {
@@ -293,6 +298,7 @@ struct Pollers {
 
 struct Control {
     pollers: Pollers,
+    nudger: Option<Job>,
     verbs: SharedVerbs,
 }
 
@@ -310,8 +316,7 @@ impl QueuePair {
     ) -> Result<(Self, SendQueue<M, T>, RecvQueue)> {
         let limits = device.limits();
         let recv_spans = crate::RecvBuffer::spans_for(config.recv_data_len);
-        // A beacon takes one request.
-        let most_sends = limits.queue_len.saturating_sub(limits.iwarp.into());
+        let most_sends = limits.queue_len.saturating_sub(spare_requests(device));
         let mut sizes = sys::ib_qp_cap {
             max_send_wr: config.send_len.max(4).min(most_sends).try_into()?,
             max_recv_wr: config.recv_len.max(1).min(limits.queue_len).try_into()?,
@@ -333,8 +338,29 @@ impl QueuePair {
         let verbs = Arc::new(Deferred::new(verbs, device.reaper())?, GFP_KERNEL)?;
         let send = SendQueue::new(&verbs, &sizes, config)?;
         let recv = RecvQueue::new(&verbs, &sizes)?;
-        let control = Deferred::new(Control { pollers, verbs }, device.reaper())?;
+        let nudger = Self::nudger(&verbs)?;
+        let control = Deferred::new(
+            Control {
+                pollers,
+                nudger,
+                verbs,
+            },
+            device.reaper(),
+        )?;
         Ok((Self(control), send, recv))
+    }
+
+    fn nudger(verbs: &SharedVerbs) -> Result<Option<Job>> {
+        let Some(beacon) = verbs.beacon.clone() else {
+            return Ok(None);
+        };
+        let (verbs, mut job) = (
+            verbs.clone(),
+            new_job!(Context::Background, c"rdma_ulp::nudger")?,
+        );
+        // SAFETY: The body holds `Verbs`, which has the room and drops the beacon last.
+        job.start(move |again| unsafe { beacon.nudge(verbs.raw(), again) })?;
+        Ok(Some(job))
     }
 
     /// Its device.
@@ -374,12 +400,13 @@ impl QueuePair {
     }
 
     /// Registers its beacon as soon as it is connected, if both ends have one.
-    pub(crate) fn light_beacon(&self, peer: Option<Remote>) -> Result {
+    pub(crate) fn light_beacon(&self, peer: Option<Remote>, is_active: bool) -> Result {
         let Some((beacon, peer)) = self.beacon().zip(peer) else {
             return Ok(());
         };
+        let nudger = self.0.nudger.as_ref().filter(|_| is_active);
         // SAFETY: `Verbs` made the queue pair with room for this, and drops the beacon after it.
-        unsafe { beacon.light(self.0.verbs.raw, peer) }
+        unsafe { beacon.light(self.0.verbs.raw, peer, nudger.map(|job| &**job.trigger())) }
     }
 
     pub(crate) fn hold_number(&self) -> Ref<()> {
@@ -399,6 +426,7 @@ impl QueuePair {
         attributes.qp_state = sys::IB_QPS_ERR;
         // If the device refuses, destroying the queue pair stops it just as well.
         let _ = self.modify(&mut attributes, sys::IB_QP_STATE as c_int);
+        self.0.nudger = None;
         self.0.pollers.send.stop();
         self.0.pollers.recv.stop();
     }
@@ -421,7 +449,7 @@ impl QueuePair {
         while send.poll(&mut give_back).next() == Next::Again {}
         drop(recv);
         let ring = send.0.into_ring();
-        // The three handles and the pollers' bodies were the only holders.
+        // The three handles and the jobs' bodies were the only holders.
         if let Some(mut verbs) = Arc::into_unique_or_drop(verbs) {
             verbs.destroy();
             // SAFETY: The queue pair is destroyed.

@@ -420,7 +420,7 @@ impl Endpoint {
     /// Completes the connection after [`Event::Replied`]. The queue pair can then send.
     pub fn establish(&mut self, queue_pair: &QueuePair) -> Result {
         if queue_pair.device().limits().iwarp {
-            return queue_pair.light_beacon(self.id.mailbox.greeting().beacon);
+            return queue_pair.light_beacon(self.id.mailbox.greeting().beacon, true);
         }
         for state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
             self.advance(queue_pair, state, None)?;

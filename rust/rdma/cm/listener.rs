@@ -104,7 +104,7 @@ impl Request {
             // SAFETY: The id is alive and locked, and the proposal is copied during the call.
             to_result(unsafe { sys::rdma_accept(id, &mut proposal.raw()) })
         })?;
-        queue_pair.light_beacon(asked.beacon)?;
+        queue_pair.light_beacon(asked.beacon, false)?;
         Ok(endpoint)
     }
 

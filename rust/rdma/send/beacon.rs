@@ -1,20 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One byte that an iWARP peer may always read, as the target of its probes.
+//! One byte that an iWARP peer may always read and write, which gets round two faults of siw.
 //!
 //! A read of no bytes needs no key, but siw answers one that finds it busy with the key and length
 //! of its previous request, and ends the connection. So each end names a beacon at the end of its
 //! private data: a be32 key, a be32 address and [`MARK`]. A peer that names none gets empty reads.
+//!
+//! What reaches siw while it is still accepting is not read until more arrives, and the accepting
+//! end may not speak first. So the connecting end nudges: it writes the beacon a few times.
 
 use super::chain::{Chain, Work};
 use crate::mr::{FastMr, PageTable};
-use crate::{dma, Device, Remote};
+use crate::{dma, Device, Direction, Remote};
 use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
 use kernel::sync::SetOnce;
+use kernel::time::Msecs;
 use kernel_ext::bytes::Bytes;
+use kernel_ext::job::Trigger;
 use kernel_ext::memory::Cursor;
 
 const MARK: &[u8; 8] = b"ulpprobe";
+/// The wait before each nudge.
+const NUDGES: [Msecs; 4] = [50, 200, 800, 3200];
 
 pub(crate) struct Beacon {
     /// Before the byte, so that the key is dead when that is freed.
@@ -22,9 +30,14 @@ pub(crate) struct Beacon {
     _byte: Bytes,
     /// The peer's beacon. It is set when ours is registered.
     peer: SetOnce<Remote>,
+    /// An index into [`NUDGES`], past its end when none is due.
+    next_nudge: Atomic<usize>,
 }
 
 impl Beacon {
+    /// The requests that it posts in all. They take no slot of a [`SendQueue`](super::SendQueue).
+    pub(crate) const REQUESTS: usize = 1 + NUDGES.len();
+
     pub(crate) fn new(device: &Device) -> Result<Self> {
         let mut byte = Bytes::default();
         byte.push_chunk(KVec::from_elem(0, 1, GFP_KERNEL)?, GFP_KERNEL)?;
@@ -35,6 +48,7 @@ impl Beacon {
             region,
             _byte: byte,
             peer: SetOnce::new(),
+            next_nudge: Atomic::new(NUDGES.len()),
         })
     }
 
@@ -57,27 +71,79 @@ impl Beacon {
     }
 
     /// Registers it, once, and aims probes at `peer`. iWARP takes no request before it connects.
+    /// The connecting end gives the job that calls [`Beacon::nudge`].
     ///
     /// # Safety
     ///
-    /// `queue_pair` is alive and on the beacon's device, and is destroyed before the beacon is
-    /// dropped. It has room for one request more than its [`SendQueue`](super::SendQueue) uses.
-    pub(crate) unsafe fn light(&self, queue_pair: *mut sys::ib_qp, peer: Remote) -> Result {
+    /// As for [`Beacon::post`].
+    pub(crate) unsafe fn light(
+        &self,
+        queue_pair: *mut sys::ib_qp,
+        peer: Remote,
+        nudger: Option<&Trigger>,
+    ) -> Result {
         if !self.peer.populate(peer) {
             return Err(EINVAL);
         }
         // It is also the sink of our own probes, which iWARP writes by key.
         let access =
             sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_READ;
+        // SAFETY: The requirements are the same.
+        unsafe {
+            self.post(
+                queue_pair,
+                Work::register(&self.region, access as c_int),
+                &mut [],
+            )
+        }?;
+        if let Some(nudger) = nudger {
+            self.next_nudge.store(0, Release);
+            nudger.schedule_after(NUDGES[0]);
+        }
+        Ok(())
+    }
+
+    /// One run of `nudger`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Beacon::post`].
+    pub(crate) unsafe fn nudge(&self, queue_pair: *mut sys::ib_qp, nudger: &Trigger) {
+        let index = self.next_nudge.load(Acquire);
+        let Some((byte, peer)) = self.probe().filter(|_| index < NUDGES.len()) else {
+            return;
+        };
+        self.next_nudge.store(index + 1, Relaxed);
+        // SAFETY: The requirements are the same.
+        let posted = unsafe {
+            self.post(
+                queue_pair,
+                Work::Transfer(Direction::Write, peer),
+                &mut [byte],
+            )
+        };
+        if let (Ok(()), Some(&delay)) = (posted, NUDGES.get(index + 1)) {
+            nudger.schedule_after(delay);
+        }
+    }
+
+    /// Posts a request that names no memory but the beacon's. Only its failure is reported, and
+    /// as a flush.
+    ///
+    /// # Safety
+    ///
+    /// `queue_pair` is alive and on the beacon's device, has [`Beacon::REQUESTS`] to spare, and is
+    /// destroyed before the beacon is dropped.
+    unsafe fn post(
+        &self,
+        queue_pair: *mut sys::ib_qp,
+        work: Work,
+        segments: &mut [sys::ib_sge],
+    ) -> Result {
         let mut chain = Chain::new();
-        // It has no slot, so only its failure is reported, and as a flush.
-        chain.push(
-            Work::register(&self.region, access as c_int),
-            usize::MAX,
-            &mut [],
-            false,
-        );
-        // SAFETY: The caller vouches for the queue pair, and keeps the region for as long.
+        chain.push(work, usize::MAX, segments, false);
+        // SAFETY: The caller vouches for the queue pair, and keeps the beacon for as long. The driver
+        // copies the segments.
         let posted = unsafe { chain.post(&self.region.mr.device, queue_pair) };
         posted.map(drop).ok_or(ENOTCONN)
     }
