@@ -116,6 +116,10 @@ impl Connection {
         known == NO_FAILURE
     }
 
+    pub(crate) fn failure(&self) -> Option<Reason> {
+        Reason::at(self.failure.load(Relaxed))
+    }
+
     pub(crate) fn take_failure(&self) -> Option<Reason> {
         Reason::at(self.failure.xchg(NO_FAILURE, Full))
     }

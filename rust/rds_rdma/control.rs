@@ -25,6 +25,8 @@ use wire::watchdog::TICK_MS;
 
 /// After a drop both ends connect again. The one that would lose the race waits this long instead.
 const COURTESY_MS: u32 = 40;
+/// How long a failed link is kept so that a device's refusal of an operation can reach its issuer.
+const LINGER_MS: u32 = 30;
 const ATTEMPT_MS: u32 = ATTEMPT_TIMEOUT_MS as u32;
 
 #[derive(Clone, Copy, Default)]
@@ -38,6 +40,7 @@ enum Phase {
     Accepting,
     /// With the time of the reply, if the request was ours.
     Up(Option<Time>),
+    Lingering,
 }
 
 impl Phase {
@@ -49,6 +52,7 @@ impl Phase {
             Self::Dialling(_) => "dialling",
             Self::Accepting => "accepting",
             Self::Up(_) => "up",
+            Self::Lingering => "lingering",
         }
     }
 
@@ -59,6 +63,7 @@ impl Phase {
             Self::Yielding => Some(COURTESY_MS),
             Self::Resolving | Self::Dialling(_) | Self::Accepting => Some(ATTEMPT_MS),
             Self::Up(_) => Some(TICK_MS),
+            Self::Lingering => Some(LINGER_MS),
         }
     }
 }
@@ -102,7 +107,11 @@ impl Control {
         if let Err(reason) = self.advance(path) {
             path.note_failure(reason);
         }
+        if matches!(self.phase, Phase::Up(_)) && may_hide_a_refusal(path) {
+            self.enter(path, Phase::Lingering);
+        }
         match self.time_left() {
+            Some(left @ 1..) if matches!(self.phase, Phase::Lingering) => path.wake_after(left),
             _ if path.has_failed() => path.drop_connection(),
             Some(left) => path.wake_after(left.max(1)),
             None => {}
@@ -110,7 +119,7 @@ impl Control {
     }
 
     pub(crate) fn shut_down(&mut self, path: &Path) {
-        let (phase, was_up) = (self.phase, matches!(self.phase, Phase::Up(_)));
+        let (phase, was_up) = (self.phase, matches!(self.phase, Phase::Up(_) | Phase::Lingering));
         let status = self.endpoint.as_ref().map_or(0, Endpoint::status);
         // The peer's farewell may have come after the failure that it caused.
         while let Some(event) = self.next_event(path) {
@@ -188,7 +197,7 @@ impl Control {
         }
         match self.phase {
             _ if self.time_left() != Some(0) => Ok(()),
-            Phase::Idle => Ok(()),
+            Phase::Idle | Phase::Lingering => Ok(()),
             Phase::Yielding => Ok(self.resolve(path)?),
             Phase::Resolving | Phase::Dialling(_) | Phase::Accepting => Err(Cause::Timeout.into()),
             Phase::Up(_) => {
@@ -293,7 +302,7 @@ impl Control {
         }
         let stats = &path.transport().stats;
         let own = match self.phase {
-            Phase::Idle | Phase::Yielding => Own::Nothing,
+            Phase::Idle | Phase::Yielding | Phase::Lingering => Own::Nothing,
             Phase::Resolving | Phase::Dialling(_) => {
                 stats.count(Counter::ConnectRaced);
                 Own::Connecting {
@@ -359,6 +368,17 @@ impl Control {
             Some(request.accept(&link.queue_pair, &link::parameters(reply.as_bytes()))?);
         heed_ack(path, ack, &terms, self.last_terms);
         Ok(link.start(path, terms)?)
+    }
+}
+
+/// Whether ending the link now could turn an operation's remote error into a mere drop.
+fn may_hide_a_refusal(path: &Path) -> bool {
+    match path.failure() {
+        // A device may tell us before it has told the peer.
+        Some(Reason::Other(Cause::PeerRequest)) => true,
+        // The peer's farewell can overtake its device's answer.
+        Some(Reason::Other(Cause::PeerClosed)) => path.sender.lock().as_ref().is_some_and(|sender| sender.has_operations()),
+        _ => false,
     }
 }
 

@@ -62,6 +62,8 @@ pub(crate) struct Sender {
     has_heard: bool,
     pack: Pack,
     underway: Option<Underway>,
+    /// Messages whose operations have been taken and not finished.
+    operations: usize,
     /// The core has been turned away, and is owed a restart.
     is_awaited: bool,
     /// Messages can be completed that no new ack will complete.
@@ -88,6 +90,7 @@ impl Sender {
             has_heard: false,
             pack: Pack::default(),
             underway: None,
+            operations: 0,
             is_awaited: false,
             has_finished_some: false,
             watchdog: Watchdog::default(),
@@ -97,6 +100,10 @@ impl Sender {
 
     pub(crate) fn queue(&self) -> &SendQueue<Payload, Tag> {
         &self.queue
+    }
+
+    pub(crate) fn has_operations(&self) -> bool {
+        self.operations != 0
     }
 
     pub(crate) fn adopt(&mut self, terms: &Terms, incarnation: u64) {
@@ -198,6 +205,7 @@ impl Sender {
                 Some(Tag::Operations(message)) => {
                     self.outbound.completed(frames::sequence(&message));
                     message.finish_operations(Outcome::Success);
+                    self.operations -= 1;
                     self.has_finished_some = true;
                 }
                 Some(Tag::Errand(errand)) => {

@@ -78,7 +78,8 @@ class Socket(Remote):
         self.room = self.room or memoryview(bytearray(uapi.MIB + 1))
         length, control, _, sender = self.sock.recvmsg_into([self.room], 1024, flags)
         cookie, is_message = None, True
-        for _, kind, value in control:
+        # The core gives the notifications of one call newest first.
+        for _, kind, value in reversed(control):
             if kind == uapi.CMSG_RDMA_STATUS:
                 token, status = struct.unpack_from("=Qi", value)
                 self.notifications.append((token, uapi.Status(status)))

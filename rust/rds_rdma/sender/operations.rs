@@ -73,6 +73,7 @@ impl Sender {
         if self.is_preoccupied() || !self.stage_pack(path) || !self.queue.has_room() {
             return Err(self.turn_away(path));
         }
+        self.operations += 1;
         let traits = message.traits();
         let transfer = traits
             .has_transfer()
@@ -107,6 +108,7 @@ impl Sender {
 
     fn give_up(&mut self, message: &Message, outcome: Outcome) {
         message.finish_operations(outcome);
+        self.operations -= 1;
         self.has_finished_some = true;
     }
 
