@@ -5,7 +5,7 @@ import ctypes
 import functools
 
 from . import system
-from .checks import PATIENCE, check, wait_for
+from .checks import PATIENCE, check, check_equal, wait_for
 
 CONNECT_REQUEST = 4
 REJECTED = 8
@@ -71,7 +71,16 @@ class Endpoint:
     def send(self, frame):
         """Raises ConnectionResetError if the connection has ended, as receive does."""
         self.invoke("send", frame, len(frame))
-        wait_for(lambda: self.invoke("sent"), "a send to complete")
+        wait_for(self.has_sent, "a send to complete")
+
+    def has_sent(self):
+        """On RoCE a disconnect leaves the QP as it is, retrying for a long time."""
+        if self.invoke("sent"):
+            return True
+        if event := self.event(0):
+            check_equal(event.type, DISCONNECTED, "CM event")
+            raise ConnectionResetError
+        return False
 
     def receive(self):
         length = ctypes.c_int()
