@@ -287,7 +287,8 @@ impl Message {
         }
     }
 
-    /// Reports its operations, and lets its socket close. [`Path::acknowledge`] can then complete it.
+    /// Reports its operations, and lets its socket close. [`Path::acknowledge`] can then
+    /// complete it.
     pub fn finish_operations(&self, outcome: Outcome) {
         let traits = self.traits();
         if traits.has_transfer() {

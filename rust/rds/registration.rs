@@ -128,7 +128,7 @@ impl<T: Transport> Handle<T> {
 
 /// A registered transport. There can be one at a time.
 ///
-/// Dropping it waits for each [`Handle`] and each socket, shuts every connection down, waits for each
+/// Dropping it waits for each [`Handle`] and socket, shuts every connection down, waits for each
 /// [`Path`], and has the core destroy them. Then it waits for each [`Region`](crate::Region), which
 /// a [`Message`](crate::Message) may hold. Sockets are counted by their hold on the module, so a
 /// built-in transport is only unregistered, and never freed.
@@ -199,7 +199,7 @@ impl<T: Transport> Drop for Registration<T> {
         drop(closed);
         // SAFETY: The field is not used again, and no socket or connection is left to call for it.
         unsafe { ManuallyDrop::drop(&mut self.0) };
-        // SAFETY: The core's queue outlives this module. Last puts of messages may be running there.
+        // SAFETY: The core's queue outlives this module. Last puts of messages may be running.
         unsafe { sys::__flush_workqueue(sys::rds_wq) };
         INSTANCE.store(0, Release);
     }

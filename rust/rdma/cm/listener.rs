@@ -170,7 +170,7 @@ impl Queue {
             unsafe { reject(id, &this.reject_data) };
             return ECONNREFUSED.to_errno();
         };
-        // SAFETY: The id is locked while its first event is handled. From here the endpoint owns it.
+        // SAFETY: The id is locked while its first event is handled. The endpoint now owns it.
         unsafe {
             (*id).context = Arc::as_ptr(&request.endpoint.id.mailbox).cast_mut().cast();
             (*id).event_handler = Some(Mailbox::handle);

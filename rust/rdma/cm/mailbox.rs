@@ -19,7 +19,8 @@ wire::named_enum! {
         AddressResolved = "address_resolved",
         /// The route to it is resolved.
         RouteResolved = "route_resolved",
-        /// The peer has accepted our request, and [`Endpoint::establish`](super::Endpoint::establish) is next.
+        /// The peer has accepted our request.
+        /// [`Endpoint::establish`](super::Endpoint::establish) is next.
         Replied = "replied",
         /// The connection that we accepted is ready.
         Established = "established",

@@ -142,8 +142,8 @@ impl Beacon {
     ) -> Result {
         let mut chain = Chain::new();
         chain.push(work, usize::MAX, segments, false);
-        // SAFETY: The caller vouches for the queue pair, and keeps the beacon for as long. The driver
-        // copies the segments.
+        // SAFETY: The caller vouches for the queue pair, and keeps the beacon for as long. The
+        // driver copies the segments.
         let posted = unsafe { chain.post(&self.region.mr.device, queue_pair) };
         posted.map(drop).ok_or(ENOTCONN)
     }

@@ -256,7 +256,7 @@ impl<M: Memory, T> Requests<M, T> {
         };
         let aimed = self.beacon.as_ref().and_then(|beacon| beacon.probe());
         let (sink, remote) = aimed.unwrap_or((empty, Remote::default()));
-        // iWARP wants one segment in every read, and some other adapters take a length of 0 for 2 GiB.
+        // iWARP wants one segment in every read, and some other adapters take length 0 for 2 GiB.
         let added = match self.device.limits().iwarp {
             true => self.add_borrowed(&mut slot, sink),
             false => Ok(()),

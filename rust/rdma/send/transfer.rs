@@ -196,7 +196,7 @@ impl<M: Memory, T> Requests<M, T> {
             }
             Local::Memory(memory) if is_read && !memory.is_writable() => Err(Status::Unmappable),
             Local::Memory(memory) if is_read && !self.sinks.regions.is_empty() => {
-                // SAFETY: It is writable, and `step` keeps it until this piece or a later one is done.
+                // SAFETY: It is writable, and `step` keeps it at least until this piece is done.
                 return unsafe { self.read_into_sink(memory, cursor, most, *remote) };
             }
             Local::Memory(memory) => {
