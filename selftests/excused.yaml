@@ -10,3 +10,9 @@
 
 - match: ['make_send_cqe: non-flush error status = \d+$']
   reason: rxe logs every failed request at error level, and many tests make requests fail.
+
+- match: ['do_complete: non-flush error status = 2$']
+  reason: The test peer's process is killed with its receives posted, and a frame can land after their region has gone.
+
+- match: ["^rds_rdma: `.*' invalid for parameter `"]
+  reason: The module loader logs a bad parameter at error level.

@@ -2,11 +2,14 @@
 
 //! Work that runs on request, never twice at once, and can be stopped for good.
 
+mod softirq;
+
 use core::cell::UnsafeCell;
 use kernel::prelude::*;
 use kernel::sync::{Arc, LockClassKey};
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel::types::Opaque;
+use softirq::Softirq;
 
 pub(crate) const ANY_CPU: c_int = sys::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
 
@@ -27,14 +30,18 @@ type Body = KBox<dyn Fn(&Trigger) + Send + Sync>;
 ///
 /// # Invariants
 ///
-/// `body` is written only while `work` is disabled and not running. While `work` is enabled, a
-/// [`Job`] keeps this value alive.
+/// `body` is written only while `work` and `softirq` are stopped and not running. Until then a
+/// [`Job`] keeps this value alive. Only one of the two ever runs the body.
 #[pin_data]
 #[repr(C)]
 pub struct Trigger {
     #[pin]
     work: Opaque<sys::delayed_work>,
     queue: *mut sys::workqueue_struct,
+    #[pin]
+    softirq: Softirq,
+    /// `work` then only waits out a delay.
+    in_softirq: bool,
     body: UnsafeCell<Option<Body>>,
 }
 
@@ -47,7 +54,10 @@ impl Trigger {
     /// Has the job run soon, unless a run is already pending.
     #[inline]
     pub fn schedule(&self) {
-        self.queue_in(0);
+        match self.in_softirq {
+            true => self.softirq.request(),
+            false => self.queue_in(0),
+        }
     }
 
     /// Has the job run after a delay, unless a run is already pending.
@@ -67,9 +77,21 @@ impl Trigger {
     unsafe extern "C" fn run(work: *mut sys::work_struct) {
         // SAFETY: `work` starts a `Trigger`, which by the invariant is alive.
         let this = unsafe { &*work.cast::<Self>() };
+        match this.in_softirq {
+            true => this.softirq.request(),
+            // SAFETY: This is a run.
+            false => unsafe { this.call_body() },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller is a run of `work` or of `softirq`.
+    #[inline]
+    unsafe fn call_body(&self) {
         // SAFETY: By the invariant nothing writes `body` during a run.
-        if let Some(body) = unsafe { &*this.body.get() } {
-            body(this);
+        if let Some(body) = unsafe { &*self.body.get() } {
+            body(self);
         }
     }
 }
@@ -102,8 +124,7 @@ impl Job {
         // SAFETY: These are set during boot and never change.
         let queue = unsafe {
             match context {
-                Context::Softirq => sys::system_bh_wq,
-                Context::Urgent => sys::system_highpri_wq,
+                Context::Softirq | Context::Urgent => sys::system_highpri_wq,
                 Context::Background => sys::system_dfl_wq,
             }
         };
@@ -116,6 +137,8 @@ impl Job {
         let trigger = pin_init!(Trigger {
             work <- work,
             queue,
+            softirq <- Softirq::new(),
+            in_softirq: context == Context::Softirq,
             body: UnsafeCell::new(None),
         });
         Ok(Self {
@@ -138,6 +161,7 @@ impl Job {
             *self.trigger.body.get() = Some(body);
             sys::enable_delayed_work(self.trigger.work.get());
         }
+        self.trigger.softirq.start();
         self.started = true;
         self.trigger.schedule();
         Ok(())
@@ -146,8 +170,8 @@ impl Job {
     /// Cancels a pending run, waits for a current one, and drops the body.
     pub fn stop(&mut self) {
         if core::mem::take(&mut self.started) {
-            // SAFETY: After the first call the work is disabled and idle, and only this `Job`
-            // writes the body.
+            self.trigger.softirq.stop();
+            // SAFETY: After the first call neither can run, and only this `Job` writes the body.
             unsafe {
                 sys::disable_delayed_work_sync(self.trigger.work.get());
                 *self.trigger.body.get() = None;

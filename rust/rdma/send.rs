@@ -53,7 +53,8 @@ pub struct SendFlags {
     /// Give the tag back only when the frame, and all before it, has reached the peer. On iWARP a
     /// completion alone does not mean that.
     pub confirmed: bool,
-    /// Wake a peer that waits for solicited frames. A signalled one does too.
+    /// Wake a peer that waits for solicited frames, by this frame or by one posted right behind it.
+    /// A signalled frame always does.
     pub solicited: bool,
     /// Start only when earlier reads and atomics have finished.
     pub fenced: bool,

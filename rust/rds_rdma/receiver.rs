@@ -35,8 +35,8 @@ pub(crate) struct Receiver {
     spare: KVec<RecvBuffer>,
     /// Its part of the transport's `receive_memory`.
     charged: usize,
-    /// The peer needs no word from us to go on sending.
-    is_unprompted: bool,
+    /// With this many buffers posted, the peer is sure to wake us before it has to wait for us.
+    ample: usize,
 }
 
 impl Receiver {
@@ -48,7 +48,7 @@ impl Receiver {
             assembly: None,
             spare: KVec::with_capacity(BATCH, GFP_KERNEL)?,
             charged: 0,
-            is_unprompted: false,
+            ample: usize::MAX,
         })
     }
 
@@ -56,7 +56,12 @@ impl Receiver {
         self.fragment = terms.fragment;
         self.window = Window::new(self.queue.capacity(), terms.features.has(Features::WINDOW));
         self.assembly = Some(Assembly::new(terms));
-        self.is_unprompted = !terms.grants && terms.send_credits.is_none();
+        self.ample = match (terms.grants, terms.send_credits) {
+            // It marks the last frame of every chain, and posts no more than it has credits for.
+            (true, Some(_)) if terms.extended => 0,
+            (false, None) => AMPLE_BUFFERS,
+            _ => usize::MAX,
+        };
     }
 
     pub(crate) fn queue(&self) -> &RecvQueue {
@@ -223,7 +228,7 @@ pub(crate) fn poll(path: &Path) -> Next {
     if news.heard && next != Next::Stop {
         receiver.refill(path, harvest.data_frames);
     }
-    if next == Next::Wait && receiver.is_unprompted && receiver.queue.held() >= AMPLE_BUFFERS {
+    if next == Next::Wait && receiver.queue.held() >= receiver.ample {
         next = Next::WaitForSolicited;
     }
     drop(guard);

@@ -59,6 +59,38 @@ struct workqueue_struct *ulp_alloc_workqueue(const char *name)
 }
 EXPORT_SYMBOL_GPL(ulp_alloc_workqueue);
 
+static void raise_from_interrupt(struct irq_work *work)
+{
+	irq_poll_sched(&container_of(work, struct ulp_softirq, interrupt)->poll);
+}
+
+void ulp_softirq_init(struct ulp_softirq *softirq, int weight, irq_poll_fn *run)
+{
+	irq_poll_init(&softirq->poll, weight, run);
+	init_irq_work(&softirq->interrupt, raise_from_interrupt);
+}
+EXPORT_SYMBOL_GPL(ulp_softirq_init);
+
+/*
+ * Software devices complete from a task, where raising a softirq wakes ksoftirqd. An interrupt to this CPU costs less
+ * than that task switch.
+ */
+void ulp_softirq_raise(struct ulp_softirq *softirq)
+{
+	if (IS_ENABLED(CONFIG_IRQ_WORK) && !in_interrupt() && arch_irq_work_has_interrupt())
+		irq_work_queue(&softirq->interrupt);
+	else
+		irq_poll_sched(&softirq->poll);
+}
+EXPORT_SYMBOL_GPL(ulp_softirq_raise);
+
+void ulp_softirq_sync(struct ulp_softirq *softirq)
+{
+	if (IS_ENABLED(CONFIG_IRQ_WORK))
+		irq_work_sync(&softirq->interrupt);
+}
+EXPORT_SYMBOL_GPL(ulp_softirq_sync);
+
 u64 __percpu *ulp_alloc_counters(size_t count)
 {
 	return __alloc_percpu(size_mul(count, sizeof(u64)), sizeof(u64));

@@ -3,6 +3,7 @@
 #ifndef RDMA_ULP_SHIMS_H
 #define RDMA_ULP_SHIMS_H
 
+#include <linux/irq_work.h>
 #include <linux/workqueue.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
@@ -19,6 +20,16 @@ void ulp_init_work(struct work_struct *work, work_func_t func, const char *name,
 void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
 			   const char *name, struct lock_class_key *key);
 struct workqueue_struct *ulp_alloc_workqueue(const char *name);
+
+/* ib_verbs.h has brought in irq_poll.h, which cannot come first. */
+struct ulp_softirq {
+	struct irq_poll poll;
+	struct irq_work interrupt;
+};
+
+void ulp_softirq_init(struct ulp_softirq *softirq, int weight, irq_poll_fn *run);
+void ulp_softirq_raise(struct ulp_softirq *softirq);
+void ulp_softirq_sync(struct ulp_softirq *softirq);
 
 u64 __percpu *ulp_alloc_counters(size_t count);
 void ulp_counter_add(u64 __percpu *counter, u64 amount);

@@ -141,7 +141,7 @@ class Client(Channel):
     def from_reference(self, reference):
         return Proxy(self, *reference)
 
-    def invoke(self, target, method, *args, **options):
+    def invoke(self, target, method, /, *args, **options):
         self.put((target, method, args, options))
         error, value = self.get()
         if error:

@@ -159,10 +159,20 @@ impl Chain {
     ) -> Option<usize> {
         let len = core::mem::take(&mut self.len);
         let mut first = ptr::null_mut::<sys::ib_send_wr>();
+        let mut next_wakes = false;
         for request in self.requests.iter_mut().take(len).rev() {
             let request = request.as_mut_ptr().cast::<sys::ib_send_wr>();
-            // SAFETY: The entry is ours to write.
-            unsafe { (*request).next = first };
+            // SAFETY: The entry is ours to write, and initialised by the invariant.
+            let (opcode, flags) = unsafe {
+                (*request).next = first;
+                ((*request).opcode, &mut (*request).send_flags)
+            };
+            // Of a run of frames, the last one wakes the peer for all.
+            let wakes = *flags & sys::IB_SEND_SOLICITED as c_int != 0;
+            if next_wakes && *flags & sys::IB_SEND_SIGNALED as c_int == 0 {
+                *flags &= !(sys::IB_SEND_SOLICITED as c_int);
+            }
+            next_wakes = opcode == sys::IB_WR_SEND && (wakes || next_wakes);
             first = request;
         }
         let mut refused = ptr::null();

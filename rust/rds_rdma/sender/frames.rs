@@ -195,10 +195,7 @@ impl Sender {
                 .as_ref()
                 .is_some_and(|underway| underway.is_fenced());
         let (mut how, mut tag) = (
-            SendFlags {
-                fenced,
-                ..SendFlags::default()
-            },
+            SendFlags { fenced, solicited: true, ..SendFlags::default() },
             None,
         );
         at.sent += len;
@@ -208,7 +205,7 @@ impl Sender {
                 .underway
                 .take()
                 .map(|underway| Tag::Operations(underway.into_message()));
-            (how.solicited, how.signalled, how.confirmed) = (true, signalled, operations.is_some());
+            (how.signalled, how.confirmed) = (signalled, operations.is_some());
             tag = operations.or(Some(Tag::Sent(header.sequence.get())));
         }
         let mut head = [0; HEAD_CAPACITY];

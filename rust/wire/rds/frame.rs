@@ -108,10 +108,6 @@ impl Reassembly {
         if self.awaits_hello {
             return Err(Fault::BadControl);
         }
-        let portless = header.source_port == 0 && header.destination_port == 0;
-        if portless && data_len == 0 && header.message_len() == 0 && !header.is_congestion_map() {
-            return Ok(Frame::Bare);
-        }
         if self.features.has(Features::PACK) && header.has(flags::PACK) {
             if self.missing != 0 {
                 return Err(Fault::BadContinuation);
@@ -120,6 +116,10 @@ impl Reassembly {
                 return Err(Fault::BadPack);
             }
             return check_len(data_len, header.message_len()).map(|()| Frame::Pack);
+        }
+        let portless = header.source_port == 0 && header.destination_port == 0;
+        if portless && data_len == 0 && header.message_len() == 0 && !header.is_congestion_map() {
+            return Ok(Frame::Bare);
         }
         self.accept_fragment(header, data_len)
     }
