@@ -194,8 +194,9 @@ impl CompletionQueue {
         for _ in 0..BUDGET {
             let again = match batch() {
                 Next::Again => true,
-                Next::Wait => self.arm(sys::IB_CQ_NEXT_COMP),
-                Next::WaitForSolicited => self.arm(sys::IB_CQ_SOLICITED),
+                // siw never notifies of a solicited frame.
+                Next::WaitForSolicited if !self.device.limits().iwarp => self.arm(sys::IB_CQ_SOLICITED),
+                Next::Wait | Next::WaitForSolicited => self.arm(sys::IB_CQ_NEXT_COMP),
                 Next::Stop => false,
             };
             if !again {
