@@ -14,10 +14,19 @@ pub const CHUNK: usize = 4096;
 /// A byte string in pieces.
 #[derive(Default)]
 pub struct Bytes {
-    /// Apart from the rest, so that a short string is one allocation.
-    first: KVec<u8>,
-    rest: KVec<KVec<u8>>,
+    /// Apart from the rest, so that a short string is one allocation. An empty vector would cost a
+    /// call to the allocator when it is dropped.
+    first: Option<KVec<u8>>,
+    /// Empty unless there is a `first`.
+    rest: Option<KVec<KVec<u8>>>,
     len: usize,
+}
+
+impl From<KVec<u8>> for Bytes {
+    #[inline]
+    fn from(chunk: KVec<u8>) -> Self {
+        Self { len: chunk.len(), first: Some(chunk), rest: None }
+    }
 }
 
 impl Bytes {
@@ -33,26 +42,41 @@ impl Bytes {
         self.len == 0
     }
 
+    #[inline]
+    fn chunk(&self, index: usize) -> Option<&[u8]> {
+        match index.checked_sub(1) {
+            None => self.first.as_deref(),
+            Some(index) => self.rest.as_ref()?.get(index).map(KVec::as_slice),
+        }
+    }
+
+    #[inline]
+    fn last_mut(&mut self) -> Option<&mut KVec<u8>> {
+        self.rest.as_mut().and_then(|rest| rest.last_mut()).or(self.first.as_mut())
+    }
+
     /// The pieces, in order.
     #[inline]
     pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        Iterator::chain(core::iter::once(&self.first), &self.rest).map(KVec::as_slice)
+        (0..usize::MAX).map_while(|index| self.chunk(index))
     }
 
     /// Makes room to add `chunks` pieces to an empty string.
     #[inline]
     pub fn reserve_chunks(&mut self, chunks: usize, flags: Flags) -> Result {
-        Ok(self.rest.reserve(chunks.saturating_sub(1), flags)?)
+        if chunks > 1 {
+            self.rest.get_or_insert_default().reserve(chunks - 1, flags)?;
+        }
+        Ok(())
     }
 
     /// Adds a piece without copying it.
     #[inline]
     pub fn push_chunk(&mut self, chunk: KVec<u8>, flags: Flags) -> Result {
         let len = chunk.len();
-        if self.first.capacity() == 0 && self.rest.is_empty() {
-            self.first = chunk;
-        } else {
-            self.rest.push(chunk, flags)?;
+        match self.first {
+            None => self.first = Some(chunk),
+            Some(_) => self.rest.get_or_insert_default().push(chunk, flags)?,
         }
         self.len += len;
         Ok(())
@@ -98,12 +122,11 @@ impl Bytes {
         mut fill: impl FnMut(&mut [MaybeUninit<u8>]) -> bool,
     ) -> Result {
         while len > 0 {
-            let last = self.rest.last_mut().unwrap_or(&mut self.first);
-            let now = len.min(last.capacity() - last.len());
-            if now == 0 {
+            let Some(last) = self.last_mut().filter(|last| last.len() < last.capacity()) else {
                 self.push_chunk(KVec::with_capacity(CHUNK, flags)?, flags)?;
                 continue;
-            }
+            };
+            let now = len.min(last.capacity() - last.len());
             if !last
                 .spare_capacity_mut()
                 .get_mut(..now)
@@ -121,14 +144,13 @@ impl Bytes {
 
     /// Shortens it to `len` bytes, if it is longer.
     pub fn truncate(&mut self, len: usize) {
-        while self.len > len {
-            let last = self.rest.last_mut().unwrap_or(&mut self.first);
-            let cut = last.len().min(self.len - len);
+        while let (excess @ 1.., Some(last)) = (self.len.saturating_sub(len), self.last_mut()) {
+            let cut = last.len().min(excess);
             last.truncate(last.len() - cut);
-            self.len -= cut;
             if last.is_empty() {
-                self.rest.pop();
+                self.rest.as_mut().and_then(KVec::pop);
             }
+            self.len -= cut;
         }
     }
 
@@ -153,10 +175,7 @@ impl Bytes {
 unsafe impl Memory for Bytes {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
-        let chunk = match index.checked_sub(1) {
-            None => &self.first,
-            Some(index) => self.rest.get(index)?,
-        };
+        let chunk = self.chunk(index)?;
         Some(Span {
             address: chunk.as_ptr() as usize,
             len: chunk.len(),

@@ -28,6 +28,19 @@ impl<T> Node<T> {
         Ok(Self(KBox::new(Link { value, next: None }, flags)?))
     }
 
+    /// Boxes the value that `make` gives, which is then not copied. It is called only on success.
+    #[inline(always)]
+    pub fn with(make: impl FnOnce() -> T, flags: Flags) -> Result<Self> {
+        let mut place = KBox::<Link<T>>::new_uninit(flags)?;
+        let link = place.as_mut_ptr();
+        // SAFETY: The box is ours to write, and these are all of its fields.
+        unsafe {
+            (&raw mut (*link).value).write(make());
+            (&raw mut (*link).next).write(None);
+            Ok(Self(place.assume_init()))
+        }
+    }
+
     /// Unboxes the value.
     pub fn into_inner(self) -> T {
         KBox::into_inner(self.0).value

@@ -42,7 +42,7 @@ pub struct Cursor {
 
 impl Cursor {
     /// The rest of the span at the cursor, skipping empty ones. `None` at the end.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, memory: &(impl Memory + ?Sized)) -> Option<Span> {
         loop {
             let span = memory.span(self.index)?;
@@ -60,12 +60,21 @@ impl Cursor {
     }
 
     /// Moves over the next contiguous bytes, `most` at most.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, memory: &(impl Memory + ?Sized), most: usize) -> Option<Span> {
-        let mut span = self.peek(memory)?;
-        span.len = span.len.min(most);
-        self.offset += span.len;
-        Some(span)
+        let rest = self.peek(memory)?;
+        let len = rest.len.min(most);
+        self.advance(rest, len);
+        Some(Span { len, ..rest })
+    }
+
+    /// Moves over `len` bytes of `rest`, which [`Cursor::peek`] has just returned.
+    #[inline]
+    pub fn advance(&mut self, rest: Span, len: usize) {
+        *self = match len < rest.len {
+            true => Self { offset: self.offset + len, ..*self },
+            false => Self { index: self.index + 1, offset: 0 },
+        };
     }
 
     /// Copies the next bytes into `out`. Returns whether there were enough to fill it.
@@ -113,7 +122,7 @@ pub enum Either<A, B> {
 
 // SAFETY: It answers for the value that it owns.
 unsafe impl<A: Memory, B: Memory> Memory for Either<A, B> {
-    #[inline]
+    #[inline(always)]
     fn span(&self, index: usize) -> Option<Span> {
         match self {
             Self::Left(memory) => memory.span(index),

@@ -174,9 +174,10 @@ impl FastMr {
         Step::Register.check()?;
         let (most, mut mapped) = (self.pages.min(table.0.len()), 0);
         while mapped < len && self.mapping.segments.len() < most {
-            let Some(mut span) = cursor.peek(memory) else {
+            let Some(rest) = cursor.peek(memory) else {
                 break;
             };
+            let mut span = rest;
             let offset = span.address % PAGE_SIZE;
             if mapped != 0 && offset != 0 {
                 break;
@@ -189,7 +190,7 @@ impl FastMr {
                 .segments
                 .push_within_capacity(segment)
                 .map_err(|_| EINVAL)?;
-            cursor.offset += span.len;
+            cursor.advance(rest, span.len);
             mapped += span.len;
             if offset + span.len != PAGE_SIZE {
                 break;
@@ -202,12 +203,9 @@ impl FastMr {
     fn show_to_driver(&mut self, table: &mut PageTable) -> Result {
         let segments = &self.mapping.segments;
         self.address = segments.first().ok_or(EINVAL)?.addr % PAGE_SIZE as u64;
-        for (index, (entry, segment)) in table.0.iter_mut().zip(segments).enumerate() {
-            let last = index + 1 == segments.len();
-            // SAFETY: The entry is ours to write.
-            unsafe { sys::ulp_sg_set_dma(entry.as_mut_ptr(), segment.addr, segment.length, last) };
-        }
         let (list, count) = (table.0.as_mut_ptr().cast(), segments.len() as c_int);
+        // SAFETY: `map` made at least one segment, and no more than the table has room for.
+        unsafe { sys::ulp_sg_describe(list, segments.as_ptr(), segments.len()) };
         // SAFETY: The list has `count` entries, no more than the region has room for, and is used
         // only during the call. The address replaces a DMA address, which no peer should learn.
         let taken = unsafe {

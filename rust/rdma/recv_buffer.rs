@@ -109,6 +109,7 @@ impl RecvBuffer {
         Ok(buffer)
     }
 
+    #[inline]
     pub(crate) fn spans_for(data_len: usize) -> usize {
         1 + data_len.div_ceil(CHUNK).min(PARTS)
     }

@@ -132,7 +132,7 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     /// Posts what is staged. Returns how many requests have been posted since the last call.
     ///
     /// An error is for good: closing the queue pair is all that is left.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self) -> Result<usize, Status> {
         let requests = &mut **self.0.ring;
         requests.continue_transfer();
@@ -164,12 +164,24 @@ pub struct Room<'a, M: Memory, T>(&'a mut Requests<M, T>);
 impl<M: Memory, T> Room<'_, M, T> {
     /// Stages a frame: a copy of `head`, which is 1 to [`HEAD_CAPACITY`] bytes, and then `body`.
     #[inline]
-    pub fn send(self, head: &[u8], body: Option<Body<M>>, flags: SendFlags, mut tag: Option<T>) {
+    pub fn send(self, head: &[u8], body: Option<Body<M>>, flags: SendFlags, tag: Option<T>) {
+        self.stage_frame(head.len(), |room| room.copy_from_slice(head), body, flags, tag);
+    }
+
+    /// Stages a frame of `len` bytes, 1 to [`HEAD_CAPACITY`], which `write` makes in place. What it
+    /// leaves unwritten is of an earlier frame of this queue.
+    #[inline]
+    pub fn send_with(self, len: usize, flags: SendFlags, tag: Option<T>, write: impl FnOnce(&mut [u8])) {
+        self.stage_frame(len, write, None, flags, tag);
+    }
+
+    #[inline(always)]
+    fn stage_frame(self, head_len: usize, write: impl FnOnce(&mut [u8]), body: Option<Body<M>>, flags: SendFlags, mut tag: Option<T>) {
         let requests = self.0;
         let confirming = tag.take_if(|_| flags.confirmed && requests.device.limits().iwarp);
         let mut slot = Slot::new(tag, flags.signalled || flags.confirmed);
-        let inline = body.is_none() && head.len() <= requests.inline;
-        let mut work = requests.add_head(&mut slot, head, inline);
+        let inline = body.is_none() && head_len <= requests.inline;
+        let mut work = requests.add_head(&mut slot, head_len, inline, write);
         if let Some(Body {
             memory,
             mut start,

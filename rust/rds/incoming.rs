@@ -47,14 +47,10 @@ impl<'a, T: Transport> Incomings<'a, T> {
 
     /// Adds a message, whose header must give its length. Succeed or fail, `cost` is later passed
     /// to [`Transport::consumed`].
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, header: [u8; HEADER_LEN], payload: Bytes, cost: usize) -> Result {
-        let mut incoming = Incoming {
-            raw: MaybeUninit::uninit(),
-            payload,
-            cost,
-            path: self.path.clone(),
-        };
+        let make = || Incoming { raw: MaybeUninit::uninit(), payload, cost, path: self.path.clone() };
+        let mut incoming = Node::with(make, GFP_ATOMIC).inspect_err(|_| T::consumed(self.path, cost))?;
         // SAFETY: The field is ours to write, of that size, and valid with any bytes.
         let len = unsafe {
             let raw = &raw mut (*incoming.raw.as_mut_ptr()).i_hdr;
@@ -64,13 +60,13 @@ impl<'a, T: Transport> Incomings<'a, T> {
         if len as usize != incoming.payload.len() || len > sys::ULP_RDS_MAX_MSG_SIZE {
             return Err(EINVAL);
         }
-        self.messages.push(Node::new(incoming, GFP_ATOMIC)?);
+        self.messages.push(incoming);
         Ok(())
     }
 
     /// Hands them to the core, in order.
     #[inline]
-    pub fn deliver(mut self) {
+    pub fn deliver(&mut self) {
         if self.messages.is_empty() {
             return;
         }

@@ -85,16 +85,11 @@ impl PinnedPages {
             KVec::with_capacity(count, GFP_KERNEL)?,
             KVec::with_capacity(count, GFP_KERNEL)?,
         );
-        for index in 0..count {
-            // SAFETY: It is one of the entries.
-            let (page, address) = unsafe {
-                (
-                    sys::ulp_rds_sg_page(list.add(index)),
-                    sys::ulp_sg_virt(list.add(index)),
-                )
-            };
-            pages.push(page, GFP_KERNEL)?;
-            addresses.push(address as usize, GFP_KERNEL)?;
+        // SAFETY: Both have room for `count`, and the call writes that many to each.
+        unsafe {
+            sys::ulp_rds_list_pages(list, count, pages.as_mut_ptr(), addresses.as_mut_ptr());
+            pages.inc_len(count);
+            addresses.inc_len(count);
         }
         let list = PageList {
             pages,

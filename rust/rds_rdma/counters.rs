@@ -88,6 +88,8 @@ impl Stats {
             DROPS..REFUSALS => ["ib_drop_", Reason::at(index - DROPS)?.name()],
             _ => ["ib_reject_", Refusal::ALL.get(index - REFUSALS)?.name()],
         };
-        Some((name, self.0.sum(index)?))
+        // A notification does nothing but start a poller.
+        let is_alias = index == Counter::Notifications as usize;
+        Some((name, self.0.sum(if is_alias { Counter::PollerRuns as usize } else { index })?))
     }
 }

@@ -26,6 +26,9 @@ use wire::rds::private_data::Features;
 const LEAN_SEND_RING: usize = 119;
 const LEAN_RECV_RING: usize = 255;
 
+/// A transfer takes 64 KiB in each request. More would double the size of rxe's queue.
+const SEND_SPANS: usize = 17;
+
 /// What this host is willing to do on `device`.
 pub(crate) fn offer(device: &Device) -> Offer {
     let limits = device.limits();
@@ -67,8 +70,7 @@ impl Shape {
         let mut config = Config::default();
         config.send_len = settings::send_ring().min(if lean { LEAN_SEND_RING } else { usize::MAX });
         config.recv_len = settings::recv_ring().min(if lean { LEAN_RECV_RING } else { usize::MAX });
-        // A transfer gains from many spans whatever the fragment.
-        config.send_spans = 1 + RecvBuffer::MAX_DATA / CHUNK;
+        config.send_spans = SEND_SPANS;
         config.recv_data_len = self.fragment;
         config.max_unsignalled = settings::MAX_UNSIGNALLED.get();
         config.context = settings::poll_context();

@@ -32,10 +32,7 @@ impl Poll for Pollers {
 
     #[inline]
     fn woken(&self) {
-        // A notification does nothing but start a poller.
-        let stats = &self.0.transport().stats;
-        stats.count(Counter::Notifications);
-        stats.count(Counter::PollerRuns);
+        self.0.transport().stats.count(Counter::PollerRuns);
     }
 
     fn event(&self, event: QueueEvent) {

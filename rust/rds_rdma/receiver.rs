@@ -46,7 +46,7 @@ impl Receiver {
             queue,
             fragment: shape.fragment,
             assembly: None,
-            spare: KVec::with_capacity(BATCH, GFP_KERNEL)?,
+            spare: KVec::with_capacity(2 * BATCH, GFP_KERNEL)?,
             charged: 0,
             ample: usize::MAX,
         })
@@ -145,37 +145,25 @@ impl Receiver {
     }
 
     /// Takes one batch of frames.
-    #[inline]
-    fn harvest<'a>(&mut self, path: &'a Path) -> (Harvest<'a>, Next) {
-        let (mut harvest, assembly, spare) =
-            (Harvest::new(path), &mut self.assembly, &mut self.spare);
+    #[inline(always)]
+    fn harvest(&mut self, path: &Path, harvest: &mut Harvest<'_>) -> Next {
+        let (assembly, spare) = (&mut self.assembly, &mut self.spare);
         let polled = self.queue.poll(|mut frame| {
-            if let Some(Err(reason)) = assembly
-                .as_mut()
-                .map(|assembly| assembly.take(path, &mut frame, &mut harvest))
-            {
+            if let Some(Err(reason)) = assembly.as_mut().map(|assembly| assembly.take(path, &mut frame, harvest)) {
                 *assembly = None;
                 fail(path, reason);
             }
             let _ = spare.push_within_capacity(frame.into_buffer());
         });
         if polled.completions != 0 {
-            path.transport()
-                .stats
-                .add(Counter::RecvCompletions, polled.completions);
+            path.transport().stats.add(Counter::RecvCompletions, polled.completions);
             path.trace_completions(Queue::Receive, polled.completions);
         }
         if let Some(status) = polled.failure {
             fail(path, status);
         }
-        (
-            harvest,
-            if self.assembly.is_some() {
-                polled.next()
-            } else {
-                Next::Stop
-            },
-        )
+        harvest.charge(path);
+        if self.assembly.is_some() { polled.next() } else { Next::Stop }
     }
 
     #[inline]
@@ -187,6 +175,10 @@ impl Receiver {
         let mut refilled = path.credits.balance();
         refilled.ungranted = refilled.ungranted.saturating_add(self.wanted() as u16);
         self.window.received(data_frames, refilled.grant_is_due());
+        // A chain costs less than single buffers, so up to a third of the window may wait.
+        if self.wanted() < (self.window.target() / 3).min(BATCH) {
+            return;
+        }
         stats.count(Counter::PollerRefills);
         // A whole ring is too much to allocate without sleeping.
         let due = self.due(path);
@@ -198,7 +190,7 @@ impl Receiver {
 
 /// Completes what the peer has acknowledged, and delivers what it has sent. Hold no lock.
 #[inline]
-fn hand_over(path: &Path, harvest: Harvest<'_>) {
+fn hand_over(path: &Path, harvest: &mut Harvest<'_>) {
     let (transport, news) = (path.transport(), &harvest.news);
     if news.peer_ack > path.peer_ack.load(Relaxed) {
         path.peer_ack.store(news.peer_ack, Release);
@@ -222,41 +214,33 @@ pub(crate) fn poll(path: &Path) -> Next {
     let Some(receiver) = guard.as_deref_mut() else {
         return Next::Stop;
     };
-    let (harvest, mut next) = receiver.harvest(path);
-    let news = harvest.news;
-    harvest.charge(path);
-    if news.heard && next != Next::Stop {
+    let mut harvest = Harvest::new(path);
+    let mut next = receiver.harvest(path, &mut harvest);
+    if harvest.news.heard && next != Next::Stop {
         receiver.refill(path, harvest.data_frames);
     }
     if next == Next::Wait && receiver.queue.held() >= receiver.ample {
         next = Next::WaitForSolicited;
     }
     drop(guard);
-    if news.heard {
-        hand_over(path, harvest);
+    if harvest.news.heard {
+        hand_over(path, &mut harvest);
         if !path.heard.load(Relaxed) {
             path.heard.store(true, Relaxed);
             path.wake();
         }
-        sender::resume(path, |sender| sender.learn(&news));
+        sender::learn(path, &harvest.news);
     }
     next
 }
 
 /// Delivers what arrived before the pollers were stopped.
 pub(crate) fn drain(path: &Path) {
-    let batch = || {
-        path.receiver
-            .lock()
-            .as_deref_mut()
-            .map(|receiver| receiver.harvest(path))
-    };
-    while let Some((harvest, next)) = batch() {
-        harvest.charge(path);
-        hand_over(path, harvest);
-        if next != Next::Again {
-            break;
-        }
+    let mut next = Some(Next::Again);
+    while next == Some(Next::Again) {
+        let mut harvest = Harvest::new(path);
+        next = path.receiver.lock().as_deref_mut().map(|receiver| receiver.harvest(path, &mut harvest));
+        hand_over(path, &mut harvest);
     }
 }
 
@@ -285,7 +269,9 @@ pub(crate) fn top_up(path: &Path) -> Result {
         stats.count(Counter::WorkerRefills);
         stats.add(Counter::ChunksAllocated, fresh.len() * fragment / CHUNK);
         if let Some(receiver) = path.receiver.lock().as_deref_mut() {
-            core::mem::swap(&mut receiver.spare, &mut fresh);
+            while let Some(buffer) = fresh.pop() {
+                let _ = receiver.spare.push_within_capacity(buffer);
+            }
             receiver.post(path, receiver.spare.len().min(receiver.wanted()));
         }
         fresh.clear();

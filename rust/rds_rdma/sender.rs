@@ -124,7 +124,7 @@ impl Sender {
     }
 
     #[inline]
-    pub(crate) fn learn(&mut self, news: &News) {
+    fn learn(&mut self, news: &News) {
         self.outbound.learn(news);
         (self.has_heard, self.activity.heard) = (true, true);
         if self.gate == Gate::AwaitingPeer {
@@ -153,16 +153,25 @@ impl Sender {
         EBUSY
     }
 
+    /// Whether the link may have requests of its own to stage.
+    #[inline]
+    fn has_own_work(&self, path: &Path) -> bool {
+        self.outbound.has_bare(&path.credits) || !self.pack.is_empty() || self.underway.is_some() || self.adapter.has_errands()
+    }
+
     /// Stages what the link itself has waiting, and posts everything.
     #[inline]
     fn pump(&mut self, path: &Path) {
-        if self.gate == Gate::Shut {
-            return;
+        if self.has_own_work(path) && self.gate != Gate::Shut {
+            self.stage_own_work(path);
         }
-        let mut posted = 0;
+        self.post(path);
+    }
+
+    fn stage_own_work(&mut self, path: &Path) {
         if !self.queue.has_room() {
             // A long transfer may be waiting to go on.
-            posted += self.queue.post().unwrap_or(0);
+            self.post(path);
         }
         if self.underway.is_some() {
             self.continue_operations(path);
@@ -174,9 +183,13 @@ impl Sender {
             }
             self.stage_bare_frames(path);
         }
+    }
+
+    #[inline]
+    fn post(&mut self, path: &Path) {
         match self.queue.post() {
-            Ok(more) if posted + more != 0 => path.trace_post(Queue::Send, posted + more),
-            Ok(_) => {}
+            Ok(0) => {}
+            Ok(posted) => path.trace_post(Queue::Send, posted),
             Err(status) => fail(path, status),
         }
     }
@@ -236,6 +249,7 @@ impl Sender {
         if self.outbound.owes_ack() || (self.queue.held() != 0 && !waiting) {
             self.outbound.want_ack();
         }
+        self.pack.trim();
         let activity = core::mem::replace(&mut self.activity, NO_ACTIVITY);
         let waiting = waiting || self.gate == Gate::AwaitingPeer && self.is_awaited;
         match self.watchdog.tick(Activity {
@@ -323,6 +337,12 @@ pub(crate) fn resume<R>(path: &Path, action: impl FnOnce(&mut Sender) -> R) -> O
         path.restart_sending();
     }
     Some(result)
+}
+
+/// Acts on a batch of received frames. Hold no lock.
+#[inline]
+pub(crate) fn learn(path: &Path, news: &News) {
+    resume(path, |sender| sender.learn(news));
 }
 
 /// Posts what the core has staged.

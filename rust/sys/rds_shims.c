@@ -241,9 +241,12 @@ void ulp_rds_trace_completion(const struct rds_connection *conn, bool send,
 	trace_rds_rdma_completion(conn, send, requests);
 }
 
-struct page *ulp_rds_sg_page(struct scatterlist *entry)
+void ulp_rds_list_pages(struct scatterlist *list, size_t count, struct page **pages, unsigned long *addresses)
 {
-	return sg_page(entry);
+	for (size_t i = 0; i < count; i++) {
+		pages[i] = sg_page(&list[i]);
+		addresses[i] = (unsigned long)page_address(pages[i]);
+	}
 }
 
 void ulp_rds_get_page(struct page *page)

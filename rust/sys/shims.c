@@ -158,15 +158,16 @@ void *ulp_sg_virt(struct scatterlist *sg)
 }
 EXPORT_SYMBOL_GPL(ulp_sg_virt);
 
-void ulp_sg_set_dma(struct scatterlist *sg, u64 address, u32 len, bool last)
+void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments, size_t count)
 {
-	*sg = (struct scatterlist){ .length = len };
-	sg_dma_address(sg) = address;
-	sg_dma_len(sg) = len;
-	if (last)
-		sg_mark_end(sg);
+	for (size_t i = 0; i < count; i++) {
+		list[i] = (struct scatterlist){ .length = segments[i].length };
+		sg_dma_address(&list[i]) = segments[i].addr;
+		sg_dma_len(&list[i]) = segments[i].length;
+	}
+	sg_mark_end(&list[count - 1]);
 }
-EXPORT_SYMBOL_GPL(ulp_sg_set_dma);
+EXPORT_SYMBOL_GPL(ulp_sg_describe);
 
 bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
 		 enum dma_data_direction direction, u64 *address)

@@ -43,7 +43,7 @@ unsigned long ulp_total_ram_pages(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 
 void *ulp_sg_virt(struct scatterlist *sg);
-void ulp_sg_set_dma(struct scatterlist *sg, u64 address, u32 len, bool last);
+void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments, size_t count);
 
 bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
 		 enum dma_data_direction direction, u64 *address);

@@ -120,7 +120,7 @@ def bad_packs(port):
     yield "cut record", "bad_pack", [pack(record[:wire.RECORD.size - 1])]
     yield "record overruns", "bad_pack", [pack(record[:-1])]
     yield "congestion flag", "bad_pack", [pack(wire.record(1 << 20, Peer.PORT, port, b"x", wire.CONGESTION))]
-    yield "over a fragment", "bad_pack", [pack(record.ljust(wire.FRAGMENT, b"\0"), length=2 * wire.FRAGMENT)]
+    yield "claims two fragments", "short_frame", [pack(record.ljust(wire.FRAGMENT, b"\0"), length=2 * wire.FRAGMENT)]
     yield "shorter than it claims", "short_frame", [pack(record, length=len(record) + 1)]
     yield "inside a message", "bad_continuation", [begun, pack(record)]
 

@@ -74,7 +74,7 @@ impl Chain {
     }
 
     /// Adds a request, unless it is full.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(
         &mut self,
         work: Work,

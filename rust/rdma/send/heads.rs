@@ -43,19 +43,19 @@ impl Heads {
         Ok(heads)
     }
 
-    /// Copies `bytes` to the head of a slot that is not in use, and describes them.
-    #[inline]
-    pub(super) fn write(&mut self, slot: usize, bytes: &[u8], inline: bool) -> Option<sys::ib_sge> {
+    /// Has `write` make `len` bytes in the head of a slot that is not in use, and describes them.
+    #[inline(always)]
+    pub(super) fn write(&mut self, slot: usize, len: usize, inline: bool, write: impl FnOnce(&mut [u8])) -> Option<sys::ib_sge> {
         let (chunk, mapping) = self
             .chunks
             .get_mut(slot / PER_CHUNK)
-            .filter(|_| bytes.len() <= HEAD_CAPACITY)?;
+            .filter(|_| len <= HEAD_CAPACITY)?;
         let offset = slot % PER_CHUNK * HEAD_CAPACITY;
-        let head = chunk.get_mut(offset..offset + bytes.len())?;
-        head.copy_from_slice(bytes);
+        let head = chunk.get_mut(offset..offset + len)?;
+        write(head);
         let mut segment = sys::ib_sge {
             addr: mapping.addr + offset as u64,
-            length: bytes.len() as u32,
+            length: len as u32,
             lkey: mapping.lkey,
         };
         if inline {

@@ -162,15 +162,10 @@ impl<M: Memory, T> Requests<M, T> {
         Ok(())
     }
 
-    #[inline]
-    pub(super) fn add_head(
-        &mut self,
-        slot: &mut Slot<M, T>,
-        head: &[u8],
-        inline: bool,
-    ) -> Result<(), Status> {
-        let index = self.order.next_free().filter(|_| !head.is_empty());
-        let segment = index.and_then(|index| self.heads.write(index, head, inline));
+    #[inline(always)]
+    pub(super) fn add_head(&mut self, slot: &mut Slot<M, T>, len: usize, inline: bool, write: impl FnOnce(&mut [u8])) -> Result<(), Status> {
+        let index = self.order.next_free().filter(|_| len != 0);
+        let segment = index.and_then(|index| self.heads.write(index, len, inline, write));
         self.add_borrowed(slot, segment.ok_or(Status::Unmappable)?)
     }
 
@@ -212,7 +207,7 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     /// Puts a request in the next slot, which [`Requests::has_room`] has promised.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stage(&mut self, mut slot: Slot<M, T>, work: Result<Work, Status>) {
         let Some((index, place)) = self
             .order
@@ -222,8 +217,9 @@ impl<M: Memory, T> Requests<M, T> {
             // Unreachable, and the device may be using the memory.
             return core::mem::forget(slot);
         };
-        slot.signalled |= self.unsignalled >= self.max_unsignalled
-            || self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES;
+        // A transfer's memory comes back only with its last piece.
+        let frees_much = self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES && self.transfer.is_none();
+        slot.signalled |= self.unsignalled >= self.max_unsignalled || frees_much;
         let (signalled, start) = (slot.signalled, index * self.spans);
         let segments = self
             .segments
@@ -267,11 +263,14 @@ impl<M: Memory, T> Requests<M, T> {
         );
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self) {
-        if self.chain.is_empty() || self.failure.is_some() {
-            return;
+        if !self.chain.is_empty() && self.failure.is_none() {
+            self.post_chain();
         }
+    }
+
+    fn post_chain(&mut self) {
         let posted = Step::Post.check().ok().and_then(|()| {
             // SAFETY: Both requirements are the invariant.
             unsafe { self.chain.post(&self.device, self.queue_pair) }

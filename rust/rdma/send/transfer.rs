@@ -130,7 +130,7 @@ impl<M: Memory, T> Requests<M, T> {
         self.continue_transfer();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn continue_transfer(&mut self) {
         while self.transfer.is_some() && self.has_room() && self.step() {}
     }

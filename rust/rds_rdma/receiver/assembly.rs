@@ -3,7 +3,7 @@
 //! Checks each frame, and gathers the data of frames into whole messages.
 
 use crate::counters::Counter;
-use crate::reason::{Cause, Reason};
+use crate::reason::Reason;
 use crate::transport::Rdma;
 use crate::Path;
 use kernel::alloc::Flags;
@@ -49,7 +49,7 @@ impl<'a> Harvest<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, header: &Header, payload: Bytes, memory: usize) -> Result<(), Reason> {
         self.cost += MESSAGE_OVERHEAD + memory;
         self.incomings
@@ -57,6 +57,13 @@ impl<'a> Harvest<'a> {
         self.messages += 1;
         self.news.message(header);
         Ok(())
+    }
+
+    /// Adds a message whose payload is at `offset` in a frame.
+    #[inline(always)]
+    fn add_copy(&mut self, header: &Header, frame: &Received, offset: usize) -> Result<(), Reason> {
+        let payload = frame.copy(offset, header.message_len(), atomic())?;
+        self.add(header, payload.into(), header.message_len())
     }
 
     /// Counts its messages as unread.
@@ -121,6 +128,10 @@ impl Assembly {
                 harvest.data_frames += 1;
                 unpack(frame, harvest)?;
             }
+            Frame::Fragment { first: true, last: true } if frame.data_len() <= COPY_LIMIT => {
+                harvest.data_frames += 1;
+                harvest.add_copy(&header, frame, 0)?;
+            }
             Frame::Fragment { first, last } => {
                 harvest.data_frames += 1;
                 self.gather(frame, first)?;
@@ -132,7 +143,7 @@ impl Assembly {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn gather(&mut self, frame: &mut Received, first: bool) -> Result {
         if first {
             self.partial.reserve_chunks(
@@ -151,7 +162,7 @@ impl Assembly {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn finish(&mut self, path: &Path, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
         let (payload, memory) = (
             core::mem::take(&mut self.partial),
@@ -168,16 +179,11 @@ impl Assembly {
     }
 }
 
-#[inline]
+#[inline(never)]
 fn unpack(frame: &Received, harvest: &mut Harvest<'_>) -> Result<(), Reason> {
     for record in Unpacker::new(frame.data_len(), |offset| frame.read(offset)) {
         let (header, offset) = record?;
-        let mut payload = Bytes::default();
-        let copied = frame.copy(offset, header.message_len(), atomic());
-        copied
-            .and_then(|copy| payload.push_chunk(copy, atomic()))
-            .map_err(|_| Cause::NoMemory)?;
-        harvest.add(&header, payload, header.message_len())?;
+        harvest.add_copy(&header, frame, offset)?;
     }
     Ok(())
 }

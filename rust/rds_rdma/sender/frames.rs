@@ -27,6 +27,18 @@ pub(super) struct Pack {
 
 impl Pack {
     #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Frees the memory that it is not using.
+    pub(super) fn trim(&mut self) {
+        if self.is_empty() {
+            *self = Self::default();
+        }
+    }
+
+    #[inline]
     pub(super) fn recycle(&mut self, mut bytes: Bytes) {
         bytes.truncate(0);
         self.spare = Some(bytes);
@@ -74,7 +86,7 @@ impl Sender {
         let packs = self.features.has(Features::PACK) && !traits.has_operations();
         if let Some(record) = Record::of(&header, self.fragment).filter(|_| packs) {
             let pace = self.outbound.pace(self.queue.awaits_completion());
-            if pace == Pace::Hold || !self.pack.bytes.is_empty() {
+            if pace == Pace::Hold || !self.pack.is_empty() {
                 if self.pack.bytes.len() + record.packed_len() > self.fragment
                     && !self.stage_pack(path)
                 {
@@ -146,7 +158,7 @@ impl Sender {
     }
 
     /// Spends a credit on a frame with data and finishes its header, if it can go now.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, path: &Path, header: &mut Header) -> bool {
         let Some(grant) = self
             .queue
@@ -206,39 +218,35 @@ impl Sender {
                 .take()
                 .map(|underway| Tag::Operations(underway.into_message()));
             (how.signalled, how.confirmed) = (signalled, operations.is_some());
-            tag = operations.or(Some(Tag::Sent(header.sequence.get())));
+            // Only a completion that is asked for is worth hearing of.
+            tag = operations.or(signalled.then_some(Tag::Sent(header.sequence.get())));
         }
-        let mut head = [0; HEAD_CAPACITY];
-        let (start, rest) = head.split_at_mut(HEADER_LEN);
-        start.copy_from_slice(&header.to_bytes());
-        let (head_len, body) = match rest.get_mut(..len) {
-            Some(room) => {
-                at.cursor.read(message, room);
-                (HEADER_LEN + len, None)
-            }
-            None => {
-                let body = Body {
-                    memory: Either::Left(message.clone()),
-                    start: at.cursor,
-                    len,
-                };
-                if tag.is_none() {
-                    skip(&mut at.cursor, message, len);
+        let Some(room) = self.queue.room() else { return true };
+        if HEADER_LEN + len <= HEAD_CAPACITY {
+            room.send_with(HEADER_LEN + len, how, tag, |frame| {
+                if let Some((start, rest)) = frame.split_first_chunk_mut() {
+                    *start = header.to_bytes();
+                    at.cursor.read(message, rest);
                 }
-                (HEADER_LEN, Some(body))
+            });
+        } else {
+            let body = Body { memory: Either::Left(message.clone()), start: at.cursor, len };
+            if at.sent != header.message_len() {
+                skip(&mut at.cursor, message, len);
             }
-        };
-        self.stage(head.get(..head_len).unwrap_or_default(), body, how, tag);
+            room.send(&header.to_bytes(), Some(body), how, tag);
+        }
         true
     }
 
     /// Stages the pack, if there is one. Returns whether none is left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stage_pack(&mut self, path: &Path) -> bool {
+        self.pack.is_empty() || self.stage_filled_pack(path)
+    }
+
+    fn stage_filled_pack(&mut self, path: &Path) -> bool {
         let len = self.pack.bytes.len();
-        if len == 0 {
-            return true;
-        }
         let mut header = pack::header(len);
         if !self.admit(path, &mut header) {
             return false;
