@@ -2,6 +2,7 @@
 
 //! A byte string kept in small pieces, so that no length needs a large allocation.
 
+use crate::chunk::Chunk;
 use crate::memory::{Cursor, Memory, Span};
 use core::mem::MaybeUninit;
 use kernel::alloc::Flags;
@@ -16,16 +17,20 @@ pub const CHUNK: usize = 4096;
 pub struct Bytes {
     /// Apart from the rest, so that a short string is one allocation. An empty vector would cost a
     /// call to the allocator when it is dropped.
-    first: Option<KVec<u8>>,
+    first: Option<Chunk>,
     /// Empty unless there is a `first`.
-    rest: Option<KVec<KVec<u8>>>,
+    rest: Option<KVec<Chunk>>,
     len: usize,
 }
 
-impl From<KVec<u8>> for Bytes {
+impl From<Chunk> for Bytes {
     #[inline]
-    fn from(chunk: KVec<u8>) -> Self {
-        Self { len: chunk.len(), first: Some(chunk), rest: None }
+    fn from(chunk: Chunk) -> Self {
+        Self {
+            len: chunk.len(),
+            first: Some(chunk),
+            rest: None,
+        }
     }
 }
 
@@ -46,13 +51,16 @@ impl Bytes {
     fn chunk(&self, index: usize) -> Option<&[u8]> {
         match index.checked_sub(1) {
             None => self.first.as_deref(),
-            Some(index) => self.rest.as_ref()?.get(index).map(KVec::as_slice),
+            Some(index) => self.rest.as_ref()?.get(index).map(Chunk::as_slice),
         }
     }
 
     #[inline]
-    fn last_mut(&mut self) -> Option<&mut KVec<u8>> {
-        self.rest.as_mut().and_then(|rest| rest.last_mut()).or(self.first.as_mut())
+    fn last_mut(&mut self) -> Option<&mut Chunk> {
+        self.rest
+            .as_mut()
+            .and_then(|rest| rest.last_mut())
+            .or(self.first.as_mut())
     }
 
     /// The pieces, in order.
@@ -65,14 +73,16 @@ impl Bytes {
     #[inline]
     pub fn reserve_chunks(&mut self, chunks: usize, flags: Flags) -> Result {
         if chunks > 1 {
-            self.rest.get_or_insert_default().reserve(chunks - 1, flags)?;
+            self.rest
+                .get_or_insert_default()
+                .reserve(chunks - 1, flags)?;
         }
         Ok(())
     }
 
     /// Adds a piece without copying it.
     #[inline]
-    pub fn push_chunk(&mut self, chunk: KVec<u8>, flags: Flags) -> Result {
+    pub fn push_chunk(&mut self, chunk: Chunk, flags: Flags) -> Result {
         let len = chunk.len();
         match self.first {
             None => self.first = Some(chunk),
@@ -123,7 +133,7 @@ impl Bytes {
     ) -> Result {
         while len > 0 {
             let Some(last) = self.last_mut().filter(|last| last.len() < last.capacity()) else {
-                self.push_chunk(KVec::with_capacity(CHUNK, flags)?, flags)?;
+                self.push_chunk(Chunk::with_capacity(CHUNK, flags)?, flags)?;
                 continue;
             };
             let now = len.min(last.capacity() - last.len());
@@ -170,7 +180,7 @@ impl Bytes {
     }
 }
 
-// SAFETY: The spans are the initialised parts of `kmalloc` buffers, which only `&mut self` changes
+// SAFETY: The spans are the initialised parts of chunks, which only `&mut self` changes
 // and only a borrow of `self` shows. Any bytes are valid in them.
 unsafe impl Memory for Bytes {
     #[inline]

@@ -10,6 +10,7 @@
 )]
 
 pub mod bytes;
+pub mod chunk;
 pub mod counters;
 pub mod fifo;
 pub mod job;
@@ -20,3 +21,4 @@ pub mod param;
 pub mod reaper;
 pub mod sysctl;
 pub mod system;
+pub mod thread;

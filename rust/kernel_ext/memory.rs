@@ -72,8 +72,14 @@ impl Cursor {
     #[inline]
     pub fn advance(&mut self, rest: Span, len: usize) {
         *self = match len < rest.len {
-            true => Self { offset: self.offset + len, ..*self },
-            false => Self { index: self.index + 1, offset: 0 },
+            true => Self {
+                offset: self.offset + len,
+                ..*self
+            },
+            false => Self {
+                index: self.index + 1,
+                offset: 0,
+            },
         };
     }
 

@@ -195,7 +195,9 @@ impl CompletionQueue {
             let again = match batch() {
                 Next::Again => true,
                 // siw never notifies of a solicited frame.
-                Next::WaitForSolicited if !self.device.limits().iwarp => self.arm(sys::IB_CQ_SOLICITED),
+                Next::WaitForSolicited if !self.device.limits().iwarp => {
+                    self.arm(sys::IB_CQ_SOLICITED)
+                }
                 Next::Wait | Next::WaitForSolicited => self.arm(sys::IB_CQ_NEXT_COMP),
                 Next::Stop => false,
             };

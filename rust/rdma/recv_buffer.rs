@@ -8,6 +8,7 @@ use crate::Device;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel_ext::bytes::CHUNK;
+use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Span;
 
 /// The head, and 32 KiB.
@@ -20,7 +21,7 @@ const PARTS: usize = 9;
 struct Parts {
     request: sys::ib_recv_wr,
     segments: [sys::ib_sge; PARTS],
-    parts: [KVec<u8>; PARTS],
+    parts: [Chunk; PARTS],
     /// How many parts a receive may use.
     used: usize,
     /// Whether all of those are there.
@@ -41,19 +42,19 @@ impl Parts {
             .get_mut(index)
             .zip(self.segments.get_mut(index))
             .ok_or(EMSGSIZE)?;
-        let memory = KVec::<u8>::with_capacity(len, flags)?;
+        let memory = Chunk::with_capacity(len, flags)?;
         let span = Span {
             address: memory.as_ptr() as usize,
             len,
         };
-        // SAFETY: It is from `kmalloc`, and `release` unmaps it before it can be freed.
+        // SAFETY: It is in the linear map, and `release` unmaps it before it can be freed.
         *segment = unsafe { self.device.map(span, FROM_DEVICE) }?;
         *part = memory;
         Ok(())
     }
 
     #[inline]
-    fn release(&mut self, index: usize) -> Option<KVec<u8>> {
+    fn release(&mut self, index: usize) -> Option<Chunk> {
         let segment = self
             .segments
             .get_mut(index)
@@ -98,7 +99,7 @@ impl RecvBuffer {
             // SAFETY: All zeroes is a request with no segments.
             request: unsafe { core::mem::zeroed() },
             segments: [NO_SEGMENT; PARTS],
-            parts: [const { KVec::new() }; PARTS],
+            parts: [const { Chunk::new() }; PARTS],
             used: 1,
             whole: false,
             device: device.clone(),
@@ -249,8 +250,8 @@ impl Received {
 
     /// A copy of `len` bytes of data from `offset`, in an allocation of that size.
     #[inline]
-    pub fn copy(&self, offset: usize, len: usize, flags: Flags) -> Result<KVec<u8>> {
-        let mut copy = KVec::<u8>::with_capacity(len, flags)?;
+    pub fn copy(&self, offset: usize, len: usize, flags: Flags) -> Result<Chunk> {
+        let mut copy = Chunk::with_capacity(len, flags)?;
         while copy.len() < len {
             let piece = self.data_from(offset.saturating_add(copy.len()));
             let now = piece.len().min(len - copy.len());
@@ -270,7 +271,7 @@ impl Received {
 
     /// Takes the chunk of data at `index`, which then owes nothing to the device.
     #[inline]
-    pub fn take_chunk(&mut self, index: usize) -> Option<KVec<u8>> {
+    pub fn take_chunk(&mut self, index: usize) -> Option<Chunk> {
         let len = self.data_from(index.checked_mul(CHUNK)?).len();
         if len == 0 {
             return None;

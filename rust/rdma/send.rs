@@ -117,6 +117,11 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
         self.0.ring.awaited != 0
     }
 
+    /// Whether it holds requests that no awaited completion will give back.
+    pub fn has_unsignalled(&self) -> bool {
+        self.0.ring.unsignalled != 0
+    }
+
     /// Whether [`SendQueue::room`] would succeed. If not, it has failed or awaits a completion.
     #[inline]
     pub fn has_room(&self) -> bool {
@@ -165,18 +170,37 @@ impl<M: Memory, T> Room<'_, M, T> {
     /// Stages a frame: a copy of `head`, which is 1 to [`HEAD_CAPACITY`] bytes, and then `body`.
     #[inline]
     pub fn send(self, head: &[u8], body: Option<Body<M>>, flags: SendFlags, tag: Option<T>) {
-        self.stage_frame(head.len(), |room| room.copy_from_slice(head), body, flags, tag);
+        self.stage_frame(
+            head.len(),
+            |room| room.copy_from_slice(head),
+            body,
+            flags,
+            tag,
+        );
     }
 
     /// Stages a frame of `len` bytes, 1 to [`HEAD_CAPACITY`], which `write` makes in place. What it
     /// leaves unwritten is of an earlier frame of this queue.
     #[inline]
-    pub fn send_with(self, len: usize, flags: SendFlags, tag: Option<T>, write: impl FnOnce(&mut [u8])) {
+    pub fn send_with(
+        self,
+        len: usize,
+        flags: SendFlags,
+        tag: Option<T>,
+        write: impl FnOnce(&mut [u8]),
+    ) {
         self.stage_frame(len, write, None, flags, tag);
     }
 
     #[inline(always)]
-    fn stage_frame(self, head_len: usize, write: impl FnOnce(&mut [u8]), body: Option<Body<M>>, flags: SendFlags, mut tag: Option<T>) {
+    fn stage_frame(
+        self,
+        head_len: usize,
+        write: impl FnOnce(&mut [u8]),
+        body: Option<Body<M>>,
+        flags: SendFlags,
+        mut tag: Option<T>,
+    ) {
         let requests = self.0;
         let confirming = tag.take_if(|_| flags.confirmed && requests.device.limits().iwarp);
         let mut slot = Slot::new(tag, flags.signalled || flags.confirmed);
@@ -270,11 +294,17 @@ impl<M: Memory, T> Room<'_, M, T> {
         if usable {
             region.0.state = KeyState::Unknown;
         }
-        self.change_key(region, KeyState::Valid, usable.then_some(work), tag);
+        self.change_key(
+            region,
+            KeyState::Valid,
+            usable.then_some(work),
+            Slot::new(Some(tag), true),
+        );
     }
 
-    /// Stages the end of a region's key. It is dead when the region comes back with success.
-    pub fn invalidate(self, mut region: Region, tag: T) {
+    /// Stages the end of a region's key. It is dead when the region comes back with success, which
+    /// unless it is `signalled` waits for a later request's completion.
+    pub fn invalidate(self, mut region: Region, signalled: bool, tag: T) {
         let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
         let work = Work::Invalidate {
             key: region.remote().key,
@@ -283,11 +313,21 @@ impl<M: Memory, T> Room<'_, M, T> {
         if usable {
             region.0.state = KeyState::Unknown;
         }
-        self.change_key(region, KeyState::Invalid, usable.then_some(work), tag);
+        self.change_key(
+            region,
+            KeyState::Invalid,
+            usable.then_some(work),
+            Slot::new(Some(tag), signalled),
+        );
     }
 
-    fn change_key(self, region: Region, outcome: KeyState, work: Option<Work>, tag: T) {
-        let mut slot = Slot::new(Some(tag), true);
+    fn change_key(
+        self,
+        region: Region,
+        outcome: KeyState,
+        work: Option<Work>,
+        mut slot: Slot<M, T>,
+    ) {
         slot.held = Held::Region(region, outcome);
         self.0.stage(slot, work.ok_or(Status::NotPosted));
     }

@@ -49,8 +49,14 @@ impl<'a, T: Transport> Incomings<'a, T> {
     /// to [`Transport::consumed`].
     #[inline(always)]
     pub fn push(&mut self, header: [u8; HEADER_LEN], payload: Bytes, cost: usize) -> Result {
-        let make = || Incoming { raw: MaybeUninit::uninit(), payload, cost, path: self.path.clone() };
-        let mut incoming = Node::with(make, GFP_ATOMIC).inspect_err(|_| T::consumed(self.path, cost))?;
+        let make = || Incoming {
+            raw: MaybeUninit::uninit(),
+            payload,
+            cost,
+            path: self.path.clone(),
+        };
+        let mut incoming =
+            Node::with(make, GFP_ATOMIC).inspect_err(|_| T::consumed(self.path, cost))?;
         // SAFETY: The field is ours to write, of that size, and valid with any bytes.
         let len = unsafe {
             let raw = &raw mut (*incoming.raw.as_mut_ptr()).i_hdr;

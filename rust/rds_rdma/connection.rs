@@ -78,6 +78,8 @@ pub(crate) struct Connection {
     pub(crate) starved: AtomicFlag,
     /// A frame has arrived on the present link.
     pub(crate) heard: AtomicFlag,
+    /// The link has posted an errand that asked for no completion, and a timer is set for that.
+    pub(crate) has_quiet_errand: AtomicFlag,
     failure: Atomic<usize>,
 }
 
@@ -96,6 +98,7 @@ impl Connection {
             unread: Tally::new(),
             starved: AtomicFlag::new(false),
             heard: AtomicFlag::new(false),
+            has_quiet_errand: AtomicFlag::new(false),
             failure: Atomic::new(NO_FAILURE),
         })
     }

@@ -11,9 +11,10 @@ use crate::counters::Counter;
 use crate::link::{self, Link, Shape};
 use crate::pollers::Pollers;
 use crate::reason::{Cause, Reason};
+use crate::sender::Sender;
 use crate::{receiver, sender, Path};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Relaxed, Release};
+use kernel::sync::atomic::{Full, Relaxed, Release};
 use kernel_ext::system::Time;
 use rdma_ulp::cm::{Endpoint, Event};
 use rds::State;
@@ -116,10 +117,17 @@ impl Control {
             Some(left) => path.wake_after(left.max(1)),
             None => {}
         }
+        // After the timer is set, which would otherwise replace the one for a new errand.
+        if path.has_quiet_errand.xchg(false, Full) {
+            sender::resume(path, Sender::reap_unsignalled);
+        }
     }
 
     pub(crate) fn shut_down(&mut self, path: &Path) {
-        let (phase, was_up) = (self.phase, matches!(self.phase, Phase::Up(_) | Phase::Lingering));
+        let (phase, was_up) = (
+            self.phase,
+            matches!(self.phase, Phase::Up(_) | Phase::Lingering),
+        );
         let status = self.endpoint.as_ref().map_or(0, Endpoint::status);
         // The peer's farewell may have come after the failure that it caused.
         while let Some(event) = self.next_event(path) {
@@ -377,7 +385,11 @@ fn may_hide_a_refusal(path: &Path) -> bool {
         // A device may tell us before it has told the peer.
         Some(Reason::Other(Cause::PeerRequest)) => true,
         // The peer's farewell can overtake its device's answer.
-        Some(Reason::Other(Cause::PeerClosed)) => path.sender.lock().as_ref().is_some_and(|sender| sender.has_operations()),
+        Some(Reason::Other(Cause::PeerClosed)) => path
+            .sender
+            .lock()
+            .as_ref()
+            .is_some_and(|sender| sender.has_operations()),
         _ => false,
     }
 }

@@ -90,6 +90,13 @@ impl Stats {
         };
         // A notification does nothing but start a poller.
         let is_alias = index == Counter::Notifications as usize;
-        Some((name, self.0.sum(if is_alias { Counter::PollerRuns as usize } else { index })?))
+        Some((
+            name,
+            self.0.sum(if is_alias {
+                Counter::PollerRuns as usize
+            } else {
+                index
+            })?,
+        ))
     }
 }

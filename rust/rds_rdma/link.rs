@@ -172,7 +172,7 @@ impl Link {
     }
 
     /// Leaves the teardown of one that was never answered to a worker, since on iWARP that waits
-    /// for TCP.
+    /// for the answer.
     pub(crate) fn abandon(self, path: &Path) {
         self.adapter.detach(path);
         self.dismantle(path, false);

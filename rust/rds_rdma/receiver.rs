@@ -149,21 +149,30 @@ impl Receiver {
     fn harvest(&mut self, path: &Path, harvest: &mut Harvest<'_>) -> Next {
         let (assembly, spare) = (&mut self.assembly, &mut self.spare);
         let polled = self.queue.poll(|mut frame| {
-            if let Some(Err(reason)) = assembly.as_mut().map(|assembly| assembly.take(path, &mut frame, harvest)) {
+            if let Some(Err(reason)) = assembly
+                .as_mut()
+                .map(|assembly| assembly.take(path, &mut frame, harvest))
+            {
                 *assembly = None;
                 fail(path, reason);
             }
             let _ = spare.push_within_capacity(frame.into_buffer());
         });
         if polled.completions != 0 {
-            path.transport().stats.add(Counter::RecvCompletions, polled.completions);
+            path.transport()
+                .stats
+                .add(Counter::RecvCompletions, polled.completions);
             path.trace_completions(Queue::Receive, polled.completions);
         }
         if let Some(status) = polled.failure {
             fail(path, status);
         }
         harvest.charge(path);
-        if self.assembly.is_some() { polled.next() } else { Next::Stop }
+        if self.assembly.is_some() {
+            polled.next()
+        } else {
+            Next::Stop
+        }
     }
 
     #[inline]
@@ -177,6 +186,7 @@ impl Receiver {
         self.window.received(data_frames, refilled.grant_is_due());
         // A chain costs less than single buffers, so up to a third of the window may wait.
         if self.wanted() < (self.window.target() / 3).min(BATCH) {
+            self.spare.truncate(self.wanted());
             return;
         }
         stats.count(Counter::PollerRefills);
@@ -239,7 +249,11 @@ pub(crate) fn drain(path: &Path) {
     let mut next = Some(Next::Again);
     while next == Some(Next::Again) {
         let mut harvest = Harvest::new(path);
-        next = path.receiver.lock().as_deref_mut().map(|receiver| receiver.harvest(path, &mut harvest));
+        next = path
+            .receiver
+            .lock()
+            .as_deref_mut()
+            .map(|receiver| receiver.harvest(path, &mut harvest));
         hand_over(path, &mut harvest);
     }
 }
@@ -294,6 +308,7 @@ pub(crate) fn tick(path: &Path) -> u16 {
         return 0;
     };
     let fillers = receiver.window.tick(receiver.queue.held());
+    receiver.spare.truncate(receiver.wanted());
     // Memory may have been freed by the readers of other connections.
     if receiver.wanted() != 0 {
         path.request_refill();

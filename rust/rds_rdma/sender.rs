@@ -16,7 +16,7 @@ use crate::regions::Errand;
 use crate::Path;
 use frames::Pack;
 use kernel::prelude::*;
-use kernel::sync::atomic::Acquire;
+use kernel::sync::atomic::{Acquire, Relaxed};
 use kernel::sync::Arc;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Either;
@@ -28,6 +28,9 @@ use wire::rds::handshake::Terms;
 use wire::rds::outbound::{News, Outbound};
 use wire::rds::private_data::Features;
 use wire::watchdog::{Activity, Health, Watchdog};
+
+/// How long an errand that asked for no completion may wait for one.
+const QUIET_ERRAND_MS: u32 = 10;
 
 /// A message's payload, the pages of its operation, or a pack.
 type Payload = Either<Message, Either<Pages, Bytes>>;
@@ -156,7 +159,10 @@ impl Sender {
     /// Whether the link may have requests of its own to stage.
     #[inline]
     fn has_own_work(&self, path: &Path) -> bool {
-        self.outbound.has_bare(&path.credits) || !self.pack.is_empty() || self.underway.is_some() || self.adapter.has_errands()
+        self.outbound.has_bare(&path.credits)
+            || !self.pack.is_empty()
+            || self.underway.is_some()
+            || self.adapter.has_errands()
     }
 
     /// Stages what the link itself has waiting, and posts everything.
@@ -176,7 +182,7 @@ impl Sender {
         if self.underway.is_some() {
             self.continue_operations(path);
         }
-        while self.adapter.has_errands() && self.run_errand() {}
+        while self.adapter.has_errands() && self.run_errand(path) {}
         if self.gate == Gate::Open {
             if !self.queue.awaits_completion() || self.outbound.ack_is_wanted() {
                 self.stage_pack(path);
@@ -194,13 +200,16 @@ impl Sender {
         }
     }
 
-    fn run_errand(&mut self) -> bool {
+    fn run_errand(&mut self, path: &Path) -> bool {
         let Some(room) = self.queue.room() else {
             return false;
         };
         let Some(errand) = self.adapter.next_errand() else {
             return false;
         };
+        if errand.is_quiet() && !path.has_quiet_errand.xchg(true, Relaxed) {
+            path.wake_after(QUIET_ERRAND_MS);
+        }
         errand.stage(room, Tag::Errand);
         true
     }
@@ -240,15 +249,22 @@ impl Sender {
         polled.next()
     }
 
+    /// An ack's completion also gives back what was sent unsignalled.
+    pub(crate) fn reap_unsignalled(&mut self) {
+        if self.queue.has_unsignalled() {
+            self.outbound.want_ack();
+        }
+    }
+
     fn tick(&mut self, path: &Path, fillers: u16) {
         if fillers != 0 {
             self.outbound.request_fillers(fillers);
         }
         let waiting = self.queue.awaits_completion();
-        // The ack's completion also gives back what was sent unsignalled.
-        if self.outbound.owes_ack() || (self.queue.held() != 0 && !waiting) {
+        if self.outbound.owes_ack() {
             self.outbound.want_ack();
         }
+        self.reap_unsignalled();
         self.pack.trim();
         let activity = core::mem::replace(&mut self.activity, NO_ACTIVITY);
         let waiting = waiting || self.gate == Gate::AwaitingPeer && self.is_awaited;

@@ -61,7 +61,8 @@ EXPORT_SYMBOL_GPL(ulp_alloc_workqueue);
 
 static void raise_from_interrupt(struct irq_work *work)
 {
-	irq_poll_sched(&container_of(work, struct ulp_softirq, interrupt)->poll);
+	irq_poll_sched(
+		&container_of(work, struct ulp_softirq, interrupt)->poll);
 }
 
 void ulp_softirq_init(struct ulp_softirq *softirq, int weight, irq_poll_fn *run)
@@ -77,7 +78,8 @@ EXPORT_SYMBOL_GPL(ulp_softirq_init);
  */
 void ulp_softirq_raise(struct ulp_softirq *softirq)
 {
-	if (IS_ENABLED(CONFIG_IRQ_WORK) && !in_interrupt() && arch_irq_work_has_interrupt())
+	if (IS_ENABLED(CONFIG_IRQ_WORK) && !in_interrupt() &&
+	    arch_irq_work_has_interrupt())
 		irq_work_queue(&softirq->interrupt);
 	else
 		irq_poll_sched(&softirq->poll);
@@ -90,6 +92,25 @@ void ulp_softirq_sync(struct ulp_softirq *softirq)
 		irq_work_sync(&softirq->interrupt);
 }
 EXPORT_SYMBOL_GPL(ulp_softirq_sync);
+
+void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
+{
+	gfp_t flags = (may_sleep ? GFP_KERNEL : GFP_ATOMIC) |
+		      (zeroed ? __GFP_ZERO : 0) | __GFP_NOWARN;
+
+	return size == PAGE_SIZE ? (void *)__get_free_page(flags) :
+				   kmalloc(size, flags);
+}
+EXPORT_SYMBOL_GPL(ulp_alloc_chunk);
+
+void ulp_free_chunk(void *chunk, bool is_page)
+{
+	if (is_page)
+		free_page((unsigned long)chunk);
+	else
+		kfree(chunk);
+}
+EXPORT_SYMBOL_GPL(ulp_free_chunk);
 
 u64 __percpu *ulp_alloc_counters(size_t count)
 {
@@ -158,7 +179,8 @@ void *ulp_sg_virt(struct scatterlist *sg)
 }
 EXPORT_SYMBOL_GPL(ulp_sg_virt);
 
-void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments, size_t count)
+void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments,
+		     size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
 		list[i] = (struct scatterlist){ .length = segments[i].length };

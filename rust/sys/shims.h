@@ -27,9 +27,13 @@ struct ulp_softirq {
 	struct irq_work interrupt;
 };
 
-void ulp_softirq_init(struct ulp_softirq *softirq, int weight, irq_poll_fn *run);
+void ulp_softirq_init(struct ulp_softirq *softirq, int weight,
+		      irq_poll_fn *run);
 void ulp_softirq_raise(struct ulp_softirq *softirq);
 void ulp_softirq_sync(struct ulp_softirq *softirq);
+
+void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed);
+void ulp_free_chunk(void *chunk, bool is_page);
 
 u64 __percpu *ulp_alloc_counters(size_t count);
 void ulp_counter_add(u64 __percpu *counter, u64 amount);
@@ -43,7 +47,8 @@ unsigned long ulp_total_ram_pages(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 
 void *ulp_sg_virt(struct scatterlist *sg);
-void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments, size_t count);
+void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments,
+		     size_t count);
 
 bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
 		 enum dma_data_direction direction, u64 *address);

@@ -98,7 +98,7 @@ fn lend(link: &Link) -> Result {
         send(link, region.remote())?;
         receive(link)?;
         region = link
-            .execute(|room| room.invalidate(region, ()))?
+            .execute(|room| room.invalidate(region, true, ()))?
             .region
             .ok_or(EIO)?;
     }

@@ -34,7 +34,8 @@ def choose(suites: Sequence[Suite], boots: Sequence[str], tests: Sequence[str]) 
     for pattern in boots:
         if not any(fnmatchcase(suite.name, pattern) for suite in suites):
             raise LabError(f"BOOT={pattern} matches none of {', '.join(suite.name for suite in suites)}")
-    suites = [suite for suite in suites if not boots or any(fnmatchcase(suite.name, pattern) for pattern in boots)]
+    suites = [suite for suite in suites
+              if (any(fnmatchcase(suite.name, pattern) for pattern in boots) if boots else not suite.on_request)]
     if not tests:
         return {suite: [] for suite in suites}
     chosen: dict[Suite, list[str]] = {}

@@ -186,7 +186,8 @@ def cancelled(a, b):
     sock.rdma(absent, READ | NOTIFY, 1, [(buffer.address, PAGE)], token=2)
     sock.atomic(absent, uapi.CMSG_FADD, 1, buffer.address, [1], token=3)
     sock.cancel(absent)
-    check_equal(sock.pending(), ([], [(token, Status.CANCELED) for token in (1, 2, 3)]), "notifications")
+    messages, notifications = sock.pending()
+    check_equal((messages, sorted(notifications)), ([], [(token, Status.CANCELED) for token in (1, 2, 3)]), "pending")
     check_equal(a.pinned_pages(), pinned, "pinned pages")
     greet(sock, b.socket())
 

@@ -43,13 +43,21 @@ impl Softirq {
     pub(super) fn new() -> impl PinInit<Self> {
         // SAFETY: `raw` is pinned memory of that type. A run never uses up its weight, so the
         // kernel leaves it to `run` to ask again.
-        let raw = Opaque::ffi_init(|raw| unsafe { sys::ulp_softirq_init(raw, COST + 1, Some(Self::run)) });
+        let raw = Opaque::ffi_init(|raw| unsafe {
+            sys::ulp_softirq_init(raw, COST + 1, Some(Self::run))
+        });
         pin_init!(Self { raw <- raw, state: Atomic::new(STOPPED) })
     }
 
     #[inline]
     pub(super) fn request(&self) {
-        let ask = |state| if state & STOPPED == 0 { WANTED | BUSY } else { state };
+        let ask = |state| {
+            if state & STOPPED == 0 {
+                WANTED | BUSY
+            } else {
+                state
+            }
+        };
         if update(&self.state, ask) & (BUSY | STOPPED) == 0 {
             // SAFETY: We made it busy, so the kernel does not have it, and `stop` waits.
             unsafe { sys::ulp_softirq_raise(self.raw.get()) };
@@ -80,10 +88,19 @@ impl Softirq {
         unsafe {
             let state = &(*poll.cast::<Self>()).state;
             if update(state, |state| state & !WANTED) & STOPPED == 0 {
-                (*poll.byte_sub(offset_of!(Trigger, softirq)).cast::<Trigger>()).call_body();
+                (*poll
+                    .byte_sub(offset_of!(Trigger, softirq))
+                    .cast::<Trigger>())
+                .call_body();
             }
             sys::irq_poll_complete(poll);
-            let finish = |state| if state == WANTED | BUSY { state } else { state & STOPPED };
+            let finish = |state| {
+                if state == WANTED | BUSY {
+                    state
+                } else {
+                    state & STOPPED
+                }
+            };
             if update(state, finish) == WANTED | BUSY {
                 sys::irq_poll_sched(poll);
             }

@@ -13,14 +13,11 @@ use core::net::SocketAddr;
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
-use kernel::sync::atomic::{AtomicFlag, Relaxed};
 use kernel::sync::Arc;
 use kernel::time::Msecs;
-use kernel_ext::job::{Context, Job};
-use kernel_ext::lock::BhLock;
 use kernel_ext::memory::Memory;
 use kernel_ext::reaper::Deferred;
-use kernel_ext::{new_bh_lock, new_job};
+use kernel_ext::thread::Thread;
 
 /// Each outstanding read that a queue pair can serve costs it memory.
 const MAX_DEPTH: u8 = 16;
@@ -103,7 +100,7 @@ pub(super) struct Id {
     pub(super) raw: RawId,
     pub(super) mailbox: Arc<Mailbox>,
     /// Makes a request whose call may block for minutes.
-    dialler: Option<Job>,
+    dialler: Option<Thread>,
     entry: Option<Entry>,
     client: ClientHandle,
 }
@@ -127,15 +124,13 @@ impl Drop for Id {
     }
 }
 
-/// Stops the protocol being woken, and a request that has not gone from going.
+/// Stops the protocol being woken.
 struct Interest {
     mailbox: Arc<Mailbox>,
-    lapsed: Arc<AtomicFlag>,
 }
 
 impl Drop for Interest {
     fn drop(&mut self) {
-        self.lapsed.store(true, Relaxed);
         self.mailbox.set_wake(None);
     }
 }
@@ -199,7 +194,6 @@ impl Endpoint {
     pub(super) fn without_id(client: &ClientHandle, mailbox: Arc<Mailbox>) -> Result<Self> {
         let interest = Interest {
             mailbox: mailbox.clone(),
-            lapsed: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
         };
         let id = Id {
             raw: RawId(ptr::null_mut()),
@@ -392,29 +386,19 @@ impl Endpoint {
         }
         self.advance(queue_pair, sys::IB_QPS_RTR, None)?;
         // siw waits here for TCP, which the protocol may want to give up on.
-        let number = KBox::pin_init(
-            new_bh_lock!(Some(queue_pair.hold_number()), c"rdma_ulp::dialler"),
-            GFP_KERNEL,
-        )?;
-        let (mailbox, lapsed) = (self.id.mailbox.clone(), self.interest.lapsed.clone());
-        let dialler = self
-            .id
-            .dialler
-            .insert(new_job!(Context::Background, c"rdma_ulp::dialler")?);
-        dialler.start(move |_| {
-            let number = BhLock::lock(&number).take();
-            match number
-                .as_ref()
-                .filter(|_| !lapsed.load(Relaxed))
-                .map(|_| connect())
-            {
-                Some(Err(error)) if error == ECONNREFUSED => {
+        let (number, mailbox) = (queue_pair.hold_number(), self.id.mailbox.clone());
+        self.id.dialler = Some(Thread::spawn(c"rdma_ulp_dial", move || {
+            let connected = connect();
+            drop(number);
+            match connected {
+                Ok(()) => {}
+                Err(error) if error == ECONNREFUSED => {
                     mailbox.file(Event::Rejected, error.to_errno())
                 }
-                Some(Err(error)) => mailbox.file(Event::Unreachable, error.to_errno()),
-                _ => {}
+                Err(error) => mailbox.file(Event::Unreachable, error.to_errno()),
             }
-        })
+        })?);
+        Ok(())
     }
 
     /// Completes the connection after [`Event::Replied`]. The queue pair can then send.
@@ -436,7 +420,7 @@ impl Endpoint {
         self.with_handler_locked(|id| unsafe { sys::rdma_notify(id, sys::IB_EVENT_COMM_EST) });
     }
 
-    /// Ends it now. It sleeps, on iWARP until a request that is under way has been answered.
+    /// Ends it now. It sleeps, on iWARP until a request that has been sent is answered or times out.
     pub fn close(self) {
         let Self { interest, id } = self;
         drop(interest);

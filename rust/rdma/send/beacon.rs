@@ -17,6 +17,7 @@ use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
 use kernel::sync::SetOnce;
 use kernel::time::Msecs;
 use kernel_ext::bytes::Bytes;
+use kernel_ext::chunk::Chunk;
 use kernel_ext::job::Trigger;
 use kernel_ext::memory::Cursor;
 
@@ -40,7 +41,7 @@ impl Beacon {
 
     pub(crate) fn new(device: &Device) -> Result<Self> {
         let mut byte = Bytes::default();
-        byte.push_chunk(KVec::from_elem(0, 1, GFP_KERNEL)?, GFP_KERNEL)?;
+        byte.push_chunk(Chunk::from_elem(0, 1, GFP_KERNEL)?, GFP_KERNEL)?;
         let (mut region, mut table) = (FastMr::new(device, 1)?, PageTable::new(1)?);
         // SAFETY: The region is new, and is dropped before the byte, at which nobody looks.
         unsafe { region.map(&byte, &mut Cursor::default(), 1, dma::BOTH_WAYS, &mut table) }?;

@@ -45,7 +45,13 @@ impl Heads {
 
     /// Has `write` make `len` bytes in the head of a slot that is not in use, and describes them.
     #[inline(always)]
-    pub(super) fn write(&mut self, slot: usize, len: usize, inline: bool, write: impl FnOnce(&mut [u8])) -> Option<sys::ib_sge> {
+    pub(super) fn write(
+        &mut self,
+        slot: usize,
+        len: usize,
+        inline: bool,
+        write: impl FnOnce(&mut [u8]),
+    ) -> Option<sys::ib_sge> {
         let (chunk, mapping) = self
             .chunks
             .get_mut(slot / PER_CHUNK)

@@ -80,7 +80,7 @@ pub(crate) struct Requests<M: Memory, T> {
     beacon: Option<Arc<Beacon>>,
     pub(super) transfer: Option<Underway<M, T>>,
     max_unsignalled: usize,
-    unsignalled: usize,
+    pub(super) unsignalled: usize,
     unsignalled_bytes: usize,
     pub(super) awaited: usize,
     pub(super) posted: usize,
@@ -163,7 +163,13 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     #[inline(always)]
-    pub(super) fn add_head(&mut self, slot: &mut Slot<M, T>, len: usize, inline: bool, write: impl FnOnce(&mut [u8])) -> Result<(), Status> {
+    pub(super) fn add_head(
+        &mut self,
+        slot: &mut Slot<M, T>,
+        len: usize,
+        inline: bool,
+        write: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Status> {
         let index = self.order.next_free().filter(|_| len != 0);
         let segment = index.and_then(|index| self.heads.write(index, len, inline, write));
         self.add_borrowed(slot, segment.ok_or(Status::Unmappable)?)

@@ -128,7 +128,10 @@ impl Assembly {
                 harvest.data_frames += 1;
                 unpack(frame, harvest)?;
             }
-            Frame::Fragment { first: true, last: true } if frame.data_len() <= COPY_LIMIT => {
+            Frame::Fragment {
+                first: true,
+                last: true,
+            } if frame.data_len() <= COPY_LIMIT => {
                 harvest.data_frames += 1;
                 harvest.add_copy(&header, frame, 0)?;
             }

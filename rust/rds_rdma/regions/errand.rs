@@ -15,6 +15,8 @@ pub(super) enum Aim {
     /// Start a key that its user already has, however many links that takes.
     KeepPromise,
     Invalidate,
+    /// Nobody waits, so the next completion of any request will do.
+    InvalidateQuietly,
 }
 
 pub(super) struct Task {
@@ -47,9 +49,14 @@ impl Errand {
         self.0.region.as_mut().ok_or(EINVAL)
     }
 
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.0.aim == Aim::InvalidateQuietly
+    }
+
     pub(crate) fn stage<M: Memory, T>(mut self, room: Room<'_, M, T>, tag: impl FnOnce(Self) -> T) {
         match (self.0.region.take(), self.0.aim) {
-            (Some(region), Aim::Invalidate) => room.invalidate(region, tag(self)),
+            (Some(region), Aim::Invalidate) => room.invalidate(region, true, tag(self)),
+            (Some(region), Aim::InvalidateQuietly) => room.invalidate(region, false, tag(self)),
             (Some(region), Aim::Register | Aim::KeepPromise) => room.register(region, tag(self)),
             (None, _) => {}
         }

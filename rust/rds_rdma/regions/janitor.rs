@@ -110,11 +110,14 @@ impl Adapter {
         limit_ms: i64,
         mut check: impl FnMut(&mut Ledger) -> Option<R>,
     ) -> Option<R> {
-        let (start, mut ledger) = (Time::now(), self.ledger.lock());
+        let (mut start, mut ledger) = (None, self.ledger.lock());
         loop {
-            let (result, left) = (check(&mut ledger), limit_ms - start.elapsed().as_millis());
-            if result.is_some() || left <= 0 {
-                return result;
+            if let Some(result) = check(&mut ledger) {
+                return Some(result);
+            }
+            let left = limit_ms - start.get_or_insert_with(Time::now).elapsed().as_millis();
+            if left <= 0 {
+                return None;
             }
             let woken = self
                 .changed

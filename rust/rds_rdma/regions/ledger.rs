@@ -157,7 +157,7 @@ impl Adapter {
         } else if status != Status::Success {
             ledger.condemned.push(errand.0);
             self.janitor.schedule();
-        } else if aim == Aim::Invalidate {
+        } else if matches!(aim, Aim::Invalidate | Aim::InvalidateQuietly) {
             ledger.bury(id, size);
             ledger.pool(size).spent.push(errand.0);
             self.tend_soon();

@@ -108,8 +108,14 @@ impl rds::Region for Loan {
             }
             return;
         };
-        adapter.give_up(&mut adapter.ledger.lock(), *id, size);
-        if !may_sleep() {
+        let may_sleep = may_sleep();
+        let aim = if may_sleep {
+            Aim::Invalidate
+        } else {
+            Aim::InvalidateQuietly
+        };
+        adapter.give_up(&mut adapter.ledger.lock(), *id, size, aim);
+        if !may_sleep {
             // The caller may hold a sender's lock. It is a poller, which takes errands next.
             return adapter.tend_soon();
         }
@@ -143,14 +149,14 @@ impl Adapter {
     }
 
     /// Has the key of an entry ended.
-    fn give_up(&self, ledger: &mut Ledger, id: u64, size: Size) {
+    fn give_up(&self, ledger: &mut Ledger, id: u64, size: Size, aim: Aim) {
         let epoch = ledger.epoch;
         let Some(entry) = ledger.entries.get_mut(&id) else {
             return;
         };
         entry.freed = Some(epoch);
         if let Holding::Live(errand) = core::mem::replace(&mut entry.holding, Holding::Nothing) {
-            self.queue(ledger, errand, Aim::Invalidate);
+            self.queue(ledger, errand, aim);
         }
         *ledger.dying(epoch) += 1;
         ledger.pool(size).dying += 1;
@@ -194,7 +200,7 @@ impl Adapter {
         drop(ledger);
         if let Some(runner) = runner {
             crate::sender::flush(&runner);
-            if !self.await_registration(id, size)? {
+            if !self.await_registration(id) {
                 return Ok(None);
             }
         }
@@ -202,20 +208,15 @@ impl Adapter {
         Ok(Some((id, claim, Kind::Pooled(size))))
     }
 
-    /// Returns whether the key works.
-    fn await_registration(&self, id: u64, size: Size) -> Result<bool> {
-        let outcome = self.wait_for(PATIENCE_MS, |ledger| match ledger.entries.get(&id) {
-            Some(Entry {
-                holding: Holding::Nothing,
-                ..
-            }) => None,
-            entry => Some(entry.is_some()),
-        });
-        outcome.ok_or_else(|| {
-            self.give_up(&mut self.ledger.lock(), id, size);
-            self.dispatch(None);
-            EAGAIN
-        })
+    /// Returns whether the key works. The watchdog ends a link that does not run the errand.
+    fn await_registration(&self, id: u64) -> bool {
+        let mut ledger = self.ledger.lock();
+        loop {
+            match ledger.entries.get(&id).map(|entry| &entry.holding) {
+                Some(Holding::Nothing) => self.changed.wait(&mut ledger),
+                holding => return holding.is_some(),
+            }
+        }
     }
 
     /// A region with no key, and whether it has never had one.

@@ -207,7 +207,11 @@ impl Sender {
                 .as_ref()
                 .is_some_and(|underway| underway.is_fenced());
         let (mut how, mut tag) = (
-            SendFlags { fenced, solicited: true, ..SendFlags::default() },
+            SendFlags {
+                fenced,
+                solicited: true,
+                ..SendFlags::default()
+            },
             None,
         );
         at.sent += len;
@@ -221,7 +225,9 @@ impl Sender {
             // Only a completion that is asked for is worth hearing of.
             tag = operations.or(signalled.then_some(Tag::Sent(header.sequence.get())));
         }
-        let Some(room) = self.queue.room() else { return true };
+        let Some(room) = self.queue.room() else {
+            return true;
+        };
         if HEADER_LEN + len <= HEAD_CAPACITY {
             room.send_with(HEADER_LEN + len, how, tag, |frame| {
                 if let Some((start, rest)) = frame.split_first_chunk_mut() {
@@ -230,7 +236,11 @@ impl Sender {
                 }
             });
         } else {
-            let body = Body { memory: Either::Left(message.clone()), start: at.cursor, len };
+            let body = Body {
+                memory: Either::Left(message.clone()),
+                start: at.cursor,
+                len,
+            };
             if at.sent != header.message_len() {
                 skip(&mut at.cursor, message, len);
             }

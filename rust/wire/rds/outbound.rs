@@ -148,7 +148,10 @@ impl Outbound {
     /// Whether a frame without data is waiting to go.
     #[inline]
     pub fn has_bare(&self, credits: &Credits<impl Word>) -> bool {
-        self.ack_wanted || self.control.is_some() || self.fillers != 0 || credits.balance().grant_is_due()
+        self.ack_wanted
+            || self.control.is_some()
+            || self.fillers != 0
+            || credits.balance().grant_is_due()
     }
 
     /// The frame without data that should go now, if any. The caller has room to post it.
