@@ -39,17 +39,11 @@ unsafe impl Allocator for PageOrSlab {
                 unsafe { sys::ulp_free_chunk(old.as_ptr().cast(), old_layout.size() == PAGE_SIZE) };
                 Some(NonNull::dangling())
             }
-            // SAFETY: It has no requirements.
-            (None, size) => NonNull::new(
-                unsafe {
-                    sys::ulp_alloc_chunk(
-                        size,
-                        flags.contains(GFP_KERNEL),
-                        flags.contains(__GFP_ZERO),
-                    )
-                }
-                .cast(),
-            ),
+            (None, size) => {
+                let (may_sleep, zeroed) = (flags.contains(GFP_KERNEL), flags.contains(__GFP_ZERO));
+                // SAFETY: It has no requirements.
+                NonNull::new(unsafe { sys::ulp_alloc_chunk(size, may_sleep, zeroed) }.cast())
+            }
             (Some(_), _) => None,
         };
         Ok(NonNull::slice_from_raw_parts(

@@ -92,6 +92,8 @@ pub(crate) struct PageTable(KVec<MaybeUninit<sys::scatterlist>>);
 
 // SAFETY: It is only scratch memory.
 unsafe impl Send for PageTable {}
+// SAFETY: A shared one gives access to nothing.
+unsafe impl Sync for PageTable {}
 
 impl PageTable {
     pub(crate) fn new(pages: usize) -> Result<Self> {
@@ -99,6 +101,13 @@ impl PageTable {
         // SAFETY: The room is there, and its elements need no initialising.
         unsafe { table.inc_len(pages) };
         Ok(Self(table))
+    }
+
+    pub(crate) fn grow(&mut self, pages: usize) -> Result {
+        if self.0.len() < pages {
+            *self = Self::new(pages)?;
+        }
+        Ok(())
     }
 }
 

@@ -54,6 +54,7 @@ pub(crate) struct Binding {
     /// Before `memory`, so that the key is dead when that is dropped.
     pub(crate) mr: FastMr,
     memory: Option<KBox<dyn Memory>>,
+    table: PageTable,
     pub(crate) access: c_int,
     pub(crate) state: KeyState,
 }
@@ -71,6 +72,7 @@ impl Region {
         let binding = Binding {
             mr: FastMr::new(device, pages)?,
             memory: None,
+            table: PageTable::new(0)?,
             access: 0,
             state: KeyState::Invalid,
         };
@@ -89,7 +91,9 @@ impl Region {
             _ => return Err(EACCES),
         };
         let binding = &mut *self.0;
-        let mut table = PageTable::new(binding.mr.pages.min(len / PAGE_SIZE + 2))?;
+        binding
+            .table
+            .grow(binding.mr.pages.min(len / PAGE_SIZE + 2))?;
         let memory: KBox<dyn Memory> = KBox::new(memory, GFP_KERNEL)?;
         let memory = &**binding.memory.insert(memory);
         // SAFETY: `unbind` found the key invalid, and a region in a request is out of reach. The
@@ -97,7 +101,7 @@ impl Region {
         let mapped = unsafe {
             binding
                 .mr
-                .map(memory, &mut Cursor::default(), len, way, &mut table)
+                .map(memory, &mut Cursor::default(), len, way, &mut binding.table)
         };
         binding.access = access.flags(&binding.mr.mr.device);
         if mapped != Ok(len) {

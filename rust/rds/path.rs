@@ -5,7 +5,7 @@
 use crate::registration::Inner;
 use crate::{message, Transport};
 use core::mem::ManuallyDrop;
-use core::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use core::net::{IpAddr, SocketAddr, SocketAddrV6};
 use core::ops::Deref;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release};
@@ -14,6 +14,8 @@ use kernel::types::Opaque;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::{Owner, Ref};
+
+const MAPPED_PREFIX: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
 /// A host's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +32,10 @@ impl Address {
     /// `raw` is readable.
     pub(crate) unsafe fn read(raw: *const sys::in6_addr, scope: u32) -> Self {
         // SAFETY: An address is 16 bytes.
-        let ip = Ipv6Addr::from(unsafe { raw.cast::<[u8; 16]>().read() }).to_canonical();
+        let ip = match unsafe { raw.cast::<[u8; 16]>().read() } {
+            [start @ .., a, b, c, d] if start == MAPPED_PREFIX => IpAddr::from([a, b, c, d]),
+            octets => IpAddr::from(octets),
+        };
         Self { ip, scope }
     }
 

@@ -20,19 +20,24 @@ const REFERENCED: u32 = 2;
 
 /// # Invariants
 ///
-/// It holds each page as `hold` says. `addresses` are theirs in the linear map.
+/// It holds each page as `hold` says.
 struct PageList {
-    pages: KVec<*mut sys::page>,
-    addresses: KVec<usize>,
+    /// Each page, and then each one's address in the linear map.
+    words: KVec<usize>,
     hold: Atomic<u32>,
     offset: usize,
     len: usize,
 }
 
-// SAFETY: Any thread may release a page.
-unsafe impl Send for PageList {}
-// SAFETY: A shared one only reads its lists.
-unsafe impl Sync for PageList {}
+impl PageList {
+    fn count(&self) -> usize {
+        self.words.len() / 2
+    }
+
+    fn pages(&self) -> impl Iterator<Item = *mut sys::page> + '_ {
+        self.words.iter().take(self.count()).map(|&page| page as _)
+    }
+}
 
 impl Drop for PageList {
     fn drop(&mut self) {
@@ -40,14 +45,11 @@ impl Drop for PageList {
         unsafe {
             match self.hold.load(Acquire) {
                 PINNED => sys::unpin_user_pages_dirty_lock(
-                    self.pages.as_mut_ptr(),
-                    self.pages.len(),
+                    self.words.as_mut_ptr().cast(),
+                    self.count(),
                     true,
                 ),
-                REFERENCED => self
-                    .pages
-                    .iter()
-                    .for_each(|&page| sys::ulp_rds_put_page(page)),
+                REFERENCED => self.pages().for_each(|page| sys::ulp_rds_put_page(page)),
                 _ => {}
             }
         }
@@ -81,19 +83,15 @@ impl PinnedPages {
         len: u64,
         reaper: &Ref<Reaper>,
     ) -> Result<Self> {
-        let (mut pages, mut addresses) = (
-            KVec::with_capacity(count, GFP_KERNEL)?,
-            KVec::with_capacity(count, GFP_KERNEL)?,
-        );
-        // SAFETY: Both have room for `count`, and the call writes that many to each.
+        let mut words = KVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
+        // SAFETY: The call writes `count` words to each half.
         unsafe {
-            sys::ulp_rds_list_pages(list, count, pages.as_mut_ptr(), addresses.as_mut_ptr());
-            pages.inc_len(count);
-            addresses.inc_len(count);
+            let start = words.as_mut_ptr();
+            sys::ulp_rds_list_pages(list, count, start.cast(), start.add(count));
+            words.inc_len(2 * count);
         }
         let list = PageList {
-            pages,
-            addresses,
+            words,
             hold: Atomic::new(BORROWED),
             offset: start as usize % PAGE_SIZE,
             len: len as usize,
@@ -113,7 +111,7 @@ impl PinnedPages {
     /// It is called once. The core gives up its pins if `adopted`, and still has them.
     pub(crate) unsafe fn settle(self, adopted: bool) {
         if let Some(list) = self.list() {
-            for &page in list.pages.iter().filter(|_| !adopted) {
+            for page in list.pages().filter(|_| !adopted) {
                 // SAFETY: The page is still pinned.
                 unsafe { sys::ulp_rds_get_page(page) };
             }
@@ -124,7 +122,7 @@ impl PinnedPages {
 
     /// How many pages the range touches.
     pub fn pages(&self) -> usize {
-        self.list().map_or(0, |list| list.pages.len())
+        self.list().map_or(0, PageList::count)
     }
 
     /// How many bytes it has.
@@ -139,7 +137,7 @@ unsafe impl Memory for PinnedPages {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
         let list = self.list()?;
-        let page = list.addresses.get(index)?;
+        let page = list.words.get(list.count().checked_add(index)?)?;
         let start = if index == 0 { list.offset } else { 0 };
         let end = (list.offset + list.len)
             .saturating_sub(index * PAGE_SIZE)

@@ -105,6 +105,10 @@ impl Sender {
         &self.queue
     }
 
+    pub(crate) fn adapter(&self) -> &Arc<Adapter> {
+        &self.adapter
+    }
+
     pub(crate) fn has_operations(&self) -> bool {
         self.operations != 0
     }

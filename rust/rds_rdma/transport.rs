@@ -121,7 +121,8 @@ impl Transport for Rdma {
     }
 
     fn register(&self, local: Address, path: Option<&Path>, memory: Lendable) -> Result<Loan> {
-        let adapter = match self.adapters.serving(local) {
+        let of_link = path.and_then(|path| Some(path.sender.lock().as_ref()?.adapter().clone()));
+        let adapter = match of_link.or_else(|| self.adapters.serving(local)) {
             Some(adapter) => adapter,
             None => self
                 .adapters

@@ -42,7 +42,7 @@ class Console(unittest.TestCase):
         self.assertEqual(left(CYCLE.splitlines()[0] + "\n" + CYCLE, "c"), 1)
 
     def test_an_excuse_needs_a_reason_and_a_signature(self):
-        for entry in [{"match": ["x"]}, {"reason": "x"}, {"reason": "x", "match": "x"}, {"reason": "x", "match": ["("]}]:
+        for entry in {"match": ["x"]}, {"reason": "x"}, {"reason": "x", "match": "x"}, {"reason": "x", "match": ["("]}:
             self.assertRaises(LabError, console.parse_excuses, [entry])
 
 
@@ -134,7 +134,8 @@ class Benchmark(unittest.TestCase):
     def test_the_ratio_is_c_over_rust_and_a_miss_shows(self):
         entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": [{"ns_per_message": 2000}]})
         self.assertRegex(tables.render([entry]), r"stream-64 +\| +3,000 \| +2,000 \| +1.50 \| missed 2.0")
-        self.assertIn("67% of the C module", "".join(xml.etree.ElementTree.fromstring(chart.render([entry])).itertext()))
+        drawn = xml.etree.ElementTree.fromstring(chart.render([entry]))
+        self.assertIn("67% of the C module", "".join(drawn.itertext()))
 
     def test_a_failed_run_gives_no_figure(self):
         entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": []})

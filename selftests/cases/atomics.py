@@ -29,7 +29,7 @@ def check_refused(target, kind, operands):
         check_equal(target.remote.word(8), START, "the remote word")
 
 
-@test(ours="a")
+@test(ours="ab")
 def plain(a, b):
     target = word_to_work_on(a, b)
     resets = a.count("conn_reset")
@@ -60,7 +60,7 @@ def masked(a, b):
     check_equal(a.count("conn_reset"), resets, "reconnects")
 
 
-@test(ours="a", needs=["rxe"])
+@test(ours="ab", needs=["rxe"])
 def with_a_message(a, b):
     target = word_to_work_on(a, b)
     target.user.atomic(target.owner.name, CMSG_FADD, target.cookie, target.local.address, [3], data=b"added")
@@ -80,6 +80,15 @@ def bad_target(a, b):
     target.user.expect_nothing()
 
 
+@test(ours="a only")
+def refused_by_the_c_module(a, b):
+    """Its keys do not allow atomics."""
+    target = word_to_work_on(a, b)
+    check_equal(target.atomic(CMSG_FADD, 1), Status.REMOTE_ERROR, "status")
+    greet(target.user, target.owner)
+    target.remote.expect()
+
+
 def count_up(host, to, cookie, count):
     sock, results = host.socket(), host.buffer(8 * count)
     for token in range(count):
@@ -89,7 +98,7 @@ def count_up(host, to, cookie, count):
     return [results.word(8 * token) for token in range(count)]
 
 
-@test(ours="a", needs=["rxe"])
+@test(ours="ab", needs=["rxe"])
 def shared_counter(a, b):
     target, count = word_to_work_on(a, b), rounds(60)
     jobs = [a.start(count_up, target.owner.name, target.cookie, count) for _ in range(3)]

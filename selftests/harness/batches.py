@@ -59,7 +59,7 @@ class Batches:
     """Writes, reads and, where the device has them, atomics, each with a message and a slot of its own."""
 
     def __init__(self, user, owner):
-        self.kinds = ("write", "read", "add") if user.link == "rxe" and user.ours else ("write", "read")
+        self.kinds = ("write", "read") + ("add",) * (user.link == "rxe" and user.ours and owner.ours)
         self.target = Target(user, owner, OPERATIONS * SLOT)
         self.target.lend()
         self.statuses = collections.Counter()

@@ -4,21 +4,26 @@
 //! or the same one added back, could otherwise do.
 
 use kernel::prelude::*;
-use kernel::rbtree::{Entry, RBTree, RBTreeNodeReservation};
+use kernel::rbtree::{Entry, RBTree, RBTreeNode, RBTreeNodeReservation};
 use kernel::sync::Arc;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 
+struct Keys {
+    held: RBTree<u32, ()>,
+    spare: Option<RBTreeNodeReservation<u32, ()>>,
+}
+
 #[pin_data]
 pub(crate) struct Claims {
     #[pin]
-    keys: BhLock<RBTree<u32, ()>>,
+    keys: BhLock<Keys>,
 }
 
 impl Claims {
     pub(crate) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
-            pin_init!(Self { keys <- new_bh_lock!(RBTree::new(), c"rds_rdma::claims") }),
+            pin_init!(Self { keys <- new_bh_lock!(Keys { held: RBTree::new(), spare: None }, c"rds_rdma::claims") }),
             GFP_KERNEL,
         )
     }
@@ -33,9 +38,17 @@ pub(super) struct Claim {
 impl Claim {
     /// `None` if the key is taken.
     pub(super) fn new(claims: &Arc<Claims>, key: u32) -> Result<Option<Self>> {
-        let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut keys = claims.keys.lock();
-        let Entry::Vacant(entry) = keys.entry(key) else {
+        let room = match keys.spare.take() {
+            Some(room) => room,
+            None => {
+                drop(keys);
+                let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
+                keys = claims.keys.lock();
+                room
+            }
+        };
+        let Entry::Vacant(entry) = keys.held.entry(key) else {
             return Ok(None);
         };
         entry.insert((), room);
@@ -52,6 +65,10 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.claims.keys.lock().remove(&self.key);
+        let mut keys = self.claims.keys.lock();
+        keys.spare = keys
+            .held
+            .remove_node(&self.key)
+            .map(RBTreeNode::into_reservation);
     }
 }

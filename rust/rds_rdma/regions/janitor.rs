@@ -22,7 +22,7 @@ impl Adapter {
     /// One run of the janitor.
     pub(crate) fn tend(&self) {
         self.sweep();
-        if self.has_errands() && self.ledger.lock().runner(None).is_some() {
+        if self.has_errands() && self.ledger.lock().has_runner() {
             self.dispatch(None);
         }
         if core::mem::take(&mut self.ledger.lock().owes_restart) {
@@ -49,7 +49,7 @@ impl Adapter {
         let _sweeping = self.sweeping.lock();
         let condemned = || {
             let mut ledger = self.ledger.lock();
-            if ledger.condemned.is_empty() && self.has_errands() && ledger.runner(None).is_none() {
+            if ledger.condemned.is_empty() && self.has_errands() && !ledger.has_runner() {
                 self.condemn_errands(&mut ledger);
             }
             ledger.condemned.pop()

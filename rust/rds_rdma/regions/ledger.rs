@@ -93,16 +93,18 @@ impl Ledger {
         }
     }
 
+    pub(super) fn has_runner(&self) -> bool {
+        self.users.ready.iter().any(|path| !path.has_failed())
+    }
+
     /// A link to run errands: `preferred` if it can.
     pub(super) fn runner(&self, preferred: Option<&Path>) -> Option<Path> {
         let mut ready = self.users.ready.iter().filter(|path| !path.has_failed());
         let first = ready.next()?;
-        Some(
-            ready
-                .find(|&path| Some(path) == preferred)
-                .unwrap_or(first)
-                .clone(),
-        )
+        let other = preferred
+            .filter(|&path| path != first)
+            .and_then(|path| ready.find(|&ready| ready == path));
+        Some(other.unwrap_or(first).clone())
     }
 }
 

@@ -228,7 +228,7 @@ impl Adapter {
         }
         let mut has_waited = false;
         let found = self.wait_for(POOL_WAIT_MS, |ledger| {
-            let (device, has_link) = (ledger.device.clone(), ledger.runner(None).is_some());
+            let (device, has_link) = (ledger.device.clone(), ledger.has_runner());
             let pool = ledger.pool(size);
             let Some(device) = device else {
                 return Some(Err(ENODEV));

@@ -85,7 +85,10 @@ impl Sender {
         let (transfer, is_fenced) = transfer
             .flatten()
             .map_or((None, false), |(transfer, fenced)| (Some(transfer), fenced));
-        let atomic = self.atomic_of(message);
+        let atomic = traits
+            .has_atomic()
+            .then(|| self.atomic_of(message))
+            .flatten();
         let ends_here = traits.is_headerless() && atomic.is_none();
         match transfer.zip(self.queue.room()) {
             Some((transfer, room)) => room.transfer(
