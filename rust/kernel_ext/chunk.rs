@@ -11,14 +11,27 @@ use kernel::prelude::*;
 /// A piece of data. It cannot grow beyond the capacity that it was made with.
 pub type Chunk = kernel::alloc::Vec<u8, PageOrSlab>;
 
-/// Takes whole pages from the page allocator, and anything else from `kmalloc`.
+/// Makes an empty chunk that, if `len` is the size of a page, is one.
 ///
-/// A slab of page-sized objects is eight pages. After a burst, the few chunks that stay would keep
-/// many such slabs nearly empty.
+/// That costs more than `kmalloc`, whose slabs of such objects are eight pages. But after a burst,
+/// the chunks that stay would keep many of those nearly empty.
+#[inline]
+pub fn unpooled(len: usize, flags: Flags) -> Result<Chunk> {
+    if len != PAGE_SIZE {
+        return Ok(Chunk::with_capacity(len, flags)?);
+    }
+    // SAFETY: It has no requirements.
+    let page = NonNull::new(unsafe { sys::ulp_alloc_page_chunk(flags.contains(GFP_KERNEL)) })
+        .ok_or(ENOMEM)?;
+    // SAFETY: The page has that capacity, and the allocator frees pages as if they were its own.
+    Ok(unsafe { Chunk::from_raw_parts(page.as_ptr().cast(), 0, len) })
+}
+
+/// Allocates with `kmalloc`, and also frees the pages of [`unpooled`].
 pub struct PageOrSlab;
 
 // SAFETY: Both kinds of memory are in the linear map, aligned as `MIN_ALIGN` says, and valid until
-// they are freed. The size, which `free` is given again, tells them apart.
+// they are freed. The kernel knows which kind an address is.
 unsafe impl Allocator for PageOrSlab {
     const MIN_ALIGN: usize = 1;
 

@@ -8,7 +8,7 @@ use crate::Device;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel_ext::bytes::CHUNK;
-use kernel_ext::chunk::Chunk;
+use kernel_ext::chunk::{self, Chunk};
 use kernel_ext::memory::Span;
 
 /// The head, and 32 KiB.
@@ -36,13 +36,18 @@ pub struct RecvBuffer(KBox<Parts>);
 unsafe impl Send for RecvBuffer {}
 
 impl Parts {
+    #[inline]
     fn allocate(&mut self, index: usize, len: usize, flags: Flags) -> Result {
         let (part, segment) = self
             .parts
             .get_mut(index)
             .zip(self.segments.get_mut(index))
             .ok_or(EMSGSIZE)?;
-        let memory = Chunk::with_capacity(len, flags)?;
+        // Buffers of one chunk are too few bytes to be worth the page allocator.
+        let memory = match self.used > 2 {
+            true => chunk::unpooled(len, flags)?,
+            false => Chunk::with_capacity(len, flags)?,
+        };
         let span = Span {
             address: memory.as_ptr() as usize,
             len,

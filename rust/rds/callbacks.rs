@@ -19,7 +19,7 @@ use core::mem::ManuallyDrop;
 use kernel::error::from_result;
 use kernel::prelude::*;
 use kernel::sync::atomic::Release;
-use kernel_ext::memory::{Cursor, Memory};
+use kernel_ext::memory::Cursor;
 use kernel_ext::owner::Ref;
 use kernel_ext::reaper::Reaper;
 
@@ -152,11 +152,7 @@ unsafe extern "C" fn send<T: Transport>(
         index: index as usize,
         offset: offset as usize,
     };
-    let sent = (0..cursor.index)
-        .filter_map(|index| message.span(index))
-        .map(|span| span.len)
-        .sum::<usize>()
-        + cursor.offset;
+    let sent = message.len_before(cursor.index) + cursor.offset;
     let header = if header_sent == 0 { HEADER_LEN } else { 0 };
     match T::send(&path, &message, Position { sent, cursor }) {
         // The core trusts the count.

@@ -206,6 +206,16 @@ impl Message {
         u32::from_be(unsafe { (*self.raw).m_inc.i_hdr.h_len }) as usize
     }
 
+    /// The bytes of payload before the span at `index`.
+    #[inline]
+    pub(crate) fn len_before(&self, index: usize) -> usize {
+        // SAFETY: It is alive, and these are entries of its list.
+        let len = |index| unsafe { (*self.list.0.add(index)).length as usize };
+        (0..index.min(self.list.1 as usize))
+            .map(len)
+            .fold(0, usize::wrapping_add)
+    }
+
     /// What it carries and needs.
     #[inline]
     pub fn traits(&self) -> Traits {

@@ -55,7 +55,7 @@ kernel_ext::sysfs_param! {
 
 static MAX_SEND_WR: Ranged = Ranged::new(c"max_send_wr", 256, 1, u32::MAX as usize);
 static MAX_RECV_WR: Ranged = Ranged::new(c"max_recv_wr", 1024, 1, u32::MAX as usize);
-pub(crate) static MAX_UNSIGNALLED: Ranged = Ranged::new(c"max_unsignaled_wr", 16, 1, 64);
+pub(crate) static MAX_UNSIGNALLED: Ranged = Ranged::new(c"max_unsignaled_wr", 64, 1, 64);
 static MAX_RECV_ALLOCATION: Ranged = Ranged::new(c"max_recv_allocation", 0, 0, usize::MAX);
 static EXTENSION_MASK: Ranged = Ranged::new(
     c"extension_mask",

@@ -98,14 +98,20 @@ void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
 	gfp_t flags = (may_sleep ? GFP_KERNEL : GFP_ATOMIC) |
 		      (zeroed ? __GFP_ZERO : 0) | __GFP_NOWARN;
 
-	return size == PAGE_SIZE ? (void *)__get_free_page(flags) :
-				   kmalloc(size, flags);
+	return kmalloc(size, flags);
 }
 EXPORT_SYMBOL_GPL(ulp_alloc_chunk);
 
-void ulp_free_chunk(void *chunk, bool is_page)
+void *ulp_alloc_page_chunk(bool may_sleep)
 {
-	if (is_page)
+	return (void *)__get_free_page((may_sleep ? GFP_KERNEL : GFP_ATOMIC) |
+				       __GFP_NOWARN);
+}
+EXPORT_SYMBOL_GPL(ulp_alloc_page_chunk);
+
+void ulp_free_chunk(void *chunk, bool may_be_page)
+{
+	if (may_be_page && !PageSlab(virt_to_head_page(chunk)))
 		free_page((unsigned long)chunk);
 	else
 		kfree(chunk);

@@ -33,7 +33,8 @@ void ulp_softirq_raise(struct ulp_softirq *softirq);
 void ulp_softirq_sync(struct ulp_softirq *softirq);
 
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed);
-void ulp_free_chunk(void *chunk, bool is_page);
+void *ulp_alloc_page_chunk(bool may_sleep);
+void ulp_free_chunk(void *chunk, bool may_be_page);
 
 u64 __percpu *ulp_alloc_counters(size_t count);
 void ulp_counter_add(u64 __percpu *counter, u64 amount);

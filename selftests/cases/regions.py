@@ -43,7 +43,7 @@ def used_from_another_lane(a, b):
     target.round_trip(20000, 1)
 
 
-@test()
+@test(ours="b")
 def mapped_in_the_first_message(a, b):
     owner, user, remote, local = b.socket(), a.socket(), b.buffer(PAGE), a.buffer(PAGE)
     remote.fill(0, PAGE, 1)

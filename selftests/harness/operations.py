@@ -11,6 +11,9 @@ class Target:
 
     def __init__(self, user, owner, size, **options):
         self.link = user.link
+        # iWARP answers with a Terminate for the whole connection, which names no request. The C module may end the
+        # connection before its device has answered.
+        self.refusal_may_be_lost = user.link == "siw" or not owner.ours
         self.user, self.owner = connect(user, owner, **options)
         self.local, self.remote = user.buffer(size), owner.buffer(size)
         self.cookie = None
@@ -37,8 +40,7 @@ class Target:
         """One operation that the owner's device must refuse."""
         self.start(direction | NOTIFY, pieces, remote_offset, data=b"must not arrive")
         status = self.user.status()
-        # iWARP answers with a Terminate for the whole connection, which names no request.
-        allowed = (Status.REMOTE_ERROR, Status.DROPPED) if self.link == "siw" else (Status.REMOTE_ERROR,)
+        allowed = (Status.REMOTE_ERROR, Status.DROPPED) if self.refusal_may_be_lost else (Status.REMOTE_ERROR,)
         check(status in allowed, f"a forbidden access completed with {status!r}")
 
     def round_trip(self, length, seed, offset=0):

@@ -146,7 +146,7 @@ impl Assembly {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline]
     fn gather(&mut self, frame: &mut Received, first: bool) -> Result {
         if first {
             self.partial.reserve_chunks(

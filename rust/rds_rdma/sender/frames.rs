@@ -209,7 +209,8 @@ impl Sender {
         let (mut how, mut tag) = (
             SendFlags {
                 fenced,
-                solicited: true,
+                // The peer's grant must not wait for the end of the message.
+                solicited: path.credits.balance().is_limited(),
                 ..SendFlags::default()
             },
             None,
@@ -221,7 +222,7 @@ impl Sender {
                 .underway
                 .take()
                 .map(|underway| Tag::Operations(underway.into_message()));
-            (how.signalled, how.confirmed) = (signalled, operations.is_some());
+            (how.solicited, how.signalled, how.confirmed) = (true, signalled, operations.is_some());
             // Only a completion that is asked for is worth hearing of.
             tag = operations.or(signalled.then_some(Tag::Sent(header.sequence.get())));
         }
