@@ -59,10 +59,10 @@ impl Cursor {
         }
     }
 
-    /// Moves over the next contiguous bytes, `most` at most.
+    /// Moves over the next contiguous bytes, 1 to `most` of them.
     #[inline(always)]
     pub fn take(&mut self, memory: &(impl Memory + ?Sized), most: usize) -> Option<Span> {
-        let rest = self.peek(memory)?;
+        let rest = (most != 0).then(|| self.peek(memory))??;
         let len = rest.len.min(most);
         self.advance(rest, len);
         Some(Span { len, ..rest })

@@ -7,6 +7,7 @@ from harness import info, system, uapi
 from harness.checks import PATIENCE, check, note, rounds, wait_for
 from harness.kernel_log import KernelLog
 from harness.registry import test
+from harness.traffic import connect
 
 APART = ["two guests", "lab"]
 QPERF_PORT = 19765
@@ -46,6 +47,8 @@ def is_bound(host, port):
 
 @test(needs=["lab"], variants={"messages": ["rds_echo", "messages echoed"], "rdma": ["rds_transfer", "bytes verified"]})
 def user_sample(a, b, program, verdict):
+    # The C module would register memory on a connection that an earlier test left stale.
+    connect(a, b)
     server = b.start(serve, [system.built_file(program), b.address, 4000])
     wait_for(lambda: server.done_so_far() or b.call(is_bound, 4000), "the server to bind")
     output = a.run([system.built_file(program), a.address, b.address, 4000])

@@ -200,7 +200,7 @@ impl<M: Memory, T> Requests<M, T> {
         let mut left = len;
         slot.way = way;
         for place in places.unwrap_or_default() {
-            let Some(span) = cursor.take(memory, left).filter(|span| span.len != 0) else {
+            let Some(span) = cursor.take(memory, left) else {
                 break;
             };
             // SAFETY: The caller keeps the memory until the slot is given back, which unmaps it.

@@ -326,7 +326,7 @@ impl Sender {
 
 #[inline]
 fn skip(cursor: &mut Cursor, message: &Message, mut len: usize) {
-    while let Some(span) = cursor.take(message, len).filter(|span| span.len != 0) {
+    while let Some(span) = cursor.take(message, len) {
         len -= span.len;
     }
 }
