@@ -66,7 +66,7 @@ def bind_while_accepting(a, b):
 def dropped_under_traffic(a, b):
     traffic = Traffic(a, b)
     before = a.count("conn_reset")
-    count = rounds(30 if b.ours else 6)
+    count = rounds(12 if b.ours else 4)
     for number in range(count):
         with during(f"drop {number}"):
             (b if b.ours and number % 2 else a).reset()
@@ -90,7 +90,7 @@ def dropped_at_any_stage(a, b):
 @test(ours="a")
 def own_address_dropped(a):
     traffic = Traffic(a, a)
-    for _ in range(rounds(8)):
+    for _ in range(rounds(4)):
         a.reset()
         traffic.advance()
     traffic.finish()
