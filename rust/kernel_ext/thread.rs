@@ -2,9 +2,12 @@
 
 //! A kernel thread for one call that may block for long, and that can be interrupted.
 
+use crate::system::Time;
 use core::ptr::NonNull;
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::time::{delay::fsleep, Delta, Msecs};
 
 /// Dropping it interrupts the thread as a signal would, and sleeps until that has ended. If it had
 /// not begun, its body is dropped and never runs.
@@ -49,6 +52,16 @@ impl Thread {
             sys::wake_up_process(task.as_ptr());
         }
         Ok(Self { task, body })
+    }
+
+    /// Sleeps until it has ended by itself, or for about `limit`.
+    pub fn wait(&self, limit: Msecs) {
+        let start = Time::now();
+        // SAFETY: By the invariant the task is counted. The field is a word that it sets once.
+        let state = unsafe { Atomic::<i32>::from_ptr(&raw mut (*self.task.as_ptr()).exit_state) };
+        while state.load(Relaxed) == 0 && start.elapsed().as_millis() < limit.into() {
+            fsleep(Delta::from_millis(2));
+        }
     }
 
     /// # Safety

@@ -82,10 +82,10 @@ def bad_target(a, b):
 
 @test(ours="a only")
 def refused_by_the_c_module(a, b):
-    """Its keys do not allow atomics."""
+    """Its keys do not allow atomics. Nor does it reconnect while it lends one, so no message follows."""
     target = word_to_work_on(a, b)
-    check_equal(target.atomic(CMSG_FADD, 1), Status.REMOTE_ERROR, "status")
-    greet(target.user, target.owner)
+    status = target.atomic(CMSG_FADD, 1)
+    check(status in (Status.REMOTE_ERROR, Status.DROPPED), f"it completed with {status!r}")
     target.remote.expect()
 
 

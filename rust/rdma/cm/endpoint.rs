@@ -21,6 +21,9 @@ use kernel_ext::thread::Thread;
 
 /// Each outstanding read that a queue pair can serve costs it memory.
 const MAX_DEPTH: u8 = 16;
+/// A TCP connection that is closed before a siw peer has accepted it frees that peer's listener. So
+/// a connect is interrupted only when it has long gone unanswered.
+const DIAL_GRACE_MS: Msecs = 2000;
 const RETRY_FOR_EVER: u8 = 7;
 
 /// What one end says when it connects or accepts.
@@ -118,7 +121,9 @@ impl Drop for Id {
         if let Some(entry) = self.entry.take() {
             self.client.endpoints().leave(entry);
         }
-        self.dialler = None;
+        if let Some(dialler) = self.dialler.take() {
+            dialler.wait(DIAL_GRACE_MS);
+        }
         // SAFETY: It is ours by the invariant, and the dialler has stopped.
         unsafe { self.raw.destroy() };
     }

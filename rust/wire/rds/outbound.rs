@@ -8,6 +8,9 @@ use super::handshake::Terms;
 use super::header::{flags, Header};
 use super::private_data::Features;
 
+/// Messages that come too slowly to be packed ask for a completion at least this often.
+const MOST_SPARED: u8 = 15;
+
 /// What the receiving side learnt from a batch of frames that the sending side must act on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct News {
@@ -51,7 +54,7 @@ pub enum Bare {
 /// What to do with a message that is small enough to pack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Nothing is in flight: send it, and spare the completion.
+    /// Nothing is in flight, or nothing is likely to follow soon: spare the completion.
     Send,
     /// Send it and ask for a completion, which later messages can wait for.
     SendSignalled,
@@ -72,6 +75,10 @@ pub struct Outbound {
     /// The last message known to have arrived, from a completion or an ack.
     last_arrived: u64,
     peer_ack: u64,
+    /// Completions that are not to be asked for, as the last ones found nothing held.
+    spared: u8,
+    /// What `spared` becomes at the next one.
+    reluctance: u8,
 }
 
 impl Outbound {
@@ -202,11 +209,19 @@ impl Outbound {
 
     /// Decides for a small message, given whether a completion is on its way.
     #[inline]
-    pub fn pace(&self, completion_awaited: bool) -> Pace {
-        match (self.last_sent > self.last_arrived, completion_awaited) {
-            (false, _) => Pace::Send,
-            (true, false) => Pace::SendSignalled,
-            (true, true) => Pace::Hold,
+    pub fn pace(&mut self, completion_awaited: bool) -> Pace {
+        if self.last_sent <= self.last_arrived {
+            Pace::Send
+        } else if completion_awaited {
+            (self.spared, self.reluctance) = (0, 0);
+            Pace::Hold
+        } else if let Some(spared) = self.spared.checked_sub(1) {
+            self.spared = spared;
+            Pace::Send
+        } else {
+            self.spared = self.reluctance;
+            self.reluctance = (self.reluctance << 1 | 1).min(MOST_SPARED);
+            Pace::SendSignalled
         }
     }
 }

@@ -42,8 +42,10 @@ impl Window {
         self.frames = self.frames.saturating_add(frames);
         if short && frames != 0 {
             self.pressed = true;
-            // A trickle also runs short in the end; only a windowful within a tick is load.
-            if self.frames >= self.target {
+            // A trickle also runs short in the end. The larger the window, the more often it must
+            // turn over within a tick to repay new buffers.
+            let turnovers = (self.target / IDLE_BUFFERS).max(1);
+            if self.frames >= self.target.saturating_mul(turnovers) {
                 self.target = self.target.saturating_mul(2).min(self.ceiling);
             }
         }

@@ -155,16 +155,29 @@ fn fillers_stop_before_the_last_credit_and_are_then_forgotten() {
 
 #[test]
 fn a_message_is_held_only_behind_another_and_an_awaited_completion() {
-    let paces = |outbound: &Outbound| [false, true].map(|awaited| outbound.pace(awaited));
+    let paces = |outbound: &mut Outbound| [false, true].map(|awaited| outbound.pace(awaited));
     let mut outbound = plain();
-    assert_eq!(paces(&outbound), [Pace::Send; 2]);
+    assert_eq!(paces(&mut outbound), [Pace::Send; 2]);
     outbound.sent(1);
-    assert_eq!(paces(&outbound), [Pace::SendSignalled, Pace::Hold]);
+    assert_eq!(paces(&mut outbound), [Pace::SendSignalled, Pace::Hold]);
     outbound.completed(1);
-    assert_eq!(paces(&outbound), [Pace::Send; 2]);
+    assert_eq!(paces(&mut outbound), [Pace::Send; 2]);
     outbound.sent(2);
     outbound.learn(&acknowledgement(2));
-    assert_eq!(paces(&outbound), [Pace::Send; 2]);
+    assert_eq!(paces(&mut outbound), [Pace::Send; 2]);
+}
+
+#[test]
+fn completions_that_find_nothing_held_are_asked_for_less_and_less() {
+    let mut outbound = plain();
+    outbound.sent(1);
+    let signalled = |outbound: &mut Outbound, count| {
+        let asks = |_: &usize| outbound.pace(false) == Pace::SendSignalled;
+        (0..count).filter(asks).collect::<Vec<_>>()
+    };
+    assert_eq!(signalled(&mut outbound, 50), [0, 1, 3, 7, 15, 31, 47]);
+    assert_eq!(outbound.pace(true), Pace::Hold);
+    assert_eq!(signalled(&mut outbound, 4), [0, 1, 3]);
 }
 
 #[test]

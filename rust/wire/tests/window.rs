@@ -8,7 +8,7 @@ use wire::rds::window::{Window, BUSY_BUFFERS, IDLE_BUFFERS};
 fn busy() -> Window {
     let mut window = Window::new(1024, true);
     for target in [12, 24, 48, 96, 128, 128] {
-        window.received(window.target(), true);
+        window.received(window.target().pow(2) / IDLE_BUFFERS, true);
         assert_eq!(window.target(), target);
     }
     assert_eq!((window.tick(128), window.target()), (0, 128));
@@ -41,6 +41,13 @@ fn neither_a_trickle_nor_a_peer_with_credits_grows_it() {
     }
     window.received(1000, false);
     assert_eq!(window.target(), IDLE_BUFFERS);
+}
+
+#[test]
+fn a_few_windowfuls_grow_it_only_a_little() {
+    let mut window = Window::new(1024, true);
+    (0..30).for_each(|_| window.received(3, true));
+    assert_eq!(window.target(), 24);
 }
 
 proptest! {

@@ -22,7 +22,7 @@ use transport::Seen;
 use wire::rds::header::flags;
 use wire::rds::private_data::Features;
 use wire::rds::race::HUNG_ATTEMPT_MS;
-use wire::rds::window::BUSY_BUFFERS;
+use wire::rds::window::{BUSY_BUFFERS, IDLE_BUFFERS};
 use world::World;
 
 fn seeds(count: usize) -> std::ops::Range<u64> {
@@ -99,7 +99,7 @@ fn every_pair_of_ring_sizes() {
             ..Setup::ours(extensions, true, rng)
         })
     });
-    assert_eq!(seen.largest_window, BUSY_BUFFERS);
+    assert!((8 * IDLE_BUFFERS..=BUSY_BUFFERS).contains(&seen.largest_window));
 }
 
 #[test]
