@@ -10,9 +10,8 @@ exec 3<>/dev/virtio-ports/lab.control
 . "$dir/environment"
 
 prepare() {
-	# The host reads the console on ttyS1; writing every line to ttyS0 too would double its cost.
-	echo N >/sys/class/tty/ttyS0/console
-	echo 7 >/proc/sys/kernel/printk
+	# The host reads warnings and worse on the console.
+	echo 5 >/proc/sys/kernel/printk
 	mount -t tmpfs tmpfs /tmp
 	ln -sfn /proc/self/fd/1 /dev/stdout
 	ln -sfn /proc/self/fd/2 /dev/stderr

@@ -77,7 +77,8 @@ def network_options(settings: Settings, role: str) -> list[str]:
 
 
 def qemu_options(settings: Settings, role: str, home: str, terminal: bool) -> list[str]:
-    options = ["-serial", f"file:{home}/console", "-device", "virtio-serial-pci,id=lab",
+    # virtme-ng would discard the console.
+    options = ["-set", f"chardev.console.path={home}/console", "-device", "virtio-serial-pci,id=lab",
                "-chardev", f"socket,id=control,path={home}/control",
                "-device", "virtserialport,bus=lab.0,name=lab.control,chardev=control"]
     if terminal:
@@ -97,7 +98,7 @@ def virtme_command(settings: Settings, role: str, home: str, release: str, termi
     """`home` is the guest's own directory, as the toolchain root sees it."""
     kernel_arguments = [
         "root=/dev/root", "rootflags=version=9p2000.L,trans=virtio,access=any,cache=loose,msize=512000",
-        "console=ttyS1", "loglevel=5", "printk.devkmsg=on", "no_timer_check",
+        "loglevel=5", "printk.devkmsg=on", "no_timer_check",
         "BASH_ENV=/lab/project/scripts/guest/trim-init.sh",
         f"virtme_link_mods=/lab/run/{settings.module_of(role)}/lib/modules/{release}",
         *settings.append,
