@@ -42,7 +42,9 @@ endif
 KDIR ?= /lib/modules/$(shell uname -r)/build
 O ?= build/kdir
 PREFIX ?= /usr/local
-export KDIR O PREFIX DESTDIR
+# Not to the lab, where a nested make would take the default KDIR for a user's.
+HOST_TARGETS := host-modules install install-modules install-tools uninstall deb
+$(foreach name,KDIR O PREFIX DESTDIR,$(eval $(HOST_TARGETS): export $(name) := $$($(name))))
 
 help:
 	@echo "$$HELP"

@@ -47,6 +47,8 @@ class Console(unittest.TestCase):
 
 
 class Listed:
+    on_request = False
+
     def __init__(self, name, *tests):
         self.name, self.tests = name, lambda: tests
 
@@ -65,6 +67,12 @@ class Counting(unittest.TestCase):
     def test_an_unexplained_exit_status_is_a_failure(self):
         self.assertTrue(status_problems(1, [Result("a", Verdict.PASSED)]))
         self.assertFalse(status_problems(1, [Result("a", Verdict.FAILED)]))
+
+    def test_a_suite_on_request_runs_only_when_named(self):
+        rxe, debug = suites = [Listed("rxe", "a.x"), Listed("debug", "a.x")]
+        debug.on_request = True
+        self.assertEqual(testing.choose(suites, [], []), {rxe: []})
+        self.assertEqual(testing.choose(suites, ["debug"], []), {debug: []})
 
     def test_a_named_test_runs_once_unless_boots_are_named(self):
         rxe, siw = suites = [Listed("rxe", "a.x", "a.y"), Listed("siw", "a.x", "b.x")]

@@ -160,7 +160,7 @@ fn a_pack_is_one_whole_frame_between_messages() {
         (16, 0, Err(Fault::BadPack)),
         (32, 16, Err(Fault::ShortFrame)),
         (16, 32, Err(Fault::LongFrame)),
-        (0, 0, Ok(Frame::Bare)),
+        (0, 0, Err(Fault::BadPack)),
     ] {
         assert_eq!(
             fresh(Features::PACK).accept(&pack::header(len), arrived),
