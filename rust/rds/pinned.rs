@@ -35,7 +35,10 @@ impl PageList {
     }
 
     fn pages(&self) -> impl Iterator<Item = *mut sys::page> + '_ {
-        self.words.iter().take(self.count()).map(|&page| page as _)
+        self.words
+            .iter()
+            .take(self.count())
+            .map(|&page| page as *mut sys::page)
     }
 }
 

@@ -105,21 +105,28 @@ class Wire(MakeCase):
         for end, name in ((b, "relay-b"), (a, "relay-a")):
             end.settimeout(30)
             end.connect(str(directory / name))
+
+        def forwarded_of(frames):
+            end = time.monotonic() + 30
+            while True:
+                relay.poll()
+                forwarded, dropped = (int(it.split("=")[1]) for it in (directory / "relay.stats").read_text().split())
+                if forwarded + dropped == frames:
+                    return forwarded
+                self.assertLess(time.monotonic(), end)
+                time.sleep(0.01)
+
+        # Frames for b are dropped until the relay has taken b's connection.
         b.sendall(LENGTH.pack(0))
-        a.recv(LENGTH.size)
+        greetings = forwarded_of(1)
         (directory / "relay").write_text(orders)
         relay.poll()
         self.assertEqual((directory / "relay.applied").read_text(), orders)
         started = time.monotonic()
         a.sendall(b"".join(LENGTH.pack(1) + bytes([number]) for number in range(200)))
-        while True:
-            relay.poll()
-            forwarded, dropped = (int(it.split("=")[1]) for it in (directory / "relay.stats").read_text().split())
-            if forwarded + dropped == 201:
-                with b.makefile("rb") as frames:
-                    return list(frames.read(5 * (forwarded - 1))[4::5]), time.monotonic() - started
-            self.assertLess(time.monotonic() - started, 30)
-            time.sleep(0.01)
+        crossed = forwarded_of(201) - greetings
+        with b.makefile("rb") as frames:
+            return list(frames.read(5 * crossed)[4::5]), time.monotonic() - started
 
     def test_relay_loss_follows_the_seed(self):
         crossed = self.carry("loss=50")[0]

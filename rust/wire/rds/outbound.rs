@@ -220,7 +220,7 @@ impl Outbound {
             Pace::Send
         } else {
             self.spared = self.reluctance;
-            self.reluctance = (self.reluctance << 1 | 1).min(MOST_SPARED);
+            self.reluctance = ((self.reluctance << 1) | 1).min(MOST_SPARED);
             Pace::SendSignalled
         }
     }
