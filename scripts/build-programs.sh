@@ -4,6 +4,7 @@
 # Builds every user program that the guests have on their PATH.
 set -euo pipefail
 output=$1
+mkdir -p "$output"
 
 if [ -d tools/rdsctl ]; then
 	cargo build --quiet --locked --release --package rdsctl
