@@ -390,11 +390,6 @@ impl QueuePair {
         })
     }
 
-    /// Has the receive poller run although the device has not asked for it.
-    pub fn wake_receiver(&self) {
-        self.0.pollers.recv.trigger().schedule();
-    }
-
     pub(crate) fn beacon(&self) -> Option<&Beacon> {
         self.0.verbs.beacon.as_deref()
     }

@@ -279,56 +279,31 @@ impl<M: Memory, T> Room<'_, M, T> {
     }
 
     /// Stages the registration of a bound region. Its key works from the next request on.
-    pub fn register(self, mut region: Region, tag: T) {
-        let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
-        if usable && !region.is_invalid() {
-            self.0.stage(
-                Slot::new(None, false),
-                Ok(Work::Invalidate {
-                    key: region.remote().key,
-                    fenced: false,
-                }),
-            );
+    pub fn register(self, region: Region, tag: T) {
+        if self.can_use(&region) && !region.is_invalid() {
+            self.0.stage(Slot::new(None, false), Ok(Work::invalidate(&region)));
         }
         let work = Work::register(&region.0.mr, region.0.access);
-        if usable {
-            region.0.state = KeyState::Unknown;
-        }
-        self.change_key(
-            region,
-            KeyState::Valid,
-            usable.then_some(work),
-            Slot::new(Some(tag), true),
-        );
+        self.change_key(region, KeyState::Valid, work, Slot::new(Some(tag), true));
     }
 
     /// Stages the end of a region's key. It is dead when the region comes back with success, which
     /// unless it is `signalled` waits for a later request's completion.
-    pub fn invalidate(self, mut region: Region, signalled: bool, tag: T) {
-        let usable = region.is_bound() && region.0.mr.mr.device == self.0.device;
-        let work = Work::Invalidate {
-            key: region.remote().key,
-            fenced: false,
-        };
+    pub fn invalidate(self, region: Region, signalled: bool, tag: T) {
+        let work = Work::invalidate(&region);
+        self.change_key(region, KeyState::Invalid, work, Slot::new(Some(tag), signalled));
+    }
+
+    fn can_use(&self, region: &Region) -> bool {
+        region.is_bound() && region.0.mr.mr.device == self.0.device
+    }
+
+    fn change_key(self, mut region: Region, outcome: KeyState, work: Work, mut slot: Slot<M, T>) {
+        let usable = self.can_use(&region);
         if usable {
             region.0.state = KeyState::Unknown;
         }
-        self.change_key(
-            region,
-            KeyState::Invalid,
-            usable.then_some(work),
-            Slot::new(Some(tag), signalled),
-        );
-    }
-
-    fn change_key(
-        self,
-        region: Region,
-        outcome: KeyState,
-        work: Option<Work>,
-        mut slot: Slot<M, T>,
-    ) {
         slot.held = Held::Region(region, outcome);
-        self.0.stage(slot, work.ok_or(Status::NotPosted));
+        self.0.stage(slot, usable.then_some(work).ok_or(Status::NotPosted));
     }
 }

@@ -169,9 +169,13 @@ impl Control {
 
     fn next_event(&self, path: &Path) -> Option<Event> {
         let endpoint = self.endpoint.as_ref()?;
-        endpoint
-            .take_event()
-            .inspect(|event| path.trace_event(event.name(), endpoint.status()))
+        let event = endpoint.take_event()?;
+        path.trace_event(event.name(), endpoint.status());
+        Some(match (event, self.phase) {
+            // That is how a peer closes before it has the handshake's last message.
+            (Event::Rejected, Phase::Up(_) | Phase::Lingering) => Event::Disconnected,
+            _ => event,
+        })
     }
 
     /// Ends the link or the attempt, if there is one.
@@ -198,10 +202,9 @@ impl Control {
             self.follow(path, event)?;
         }
         self.judge_petition(path)?;
-        if let (Phase::Accepting, Some(endpoint)) = (self.phase, &self.endpoint) {
-            if path.heard.load(Relaxed) {
-                endpoint.notify_data();
-            }
+        // The handshake's last message may be lost, or overtaken by the first frame.
+        if matches!(self.phase, Phase::Accepting) && path.heard.load(Relaxed) {
+            self.come_up(path, None);
         }
         match self.phase {
             _ if self.time_left() != Some(0) => Ok(()),

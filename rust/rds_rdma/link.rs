@@ -168,11 +168,7 @@ impl Link {
     pub(crate) fn close(mut self, path: &Path, endpoint: Option<Endpoint>) {
         self.adapter.detach(path);
         self.queue_pair.stop();
-        // Ending an unfinished handshake can take a minute, so that is left to a worker. On iWARP
-        // the queue pair could not be destroyed before it.
-        let was_up = path.record.lock().link.is_some();
-        let must_close = was_up || self.queue_pair.device().limits().iwarp;
-        if let Some(endpoint) = endpoint.filter(|_| must_close) {
+        if let Some(endpoint) = endpoint {
             endpoint.close();
         }
         if path.is_loopback() {

@@ -339,14 +339,25 @@ impl Sender {
 /// Runs `action`, posts what can then go, and has the core go on if it can. Hold no lock.
 #[inline]
 pub(crate) fn resume<R>(path: &Path, action: impl FnOnce(&mut Sender) -> R) -> Option<R> {
+    pump_after(path, action, |sender| {
+        sender.is_awaited
+            && sender.queue.has_room()
+            && path.credits.balance().allows(Purpose::Data)
+            && !sender.is_preoccupied()
+    })
+}
+
+#[inline]
+fn pump_after<R>(
+    path: &Path,
+    action: impl FnOnce(&mut Sender) -> R,
+    should_restart: impl FnOnce(&Sender) -> bool,
+) -> Option<R> {
     let mut guard = path.sender.lock();
     let sender = guard.as_deref_mut()?;
     let result = action(sender);
     sender.pump(path);
-    let restart = sender.is_awaited
-        && sender.queue.has_room()
-        && path.credits.balance().allows(Purpose::Data)
-        && !sender.is_preoccupied();
+    let restart = should_restart(sender);
     sender.is_awaited &= !restart;
     let has_finished_some = core::mem::take(&mut sender.has_finished_some);
     drop(guard);
@@ -368,16 +379,7 @@ pub(crate) fn learn(path: &Path, news: &News) {
 /// Posts what the core has staged.
 #[inline]
 pub(crate) fn flush(path: &Path) {
-    let mut guard = path.sender.lock();
-    let Some(sender) = guard.as_deref_mut() else {
-        return;
-    };
-    sender.pump(path);
-    let has_finished_some = core::mem::take(&mut sender.has_finished_some);
-    drop(guard);
-    if has_finished_some {
-        path.acknowledge(path.peer_ack.load(Acquire));
-    }
+    pump_after(path, |_| (), |_| false);
 }
 
 /// One batch of the send poller.

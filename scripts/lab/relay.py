@@ -3,6 +3,7 @@
 
 import asyncio
 import random
+import re
 import struct
 import threading
 import time
@@ -15,6 +16,12 @@ from .report import LabError
 LENGTH = struct.Struct(">I")
 # Like a switch, the relay drops what a stalled guest does not take.
 BACKLOG_BYTES = 64 << 20
+RTU_OVER_IPV4 = re.compile(
+    rb".{12}\x08\x00.{20}"  # Ethernet, IPv4
+    rb"..\x12\xb7.{4}"  # UDP to RoCE's port
+    rb"\x64.{4}\0\0\x01.{12}"  # A datagram for queue pair 1
+    rb".\x07.{14}\x00\x14",  # The connection manager's class, and the attribute
+    re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -22,17 +29,24 @@ class Faults:
     loss: float = 0
     delay_ms: float = 0
     outage: float = 0
+    # Loses every ReadyToUse, the third message of InfiniBand's handshake.
+    lose_rtu: float = 0
 
     @staticmethod
     def parse(text: str) -> "Faults":
-        limits = dict(zip((field.name for field in fields(Faults)), (100, 60_000, 1)))
+        limits = dict(zip((field.name for field in fields(Faults)), (100, 60_000, 1, 1)))
         values = {}
         for word in text.split():
             name, _, value = word.partition("=")
             if not (name in limits and value.replace(".", "", 1).isdecimal() and float(value) <= limits[name]):
-                raise LabError(f"$SHARE/relay: {word} is not loss=0..100, delay_ms=0..60000 or outage=0|1")
+                raise LabError(f"$SHARE/relay: {word} is not loss=0..100, delay_ms=0..60000, outage=0|1 "
+                               "or lose_rtu=0|1")
             values[name] = float(value)
         return Faults(**values)
+
+    def drops(self, frame: bytes, dice: random.Random) -> bool:
+        return bool(self.outage or (self.lose_rtu and RTU_OVER_IPV4.match(frame, LENGTH.size))
+                    or (self.loss and dice.random() * 100 < self.loss))
 
 
 def replace(path: Path, text: str) -> None:
@@ -83,7 +97,7 @@ class Relay:
                         header = await reader.readexactly(LENGTH.size)
                         frame = header + await reader.readexactly(LENGTH.unpack(header)[0])
                         faults = self._faults
-                        if faults.outage or (faults.loss and self._dice[role].random() * 100 < faults.loss):
+                        if faults.drops(frame, self._dice[role]):
                             self._dropped += 1
                         else:
                             queue.put_nowait((time.monotonic() + faults.delay_ms / 1000, frame))

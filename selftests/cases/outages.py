@@ -77,6 +77,19 @@ def simultaneous_connect(a, b):
     figures(races=races)
 
 
+@test(ours="ab", needs=["two guests", "relay", "rxe"])
+def handshake_never_completes(a, b):
+    """The first frame stands in for the lost last message, and such a link ends as quickly as any other."""
+    lost_before = relay.dropped()
+    relay.impair(lose_rtu=1)
+    traffic = Traffic(a, b)
+    for number in range(rounds(10)):
+        (a, b)[number % 2].reset()
+        traffic.advance()
+    wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
+    figures(packets_dropped=relay.dropped() - lost_before, messages=traffic.finish(), lost=0)
+
+
 def close_and_unload(host, sock):
     start = time.monotonic()
     sock.close()

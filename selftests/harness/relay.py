@@ -15,7 +15,7 @@ def applied():
 
 
 def impair(**faults):
-    """Sets loss (per cent), delay_ms or outage, and returns once it is in force."""
+    """Sets loss (per cent), delay_ms, outage or lose_rtu, and returns once it is in force."""
     order = " ".join(f"{name}={value}" for name, value in faults.items())
     system.write(shared("relay"), order)
     wait_for(lambda: applied() == order, "the relay to obey")

@@ -3,6 +3,9 @@
 //! One end of one connection, or of one attempt at it.
 //!
 //! The queue pair is not attached to the id, so either may go first.
+//!
+//! `rdma_notify` is not offered. If a connection ends just after it, the connection manager never
+//! cancels its reply, and destroying the id waits out the retries, for over a minute.
 
 use super::address::RawAddress;
 use super::mailbox::{Event, Mailbox, PrivateData, Wake};
@@ -416,13 +419,6 @@ impl Endpoint {
         }
         // SAFETY: The id is alive and locked. With no parameters this answers a reply.
         to_result(self.with_handler_locked(|id| unsafe { sys::rdma_accept(id, ptr::null_mut()) }))
-    }
-
-    /// Says that data has arrived on an accepted connection, which stands in for the peer's last
-    /// message if that was lost.
-    pub fn notify_data(&self) {
-        // SAFETY: The id is alive and has a device. An error means that it was not needed.
-        self.with_handler_locked(|id| unsafe { sys::rdma_notify(id, sys::IB_EVENT_COMM_EST) });
     }
 
     /// Ends it now. It sleeps, on iWARP until a request that has been sent is answered or times out.

@@ -22,7 +22,8 @@ wire::named_enum! {
         /// The peer has accepted our request.
         /// [`Endpoint::establish`](super::Endpoint::establish) is next.
         Replied = "replied",
-        /// The connection that we accepted is ready.
+        /// The connection that we accepted is ready. A received frame shows that too, and comes
+        /// seconds earlier if the peer's last message is lost.
         Established = "established",
         /// The peer's address cannot be resolved.
         AddressError = "address_error",

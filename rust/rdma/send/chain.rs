@@ -3,7 +3,7 @@
 //! Work requests as the driver reads them, chained until they are posted.
 
 use crate::mr::FastMr;
-use crate::{Atomic, Device, Direction, Remote};
+use crate::{Atomic, Device, Direction, Region, Remote};
 use core::mem::MaybeUninit;
 use core::ptr;
 use kernel::prelude::*;
@@ -32,6 +32,13 @@ pub(super) enum Work {
 }
 
 impl Work {
+    pub(super) fn invalidate(region: &Region) -> Self {
+        Self::Invalidate {
+            key: region.remote().key,
+            fenced: false,
+        }
+    }
+
     pub(super) fn register(region: &FastMr, access: c_int) -> Self {
         Self::Register {
             mr: region.mr.raw(),
