@@ -22,9 +22,13 @@ const BACKLOG: usize = 512;
 /// A request that would be accepted if the connection were idle.
 pub(crate) struct Petition {
     pub(crate) request: Request,
-    pub(crate) terms: Terms,
-    /// The last message that the peer says it received.
-    pub(crate) ack: u64,
+    pub(crate) data: PrivateData,
+}
+
+/// The answer under the present settings, which may change while a petition waits.
+pub(crate) fn terms(request: &Request, data: &PrivateData) -> Result<Terms, Refusal> {
+    let device = request.endpoint().device();
+    link::offer(&device.map_err(|_| Refusal::Resources)?).answer(data)
 }
 
 pub(crate) fn refuse(stats: &crate::counters::Stats, request: Request, refusal: Refusal) {
@@ -112,24 +116,12 @@ impl Desk {
 
     fn take(&self, transport: &Handle, request: Request) {
         let vetted = vet(&request).and_then(|(local, remote, data)| {
-            let device = request
-                .endpoint()
-                .device()
-                .map_err(|_| Refusal::Resources)?;
-            let terms = link::offer(&device).answer(&data)?;
-            Ok((
-                self.path(transport, local, remote, data.tos)?,
-                terms,
-                data.ack,
-            ))
+            terms(&request, &data)?;
+            Ok((self.path(transport, local, remote, data.tos)?, data))
         });
         match vetted {
-            Ok((path, terms, ack)) => {
-                let earlier = path.petition.lock().replace(Petition {
-                    request,
-                    terms,
-                    ack,
-                });
+            Ok((path, data)) => {
+                let earlier = path.petition.lock().replace(Petition { request, data });
                 path.wake();
                 if let Some(earlier) = earlier {
                     refuse(&transport.stats, earlier.request, Refusal::Raced);

@@ -5,7 +5,7 @@
 //! All of it runs on the connection's ordered workqueue. Other contexts only leave word, as an
 //! event, a petition or a failure, and wake it. So each step sees a state that nothing else changes.
 
-use crate::acceptor::{refuse, Petition};
+use crate::acceptor::{self, refuse, Petition};
 use crate::connection::fail;
 use crate::counters::Counter;
 use crate::link::{self, Link, Shape};
@@ -304,14 +304,16 @@ impl Control {
             return Ok(());
         };
         if petition.request.is_withdrawn() {
-            // With nothing else to wait for, the core would stay connecting for ever.
-            let is_stranded = matches!(self.phase, Phase::Idle) && !path.is_passive_half();
-            if is_stranded {
-                self.resolve(path)?;
-            }
-            return Ok(());
+            return self.dial_if_stranded(path);
         }
         let stats = &path.transport().stats;
+        let terms = match acceptor::terms(&petition.request, &petition.data) {
+            Ok(terms) => terms,
+            Err(refusal) => {
+                refuse(stats, petition.request, refusal);
+                return self.dial_if_stranded(path);
+            }
+        };
         let own = match self.phase {
             Phase::Idle | Phase::Yielding | Phase::Lingering => Own::Nothing,
             Phase::Resolving | Phase::Dialling(_) => {
@@ -326,7 +328,7 @@ impl Control {
                     .is_some_and(|replied| (petition.request.arrived() - replied).is_negative()),
             },
         };
-        match race::settle(&link::lane(path), own, petition.terms.extended) {
+        match race::settle(&link::lane(path), own, terms.extended) {
             Verdict::Reject => refuse(stats, petition.request, Refusal::Raced),
             Verdict::Replace => {
                 stats.count(Counter::ClosedStale);
@@ -338,21 +340,22 @@ impl Control {
                 self.let_go(path);
                 path.take_failure();
                 self.enter(path, Phase::Accepting);
-                self.accept(path, petition)?;
+                self.accept(path, petition, terms)?;
             }
         }
         Ok(())
     }
 
-    fn accept(
-        &mut self,
-        path: &Path,
-        Petition {
-            request,
-            terms,
-            ack,
-        }: Petition,
-    ) -> Result<(), Reason> {
+    /// After a petition that came to nothing, the core would otherwise stay connecting for ever.
+    fn dial_if_stranded(&mut self, path: &Path) -> Result<(), Reason> {
+        if matches!(self.phase, Phase::Idle) && !path.is_passive_half() {
+            self.resolve(path)?;
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, path: &Path, petition: Petition, terms: Terms) -> Result<(), Reason> {
+        let Petition { request, data } = petition;
         let shape = Shape {
             fragment: terms.fragment,
             features: terms.features,
@@ -377,7 +380,7 @@ impl Control {
             .encode();
         self.endpoint =
             Some(request.accept(&link.queue_pair, &link::parameters(reply.as_bytes()))?);
-        heed_ack(path, ack, &terms, self.last_terms);
+        heed_ack(path, data.ack, &terms, self.last_terms);
         Ok(link.start(path, terms)?)
     }
 }
