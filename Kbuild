@@ -16,9 +16,10 @@ rdma_ulp-y := $(shared-crates) rust/sys/shims.o rust/sys/exports.o
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
 rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o
 
-obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o
+obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o
 rdma_readwrite-y := samples/kernel/readwrite.o
+rdma_floor-y := samples/kernel/floor.o
 
 ccflags-y += -I$(srctree)/net/rds -I$(src)/rust/sys -I$(obj)/rust/sys
 rustflags-$(CLIPPY:1=y) += -Dwarnings
@@ -38,5 +39,6 @@ $(eval $(call crate,rds,rust/rds/lib.o,sys kernel_ext))
 $(eval $(call crate,rds_rdma,rust/rds_rdma/lib.o,wire kernel_ext rdma_ulp rds))
 $(eval $(call crate,rdma_pingpong,samples/kernel/pingpong.o,kernel_ext rdma_ulp))
 $(eval $(call crate,rdma_readwrite,samples/kernel/readwrite.o,kernel_ext rdma_ulp))
+$(eval $(call crate,rdma_floor,samples/kernel/floor.o,kernel_ext rdma_ulp))
 
 include $(src)/rust/sys/Kbuild.include

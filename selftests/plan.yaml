@@ -22,7 +22,7 @@
   variables: {GUESTS: 1, BUILD: production, TIMEOUT: 900}
   command: >
     selftests/run.py observing.no_fault_injection_in_production messages.sizes transfers.sizes_*
-    connections.dropped_under_traffic programs.kernel_selftest
+    connections.dropped_under_traffic programs.kernel_selftest programs.floor_sample
 
 - name: workqueue
   seconds: 100

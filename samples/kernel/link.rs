@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What both samples need: a connection on which one thing happens at a time.
+//! A connection on which one thing happens at a time.
 
+use crate::handshake::{expect, resolve, PATIENCE};
 use core::net::{IpAddr, Ipv4Addr};
 use kernel::prelude::*;
 use kernel::sync::atomic::{AtomicFlag, Relaxed};
 use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
-use kernel::time::{msecs_to_jiffies, Msecs};
+use kernel::time::msecs_to_jiffies;
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::job::{Context, Job};
 use kernel_ext::{lock::BhLock, new_bh_lock, new_job};
@@ -16,7 +17,6 @@ use rdma_ulp::{Region, Room, SendQueue};
 
 /// The length of every frame's head. Up to [`CHUNK`] bytes may follow.
 pub(crate) const HEAD_LEN: usize = 12;
-const PATIENCE: Msecs = 20_000;
 const BACKLOG: usize = 4;
 
 static UNLOADING: AtomicFlag = AtomicFlag::new(false);
@@ -100,14 +100,6 @@ impl Wake for Handle {
     }
 }
 
-fn expect(endpoint: &Endpoint, wanted: Event) -> Result {
-    match endpoint.wait_event(PATIENCE)? {
-        event if event == wanted => Ok(()),
-        Event::Rejected => Err(ECONNREFUSED),
-        _ => Err(EHOSTUNREACH),
-    }
-}
-
 fn prepare(endpoint: &Endpoint) -> Result<(QueuePair, Handle)> {
     let (mut queue_pair, send, mut recv) = endpoint.queue_pair(&Config::default())?;
     recv.push(RecvBuffer::new(
@@ -147,11 +139,7 @@ impl Link {
         peer: Ipv4Addr,
         port: u16,
     ) -> Result<Self> {
-        let mut endpoint = Endpoint::bind(client.handle(), (local, 0).into())?;
-        endpoint.resolve_address((peer, port).into(), PATIENCE)?;
-        expect(&endpoint, Event::AddressResolved)?;
-        endpoint.resolve_route(0, PATIENCE)?;
-        expect(&endpoint, Event::RouteResolved)?;
+        let mut endpoint = resolve(client, local, peer, port)?;
         let (queue_pair, handle) = prepare(&endpoint)?;
         endpoint.connect(&queue_pair, &Parameters::new(&[]))?;
         expect(&endpoint, Event::Replied)?;

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod handshake;
 #[expect(dead_code, reason = "this sample lends no region")]
 mod link;
 

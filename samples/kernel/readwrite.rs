@@ -10,6 +10,7 @@
 
 #![forbid(unsafe_code)]
 
+mod handshake;
 mod link;
 
 use core::net::Ipv4Addr;

@@ -35,12 +35,22 @@ if [ "${ROLE:-b}" = b ]; then
 fi
 [ "${ROLE:-a}" = a ] || exit 0
 
+# Usage: on_bare_verbs --pattern PATTERN --size SIZE --count COUNT
+on_bare_verbs() {
+	modprobe rdma_floor address="$client" peer="$server" size="$(numfmt --from=iec "${4^^}")" count="$6" \
+		round_trip="$([ "$2" = round-trip ] && echo 1 || echo 0)" && rmmod rdma_floor &&
+		dmesg | awk '/rdma_floor: .* messages in/ { each = $(NF - 1) / $(NF - 4) }
+			END { printf "{\"ns_per_message\": %.0f}\n", each }'
+}
+
 status=0
 read -ra wrapper <<<"${BENCH_WRAPPER:-}"
 while read -r name flags; do
 	read -ra words <<<"$flags"
 	if [ "$name" = memory ]; then
 		result=$(selftests/bench/memory.py "$client" "$server") || status=1
+	elif [ "${BENCH_TRANSPORT:-}" = verbs ]; then
+		result=$(on_bare_verbs "${words[@]}") || status=1
 	else
 		result=$("${wrapper[@]}" rdsctl --json bench run --transport $transport --local "$client" \
 			"${words[@]}" "$server") || status=1

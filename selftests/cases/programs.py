@@ -73,3 +73,14 @@ def kernel_sample(a, b, name, unit):
     b.run(f"modprobe {name} address={b.address} port=47910")
     logged = a.call(run_kernel_client, client)
     check(f"{name}: {count} {unit} verified" in logged, f"the client logged: {logged}")
+
+
+@test(ours="ab", needs=["one guest", "lab", "rxe"])
+def floor_sample(a, b):
+    command = f"modprobe rdma_floor address={a.address} peer={b.address} count=50"
+    for flags in "size=64", "size=5000 round_trip=1", "size=65536":
+        logged = a.call(run_kernel_client, f"{command} {flags}")
+        a.run("rmmod rdma_floor")
+        check("rdma_floor: 50 messages in" in logged, f"with {flags} it logged: {logged}")
+    for flags in "size=0", "size=40000", "count=0":
+        check(a.attempt(f"{command} {flags}")[0] != 0, f"it took {flags}")

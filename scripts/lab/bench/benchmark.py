@@ -29,7 +29,11 @@ class Source:
 def sources(row: Row, modules: Sequence[str], variables: Variables) -> dict[str, Source]:
     stage = row.stage
     if stage.transport != "rdma":
-        return {"reference": Source(modules[0], row)}
+        if stage.transport != "verbs":
+            return {"reference": Source(modules[0], row)}
+        # The sample needs our layer, and a device that retries when the receiver has no buffer.
+        runs = "rust" in modules and settings_of(stage, "rust", variables).link != "siw"
+        return {"reference": Source("rust", row)} if runs else {}
     found = {}
     if "c" in modules and settings_of(stage, "c", variables).link != "siw":
         # The C module has no extensions to turn off, so one measurement serves both rows.
@@ -57,7 +61,7 @@ def run(variables: Variables) -> int:
     repeats, at_once = number(variables, "REPEATS", 3, 1, 100), parallel.jobs(variables)
     plan = {row: columns for row in selected if (columns := sources(row, modules, variables))}
     if not plan:
-        raise LabError("the C module cannot run on siw")
+        raise LabError("none of these rows can run with this MODULE and LINK")
     base = settings_of(Stage(), modules[0], variables)
     workshop = Workshop.open(base.kernel)
     if "rust" in modules:

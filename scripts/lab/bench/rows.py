@@ -71,6 +71,7 @@ ALL = [
     *moved("siw", Stage((("LINK", "siw"),))),
     *moved("tcp", Stage(transport="tcp"), MESSAGES),
     *moved("loopback", Stage(transport="loopback"), MESSAGES),
+    *moved("verbs", Stage(transport="verbs"), [row.name for row in MAIN if not row.name.startswith("rdma")]),
     MEMORY,
     *moved("wall", Stage(wall_clock=True), MESSAGES),
 ]
