@@ -2,7 +2,7 @@
 # Works here, and as tools/testing/selftests/net/rds_rdma/ of a kernel tree.
 
 TEST_PROGS := run.py
-TEST_GEN_FILES := verbs_peer.so
+TEST_GEN_FILES := verbs_peer.so listen_early.so
 TEST_FILES := cases harness excused.yaml soak.py
 
 CFLAGS += -O2 -Wall -Wextra -Werror
@@ -11,20 +11,22 @@ ifneq ($(wildcard ../../lib.mk),)
 include ../../lib.mk
 else
 OUTPUT ?= $(CURDIR)/../build/bin
+LIBRARIES := $(addprefix $(OUTPUT)/,$(TEST_GEN_FILES))
 
 # Compiling Python in an emulated guest takes seconds.
-all: $(OUTPUT)/verbs_peer.so
+all: $(LIBRARIES)
 	python3 -m compileall -q cases harness
 
-run_tests: $(OUTPUT)/verbs_peer.so
+run_tests: $(LIBRARIES)
 	@PATH="$(OUTPUT):$$PATH" ./run.py $(TESTS)
 
 clean:
-	$(RM) -r $(OUTPUT)/verbs_peer.so cases/__pycache__ harness/__pycache__
+	$(RM) -r $(LIBRARIES) cases/__pycache__ harness/__pycache__
 
 .PHONY: all run_tests clean
 endif
 
-$(OUTPUT)/verbs_peer.so: verbs_peer.c
+$(OUTPUT)/verbs_peer.so: LDLIBS += -lrdmacm -libverbs
+$(OUTPUT)/%.so: %.c
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) -shared -fPIC -o $@ $< -lrdmacm -libverbs
+	$(CC) $(CFLAGS) -shared -fPIC -o $@ $< $(LDLIBS)

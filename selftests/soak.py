@@ -86,7 +86,7 @@ class Soak:
 
     def report(self):
         times = sorted(self.recoveries)
-        figures(**self.counts, reconnects=self.hosts[0].count("conn_reset"),
+        figures(**self.counts, reconnects=self.hosts[0].reconnects(),
                 faults_injected=sum(host.injected() for host in self.hosts),
                 median_recovery_s=times[len(times) // 2], longest_recovery_s=times[-1])
 

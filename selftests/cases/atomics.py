@@ -32,7 +32,7 @@ def check_refused(target, kind, operands):
 @test(ours="ab")
 def plain(a, b):
     target = word_to_work_on(a, b)
-    resets = a.count("conn_reset")
+    resets = a.drops(b.address)
     for kind, operands, result in PLAIN:
         if a.link == "siw":
             check_refused(target, kind, operands)
@@ -44,7 +44,7 @@ def plain(a, b):
             check_equal((target.local.word(0), target.remote.word(24)), (START, result), "the fetched and remote words")
     greet(target.user, target.owner)
     target.user.expect_nothing()
-    check_equal(a.count("conn_reset"), resets, "reconnects")
+    check_equal(a.drops(b.address), resets, "reconnects")
     if a.link == "rxe":
         check_equal((a.count("ib_atomic_fadd"), a.count("ib_atomic_cswp")), (3, 3), "ib_atomic_fadd and _cswp")
 
@@ -53,11 +53,11 @@ def plain(a, b):
 def masked(a, b):
     """Neither device has masked atomics."""
     target = word_to_work_on(a, b)
-    resets = a.count("conn_reset")
+    resets = a.drops(b.address)
     for kind, operands in MASKED:
         check_refused(target, kind, operands)
     target.user.expect_nothing()
-    check_equal(a.count("conn_reset"), resets, "reconnects")
+    check_equal(a.drops(b.address), resets, "reconnects")
 
 
 @test(ours="ab", needs=["rxe"])

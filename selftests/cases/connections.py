@@ -65,13 +65,13 @@ def bind_while_accepting(a, b):
 @test(ours="a")
 def dropped_under_traffic(a, b):
     traffic = Traffic(a, b)
-    before = a.count("conn_reset")
+    before = a.drops(b.address)
     count = rounds(12 if b.ours else 4)
     for number in range(count):
         with during(f"drop {number}"):
             (b if b.ours and number % 2 else a).reset()
             traffic.advance()
-    reconnects = a.count("conn_reset") - before
+    reconnects = a.drops(b.address) - before
     check(reconnects >= count, f"{count} resets gave {reconnects} reconnects")
     figures(reconnects=reconnects, messages=traffic.finish(), lost=0)
 
@@ -84,7 +84,7 @@ def dropped_at_any_stage(a, b):
     storms[0].reach(rounds(150))
     resets = sum(storm.stop() for storm in storms)
     traffic.advance()
-    figures(resets=resets, reconnects=a.count("conn_reset"), messages=traffic.finish(), lost=0)
+    figures(resets=resets, reconnects=a.reconnects(), messages=traffic.finish(), lost=0)
 
 
 @test(ours="a")
@@ -112,7 +112,7 @@ def peer_comes_late(a, b):
     b.unload()
     left = a.socket()
     left.send((b.address, 0))
-    wait_for(lambda: a.count("conn_reset") >= 2, "two attempts to be refused")
+    wait_for(lambda: a.reconnects() >= 2, "two attempts to be refused")
     b.load()
     left.expect(b"", (b.address, 0))
     exchange(left, b.socket())
@@ -147,6 +147,6 @@ def time_recoveries(host, far, count):
 def recovery_time(a, b):
     """The guest's clock counts instructions here, so the limit does not depend on the machine's load."""
     times = a.call(time_recoveries, b.address, 30)
-    check(a.count("conn_reset") >= len(times), "the resets dropped nothing")
+    check(a.reconnects() >= len(times), "the resets dropped nothing")
     figures(drops=len(times), median_ms=times[len(times) // 2], longest_ms=times[-1])
     check(times[-1] < 100, f"traffic took {times[-1]:.0f} ms to resume")

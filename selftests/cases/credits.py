@@ -36,10 +36,10 @@ def ring_sizes(a, b, flow_control):
         with during(f"rings of {ring}"):
             tune_ours((a, b), flow_control=flow_control, max_send_wr=ring, max_recv_wr=ring)
             ends = connect(a, b)
-            resets = a.count("conn_reset")
+            resets = a.drops(b.address)
             exchange(*ends, [16 * KIB, 70000, 0])
             exchange(*ends, [40], rounds(min(ring + 50, 320)))
-            check(a.count("conn_reset") == resets, "the connection was dropped")
+            check(a.drops(b.address) == resets, "the connection was dropped")
 
 
 @test(ours="ab", variants={"extended": [1], "plain": [0]})
@@ -47,12 +47,12 @@ def larger_than_window(a, b, extensions):
     """Both ends use up their credits at once. Each must still be able to grant more, and then stop granting."""
     tune_ours((a, b), flow_control=1, max_recv_wr=8, extensions=extensions)
     ends = connect(a, b)
-    resets = a.count("conn_reset")
+    resets = a.drops(b.address)
     exchange(*ends, [MIB, 100, MIB // 2])
     for host in a, b:
         for counter in "ib_tx_throttle", "ib_tx_credit_updates", "ib_rx_credit_updates":
             check(host.count(counter) > 0, f"{counter} did not count on {host.role}")
-    check(a.count("conn_reset") == resets, "the connection was dropped")
+    check(a.drops(b.address) == resets, "the connection was dropped")
     wait_for_silence(a, b)
 
 

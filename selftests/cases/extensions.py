@@ -2,7 +2,7 @@
 """The negotiated extensions of docs/wire.md: between two of ours, and used or abused by the test peer."""
 import time
 
-from harness import wire
+from harness import uapi, wire
 from harness.checks import check, check_equal, during, figures, rounds, wait_for
 from harness.pattern import pattern
 from harness.peer import RECEIVES, Peer
@@ -206,8 +206,9 @@ def completions_while_idle(host):
 @test(ours="a", needs=["two guests"])
 def heartbeat_only_if_agreed(a, b):
     ends = connect(a, b)
-    resets = a.count("conn_reset")
+    wait_for(lambda: all(found.flags & uapi.CONNECTED for found in b.connections(a.address)), "b's older connections")
+    resets = a.drops(b.address)
     probes = a.call(completions_while_idle)
     check(probes > 0 if b.ours else probes == 0, f"{probes} completions on an idle connection")
-    check_equal(a.count("conn_reset"), resets, "reconnects")
+    check_equal(a.drops(b.address), resets, "reconnects")
     exchange(*ends)

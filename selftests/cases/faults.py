@@ -31,7 +31,7 @@ def sweep(host, kind, workload):
                 break
     injected = host.injected() - before
     check(injected > 0, f"no {kind} step was failed")
-    figures(faults_injected=injected, reconnects=host.count("conn_reset"), lost=0)
+    figures(faults_injected=injected, reconnects=host.reconnects(), lost=0)
 
 
 @test(**INJECTING, variants={"connect": [1], "accept": [-1]})
@@ -177,7 +177,7 @@ def rdma_cut_at_random(a, b):
             time.sleep(dice.uniform(0, span / 2))
             dice.choice((a, b)).reset()
             batches.check()
-    figures(reconnects=a.count("conn_reset"), **batches.finish())
+    figures(reconnects=a.reconnects(), **batches.finish())
 
 
 def churn(host, to, seed):

@@ -15,10 +15,10 @@ def credits_are_always_on(a, b):
     for host in a, b:
         host.tune(flow_control=0, max_recv_wr=8)
     ends = connect(a, b)
-    resets = a.count("conn_reset")
+    resets = a.drops(b.address)
     exchange(*ends, count=60)
     check(a.count("ib_rx_credit_updates") > 0, "no credits were granted")
-    check_equal(a.count("conn_reset"), resets, "reconnects")
+    check_equal(a.drops(b.address), resets, "reconnects")
 
 
 @test(ours="ab", needs=["siw", "two guests"])

@@ -2,9 +2,10 @@
 """Seeing why: debugfs, the log, drop counters and tracepoints."""
 import errno
 import os
+import time
 
 from harness import system
-from harness.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
+from harness.checks import check, check_equal, during, fails_with, figures, wait_for
 from harness.kernel_log import KernelLog
 from harness.module import DEBUGFS, LAYER_DEBUGFS, PARAMETERS
 from harness.registry import test
@@ -12,6 +13,7 @@ from harness.traffic import connect, exchange, greet
 
 TRACEFS = "/sys/kernel/tracing"
 EVENTS = f"{TRACEFS}/events/rds_rdma"
+LOG_LINES_A_PERIOD, LOG_PERIOD_SECONDS = 10, 5
 KEYS = {"local", "remote", "tos", "state", "device", "qp", "version", "features", "fragment", "send_ring", "recv_ring",
         "credits", "memory", "drops", "last_drop", "last_drop_age_ms"}
 
@@ -47,7 +49,7 @@ def reset_and_read_log(host, which):
 def drop_is_explained(a, b):
     ends = connect(a, b)
     before, far_before = drop_counters(a), b.count("ib_drop_")
-    drops = int(a.debugfs_connection(b.address)["drops"])
+    drops = a.drops(b.address)
     logged = a.call(reset_and_read_log, f"{a.address} {b.address} 0")[0]
     greet(*ends)
     reasons = [name[len("ib_drop_"):] for name, value in drop_counters(a).items() if value > before[name]]
@@ -61,32 +63,33 @@ def drop_is_explained(a, b):
 
 
 def count_log_lines(host, left, right, count):
-    log = KernelLog()
+    log, start = KernelLog(), time.monotonic()
     for _ in range(count):
         host.reset()
         greet(left, right)
-    return len(log.take())
+    return len(log.take()), time.monotonic() - start
 
 
 @test(ours="a")
 def log_is_rate_limited(a):
-    count = rounds(40)
-    lines = a.call(count_log_lines, *connect(a, a), count)
+    count = 40
+    lines, seconds = a.call(count_log_lines, *connect(a, a), count)
     figures(resets=count, log_lines=lines)
-    check(0 < lines < max(count, 30), f"{lines} lines for {count} resets of both halves of a connection")
+    periods = 2 + seconds // LOG_PERIOD_SECONDS
+    check(0 < lines <= periods * LOG_LINES_A_PERIOD, f"{lines} lines in {seconds:.1f} s")
 
 
 @test(ours="a")
 def bad_reset_orders(a):
     ends = connect(a, a)
-    resets = a.count("conn_reset")
+    resets = a.reconnects()
     for order in "everything", a.address, f"{a.address} {a.address} 256", f"{a.address} nowhere 0", "x" * 5000:
         with during(order[:40]), fails_with(errno.EINVAL):
             a.reset(order)
     with fails_with(errno.ENOENT):
         a.reset(f"{a.address} 10.87.9.9 0")
     greet(*ends)
-    check_equal(a.count("conn_reset"), resets, "reconnects")
+    check_equal(a.reconnects(), resets, "reconnects")
     check(not a.modes(DEBUGFS)["reset"] & 0o022, "others than root may reset connections")
 
 

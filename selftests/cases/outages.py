@@ -37,7 +37,7 @@ def suffer(a, b, faults):
             recoveries.append(heal_and_time(traffic))
     messages = traffic.finish()
     wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
-    figures(packets_dropped=relay.dropped() - lost_before, reconnects=a.count("conn_reset"),
+    figures(packets_dropped=relay.dropped() - lost_before, reconnects=a.reconnects(),
             longest_recovery_s=max(recoveries), messages=messages, lost=0)
 
 
@@ -166,11 +166,11 @@ def peer_reboots(a, b):
 def dead_peer_on_an_idle_connection(a, b):
     ends = connect(a, b)
     wait_for(lambda: a.unacknowledged() + b.unacknowledged() == 0, "the connection to go idle")
-    drops = int(a.debugfs_connection(b.address)["drops"])
+    drops = a.drops(b.address)
     relay.impair(outage=1)
     start = time.monotonic()
     wait_for(lambda: not a.connected(b.address), "the dead peer to be noticed", 2 * PATIENCE)
     figures(seconds_to_notice=time.monotonic() - start)
-    check_equal(int(a.debugfs_connection(b.address)["drops"]) > drops, True, "a drop is shown")
+    check_equal(a.drops(b.address) > drops, True, "a drop is shown")
     relay.heal()
     exchange(*ends)

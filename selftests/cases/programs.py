@@ -31,7 +31,7 @@ def listening(host, port):
 
 @test(needs=APART)
 def qperf(a, b):
-    b.start(serve, "qperf")
+    b.start(serve, ["env", f"LD_PRELOAD={system.built_file('listen_early.so')}", "qperf"])
     wait_for(lambda: b.call(listening, QPERF_PORT), "the qperf server")
     before = b.count("ib_rx_cq_event")
     output = a.run(f"qperf {b.address} --time 1 --timeout {PATIENCE} rds_lat rds_bw")

@@ -98,4 +98,4 @@ def peer_counts_from_one_again(a, b):
                 left.expect(b"%d" % message * 3000)
             greet(left, right)
             right.close()
-    check(a.count("conn_reset") > 0, "nothing was dropped")
+    check(a.reconnects() > 0, "nothing was dropped")

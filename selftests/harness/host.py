@@ -28,6 +28,7 @@ class Host(Remote):
         self.role, self.module, self.ours, self.pid = role, kind, kind == "rust", os.getpid()
         self.__dict__.update(place_of(role)._asdict())
         self.link = network.link_of(self.device)
+        self.earlier_resets = self.count("conn_reset")
 
     def socket(self, address="address", **options):
         """A bound socket. The address is a literal one, or the name of one of this host's."""
@@ -104,6 +105,14 @@ class Host(Remote):
     def debugfs_connection(self, remote, tos=0):
         (found,) = (line for line in module.connections() if (line["remote"], line["tos"]) == (remote, str(tos)))
         return found
+
+    def drops(self, remote):
+        """Of one connection. A C peer keeps remaking those of earlier tests, and they count in the totals."""
+        return int(self.debugfs_connection(remote)["drops"])
+
+    def reconnects(self):
+        """Links and attempts that have ended during this test."""
+        return self.count("conn_reset") - self.earlier_resets
 
     def reset(self, which="all"):
         system.write(f"{module.DEBUGFS}/reset", which)

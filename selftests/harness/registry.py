@@ -64,6 +64,6 @@ def named(patterns):
 def fits(one, kinds):
     """Whether a test applies when its hosts a and b run these modules."""
     a, b = (kind == "rust" for kind in kinds)
-    if one.hosts == 1 and kinds[0] != kinds[1] and not a:
+    if one.hosts == 1 and kinds[0] != kinds[1]:
         return False
     return {"": True, "a": a, "b": b, "ab": a and b, "any": a or b, "a only": a and not b}[one.ours]
