@@ -79,7 +79,7 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
         }
         outbound.ack_completed();
         let balance = credits.balance();
-        assert!(balance.granted + balance.ungranted <= POSTED);
+        assert!(balance.granted() + balance.ungranted() <= POSTED);
     }
     Ok(())
 }

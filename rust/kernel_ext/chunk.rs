@@ -33,7 +33,7 @@ pub struct PageOrSlab;
 // SAFETY: Both kinds of memory are in the linear map, aligned as `MIN_ALIGN` says, and valid until
 // they are freed. The kernel knows which kind an address is.
 unsafe impl Allocator for PageOrSlab {
-    const MIN_ALIGN: usize = 1;
+    const MIN_ALIGN: usize = align_of::<u64>();
 
     #[inline]
     unsafe fn realloc(
@@ -46,11 +46,11 @@ unsafe impl Allocator for PageOrSlab {
         let old = old.filter(|_| old_layout.size() != 0);
         let start = match (old, layout.size()) {
             _ if layout.align() > Self::MIN_ALIGN => None,
-            (None, 0) => Some(NonNull::dangling()),
+            (None, 0) => Some(NonNull::<u64>::dangling().cast()),
             (Some(old), 0) => {
                 // SAFETY: The caller vouches that it is ours, and was made with that size.
                 unsafe { sys::ulp_free_chunk(old.as_ptr().cast(), old_layout.size() == PAGE_SIZE) };
-                Some(NonNull::dangling())
+                Some(NonNull::<u64>::dangling().cast())
             }
             (None, size) => {
                 let (may_sleep, zeroed) = (flags.contains(GFP_KERNEL), flags.contains(__GFP_ZERO));

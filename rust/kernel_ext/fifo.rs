@@ -2,10 +2,14 @@
 
 //! A queue of values that are already boxed, so that moving one between queues cannot fail.
 
+use crate::chunk::PageOrSlab;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
+
+/// It reaches `kmalloc` in fewer steps than `KBox` does. `T` may be aligned to at most 8 bytes.
+type Boxed<T> = kernel::alloc::Box<T, PageOrSlab>;
 
 #[repr(C)]
 struct Link<T> {
@@ -14,9 +18,9 @@ struct Link<T> {
 }
 
 /// A boxed value that a [`Fifo`] can hold.
-pub struct Node<T>(KBox<Link<T>>);
+pub struct Node<T>(Boxed<Link<T>>);
 
-// SAFETY: Outside a queue `next` is unused, so it is as a `KBox<T>`.
+// SAFETY: Outside a queue `next` is unused, so it is as a box.
 unsafe impl<T: Send> Send for Node<T> {}
 // SAFETY: As for `Send`.
 unsafe impl<T: Sync> Sync for Node<T> {}
@@ -25,13 +29,13 @@ impl<T> Node<T> {
     /// Boxes `value`.
     #[inline]
     pub fn new(value: T, flags: Flags) -> Result<Self> {
-        Ok(Self(KBox::new(Link { value, next: None }, flags)?))
+        Ok(Self(Boxed::new(Link { value, next: None }, flags)?))
     }
 
     /// Boxes the value that `make` gives, which is then not copied. It is called only on success.
     #[inline(always)]
     pub fn with(make: impl FnOnce() -> T, flags: Flags) -> Result<Self> {
-        let mut place = KBox::<Link<T>>::new_uninit(flags)?;
+        let mut place = Boxed::<Link<T>>::new_uninit(flags)?;
         let link = place.as_mut_ptr();
         // SAFETY: The box is ours to write, and these are all of its fields.
         unsafe {
@@ -43,13 +47,13 @@ impl<T> Node<T> {
 
     /// Unboxes the value.
     pub fn into_inner(self) -> T {
-        KBox::into_inner(self.0).value
+        Boxed::into_inner(self.0).value
     }
 
     /// Leaks the box, for [`Node::from_raw`].
     #[inline]
     pub fn into_raw(self) -> *mut T {
-        KBox::into_raw(self.0).cast()
+        Boxed::into_raw(self.0).cast()
     }
 
     /// Takes back a leaked box.
@@ -60,7 +64,7 @@ impl<T> Node<T> {
     #[inline]
     pub unsafe fn from_raw(value: *mut T) -> Self {
         // SAFETY: The value starts its link, which is a leaked box by our own requirement.
-        Self(unsafe { KBox::from_raw(value.cast()) })
+        Self(unsafe { Boxed::from_raw(value.cast()) })
     }
 }
 
@@ -122,7 +126,7 @@ impl<T> Fifo<T> {
     #[inline]
     pub fn push(&mut self, mut node: Node<T>) {
         node.0.next = None;
-        let link = Some(NonNull::from(KBox::leak(node.0)));
+        let link = Some(NonNull::from(Boxed::leak(node.0)));
         match self.first.and(self.last) {
             // SAFETY: By the invariant it is ours, and `&mut self` rules out other references.
             Some(last) => unsafe { (*last.as_ptr()).next = link },
@@ -136,7 +140,7 @@ impl<T> Fifo<T> {
     #[inline]
     pub fn pop(&mut self) -> Option<Node<T>> {
         // SAFETY: By the invariant it is a leaked box of ours, which now leaves the chain.
-        let link = unsafe { KBox::from_raw(self.first?.as_ptr()) };
+        let link = unsafe { Boxed::from_raw(self.first?.as_ptr()) };
         self.first = link.next;
         self.len -= 1;
         Some(Node(link))

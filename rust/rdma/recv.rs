@@ -114,7 +114,7 @@ impl RecvQueue {
     pub fn poll(&mut self, mut each: impl FnMut(Received)) -> Polled {
         let ring = &mut **self.0.ring;
         let completions = self.0.verbs.recv_completions.poll(|completion| {
-            let is_oldest = ring.order.slot(0) == Some(completion.slot);
+            let is_oldest = ring.order.oldest() == Some(completion.slot);
             let slot = ring
                 .slots
                 .get_mut(completion.slot)

@@ -22,6 +22,8 @@ struct Parts {
     request: sys::ib_recv_wr,
     segments: [sys::ib_sge; PARTS],
     parts: [Chunk; PARTS],
+    /// The rest of the first part is the lead of the data.
+    head_len: usize,
     /// How many parts a receive may use.
     used: usize,
     /// Whether all of those are there.
@@ -95,7 +97,13 @@ impl RecvBuffer {
     /// Makes one with a head of 1 to [`CHUNK`] bytes, and room for `data_len` more, rounded up to
     /// whole chunks.
     pub fn new(device: &Device, head_len: usize, data_len: usize, flags: Flags) -> Result<Self> {
-        if !(1..=CHUNK).contains(&head_len) {
+        Self::with_lead(device, head_len, 0, data_len, flags)
+    }
+
+    /// Makes one in which `lead` more bytes of data lie right behind the head, ahead of the chunks.
+    /// A short frame is then one piece to the device, but the lead cannot be taken without a copy.
+    pub fn with_lead(device: &Device, head_len: usize, lead: usize, data_len: usize, flags: Flags) -> Result<Self> {
+        if head_len == 0 || head_len.saturating_add(lead) > CHUNK {
             return Err(EINVAL);
         }
         Step::Refill.check()?;
@@ -105,12 +113,13 @@ impl RecvBuffer {
             request: unsafe { core::mem::zeroed() },
             segments: [NO_SEGMENT; PARTS],
             parts: [const { Chunk::new() }; PARTS],
+            head_len,
             used: 1,
             whole: false,
             device: device.clone(),
         };
         let mut buffer = Self(KBox::new(parts, flags)?);
-        buffer.0.allocate(0, head_len, flags)?;
+        buffer.0.allocate(0, head_len + lead, flags)?;
         buffer.fill(data_len, flags)?;
         Ok(buffer)
     }
@@ -169,11 +178,12 @@ impl RecvBuffer {
 ///
 /// # Invariants
 ///
-/// The device has finished with the buffer, and has written the first `head_len` bytes of the head
-/// and the first `data_len` of the chunks.
+/// The device has finished with the buffer. It has written the first `head_len + lead_len` bytes of
+/// the first part, and the first `data_len - lead_len` of the chunks.
 pub struct Received {
     buffer: RecvBuffer,
     head_len: usize,
+    lead_len: usize,
     data_len: usize,
     _lent: Lent,
 }
@@ -201,11 +211,16 @@ impl Received {
             }
         }
         Object::DmaLent.count(1);
-        let head_len = len.min(parts.segments[0].length as usize);
-        let data_len = (len - head_len).min((parts.used - 1) * CHUNK);
+        let (head_len, first) = (len.min(parts.head_len), parts.segments[0].length as usize);
+        let lead_len = len.min(first) - head_len;
+        let data_len = match len.checked_sub(first) {
+            None => lead_len,
+            Some(rest) => lead_len + rest.min((parts.used - 1) * CHUNK),
+        };
         Self {
             buffer,
             head_len,
+            lead_len,
             data_len,
             _lent: Lent,
         }
@@ -224,13 +239,18 @@ impl Received {
         self.data_len
     }
 
-    /// The data from `offset` to the end of its chunk. It is empty past the end, or if that chunk
-    /// has been taken.
+    /// The data from `offset` to the end of the lead or of its chunk. It is empty past the end, or
+    /// if that chunk has been taken.
     #[inline]
     pub fn data_from(&self, offset: usize) -> &[u8] {
-        let start = offset % CHUNK;
-        let len = self.data_len.saturating_sub(offset).min(CHUNK - start);
-        match self.buffer.0.parts.get(1 + offset / CHUNK) {
+        let (index, start, len) = match offset.checked_sub(self.lead_len) {
+            None => (0, self.head_len + offset, self.lead_len - offset),
+            Some(beyond) => {
+                let (start, rest) = (beyond % CHUNK, self.data_len.saturating_sub(offset));
+                (1 + beyond / CHUNK, start, rest.min(CHUNK - start))
+            }
+        };
+        match self.buffer.0.parts.get(index) {
             // SAFETY: By the invariant these bytes are written, and nothing writes them now.
             Some(chunk) if chunk.capacity() != 0 => unsafe {
                 core::slice::from_raw_parts(chunk.as_ptr().add(start), len)
@@ -274,15 +294,16 @@ impl Received {
         Ok(copy)
     }
 
-    /// Takes the chunk of data at `index`, which then owes nothing to the device.
+    /// Takes the chunk that starts at `offset` in the data. It then owes nothing to the device.
     #[inline]
-    pub fn take_chunk(&mut self, index: usize) -> Option<Chunk> {
-        let len = self.data_from(index.checked_mul(CHUNK)?).len();
-        if len == 0 {
+    pub fn take_chunk(&mut self, offset: usize) -> Option<Chunk> {
+        let beyond = offset.checked_sub(self.lead_len)?;
+        let len = self.data_len.saturating_sub(offset).min(CHUNK);
+        if len == 0 || beyond % CHUNK != 0 {
             return None;
         }
         self.buffer.0.whole = false;
-        let mut chunk = self.buffer.0.release(1 + index)?;
+        let mut chunk = self.buffer.0.release(1 + beyond / CHUNK)?;
         // SAFETY: By the invariant these bytes are written.
         unsafe { chunk.inc_len(len) };
         Some(chunk)
@@ -293,10 +314,8 @@ impl Received {
     pub fn into_buffer(self) -> RecvBuffer {
         let parts = &*self.buffer.0;
         if !parts.device.maps_virtually() {
-            let segments = parts
-                .segments
-                .iter()
-                .take(RecvBuffer::spans_for(self.data_len));
+            let touched = RecvBuffer::spans_for(self.data_len - self.lead_len);
+            let segments = parts.segments.iter().take(touched);
             for segment in segments.filter(|segment| segment.length != 0) {
                 // SAFETY: By the buffer's invariant it is mapped.
                 unsafe { parts.device.sync_for_device(segment, FROM_DEVICE) };

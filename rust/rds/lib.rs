@@ -23,7 +23,7 @@ mod registration;
 mod trace;
 mod transport;
 
-pub use incoming::{Incoming, Incomings};
+pub use incoming::{Incoming, Incomings, SHORT_PAYLOAD};
 pub use info::{ConnectionInfo, CoreCounter};
 pub use message::{AtomicRequest, Message, Operation, Outcome, Pages, Traits, TransferRequest};
 pub use path::{Address, Path, State};

@@ -92,7 +92,7 @@ fn describe(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
                 terms.features, terms.fragment
             )?;
             match path.credits.balance() {
-                balance if balance.is_limited() => write!(f, " credits={}", balance.send)?,
+                balance if balance.is_limited() => write!(f, " credits={}", balance.send())?,
                 _ => f.write_str(" credits=unlimited")?,
             }
         }

@@ -9,10 +9,11 @@ use crate::counters::Counter;
 use crate::link::Shape;
 use crate::{budget, sender, Path};
 use assembly::{Assembly, Harvest};
+use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Relaxed, Release};
 use kernel_ext::bytes::CHUNK;
-use rdma_ulp::{Next, RecvBuffer, RecvQueue, BATCH};
+use rdma_ulp::{Device, Next, RecvBuffer, RecvQueue, BATCH, HEAD_CAPACITY};
 use rds::{CoreCounter, Queue};
 use wire::rds::handshake::Terms;
 use wire::rds::header::HEADER_LEN;
@@ -118,12 +119,7 @@ impl Receiver {
                 }
                 None => {
                     chunks += self.fragment / CHUNK;
-                    RecvBuffer::new(
-                        self.queue.device(),
-                        HEADER_LEN,
-                        self.fragment,
-                        GFP_ATOMIC | __GFP_NOWARN,
-                    )?
+                    new_buffer(self.queue.device(), self.fragment, GFP_ATOMIC)?
                 }
             };
             self.queue.push(buffer)
@@ -181,8 +177,7 @@ impl Receiver {
         if self.queue.held() == 0 {
             stats.count(Counter::RecvRingEmpty);
         }
-        let mut refilled = path.credits.balance();
-        refilled.ungranted = refilled.ungranted.saturating_add(self.wanted() as u16);
+        let refilled = path.credits.balance().with_posted(self.wanted() as u16);
         self.window.received(data_frames, refilled.grant_is_due());
         // A chain costs less than single buffers, so up to a third of the window may wait.
         if self.wanted() < (self.window.target() / 3).min(BATCH) {
@@ -196,6 +191,13 @@ impl Receiver {
             path.request_refill();
         }
     }
+}
+
+/// Where fragments are large, a frame that is short enough to be sent inline arrives in one piece.
+/// Where they are not, copying the lead out of each would cost more than that saves.
+fn new_buffer(device: &Device, fragment: usize, flags: Flags) -> Result<RecvBuffer> {
+    let lead = usize::from(fragment > BASE_FRAGMENT) * (HEAD_CAPACITY - HEADER_LEN);
+    RecvBuffer::with_lead(device, HEADER_LEN, lead, fragment, flags | __GFP_NOWARN)
 }
 
 /// Completes what the peer has acknowledged, and delivers what it has sent. Hold no lock.
@@ -275,7 +277,7 @@ pub(crate) fn top_up(path: &Path) -> Result {
         };
         let allocated: Result = (0..count).try_for_each(|_| {
             Ok(fresh.push(
-                RecvBuffer::new(&device, HEADER_LEN, fragment, GFP_KERNEL | __GFP_NOWARN)?,
+                new_buffer(&device, fragment, GFP_KERNEL)?,
                 GFP_KERNEL,
             )?)
         });

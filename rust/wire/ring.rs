@@ -7,6 +7,8 @@
 pub struct Ring {
     capacity: usize,
     oldest: usize,
+    /// The slot after the newest.
+    next: usize,
     used: usize,
 }
 
@@ -16,6 +18,7 @@ impl Ring {
         Self {
             capacity,
             oldest: 0,
+            next: 0,
             used: 0,
         }
     }
@@ -44,6 +47,20 @@ impl Ring {
         slot.checked_sub(self.capacity).unwrap_or(slot)
     }
 
+    #[inline]
+    fn following(&self, slot: usize) -> usize {
+        match slot.wrapping_add(1) {
+            end if end == self.capacity => 0,
+            next => next,
+        }
+    }
+
+    /// The slot that [`Ring::pop`] would free.
+    #[inline]
+    pub fn oldest(&self) -> Option<usize> {
+        (self.used != 0).then_some(self.oldest)
+    }
+
     /// The used slot that has `position` older ones before it.
     #[inline]
     pub fn slot(&self, position: usize) -> Option<usize> {
@@ -62,13 +79,14 @@ impl Ring {
     /// The slot that [`Ring::push`] would take.
     #[inline]
     pub fn next_free(&self) -> Option<usize> {
-        (self.used < self.capacity).then(|| self.slot_after(self.used))
+        (self.used < self.capacity).then_some(self.next)
     }
 
     /// Takes a slot.
     #[inline]
     pub fn push(&mut self) -> Option<usize> {
         let slot = self.next_free()?;
+        self.next = self.following(slot);
         self.used = self.used.wrapping_add(1);
         Some(slot)
     }
@@ -76,8 +94,8 @@ impl Ring {
     /// Frees the oldest slot.
     #[inline]
     pub fn pop(&mut self) -> Option<usize> {
-        let slot = self.slot(0)?;
-        self.oldest = self.slot_after(1);
+        let slot = self.oldest()?;
+        self.oldest = self.following(slot);
         self.used = self.used.wrapping_sub(1);
         Some(slot)
     }

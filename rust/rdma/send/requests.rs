@@ -327,7 +327,7 @@ impl<M: Memory, T> Requests<M, T> {
         while self.oldest_is_finished()
             && self
                 .failure
-                .is_none_or(|(_, blamed)| self.order.slot(0) != Some(blamed))
+                .is_none_or(|(_, blamed)| self.order.oldest() != Some(blamed))
         {
             // SAFETY: It has finished, as have all before it.
             unsafe { self.give_back_oldest(Status::Success, give_back) };
@@ -337,7 +337,7 @@ impl<M: Memory, T> Requests<M, T> {
     #[inline]
     fn oldest_is_finished(&self) -> bool {
         self.order
-            .slot(0)
+            .oldest()
             .and_then(|index| self.slots.get(index))
             .is_some_and(|slot| slot.finished)
     }
@@ -393,7 +393,7 @@ impl<M: Memory, T> Requests<M, T> {
     pub(crate) unsafe fn give_back_all(&mut self, mut give_back: impl FnMut(Done<M, T>)) {
         // Their keys may still be valid, and lead to memory that the slots own.
         self.sinks.deregister();
-        while let Some(index) = self.order.slot(0) {
+        while let Some(index) = self.order.oldest() {
             let blamed = self.failure.filter(|&(_, blamed)| blamed == index);
             // SAFETY: The device has let go of everything.
             unsafe {

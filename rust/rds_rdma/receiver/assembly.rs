@@ -11,7 +11,7 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Relaxed};
 use kernel_ext::bytes::{Bytes, CHUNK};
 use rdma_ulp::Received;
-use rds::{CoreCounter, Incoming, Incomings};
+use rds::{CoreCounter, Incoming, Incomings, SHORT_PAYLOAD};
 use wire::rds::frame::{Control, Frame, Reassembly};
 use wire::rds::handshake::Terms;
 use wire::rds::header::Header;
@@ -21,7 +21,6 @@ use wire::rds::Fault;
 
 /// Less data than this is copied out, so that an unread message does not hold a whole chunk.
 const COPY_LIMIT: usize = CHUNK / 4;
-const MESSAGE_OVERHEAD: usize = size_of::<Incoming<Rdma>>().next_power_of_two();
 
 #[inline]
 fn atomic() -> Flags {
@@ -51,19 +50,28 @@ impl<'a> Harvest<'a> {
 
     #[inline(always)]
     fn add(&mut self, header: &Header, payload: Bytes, memory: usize) -> Result<(), Reason> {
-        self.cost += MESSAGE_OVERHEAD + memory;
-        self.incomings
-            .push(header.to_bytes(), payload, MESSAGE_OVERHEAD + memory)?;
+        self.incomings.push(header.to_bytes(), payload, memory)?;
+        self.note(header, memory);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn note(&mut self, header: &Header, memory: usize) {
+        self.cost += Incoming::<Rdma>::OVERHEAD + memory;
         self.messages += 1;
         self.news.message(header);
-        Ok(())
     }
 
     /// Adds a message whose payload is at `offset` in a frame.
     #[inline(always)]
     fn add_copy(&mut self, header: &Header, frame: &Received, offset: usize) -> Result<(), Reason> {
-        let payload = frame.copy(offset, header.message_len(), atomic())?;
-        self.add(header, payload.into(), header.message_len())
+        let len = header.message_len();
+        if let Some(payload) = frame.data_from(offset).get(..len).filter(|_| len <= SHORT_PAYLOAD) {
+            self.incomings.push_short(header.to_bytes(), payload)?;
+            self.note(header, 0);
+            return Ok(());
+        }
+        self.add(header, frame.copy(offset, len, atomic())?.into(), len)
     }
 
     /// Counts its messages as unread.
@@ -149,16 +157,18 @@ impl Assembly {
     #[inline]
     fn gather(&mut self, frame: &mut Received, first: bool) -> Result {
         if first {
-            self.partial.reserve_chunks(
-                self.frames.message().message_len().div_ceil(CHUNK),
-                atomic(),
-            )?;
+            let len = self.frames.message().message_len();
+            let has_lead = frame.data_from(0).len() <= COPY_LIMIT;
+            let leads = usize::from(has_lead) * len.div_ceil(frame.data_len().max(1));
+            self.partial.reserve_chunks(len.div_ceil(CHUNK) + leads, atomic())?;
         }
-        for offset in (0..frame.data_len()).step_by(CHUNK) {
-            let chunk = match frame.data_len() - offset {
-                len @ ..=COPY_LIMIT => frame.copy(offset, len, atomic())?,
-                _ => frame.take_chunk(offset / CHUNK).ok_or(EINVAL)?,
+        let mut offset = 0;
+        while offset < frame.data_len() {
+            let chunk = match frame.data_from(offset).len() {
+                len @ 1..=COPY_LIMIT => frame.copy(offset, len, atomic())?,
+                _ => frame.take_chunk(offset).ok_or(EINVAL)?,
             };
+            offset += chunk.len();
             self.memory += chunk.capacity();
             self.partial.push_chunk(chunk, atomic())?;
         }

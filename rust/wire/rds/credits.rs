@@ -34,53 +34,85 @@ pub enum Purpose {
     Bare,
 }
 
-/// The contents of the word.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    zerocopy_derive::FromBytes,
-    zerocopy_derive::IntoBytes,
-)]
-#[repr(C)]
-pub struct Balance {
-    /// Frames that we may send.
-    pub send: u16,
-    /// Buffers posted that the peer has not been told of.
-    pub ungranted: u16,
-    /// Buffers posted that the peer has been told of.
-    pub granted: u16,
-    limited: u8,
-    grants: u8,
-}
+/// The contents of the word. It is 0 without flow control.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Balance(u64);
+
+// Where each count starts, and the two flags. The counts change by adding to the whole word.
+const SEND: u32 = 0;
+const UNGRANTED: u32 = 16;
+const GRANTED: u32 = 32;
+const LIMITED: u64 = 1 << 48;
+const GRANTS: u64 = 1 << 49;
 
 impl Balance {
+    /// Frames that we may send.
+    #[inline]
+    pub fn send(self) -> u16 {
+        self.count(SEND)
+    }
+
+    /// Buffers posted that the peer has not been told of.
+    #[inline]
+    pub fn ungranted(self) -> u16 {
+        self.count(UNGRANTED)
+    }
+
+    /// Buffers posted that the peer has been told of.
+    #[inline]
+    pub fn granted(self) -> u16 {
+        self.count(GRANTED)
+    }
+
     /// Whether the peer limits what we send.
     #[inline]
-    pub fn is_limited(&self) -> bool {
-        self.limited != 0
+    pub fn is_limited(self) -> bool {
+        self.0 & LIMITED != 0
     }
 
     /// Whether we grant credits.
     #[inline]
-    pub fn grants(&self) -> bool {
-        self.grants != 0
+    pub fn grants(self) -> bool {
+        self.0 & GRANTS != 0
     }
 
     /// Whether a frame could be sent now.
     #[inline]
-    pub fn allows(&self, purpose: Purpose) -> bool {
-        let may_have_last = purpose == Purpose::Bare && self.ungranted != 0;
-        !self.is_limited() || self.send > 1 || (self.send == 1 && may_have_last)
+    pub fn allows(self, purpose: Purpose) -> bool {
+        let may_have_last = purpose == Purpose::Bare && self.ungranted() != 0;
+        !self.is_limited() || self.send() > 1 || (self.send() == 1 && may_have_last)
     }
 
     /// Whether the peer has used half of what is posted, and should be told of the rest.
     #[inline]
-    pub fn grant_is_due(&self) -> bool {
-        self.ungranted >= 2 && self.granted <= self.ungranted
+    pub fn grant_is_due(self) -> bool {
+        self.ungranted() >= 2 && self.granted() <= self.ungranted()
+    }
+
+    /// What it would be with `buffers` more posted.
+    #[inline]
+    pub fn with_posted(self, buffers: u16) -> Self {
+        match self.grants() {
+            true => self.plus(UNGRANTED, buffers).unwrap_or(self),
+            false => self,
+        }
+    }
+
+    #[inline]
+    fn count(self, which: u32) -> u16 {
+        self.0.wrapping_shr(which) as u16
+    }
+
+    #[inline]
+    fn plus(self, which: u32, amount: u16) -> Option<Self> {
+        self.count(which).checked_add(amount)?;
+        Some(Self(self.0.wrapping_add(u64::from(amount).wrapping_shl(which))))
+    }
+
+    #[inline]
+    fn minus(self, which: u32, amount: u16) -> Option<Self> {
+        self.count(which).checked_sub(amount)?;
+        Some(Self(self.0.wrapping_sub(u64::from(amount).wrapping_shl(which))))
     }
 }
 
@@ -95,36 +127,28 @@ impl<W: Word> Credits<W> {
 
     /// Starts a connection whose private data told of `posted` buffers.
     pub fn reset(&self, terms: &Terms, posted: u16) {
-        self.0.store(zerocopy::transmute!(Balance {
-            send: terms.send_credits.unwrap_or(0),
-            ungranted: 0,
-            granted: if terms.grants { posted } else { 0 },
-            limited: terms.send_credits.is_some().into(),
-            grants: terms.grants.into(),
-        }));
+        let sending = terms.send_credits.map_or(0, |credits| LIMITED | (u64::from(credits) << SEND));
+        let receiving = terms.grants.then_some(GRANTS | (u64::from(posted) << GRANTED));
+        self.0.store(sending | receiving.unwrap_or(0));
     }
 
     /// A snapshot.
     #[inline]
     pub fn balance(&self) -> Balance {
-        zerocopy::transmute!(self.0.load())
+        Balance(self.0.load())
     }
 
     #[inline]
-    fn update<T>(&self, change: impl Fn(&mut Balance) -> Option<T>) -> Option<T> {
+    fn update<T: Default>(&self, change: impl Fn(Balance) -> Option<(Balance, T)>) -> Option<T> {
         let mut old = self.0.load();
-        loop {
-            let mut balance: Balance = zerocopy::transmute!(old);
-            let result = change(&mut balance)?;
-            let new: u64 = zerocopy::transmute!(balance);
-            if new == old {
-                return Some(result);
-            }
-            match self.0.compare_exchange(old, new) {
+        while old != 0 {
+            let (new, result) = change(Balance(old))?;
+            match self.0.compare_exchange(old, new.0) {
                 Ok(()) => return Some(result),
                 Err(current) => old = current,
             }
         }
+        Some(T::default())
     }
 
     /// Spends a credit. Returns the grant that the frame must carry.
@@ -134,39 +158,37 @@ impl<W: Word> Credits<W> {
             if !balance.allows(purpose) {
                 return None;
             }
-            let grant = u8::try_from(balance.ungranted).unwrap_or(u8::MAX);
-            balance.send = balance.send.saturating_sub(1);
-            balance.ungranted = balance.ungranted.saturating_sub(grant.into());
-            balance.granted = balance.granted.saturating_add(grant.into());
-            Some(grant)
+            let spent = balance.minus(SEND, 1).unwrap_or(balance);
+            match u8::try_from(balance.ungranted()).unwrap_or(u8::MAX) {
+                0 => Some((spent, 0)),
+                grant => {
+                    let told = spent.minus(UNGRANTED, grant.into())?;
+                    Some((told.plus(GRANTED, grant.into()).unwrap_or(told), grant))
+                }
+            }
         })
     }
 
     /// Notes that `buffers` more are posted.
     #[inline]
     pub fn posted(&self, buffers: u16) {
-        self.update(|balance| {
-            if balance.grants() {
-                balance.ungranted = balance.ungranted.saturating_add(buffers);
-            }
-            Some(())
-        });
+        self.update(|balance| Some((balance.with_posted(buffers), ())));
     }
 
     /// Notes a received frame and the `grant` in it.
     #[inline]
     pub fn received(&self, grant: u8) -> Result<(), Fault> {
-        self.update(|balance| {
-            if balance.is_limited() {
-                balance.send = balance.send.checked_add(grant.into())?;
+        self.update(|mut balance| {
+            if grant != 0 && balance.is_limited() {
+                balance = balance.plus(SEND, grant.into())?;
             }
-            match balance.granted.checked_sub(1) {
-                Some(granted) => balance.granted = granted,
+            let used = match balance.minus(GRANTED, 1) {
+                Some(used) => used,
                 // A peer that grants credits is known to understand ours.
                 None if balance.grants() && balance.is_limited() => return None,
-                None => balance.ungranted = balance.ungranted.saturating_sub(1),
-            }
-            Some(())
+                None => balance.minus(UNGRANTED, 1).unwrap_or(balance),
+            };
+            Some((used, ()))
         })
         .ok_or(Fault::CreditOverrun)
     }

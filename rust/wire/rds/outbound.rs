@@ -75,10 +75,12 @@ pub struct Outbound {
     /// The last message known to have arrived, from a completion or an ack.
     last_arrived: u64,
     peer_ack: u64,
-    /// Completions that are not to be asked for, as the last ones found nothing held.
+    /// Completions that are not to be asked for, as the last ones found too little held.
     spared: u8,
     /// What `spared` becomes at the next one.
     reluctance: u8,
+    /// A message has been held since the last one went.
+    is_holding: bool,
 }
 
 impl Outbound {
@@ -193,6 +195,7 @@ impl Outbound {
     #[inline]
     pub fn sent(&mut self, sequence: u64) {
         self.last_sent = self.last_sent.max(sequence);
+        self.is_holding = false;
     }
 
     /// Notes that the device has finished with a message.
@@ -213,7 +216,10 @@ impl Outbound {
         if self.last_sent <= self.last_arrived {
             Pace::Send
         } else if completion_awaited {
-            (self.spared, self.reluctance) = (0, 0);
+            // A pack of one saves nothing.
+            if core::mem::replace(&mut self.is_holding, true) {
+                (self.spared, self.reluctance) = (0, 0);
+            }
             Pace::Hold
         } else if let Some(spared) = self.spared.checked_sub(1) {
             self.spared = spared;

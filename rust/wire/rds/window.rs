@@ -44,7 +44,7 @@ impl Window {
             self.pressed = true;
             // A trickle also runs short in the end. The larger the window, the more often it must
             // turn over within a tick to repay new buffers.
-            let turnovers = (self.target / IDLE_BUFFERS).max(1);
+            let turnovers = (self.target / IDLE_BUFFERS).max(1).saturating_pow(2);
             if self.frames >= self.target.saturating_mul(turnovers) {
                 self.target = self.target.saturating_mul(2).min(self.ceiling);
             }

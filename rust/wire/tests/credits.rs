@@ -39,7 +39,7 @@ fn a_large_grant_is_split_over_frames() {
         let credits = credits(None, Some(0));
         credits.posted(posted);
         assert_eq!(grants.map(|_| credits.spend(Data).unwrap()), grants);
-        assert_eq!(credits.balance().granted, posted);
+        assert_eq!(credits.balance().granted(), posted);
     }
 }
 
@@ -86,7 +86,7 @@ fn a_peer_that_grants_nothing_may_ignore_our_credits() {
         assert_eq!(credits.received(0), Ok(()));
         credits.posted(1);
         let balance = credits.balance();
-        assert_eq!(balance.granted + balance.ungranted, 4);
+        assert_eq!(balance.granted() + balance.ungranted(), 4);
     }
 }
 
@@ -120,13 +120,13 @@ proptest! {
                 }
             }
             let usable = [0, 1].map(|i| {
-                ends[i].balance().send + towards[i].iter().map(|&grant| u16::from(grant)).sum::<u16>()
+                ends[i].balance().send() + towards[i].iter().map(|&grant| u16::from(grant)).sum::<u16>()
             });
             prop_assert_ne!(usable, [0, 0]);
             for i in 0..2 {
                 let balance = ends[i].balance();
-                prop_assert_eq!(balance.granted + balance.ungranted, posted[i]);
-                prop_assert_eq!(balance.granted, usable[1 - i] + towards[i].len() as u16);
+                prop_assert_eq!(balance.granted() + balance.ungranted(), posted[i]);
+                prop_assert_eq!(balance.granted(), usable[1 - i] + towards[i].len() as u16);
             }
         }
     }

@@ -51,7 +51,7 @@ fn two_senders_never_share_a_credit_or_take_the_last() {
         let other = spawn(&credits, |credits| credits.spend(Data));
         let ours = credits.spend(Data);
         assert_ne!(ours.is_some(), other.join().unwrap().is_some());
-        assert_eq!(credits.balance().send, 1);
+        assert_eq!(credits.balance().send(), 1);
     });
 }
 
@@ -66,15 +66,15 @@ fn the_last_credit_never_goes_without_a_grant() {
         let data = data.join().unwrap();
         refill.join().unwrap();
         let balance = credits.balance();
-        assert_eq!(balance.send == 0, data.is_some() && bare.is_some());
-        if balance.send == 0 {
+        assert_eq!(balance.send() == 0, data.is_some() && bare.is_some());
+        if balance.send() == 0 {
             assert_eq!((data, bare), (Some(3), Some(2)));
         }
         assert_eq!(
-            balance.granted,
+            balance.granted(),
             u16::from(data.unwrap_or(0) + bare.unwrap_or(0))
         );
-        assert_eq!(balance.granted + balance.ungranted, 5);
+        assert_eq!(balance.granted() + balance.ungranted(), 5);
     });
 }
 
@@ -92,8 +92,8 @@ fn sending_receiving_and_refilling_lose_no_update() {
         refill.join().unwrap();
         let told: u16 = grants.iter().map(|&grant| u16::from(grant)).sum();
         let balance = credits.balance();
-        assert_eq!(usize::from(balance.send), 6 - grants.len());
-        assert_eq!((balance.granted, balance.ungranted), (1 + told, 300 - told));
+        assert_eq!(usize::from(balance.send()), 6 - grants.len());
+        assert_eq!((balance.granted(), balance.ungranted()), (1 + told, 300 - told));
     });
 }
 
@@ -108,6 +108,6 @@ fn the_answer_to_a_grant_is_never_an_overrun() {
         let poller = spawn(&credits, |credits| credits.received(0));
         assert_eq!(poller.join().unwrap(), Ok(()));
         refill.join().unwrap();
-        assert_eq!(credits.balance().granted, u16::from(grant) - 1);
+        assert_eq!(credits.balance().granted(), u16::from(grant) - 1);
     });
 }

@@ -8,7 +8,7 @@ use wire::rds::window::{Window, BUSY_BUFFERS, IDLE_BUFFERS};
 fn busy() -> Window {
     let mut window = Window::new(1024, true);
     for target in [12, 24, 48, 96, 128, 128] {
-        window.received(window.target().pow(2) / IDLE_BUFFERS, true);
+        window.received(window.target().pow(3) / IDLE_BUFFERS.pow(2), true);
         assert_eq!(window.target(), target);
     }
     assert_eq!((window.tick(128), window.target()), (0, 128));

@@ -312,8 +312,8 @@ impl Transport for Ours {
             };
             data_frames += usize::from(self.receive(cx, &packet, &mut news));
         }
-        let mut refilled = self.credits.balance();
-        refilled.ungranted += self.window.target().saturating_sub(cx.queue_pair.posted()) as u16;
+        let wanted = self.window.target().saturating_sub(cx.queue_pair.posted());
+        let refilled = self.credits.balance().with_posted(wanted as u16);
         self.window.received(data_frames, refilled.grant_is_due());
         if self.terms.features.has(Features::WINDOW) {
             cx.seen.largest_window = cx.seen.largest_window.max(self.window.target());
