@@ -151,7 +151,7 @@ impl CompletionQueue {
     }
 
     /// Takes one batch. Returns how many completions it had.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&self, mut each: impl FnMut(Completion)) -> usize {
         let mut batch = [const { MaybeUninit::<sys::ib_wc>::uninit() }; BATCH];
         // SAFETY: The device and the queue are alive, and `batch` has room for `BATCH`.

@@ -110,7 +110,7 @@ impl RecvQueue {
     }
 
     /// Takes one batch of frames, in order.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, mut each: impl FnMut(Received)) -> Polled {
         let ring = &mut **self.0.ring;
         let completions = self.0.verbs.recv_completions.poll(|completion| {

@@ -102,7 +102,13 @@ impl RecvBuffer {
 
     /// Makes one in which `lead` more bytes of data lie right behind the head, ahead of the chunks.
     /// A short frame is then one piece to the device, but the lead cannot be taken without a copy.
-    pub fn with_lead(device: &Device, head_len: usize, lead: usize, data_len: usize, flags: Flags) -> Result<Self> {
+    pub fn with_lead(
+        device: &Device,
+        head_len: usize,
+        lead: usize,
+        data_len: usize,
+        flags: Flags,
+    ) -> Result<Self> {
         if head_len == 0 || head_len.saturating_add(lead) > CHUNK {
             return Err(EINVAL);
         }

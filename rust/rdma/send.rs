@@ -281,7 +281,8 @@ impl<M: Memory, T> Room<'_, M, T> {
     /// Stages the registration of a bound region. Its key works from the next request on.
     pub fn register(self, region: Region, tag: T) {
         if self.can_use(&region) && !region.is_invalid() {
-            self.0.stage(Slot::new(None, false), Ok(Work::invalidate(&region)));
+            self.0
+                .stage(Slot::new(None, false), Ok(Work::invalidate(&region)));
         }
         let work = Work::register(&region.0.mr, region.0.access);
         self.change_key(region, KeyState::Valid, work, Slot::new(Some(tag), true));
@@ -291,7 +292,12 @@ impl<M: Memory, T> Room<'_, M, T> {
     /// unless it is `signalled` waits for a later request's completion.
     pub fn invalidate(self, region: Region, signalled: bool, tag: T) {
         let work = Work::invalidate(&region);
-        self.change_key(region, KeyState::Invalid, work, Slot::new(Some(tag), signalled));
+        self.change_key(
+            region,
+            KeyState::Invalid,
+            work,
+            Slot::new(Some(tag), signalled),
+        );
     }
 
     fn can_use(&self, region: &Region) -> bool {
@@ -304,6 +310,7 @@ impl<M: Memory, T> Room<'_, M, T> {
             region.0.state = KeyState::Unknown;
         }
         slot.held = Held::Region(region, outcome);
-        self.0.stage(slot, usable.then_some(work).ok_or(Status::NotPosted));
+        self.0
+            .stage(slot, usable.then_some(work).ok_or(Status::NotPosted));
     }
 }

@@ -78,7 +78,9 @@ impl<'a, T: Transport> Incomings<'a, T> {
         if len > SHORT_PAYLOAD {
             return Err(EMSGSIZE);
         }
-        let mut incoming = self.make(header, len, || Payload::Short(len as u8, [0; SHORT_PAYLOAD]))?;
+        let mut incoming = self.make(header, len, || {
+            Payload::Short(len as u8, [0; SHORT_PAYLOAD])
+        })?;
         if let Payload::Short(_, bytes) = &mut incoming.payload {
             bytes.split_at_mut(len).0.copy_from_slice(payload);
         }
@@ -87,7 +89,12 @@ impl<'a, T: Transport> Incomings<'a, T> {
     }
 
     #[inline(always)]
-    fn make(&self, header: [u8; HEADER_LEN], len: usize, payload: impl FnOnce() -> Payload) -> Result<Node<Incoming<T>>> {
+    fn make(
+        &self,
+        header: [u8; HEADER_LEN],
+        len: usize,
+        payload: impl FnOnce() -> Payload,
+    ) -> Result<Node<Incoming<T>>> {
         // SAFETY: The sizes are the same, and any bytes are a valid header.
         let header = unsafe { core::mem::transmute::<[u8; HEADER_LEN], sys::rds_header>(header) };
         let claimed = u32::from_be(header.h_len);

@@ -80,6 +80,8 @@ pub(crate) struct Connection {
     pub(crate) heard: AtomicFlag,
     /// The link has posted an errand that asked for no completion, and a timer is set for that.
     pub(crate) has_quiet_errand: AtomicFlag,
+    /// The core has given the sender something that [`flush`](crate::sender::flush) must see to.
+    pub(crate) needs_flush: AtomicFlag,
     failure: Atomic<usize>,
 }
 
@@ -99,6 +101,7 @@ impl Connection {
             starved: AtomicFlag::new(false),
             heard: AtomicFlag::new(false),
             has_quiet_errand: AtomicFlag::new(false),
+            needs_flush: AtomicFlag::new(false),
             failure: Atomic::new(NO_FAILURE),
         })
     }

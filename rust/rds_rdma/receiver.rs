@@ -172,15 +172,21 @@ impl Receiver {
     }
 
     #[inline]
-    fn refill(&mut self, path: &Path, data_frames: usize) {
+    fn refill(&mut self, path: &Path, harvest: &Harvest<'_>) {
         let stats = &path.transport().stats;
         if self.queue.held() == 0 {
             stats.count(Counter::RecvRingEmpty);
         }
         let refilled = path.credits.balance().with_posted(self.wanted() as u16);
-        self.window.received(data_frames, refilled.grant_is_due());
-        // A chain costs less than single buffers, so up to a third of the window may wait.
-        if self.wanted() < (self.window.target() / 3).min(BATCH) {
+        self.window
+            .received(harvest.data_frames, refilled.grant_is_due());
+        // A chain costs less than single buffers, so most of the window may wait, unless an ack is
+        // about to go that can carry the grant.
+        let may_wait = match harvest.news.ack_required && refilled.grants() {
+            true => 1,
+            false => (self.window.target() * 3 / 4).min(BATCH),
+        };
+        if self.wanted() < may_wait {
             self.spare.truncate(self.wanted());
             return;
         }
@@ -229,7 +235,7 @@ pub(crate) fn poll(path: &Path) -> Next {
     let mut harvest = Harvest::new(path);
     let mut next = receiver.harvest(path, &mut harvest);
     if harvest.news.heard && next != Next::Stop {
-        receiver.refill(path, harvest.data_frames);
+        receiver.refill(path, &harvest);
     }
     if next == Next::Wait && receiver.queue.held() >= receiver.ample {
         next = Next::WaitForSolicited;
@@ -276,10 +282,7 @@ pub(crate) fn top_up(path: &Path) -> Result {
             break;
         };
         let allocated: Result = (0..count).try_for_each(|_| {
-            Ok(fresh.push(
-                new_buffer(&device, fragment, GFP_KERNEL)?,
-                GFP_KERNEL,
-            )?)
+            Ok(fresh.push(new_buffer(&device, fragment, GFP_KERNEL)?, GFP_KERNEL)?)
         });
         let stats = &path.transport().stats;
         stats.count(Counter::WorkerRefills);

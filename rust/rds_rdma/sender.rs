@@ -22,7 +22,7 @@ use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Either;
 use operations::Underway;
 use rdma_ulp::{Done, Next, QueuePair, RecvQueue, SendQueue, Status};
-use rds::{Message, Outcome, Pages, Queue};
+use rds::{Message, Outcome, Pages, Position, Queue};
 use wire::rds::credits::Purpose;
 use wire::rds::handshake::Terms;
 use wire::rds::outbound::{News, Outbound};
@@ -376,10 +376,28 @@ pub(crate) fn learn(path: &Path, news: &News) {
     resume(path, |sender| sender.learn(news));
 }
 
+/// Stages what can go of a message. One that follows no other is posted at once.
+#[inline]
+pub(crate) fn take(path: &Path, message: &Message, position: Position) -> Result<usize> {
+    let mut guard = path.sender.lock();
+    let sender = guard.as_deref_mut().ok_or(ENOTCONN)?;
+    let is_lone = sender.outbound.has_all_arrived() && !path.needs_flush.load(Relaxed);
+    let taken = sender.take_message(path, message, position);
+    // Only the core's one sender of the moment uses the flag.
+    match is_lone && taken.is_ok() && !sender.has_finished_some && sender.underway.is_none() {
+        true => sender.post(path),
+        false => path.needs_flush.store(true, Relaxed),
+    }
+    taken
+}
+
 /// Posts what the core has staged.
 #[inline]
 pub(crate) fn flush(path: &Path) {
-    pump_after(path, |_| (), |_| false);
+    if path.needs_flush.load(Relaxed) {
+        path.needs_flush.store(false, Relaxed);
+        pump_after(path, |_| (), |_| false);
+    }
 }
 
 /// One batch of the send poller.

@@ -90,6 +90,7 @@ impl Transport for Rdma {
     }
 
     fn send_operations(path: &Path, message: &Message) -> Result {
+        path.needs_flush.store(true, Relaxed);
         path.sender
             .lock()
             .as_deref_mut()
@@ -99,11 +100,7 @@ impl Transport for Rdma {
 
     #[inline]
     fn send(path: &Path, message: &Message, position: Position) -> Result<usize> {
-        path.sender
-            .lock()
-            .as_deref_mut()
-            .ok_or(ENOTCONN)?
-            .take_message(path, message, position)
+        sender::take(path, message, position)
     }
 
     #[inline]

@@ -48,7 +48,14 @@ impl kernel::Module for Floor {
         let (client, port) = (Client::new(c"rdma_floor")?, PORT.get().try_into()?);
         let wildcard = (Ipv4Addr::UNSPECIFIED, port).into();
         // iWARP would end the connection if the sender got ahead of the receiver's buffers.
-        let listener = Listener::new(client.handle(), wildcard, Fabrics::InfiniBand, 1, &[], Unwoken)?;
+        let listener = Listener::new(
+            client.handle(),
+            wildcard,
+            Fabrics::InfiniBand,
+            1,
+            &[],
+            Unwoken,
+        )?;
 
         let mut active = resolve(&client, ADDRESS.get(), PEER.get(), port)?;
         let (active_pair, sender) = End::new(&active, shape)?;

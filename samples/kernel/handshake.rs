@@ -19,7 +19,12 @@ pub(crate) fn expect(endpoint: &Endpoint, wanted: Event) -> Result {
 }
 
 /// An endpoint that knows its route, and is ready for a queue pair.
-pub(crate) fn resolve(client: &Client, local: Ipv4Addr, peer: Ipv4Addr, port: u16) -> Result<Endpoint> {
+pub(crate) fn resolve(
+    client: &Client,
+    local: Ipv4Addr,
+    peer: Ipv4Addr,
+    port: u16,
+) -> Result<Endpoint> {
     let mut endpoint = Endpoint::bind(client.handle(), (local, 0).into())?;
     endpoint.resolve_address((peer, port).into(), PATIENCE)?;
     expect(&endpoint, Event::AddressResolved)?;

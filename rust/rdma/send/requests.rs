@@ -60,6 +60,14 @@ impl<M, T> Slot<M, T> {
             finished: false,
         }
     }
+
+    #[inline]
+    fn owns_nothing(&self) -> bool {
+        self.segments == self.first_mapped
+            && self.memory.is_none()
+            && self.tag.is_none()
+            && matches!(self.held, Held::Nothing)
+    }
 }
 
 /// # Invariants
@@ -120,7 +128,7 @@ impl<M: Memory, T> Requests<M, T> {
             beacon: verbs.beacon.clone(),
             transfer: None,
             // A run that nothing will complete must leave room for the request that does.
-            max_unsignalled: config.max_unsignalled.min(capacity / 4),
+            max_unsignalled: config.max_unsignalled.min((capacity - LARGEST_STEP) / 2),
             unsignalled: 0,
             unsignalled_bytes: 0,
             awaited: 0,
@@ -354,6 +362,9 @@ impl<M: Memory, T> Requests<M, T> {
         else {
             return;
         };
+        if status == Status::Success && slot.owns_nothing() {
+            return;
+        }
         let start = index * self.spans;
         let mapped = self
             .segments

@@ -66,7 +66,11 @@ impl<'a> Harvest<'a> {
     #[inline(always)]
     fn add_copy(&mut self, header: &Header, frame: &Received, offset: usize) -> Result<(), Reason> {
         let len = header.message_len();
-        if let Some(payload) = frame.data_from(offset).get(..len).filter(|_| len <= SHORT_PAYLOAD) {
+        if let Some(payload) = frame
+            .data_from(offset)
+            .get(..len)
+            .filter(|_| len <= SHORT_PAYLOAD)
+        {
             self.incomings.push_short(header.to_bytes(), payload)?;
             self.note(header, 0);
             return Ok(());
@@ -160,7 +164,8 @@ impl Assembly {
             let len = self.frames.message().message_len();
             let has_lead = frame.data_from(0).len() <= COPY_LIMIT;
             let leads = usize::from(has_lead) * len.div_ceil(frame.data_len().max(1));
-            self.partial.reserve_chunks(len.div_ceil(CHUNK) + leads, atomic())?;
+            self.partial
+                .reserve_chunks(len.div_ceil(CHUNK) + leads, atomic())?;
         }
         let mut offset = 0;
         while offset < frame.data_len() {

@@ -106,13 +106,17 @@ impl Balance {
     #[inline]
     fn plus(self, which: u32, amount: u16) -> Option<Self> {
         self.count(which).checked_add(amount)?;
-        Some(Self(self.0.wrapping_add(u64::from(amount).wrapping_shl(which))))
+        Some(Self(
+            self.0.wrapping_add(u64::from(amount).wrapping_shl(which)),
+        ))
     }
 
     #[inline]
     fn minus(self, which: u32, amount: u16) -> Option<Self> {
         self.count(which).checked_sub(amount)?;
-        Some(Self(self.0.wrapping_sub(u64::from(amount).wrapping_shl(which))))
+        Some(Self(
+            self.0.wrapping_sub(u64::from(amount).wrapping_shl(which)),
+        ))
     }
 }
 
@@ -127,8 +131,12 @@ impl<W: Word> Credits<W> {
 
     /// Starts a connection whose private data told of `posted` buffers.
     pub fn reset(&self, terms: &Terms, posted: u16) {
-        let sending = terms.send_credits.map_or(0, |credits| LIMITED | (u64::from(credits) << SEND));
-        let receiving = terms.grants.then_some(GRANTS | (u64::from(posted) << GRANTED));
+        let sending = terms
+            .send_credits
+            .map_or(0, |credits| LIMITED | (u64::from(credits) << SEND));
+        let receiving = terms
+            .grants
+            .then_some(GRANTS | (u64::from(posted) << GRANTED));
         self.0.store(sending | receiving.unwrap_or(0));
     }
 

@@ -210,10 +210,16 @@ impl Outbound {
         self.last_sent != 0 && self.peer_ack >= self.last_sent
     }
 
+    /// Whether no message is on its way.
+    #[inline]
+    pub fn has_all_arrived(&self) -> bool {
+        self.last_sent <= self.last_arrived
+    }
+
     /// Decides for a small message, given whether a completion is on its way.
     #[inline]
     pub fn pace(&mut self, completion_awaited: bool) -> Pace {
-        if self.last_sent <= self.last_arrived {
+        if self.has_all_arrived() {
             Pace::Send
         } else if completion_awaited {
             // A pack of one saves nothing.

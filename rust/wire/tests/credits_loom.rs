@@ -93,7 +93,10 @@ fn sending_receiving_and_refilling_lose_no_update() {
         let told: u16 = grants.iter().map(|&grant| u16::from(grant)).sum();
         let balance = credits.balance();
         assert_eq!(usize::from(balance.send()), 6 - grants.len());
-        assert_eq!((balance.granted(), balance.ungranted()), (1 + told, 300 - told));
+        assert_eq!(
+            (balance.granted(), balance.ungranted()),
+            (1 + told, 300 - told)
+        );
     });
 }
 

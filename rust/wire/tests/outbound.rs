@@ -178,8 +178,15 @@ fn completions_that_find_nothing_held_are_asked_for_less_and_less() {
     assert_eq!(signalled(&mut outbound, 50), [0, 1, 3, 7, 15, 31, 47]);
     assert_eq!(outbound.pace(true), Pace::Hold);
     outbound.sent(2);
-    assert_eq!(signalled(&mut outbound, 4), [0usize; 0], "after a pack of one");
-    assert_eq!([true; 2].map(|awaited| outbound.pace(awaited)), [Pace::Hold; 2]);
+    assert_eq!(
+        signalled(&mut outbound, 4),
+        [0usize; 0],
+        "after a pack of one"
+    );
+    assert_eq!(
+        [true; 2].map(|awaited| outbound.pace(awaited)),
+        [Pace::Hold; 2]
+    );
     assert_eq!(signalled(&mut outbound, 4), [0, 1, 3]);
 }
 

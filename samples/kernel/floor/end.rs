@@ -26,7 +26,10 @@ impl Shape {
     pub(crate) fn of(size: usize) -> Result<Self> {
         let frame_len = size.min(RecvBuffer::MAX_DATA);
         match size.checked_rem(frame_len) {
-            Some(0) => Ok(Self { frame_len, frames: (size / frame_len) as u64 }),
+            Some(0) => Ok(Self {
+                frame_len,
+                frames: (size / frame_len) as u64,
+            }),
             _ => Err(EINVAL),
         }
     }
@@ -105,7 +108,12 @@ impl End {
         config.context = Context::Softirq;
         let (mut queue_pair, send, mut recv) = endpoint.queue_pair(&config)?;
         while recv.held() < recv.capacity() {
-            recv.push(RecvBuffer::new(recv.device(), head_len, config.recv_data_len, GFP_KERNEL)?)?;
+            recv.push(RecvBuffer::new(
+                recv.device(),
+                head_len,
+                config.recv_data_len,
+                GFP_KERNEL,
+            )?)?;
         }
         recv.post().map_err(|_| EIO)?;
         let mut bodies = KVec::new();
@@ -151,9 +159,15 @@ impl End {
         let mut state = self.0.state.lock();
         while !state.is_over() {
             let before = state.frames_to_receive;
-            match self.0.over.wait_interruptible_timeout(&mut state, msecs_to_jiffies(PATIENCE)) {
+            match self
+                .0
+                .over
+                .wait_interruptible_timeout(&mut state, msecs_to_jiffies(PATIENCE))
+            {
                 CondVarTimeoutResult::Signal { .. } => return Err(EINTR),
-                CondVarTimeoutResult::Timeout if state.frames_to_receive == before => return Err(ETIMEDOUT),
+                CondVarTimeoutResult::Timeout if state.frames_to_receive == before => {
+                    return Err(ETIMEDOUT)
+                }
                 _ => {}
             }
         }
@@ -175,7 +189,8 @@ impl End {
 impl Poll for End {
     fn poll_send(&self) -> Next {
         self.step(|State { send, bodies, .. }| {
-            send.poll(|done| drop(done.memory.map(|body| bodies.push_within_capacity(body)))).next()
+            send.poll(|done| drop(done.memory.map(|body| bodies.push_within_capacity(body))))
+                .next()
         })
     }
 
