@@ -3,7 +3,7 @@
 
 define HELP
 make demo                two guests exchange checked RDS traffic
-make test [TEST=name]    run the tests, or one; BOOT=debug for the debug kernel
+make test [TEST=name]    run the tests, or one; BOOT= and WITHOUT= choose suites
 make run CMD='...'       run a command in a guest that is ready for RDS
 make shell               the same, interactive
 make bench [ROWS=...]    measure our module beside the C one

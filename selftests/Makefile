@@ -3,7 +3,7 @@
 
 TEST_PROGS := run.py
 TEST_GEN_FILES := verbs_peer.so listen_early.so
-TEST_FILES := cases harness excused.yaml soak.py
+TEST_FILES := cases harness excused.yaml soak.py compare.py
 
 CFLAGS += -O2 -Wall -Wextra -Werror
 

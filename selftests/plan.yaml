@@ -36,9 +36,7 @@
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time
 
-# Building its kernel would take a cold CI run past its time.
 - name: debug
-  on_request: true
   seconds: 700
   variables: {GUESTS: 2, KERNEL: debug, CPUS: 2, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 2400}
   command: >

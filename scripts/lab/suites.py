@@ -39,8 +39,6 @@ class Suite(ABC):
     seconds: float = 60
     # The kernel that it needs built.
     kernel = "fast"
-    # It runs only when BOOT names it.
-    on_request = False
 
     @abstractmethod
     def tests(self) -> list[str]:
@@ -150,7 +148,6 @@ class Boot(Suite):
             raise LabError(f"a boot of the plan needs a `name` and a `command`: {entry}")
         self.name = str(entry["name"])
         self.seconds = entry.get("seconds", self.seconds)
-        self.on_request = bool(entry.get("on_request"))
         self._command = entry["command"].strip()
         self._variables = {name: str(value) for name, value in entry.get("variables", {}).items()}
         self._settings = Settings.parse(self._variables)

@@ -29,13 +29,20 @@ def every_suite() -> list[Suite]:
     return [*map(Boot, toolchain.root().load_yaml(PLAN)), *map(Script, scripts), Misuse(), Cargo()]
 
 
-def choose(suites: Sequence[Suite], boots: Sequence[str], tests: Sequence[str]) -> dict[Suite, list[str]]:
-    """A test runs in the first suite that has it or, if suites are chosen too, in each that has it."""
-    for pattern in boots:
+def named(suites: Sequence[Suite], variable: str, globs: Sequence[str]) -> list[Suite]:
+    for pattern in globs:
         if not any(fnmatchcase(suite.name, pattern) for suite in suites):
-            raise LabError(f"BOOT={pattern} matches none of {', '.join(suite.name for suite in suites)}")
-    suites = [suite for suite in suites
-              if (any(fnmatchcase(suite.name, pattern) for pattern in boots) if boots else not suite.on_request)]
+            raise LabError(f"{variable}={pattern} matches none of {', '.join(suite.name for suite in suites)}")
+    return [suite for suite in suites if any(fnmatchcase(suite.name, pattern) for pattern in globs)]
+
+
+def choose(suites: Sequence[Suite], boots: Sequence[str], tests: Sequence[str],
+           without: Sequence[str] = ()) -> dict[Suite, list[str]]:
+    """A test runs in the first suite that has it or, if suites are chosen too, in each that has it."""
+    left_out = named(suites, "WITHOUT", without)
+    suites = [suite for suite in named(suites, "BOOT", boots or ["*"]) if suite not in left_out]
+    if not suites:
+        raise LabError("WITHOUT leaves no suite to run")
     if not tests:
         return {suite: [] for suite in suites}
     chosen: dict[Suite, list[str]] = {}
@@ -84,7 +91,7 @@ def summary(results: Sequence[Result]) -> str:
 
 def run(variables: Variables) -> int:
     at_once = parallel.jobs(variables)
-    chosen = choose(every_suite(), patterns(variables, "BOOT"), patterns(variables, "TEST"))
+    chosen = choose(every_suite(), *(patterns(variables, name) for name in ("BOOT", "TEST", "WITHOUT")))
     if variables.get("LIST") == "1":
         for suite, only in chosen.items():
             print("".join(f"{suite.name}: {name}\n" for name in only or suite.tests()), end="")

@@ -47,8 +47,6 @@ class Console(unittest.TestCase):
 
 
 class Listed:
-    on_request = False
-
     def __init__(self, name, *tests):
         self.name, self.tests = name, lambda: tests
 
@@ -68,11 +66,12 @@ class Counting(unittest.TestCase):
         self.assertTrue(status_problems(1, [Result("a", Verdict.PASSED)]))
         self.assertFalse(status_problems(1, [Result("a", Verdict.FAILED)]))
 
-    def test_a_suite_on_request_runs_only_when_named(self):
+    def test_a_suite_is_left_out_only_when_named(self):
         rxe, debug = suites = [Listed("rxe", "a.x"), Listed("debug", "a.x")]
-        debug.on_request = True
-        self.assertEqual(testing.choose(suites, [], []), {rxe: []})
-        self.assertEqual(testing.choose(suites, ["debug"], []), {debug: []})
+        self.assertEqual(testing.choose(suites, [], []), {rxe: [], debug: []})
+        self.assertEqual(testing.choose(suites, [], [], ["debug"]), {rxe: []})
+        for without in ["nothing"], ["*"]:
+            self.assertRaises(LabError, testing.choose, suites, [], [], without)
 
     def test_a_named_test_runs_once_unless_boots_are_named(self):
         rxe, siw = suites = [Listed("rxe", "a.x", "a.y"), Listed("siw", "a.x", "b.x")]

@@ -18,10 +18,7 @@ RECOVERY_SECONDS = 10 * SLOWDOWN
 def heal_and_time(traffic):
     """Ends the fault, and returns the seconds until messages arrive again in both directions."""
     relay.heal()
-    start = time.monotonic()
-    for flow, received in [(flow, flow.receiver.done_so_far()) for flow in traffic.flows]:
-        flow.receiver.reach(received + 1)
-    seconds = time.monotonic() - start
+    seconds = traffic.time_to_resume()
     check(seconds < RECOVERY_SECONDS, f"traffic resumed {seconds:.1f} s after the fault ended")
     traffic.advance()
     return seconds

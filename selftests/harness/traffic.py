@@ -2,6 +2,7 @@
 """Streams of numbered messages, checked byte for byte, once and in order."""
 import itertools
 import struct
+import time
 
 from .checks import PATIENCE, check_equal
 from .pattern import check_bytes, pattern
@@ -83,6 +84,13 @@ class Traffic:
     def advance(self, seconds=PATIENCE):
         for flow in self.flows:
             flow.advance(seconds)
+
+    def time_to_resume(self, seconds=PATIENCE):
+        """The seconds until another message has arrived in each direction."""
+        start = time.monotonic()
+        for flow, received in [(flow, flow.receiver.done_so_far()) for flow in self.flows]:
+            flow.receiver.reach(received + 1, seconds)
+        return time.monotonic() - start
 
     def finish(self):
         for flow in self.flows:

@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Measures how the loaded module, ours or the C one, gets over faults. Needs GUESTS=2 RELAY=1: see docs/testing.md.
+
+It only reports figures. A scenario fails if a message is lost or traffic does not come back.
+"""
+import argparse
+import sys
+import time
+
+from cases.bad_frames import fatal_frames
+from harness import registry, relay, runner
+from harness.checks import PATIENCE, figures, note
+from harness.pattern import pattern
+from harness.peer import Peer
+from harness.races import send_first_from_both
+from harness.rig import Rig
+from harness.traffic import Flow, Traffic, connect, exchange
+
+NEEDS = frozenset(["two guests", "relay"])
+LONG = 4 * PATIENCE
+ROUNDS = 5
+
+
+def timed(action):
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
+
+
+def recover_from(a, b, fault):
+    traffic, times = Traffic(a, b, patience=2 * LONG), []
+    for _ in range(ROUNDS):
+        fault()
+        times.append(traffic.time_to_resume(LONG))
+        traffic.advance(LONG)
+    figures(faults_injected=ROUNDS, reconnects=a.reconnects(), median_recovery_s=sorted(times)[ROUNDS // 2],
+            longest_recovery_s=max(times), messages=traffic.finish(), lost=0)
+
+
+def impaired(seconds, **fault):
+    relay.impair(**fault)
+    time.sleep(seconds)
+    relay.heal()
+
+
+def loss(a, b):
+    recover_from(a, b, lambda: impaired(2, loss=10))
+
+
+def outage(a, b):
+    recover_from(a, b, lambda: impaired(9, outage=1))
+
+
+def device_deleted(a, b):
+    deletions = []
+    recover_from(a, b, lambda: (deletions.append(a.delete_device()), a.add_device()))
+    figures(longest_deletion_s=max(deletions))
+
+
+def simultaneous_connects(a, b):
+    relay.impair(delay_ms=40)
+    seconds = timed(lambda: send_first_from_both(a, b, range(1, 9)))
+    figures(lanes=8, seconds=seconds, races=a.count("ib_connect_raced") + b.count("ib_connect_raced"))
+
+
+def peer_reboots(a, b):
+    exchange(*connect(a, b), [100], 100)
+    left, right = a.socket(), Rig.current.reboot_b().socket()
+    for end in left, right:
+        end.set_patience(LONG)
+    figures(recovery_s=timed(Flow(right, left, count=24).finish), messages=24, lost=0)
+
+
+def bad_frames(a, b):
+    """Each on a connection of its own. Whatever the socket reads before the next good message is wrong."""
+    peer, sock = b.call(Peer, a.address), a.socket()
+    cases, delivered, dropped = list(fatal_frames(sock.name[1])), [], 0
+    for number, (name, _, frames) in enumerate(cases):
+        link = peer.connect()
+        link.send_frames(frames)
+        dropped += link.ends_within(2)
+        link.close()
+        link, good = peer.connect(), pattern(number, 5000)
+        link.send_message(sock.name[1], good)
+        while sock.receive().data != good:
+            delivered.append(name)
+        link.close()
+    note(f"delivered: {delivered}")
+    figures(bad_frames=len(cases), connection_dropped=dropped, delivered=len(delivered))
+
+
+# The test peer takes b's port, which the C module cannot be unloaded to give up: it needs MODULE=mixed.
+SCENARIOS = {loss: "", outage: "", device_deleted: "", simultaneous_connects: "", peer_reboots: "", bad_frames: "b"}
+
+
+def main():
+    names = [scenario.__name__ for scenario in SCENARIOS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", choices=names, help="all of them by default")
+    chosen = parser.parse_args().scenarios or names
+    tests = [registry.Test(scenario.__name__, scenario, 2, ours, NEEDS, {}, (ROUNDS + 1) * LONG)
+             for scenario, ours in SCENARIOS.items() if scenario.__name__ in chosen]
+    return runner.run(runner.schedule(tests, []), {})
+
+
+if __name__ == "__main__":
+    sys.exit(main())
