@@ -123,7 +123,7 @@ impl<T> Fifo<T> {
     }
 
     /// Adds a value at the back.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, mut node: Node<T>) {
         node.0.next = None;
         let link = Some(NonNull::from(Boxed::leak(node.0)));

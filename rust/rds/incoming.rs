@@ -113,7 +113,7 @@ impl<'a, T: Transport> Incomings<'a, T> {
     }
 
     /// Hands them to the core, in order.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self) {
         if self.messages.is_empty() {
             return;

@@ -177,7 +177,8 @@ impl Receiver {
         if self.queue.held() == 0 {
             stats.count(Counter::RecvRingEmpty);
         }
-        let refilled = path.credits.balance().with_posted(self.wanted() as u16);
+        let wanted = self.wanted();
+        let refilled = path.credits.balance().with_posted(wanted as u16);
         self.window
             .received(harvest.data_frames, refilled.grant_is_due());
         // A chain costs less than single buffers, so most of the window may wait, unless an ack is
@@ -186,8 +187,8 @@ impl Receiver {
             true => 1,
             false => (self.window.target() * 3 / 4).min(BATCH),
         };
-        if self.wanted() < may_wait {
-            self.spare.truncate(self.wanted());
+        if wanted < may_wait {
+            self.spare.truncate(wanted);
             return;
         }
         stats.count(Counter::PollerRefills);
@@ -207,7 +208,7 @@ fn new_buffer(device: &Device, fragment: usize, flags: Flags) -> Result<RecvBuff
 }
 
 /// Completes what the peer has acknowledged, and delivers what it has sent. Hold no lock.
-#[inline]
+#[inline(always)]
 fn hand_over(path: &Path, harvest: &mut Harvest<'_>) {
     let (transport, news) = (path.transport(), &harvest.news);
     if news.peer_ack > path.peer_ack.load(Relaxed) {

@@ -170,7 +170,7 @@ impl Sender {
     }
 
     /// Stages what the link itself has waiting, and posts everything.
-    #[inline]
+    #[inline(always)]
     fn pump(&mut self, path: &Path) {
         if self.has_own_work(path) && self.gate != Gate::Shut {
             self.stage_own_work(path);
@@ -195,7 +195,7 @@ impl Sender {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, path: &Path) {
         match self.queue.post() {
             Ok(0) => {}

@@ -66,7 +66,7 @@ pub(super) fn sequence(message: &Message) -> u64 {
 
 impl Sender {
     /// Takes a message's header, if it is at its start, and as much payload as can go now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_message(
         &mut self,
         path: &Path,
