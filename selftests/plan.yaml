@@ -34,7 +34,7 @@
 
 - name: icount
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
-  command: selftests/run.py --link rxe --link siw connections.recovery_time
+  command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
 
 - name: debug
   seconds: 700

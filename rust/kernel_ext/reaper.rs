@@ -87,13 +87,9 @@ impl<T: Send + 'static> Drop for Deferred<T> {
         let reaper = self.0.reaper.clone();
         // SAFETY: The field is not used again.
         let corpse = KBox::into_raw(unsafe { ManuallyDrop::take(&mut self.0) });
-        let (name, key) = (
-            c"Deferred".as_char_ptr(),
-            kernel::static_lock_class!().as_ptr(),
-        );
         // SAFETY: The work item starts the leaked box, which `reap` takes over. The queue is held.
         unsafe {
-            sys::ulp_init_work(corpse.cast(), Some(Self::reap), name, key);
+            sys::ulp_init_work(corpse.cast(), Some(Self::reap));
             sys::queue_work_on(crate::job::ANY_CPU, reaper.0.as_ptr(), corpse.cast());
         }
     }

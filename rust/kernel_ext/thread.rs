@@ -23,17 +23,14 @@ pub struct Thread {
 
 // SAFETY: Any thread may stop another, and the body is `Send`.
 unsafe impl Send for Thread {}
-// SAFETY: It has no methods.
+// SAFETY: A shared one only reads a word of a counted task.
 unsafe impl Sync for Thread {}
 
 impl Thread {
     /// Starts one. It sleeps.
     pub fn spawn<F: FnOnce() + Send + 'static>(name: &CStr, body: F) -> Result<Self> {
-        let mut body = KBox::new(Some(body), GFP_KERNEL)?;
-        let (place, name) = (
-            core::ptr::from_mut::<Option<F>>(&mut body),
-            name.as_char_ptr(),
-        );
+        let body = NonNull::from(KBox::leak(KBox::new(Some(body), GFP_KERNEL)?));
+        let (place, name) = (body.as_ptr(), name.as_char_ptr());
         // SAFETY: The name is copied, and the thread does not run until it is woken.
         let task = unsafe {
             sys::kthread_create_on_node(
@@ -44,8 +41,9 @@ impl Thread {
                 name,
             )
         };
-        let task = NonNull::new(from_err_ptr(task)?).ok_or(ENOMEM)?;
-        let body = NonNull::from(KBox::leak(body));
+        let task = from_err_ptr(task).and_then(|task| NonNull::new(task).ok_or(ENOMEM));
+        // SAFETY: There is no thread, so the leaked box is still ours.
+        let task = task.inspect_err(|_| drop(unsafe { KBox::from_raw(place) }))?;
         // SAFETY: The thread exists until it has run.
         unsafe {
             sys::get_task_struct(task.as_ptr());

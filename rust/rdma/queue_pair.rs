@@ -296,6 +296,16 @@ struct Pollers {
     recv: Job,
 }
 
+impl Pollers {
+    /// Generic code must not make a lock class: each module would give it a name of its own.
+    fn new(context: Context) -> Result<Self> {
+        Ok(Self {
+            send: new_job!(context, c"rdma_ulp::send_poller")?,
+            recv: new_job!(context, c"rdma_ulp::recv_poller")?,
+        })
+    }
+}
+
 struct Control {
     pollers: Pollers,
     nudger: Option<Job>,
@@ -330,10 +340,7 @@ impl QueuePair {
             max_inline_data: 0,
             max_rdma_ctxs: 0,
         };
-        let pollers = Pollers {
-            send: new_job!(config.context, c"rdma_ulp::send_poller")?,
-            recv: new_job!(config.context, c"rdma_ulp::recv_poller")?,
-        };
+        let pollers = Pollers::new(config.context)?;
         let verbs = Verbs::new(device, &mut sizes, port, &pollers)?;
         let verbs = Arc::new(Deferred::new(verbs, device.reaper())?, GFP_KERNEL)?;
         let send = SendQueue::new(&verbs, &sizes, config)?;

@@ -181,13 +181,10 @@ impl Receiver {
         let refilled = path.credits.balance().with_posted(wanted as u16);
         self.window
             .received(harvest.data_frames, refilled.grant_is_due());
-        // A chain costs less than single buffers, so most of the window may wait, unless an ack is
-        // about to go that can carry the grant.
-        let may_wait = match harvest.news.ack_required && refilled.grants() {
-            true => 1,
-            false => (self.window.target() * 3 / 4).min(BATCH),
-        };
-        if wanted < may_wait {
+        if !self
+            .window
+            .refill_is_due(wanted, harvest.news.ack_required && refilled.grants())
+        {
             self.spare.truncate(wanted);
             return;
         }

@@ -391,12 +391,17 @@ pub(crate) fn take(path: &Path, message: &Message, position: Position) -> Result
     taken
 }
 
-/// Posts what the core has staged.
+/// Posts the link's own work, such as errands. Hold no lock.
+pub(crate) fn pump(path: &Path) {
+    pump_after(path, |_| (), |_| false);
+}
+
+/// Posts what the core has staged. Only the core's sender calls it.
 #[inline]
 pub(crate) fn flush(path: &Path) {
     if path.needs_flush.load(Relaxed) {
         path.needs_flush.store(false, Relaxed);
-        pump_after(path, |_| (), |_| false);
+        pump(path);
     }
 }
 

@@ -37,11 +37,9 @@ bool ulp_may_sleep(void)
 }
 EXPORT_SYMBOL_GPL(ulp_may_sleep);
 
-void ulp_init_work(struct work_struct *work, work_func_t func, const char *name,
-		   struct lock_class_key *key)
+void ulp_init_work(struct work_struct *work, work_func_t func)
 {
-	__INIT_WORK_KEY(work, func, 0, key);
-	lockdep_init_map(&work->lockdep_map, name, key, 0);
+	INIT_WORK(work, func);
 }
 EXPORT_SYMBOL_GPL(ulp_init_work);
 

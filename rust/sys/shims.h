@@ -15,8 +15,7 @@ bool ulp_spin_trylock_bh(spinlock_t *lock);
 bool ulp_in_task(void);
 bool ulp_may_sleep(void);
 
-void ulp_init_work(struct work_struct *work, work_func_t func, const char *name,
-		   struct lock_class_key *key);
+void ulp_init_work(struct work_struct *work, work_func_t func);
 void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
 			   const char *name, struct lock_class_key *key);
 struct workqueue_struct *ulp_alloc_workqueue(const char *name);

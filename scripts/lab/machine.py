@@ -64,16 +64,19 @@ def environment(settings: Settings, role: str, boot: int) -> dict[str, str]:
 
 def network_options(settings: Settings, role: str) -> list[str]:
     """eth0 carries RDMA. eth1 has no RDMA device and no relay, so tests can talk through an outage."""
-    def card(name: str, mac: str, relayed: bool) -> list[str]:
+    def card(name: str, mac: str, relayed: bool, more: str = "") -> list[str]:
         if relayed:
             stream = f"server=off,addr.path=/lab/run/relay-{role}"
         else:
             stream = f"{'server=on' if role == 'a' else 'server=off,reconnect-ms=100'},addr.path=/lab/run/{name}"
         # status=off keeps the carrier up while the peer is away: rxe does not get over losing it.
         return ["-netdev", f"stream,id={name},addr.type=unix,{stream}",
-                "-device", f"virtio-net-pci,netdev={name},mac={mac},status=off,romfile="]
+                "-device", f"virtio-net-pci,netdev={name},mac={mac},status=off,romfile={more}"]
 
-    return card("eth0", ENDS[role]["MAC"], settings.relay) + card("eth1", f"52:54:00:00:01:0{role}", False)
+    # rxe frees packets with interrupts off, which those of a page pool do not allow. This mode has no pool.
+    unpooled = f",mrg_rxbuf=off,host_mtu={max(settings.mtu, 9000)}"
+    return (card("eth0", ENDS[role]["MAC"], settings.relay, unpooled)
+            + card("eth1", f"52:54:00:00:01:0{role}", False))
 
 
 def qemu_options(settings: Settings, role: str, home: str, terminal: bool) -> list[str]:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Registering and freeing memory, and what a key gives access to. Host b owns the memory."""
 import errno
+import time
 
 from harness import uapi
 from harness.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
@@ -189,6 +190,21 @@ def same_buffer_again(a, b):
     if a.ours and b.ours:
         check_equal(b.count("conn_reset"), resets, "reconnects")
     figures(registrations=count)
+
+
+def time_registrations(sock, address, count):
+    start = time.monotonic()
+    for _ in range(count):
+        sock.free_mr(sock.get_mr(address, PAGE), INVALIDATE)
+    return 1000 * (time.monotonic() - start) / count
+
+
+@test(ours="ab", needs=["icount", "one guest"])
+def idle_link_serves_at_once(a, b):
+    """Neither a registration nor an invalidation waits for traffic, or for the link's tick."""
+    target = Target(a, b, PAGE)
+    each_ms = target.owner.call(time_registrations, target.remote.address, 20)
+    check(each_ms < 10, f"registering and freeing took {each_ms:.0f} ms")
 
 
 def register_and_free(sock, address, count):

@@ -145,6 +145,21 @@ struct Queue {
 }
 
 impl Queue {
+    fn new(
+        client: &ClientHandle,
+        backlog: usize,
+        reject_data: PrivateData,
+        waiting: Waiting,
+    ) -> Result<Arc<Self>> {
+        let queue = pin_init!(Self {
+            client: client.clone(),
+            backlog,
+            reject_data,
+            waiting <- new_bh_lock!(waiting, c"rdma_ulp::Listener"),
+        });
+        Arc::pin_init(queue, GFP_KERNEL)
+    }
+
     /// # Safety
     ///
     /// The connection manager is reporting `event` for a [`Listener`], with `id` locked.
@@ -229,14 +244,7 @@ impl Listener {
             turned_away: 0,
             wake: KBox::new(wake, GFP_KERNEL)?,
         };
-        let reject_data = PrivateData::new(reject_data)?;
-        let queue = pin_init!(Queue {
-            client: client.clone(),
-            backlog,
-            reject_data,
-            waiting <- new_bh_lock!(waiting, c"rdma_ulp::Listener"),
-        });
-        let queue = Arc::pin_init(queue, GFP_KERNEL)?;
+        let queue = Queue::new(client, backlog, PrivateData::new(reject_data)?, waiting)?;
         // SAFETY: The result keeps the queue until it has destroyed the id.
         let id = unsafe { RawId::new(client, Some(Queue::handle), Arc::as_ptr(&queue).cast()) }?;
         let this = Self { id, queue };

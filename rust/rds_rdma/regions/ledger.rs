@@ -123,7 +123,7 @@ impl Adapter {
     pub(super) fn dispatch(&self, preferred: Option<&Path>) {
         let runner = self.ledger.lock().runner(preferred);
         match runner {
-            Some(path) => sender::flush(&path),
+            Some(path) => sender::pump(&path),
             None => self.janitor.schedule(),
         }
     }

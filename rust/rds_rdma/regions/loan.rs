@@ -199,7 +199,7 @@ impl Adapter {
         );
         drop(ledger);
         if let Some(runner) = runner {
-            crate::sender::flush(&runner);
+            crate::sender::pump(&runner);
             if !self.await_registration(id) {
                 return Ok(None);
             }

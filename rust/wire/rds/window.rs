@@ -6,6 +6,8 @@
 pub const IDLE_BUFFERS: usize = 6;
 /// The most that such a window grows to.
 pub const BUSY_BUFFERS: usize = 128;
+/// A longer chain of buffers saves little more.
+const LONGEST_CHAIN: usize = 16;
 
 /// The receive window of one connection.
 #[derive(Debug)]
@@ -34,6 +36,17 @@ impl Window {
     #[inline]
     pub fn target(&self) -> usize {
         self.target
+    }
+
+    /// Whether to post the `missing` buffers now, given whether a frame that could grant them is
+    /// about to go anyway.
+    ///
+    /// A chain costs less than single buffers, so most of the window may wait. But when the peer is
+    /// down to its last credit, either this is true or two buffers are ready to be granted.
+    #[inline]
+    pub fn refill_is_due(&self, missing: usize, can_grant: bool) -> bool {
+        let chain = self.target.saturating_sub(self.target.div_ceil(4).max(2));
+        missing != 0 && (can_grant || missing >= chain.min(LONGEST_CHAIN))
     }
 
     /// Notes a batch of `frames` with data, after which the peer may be `short` of credits.

@@ -50,6 +50,21 @@ fn a_few_windowfuls_grow_it_only_a_little() {
     assert_eq!(window.target(), 24);
 }
 
+#[test]
+fn a_peer_at_its_last_credit_never_waits_for_a_deferred_refill() {
+    for ring in MIN_RING..300 {
+        let window = Window::new(ring, false);
+        for missing in 0..ring {
+            let ungranted = ring - 1 - missing;
+            assert!(
+                window.refill_is_due(missing, false) || ungranted >= 2,
+                "{missing} of {ring}"
+            );
+        }
+        assert!(!window.refill_is_due(1, false) && window.refill_is_due(1, true));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

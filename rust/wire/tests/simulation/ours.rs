@@ -318,7 +318,13 @@ impl Transport for Ours {
         if self.terms.features.has(Features::WINDOW) {
             cx.seen.largest_window = cx.seen.largest_window.max(self.window.target());
         }
-        self.refill(cx);
+        let wanted = self.window.target().saturating_sub(cx.queue_pair.posted());
+        if self
+            .window
+            .refill_is_due(wanted, news.ack_required && refilled.grants())
+        {
+            self.refill(cx);
+        }
         self.heard |= news.heard;
         self.outbound.learn(&news);
         cx.sockets.acknowledged(self.outbound.peer_ack());
