@@ -338,6 +338,7 @@ impl Transport for Ours {
 
     fn tick(&mut self, cx: &mut Context) -> Tick {
         let frames = self.window.tick(cx.queue_pair.posted());
+        self.refill(cx);
         if frames != 0 {
             self.outbound.request_fillers(frames);
         }
