@@ -101,7 +101,7 @@ def main():
     chosen = parser.parse_args().scenarios or names
     tests = [registry.Test(scenario.__name__, scenario, 2, ours, NEEDS, {}, (ROUNDS + 1) * LONG)
              for scenario, ours in SCENARIOS.items() if scenario.__name__ in chosen]
-    return runner.run(runner.schedule(tests, []), {})
+    return runner.run(runner.schedule(tests), {})
 
 
 if __name__ == "__main__":

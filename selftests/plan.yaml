@@ -36,12 +36,22 @@
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
 
+# Each test takes about ten seconds here, so it is one for each kind of fault, most on one link.
 - name: debug
-  seconds: 700
-  variables: {GUESTS: 2, KERNEL: debug, CPUS: 2, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 2400}
+  seconds: 900
+  variables: {GUESTS: 2, KERNEL: debug, CPUS: 2, MEMORY: 1024, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 3000}
   command: >
     selftests/run.py --link rxe --link siw
-    connections.dropped_at_any_stage connections.creation_race connections.bind_while_accepting
-    faults.each_step_of_connect faults.each_step_of_accept faults.rdma_cut_at_random
-    faults.registering_while_dropped bad_frames.dropped devices.deleted_under_rdma
-    unloading.while_the_peer_sends memory_leaks
+    connections.dropped_at_any_stage connections.creation_race@rxe connections.bind_while_accepting@rxe
+    connections.own_address_dropped@rxe
+    faults.each_step_of_connect faults.each_step_of_accept faults.each_step_of_refill@rxe faults.each_post_of_rdma@rxe
+    faults.each_step_of_registration_*@rxe faults.each_step_of_a_read_sink@siw faults.thousands_*@rxe
+    faults.ring_runs_empty_with_credits@siw faults.rdma_cut_at_random faults.registering_while_dropped@rxe
+    devices.deleted_under_rdma devices.deleted_while_connecting@siw devices.idle_socket_*@rxe devices.absent_at_load@rxe
+    unloading.while_the_peer_sends unloading.straight_after_a_drop@siw
+    outages.teardown_during_loss@rxe outages.simultaneous_connect@rxe
+    bad_frames.abandoned_message@siw bad_frames.noise@rxe extensions.broken_packs@rxe
+    handshake.odd_reject_data@rxe handshake.unsupported_versions@siw
+    regions.same_buffer_again@siw regions.mapped_for_a_peer_that_is_down@rxe atomics.plain@rxe pools.many_tasks@rxe
+    credits.larger_than_window_extended@siw congestion.own_ports@rxe observing.poll_mode_workqueue@rxe
+    memory_leaks@siw

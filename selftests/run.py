@@ -4,19 +4,21 @@
 import argparse
 import sys
 
-from harness import registry, runner, standalone
+from harness import boot, registry, runner, standalone
+
+LINKS = "rxe", "siw"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tests", nargs="*", metavar="NAME",
-                        help="a test, a group or a glob (default: all that fit this boot)")
+                        help="a test, a group or a glob; NAME@LINK for one link only (default: all that fit this boot)")
     parser.add_argument("--only", action="append", metavar="GLOB", default=[],
                         help="of those, only the ones that match; may be repeated")
     parser.add_argument("--without", action="append", metavar="GLOB", default=[],
                         help="of those, leave out the ones that match; may be repeated")
     parser.add_argument("--list", action="store_true", help="print the names and run nothing")
-    parser.add_argument("--link", action="append", choices=("rxe", "siw"), default=[],
+    parser.add_argument("--link", action="append", choices=LINKS, default=[],
                         help="run on this kind of device, replacing the guest's; may be repeated")
     parser.add_argument("--parameter", action="append", metavar="NAME=VALUE", default=[],
                         help="load our module with this parameter; may be repeated")
@@ -24,9 +26,14 @@ def main():
     if not all("=" in word for word in options.parameter):
         parser.error("--parameter takes NAME=VALUE")
     registry.import_all()
-    tests = [test for test in registry.named(options.tests or ["*"])
-             if registry.matches(test, options.only or ["*"]) and not registry.matches(test, options.without)]
-    runs = runner.schedule(tests, options.link)
+    patterns = [word.partition("@") for word in options.tests or ["*"]]
+    if not all(link in ("", *LINKS) for _, _, link in patterns):
+        parser.error(f"a link after @ is one of {', '.join(LINKS)}")
+    runs = []
+    for link in options.link or [boot.link()]:
+        tests = [test for test in registry.named([name for name, _, its_link in patterns if its_link in ("", link)])
+                 if registry.matches(test, options.only or ["*"]) and not registry.matches(test, options.without)]
+        runs += runner.schedule(tests, link)
     if options.list:
         for name in dict.fromkeys(test.name for _, test, _, _ in runs):
             print(name)

@@ -117,7 +117,7 @@ def main():
         parser.error("--seconds must be at least 1")
     test = registry.Test("soak", functools.partial(soak, options.seed, options.seconds), 2, "ab", NEEDS, {},
                          options.seconds + 10 * PATIENCE)
-    return runner.run(runner.schedule([test], []), {})
+    return runner.run(runner.schedule([test]), {})
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ exec 3<>/dev/virtio-ports/lab.control
 prepare() {
 	# The host reads warnings and worse on the console.
 	echo 5 >/proc/sys/kernel/printk
+	# Its scans are slow, and the tests ask for their own.
+	[[ $(</proc/cmdline) != *kmemleak=on* ]] || echo scan=off >/sys/kernel/debug/kmemleak
 	mount -t tmpfs tmpfs /tmp
 	ln -sfn /proc/self/fd/1 /dev/stdout
 	ln -sfn /proc/self/fd/2 /dev/stderr
@@ -19,6 +21,9 @@ prepare() {
 	modprobe -a "${LINK/rxe/rdma_rxe}" rdma_ucm
 	scripts/guest/network.sh
 	modprobe rds_rdma
+	for switch in /sys/devices/system/cpu/cpu[1-9]/online; do
+		[ ! -e "$switch" ] || echo 1 >"$switch"
+	done
 }
 
 obey() {

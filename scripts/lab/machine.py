@@ -102,6 +102,8 @@ def virtme_command(settings: Settings, role: str, home: str, release: str, termi
     kernel_arguments = [
         "root=/dev/root", "rootflags=version=9p2000.L,trans=virtio,access=any,cache=loose,msize=512000",
         "loglevel=5", "printk.devkmsg=on", "no_timer_check",
+        # The debug kernel boots much faster on one processor. The agent starts the others.
+        *(["maxcpus=1"] if settings.kernel == "debug" else []),
         "BASH_ENV=/lab/project/scripts/guest/trim-init.sh",
         f"virtme_link_mods=/lab/run/{settings.module_of(role)}/lib/modules/{release}",
         *settings.append,

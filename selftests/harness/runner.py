@@ -8,17 +8,16 @@ from .checks import check_equal, note
 from .rig import Rig
 
 
-def schedule(tests, links):
+def schedule(tests, link=None):
     """Each run as (label, test, link, roles). With unlike modules, a test runs in both roles if it can."""
     modules = boot.modules()
-    runs = []
-    for link in links or [boot.link()]:
-        features = boot.features(link)
-        for test in tests:
-            for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
-                kinds = [modules[role] for role in roles]
-                if test.needs <= features and registry.fits(test, kinds):
-                    runs.append((f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles))
+    link = link or boot.link()
+    runs, features = [], boot.features(link)
+    for test in tests:
+        for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
+            kinds = [modules[role] for role in roles]
+            if test.needs <= features and registry.fits(test, kinds):
+                runs.append((f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles))
     return runs
 
 
