@@ -10,13 +10,13 @@ from harness.registry import test
 from harness.traffic import Flow, connect, exchange, greet
 
 
-@test()
+@test(adds_connections=True)
 def ipv6(a, b):
     exchange(a.socket("address6"), b.socket("address6"))
     check(a.connected(b.address6), "no IPv6 connection is up")
 
 
-@test()
+@test(adds_connections=True)
 def link_local(a, b):
     exchange(a.socket("link_local"), b.socket("link_local"))
     check(a.connected(b.link_local), "no link-local connection is up")
@@ -29,7 +29,7 @@ def own(a, address):
     check(a.count("ib_rx_cq_event") > before, "the messages did not go through the device")
 
 
-@test()
+@test(adds_connections=True)
 def lanes(a, b):
     lanes = 0, 1, 255
     flows = [Flow(a.socket(tos=tos), b.socket(), count=12) for tos in lanes]

@@ -11,7 +11,7 @@ from harness.storm import reset_at_random
 from harness.traffic import Flow, Traffic, connect, exchange, greet
 
 
-@test()
+@test(adds_connections=True)
 def simultaneous(a, b):
     both_ours = a.ours and b.ours
     send_first_from_both(a, b, range(10, 10 + (rounds(16) if both_ours else 2)))
@@ -30,7 +30,7 @@ def race_to_create(host, sink, tos, threads):
     return socks
 
 
-@test(ours="a")
+@test(ours="a", adds_connections=True)
 def creation_race(a, b):
     sink = b.socket()
     for tos in range(20, 20 + (rounds(8) if b.ours else 1)):

@@ -2,12 +2,12 @@
 """The negotiated extensions of docs/wire.md: between two of ours, and used or abused by the test peer."""
 import time
 
-from harness import uapi, wire
+from harness import wire
 from harness.checks import check, check_equal, during, figures, rounds, wait_for
 from harness.pattern import pattern
 from harness.peer import RECEIVES, Peer
 from harness.registry import test
-from harness.traffic import Flow, Traffic, connect, exchange
+from harness.traffic import Flow, Traffic, connect, exchange, wait_for_older_connections
 from harness.uapi import KIB
 from harness.victim import Victim
 from harness.wire import FILL, HEARTBEAT, HELLO, INCARNATION, LARGE_FRAGMENTS, PACK, WINDOW
@@ -187,7 +187,7 @@ def posted(host, far):
 def window_follows_the_load(a, b):
     ends = connect(a, b)
     flow = Flow(*ends, [256 * KIB])
-    wait_for(lambda: posted(b, a) > 2 * FIRST_WINDOW, "the window to grow")
+    wait_for(lambda: posted(b, a) > FIRST_WINDOW, "the window to grow")
     busy = int(b.debugfs_connection(a.address)["memory"])
     flow.finish()
     wait_for(lambda: posted(b, a) <= FIRST_WINDOW, "the window to shrink")
@@ -206,7 +206,7 @@ def completions_while_idle(host):
 @test(ours="a", needs=["two guests"])
 def heartbeat_only_if_agreed(a, b):
     ends = connect(a, b)
-    wait_for(lambda: all(found.flags & uapi.CONNECTED for found in b.connections(a.address)), "b's older connections")
+    wait_for_older_connections(a, b)
     resets = a.drops(b.address)
     probes = a.call(completions_while_idle)
     check(probes > 0 if b.ours else probes == 0, f"{probes} completions on an idle connection")

@@ -8,7 +8,7 @@ from harness.checks import check, check_equal, during, fails_with, figures, wait
 from harness.module import PARAMETERS, SYSCTLS
 from harness.operations import Target
 from harness.registry import test
-from harness.traffic import Flow, connect, exchange, greet
+from harness.traffic import Flow, connect, exchange, greet, wait_for_older_connections
 from harness.uapi import KIB
 
 BESIDE_C = {"ours": "a only"}
@@ -118,10 +118,11 @@ def check_info_record(host, found, local, remote):
         check_equal([found.local_gid, found.remote_gid], gids, "GIDs")
 
 
-@test(ours="a")
+@test(ours="a", adds_connections=True)
 def info_of_connections_that_are_up(a, b):
     connect(a, b, tos=19)
     connect(a, b, address="address6")
+    wait_for_older_connections(a, b)
     four, six = (a.ib_connections(option) for option in (uapi.INFO_IB_CONNECTIONS, uapi.INFO6_IB_CONNECTIONS))
     (found,) = (found for found in four if (found.remote, found.tos) == (b.address, 19))
     check_info_record(a, found, a.address, b.address)
@@ -131,7 +132,7 @@ def info_of_connections_that_are_up(a, b):
     check_equal(len(four), sum("." in found.local for found in six), "records in the IPv4 list")
 
 
-@test(**BESIDE_C)
+@test(adds_connections=True, **BESIDE_C)
 def info_agrees_with_c(a, b):
     connect(a, b, tos=19)
     ours, theirs = a.ib_connection(b.address, 19), b.ib_connection(a.address, 19)

@@ -18,7 +18,7 @@ KEYS = {"local", "remote", "tos", "state", "device", "qp", "version", "features"
         "credits", "memory", "drops", "last_drop", "last_drop_age_ms"}
 
 
-@test(ours="a")
+@test(ours="a", adds_connections=True)
 def connection_line(a, b):
     a.tune(max_send_wr=40, max_recv_wr=48)
     connect(a, b, tos=19)

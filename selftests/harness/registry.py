@@ -11,17 +11,19 @@ from .checks import SLOWDOWN
 
 CASES = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "cases")
 
-Test = collections.namedtuple("Test", "name function hosts ours needs parameters seconds")
+Test = collections.namedtuple("Test", "name function hosts ours needs parameters seconds adds_connections",
+                              defaults=[False])
 declared = []
 
 
-def test(ours="", needs=(), parameters=None, seconds=120, variants=None):
+def test(ours="", needs=(), parameters=None, seconds=120, variants=None, adds_connections=False):
     """Declares a function of hosts a and b, or of a alone, as the test GROUP.FUNCTION.
 
     ours: the hosts that must run our module: "a", "b" or "ab"; "any" for at least one; "a only" if b must not.
     needs: what the boot must have, out of the words of boot.features.
     parameters: what our module is loaded with.
     variants: {suffix: further arguments}, each a test of its own.
+    adds_connections: it uses other lanes or addresses, which a C peer keeps reconnecting for the rest of the boot.
     """
     def declare(function):
         name = f"{function.__module__.split('.')[-1]}.{function.__name__}"
@@ -29,7 +31,7 @@ def test(ours="", needs=(), parameters=None, seconds=120, variants=None):
         for suffix, arguments in (variants or {"": ()}).items():
             body = functools.partial(with_arguments, function, arguments)
             declared.append(Test(f"{name}_{suffix}" if suffix else name, body, hosts, ours, frozenset(needs),
-                                 parameters or {}, seconds * SLOWDOWN))
+                                 parameters or {}, seconds * SLOWDOWN, adds_connections))
         return function
     return declare
 

@@ -13,7 +13,7 @@ def schedule(tests, link=None):
     modules = boot.modules()
     link = link or boot.link()
     runs, features = [], boot.features(link)
-    for test in tests:
+    for test in sorted(tests, key=lambda test: test.adds_connections and "c" in modules.values()):
         for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
             kinds = [modules[role] for role in roles]
             if test.needs <= features and registry.fits(test, kinds):

@@ -4,10 +4,10 @@ import itertools
 import struct
 import time
 
-from .checks import PATIENCE, check_equal
+from .checks import PATIENCE, check_equal, wait_for
 from .pattern import check_bytes, pattern
 from .remote import Job
-from .uapi import KIB
+from .uapi import CONNECTED, KIB
 
 END = b"end of stream after "
 # Bare headers, fragment edges and several fragments, in a cycle short enough for a fault to land anywhere in it.
@@ -112,6 +112,12 @@ def greet(left, right):
     right.expect(text, left.name)
     right.send(left.name, text)
     left.expect(text, right.name)
+
+
+def wait_for_older_connections(a, b):
+    """A C peer remakes those of earlier tests by itself, and at its own pace."""
+    wait_for(lambda: all(found.flags & CONNECTED for host in (a, b) for found in host.connections()),
+             "every connection to be up")
 
 
 def connect(a, b, **options):

@@ -66,6 +66,7 @@ ALL = [
     Row("sockets-256", "--sockets 256 --size 64 --count 20480"),
     *(Row(f"connections-{count}", f"--connections {count} --size 64 --count 20480", MANY)
       for count in (1, 4, 16, 64, 256)),
+    Row("connections-256-stream-8k", "--connections 256 --size 8k --count 12288", MANY),
     *moved("no-extensions", Stage(extensions=False), goal=1.0),
     *moved("mtu-1500", Stage((("MTU", "1500"),)), MESSAGES),
     *moved("siw", Stage((("LINK", "siw"),))),
