@@ -23,7 +23,7 @@ class Soak:
 
     def __init__(self, a, b, seed):
         self.hosts, self.dice = (a, b), random.Random(seed)
-        self.traffic = [Traffic(a, b, patience=10 * PATIENCE, send_buffer=64 * KIB),
+        self.traffic = [Traffic(a, b, patience=10 * PATIENCE),
                         Traffic(a, b, [64, 8, 2000], 10 * PATIENCE, address="address6", tos=1, send_buffer=8 * KIB)]
         self.batches = [Batches(a, b), Batches(b, a)]
         self.counts = collections.Counter()
