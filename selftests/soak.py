@@ -23,8 +23,11 @@ class Soak:
 
     def __init__(self, a, b, seed):
         self.hosts, self.dice = (a, b), random.Random(seed)
-        self.traffic = [Traffic(a, b, patience=10 * PATIENCE),
-                        Traffic(a, b, [64, 8, 2000], 10 * PATIENCE, address="address6", tos=1, send_buffer=8 * KIB)]
+        # Pauses and short queues keep the readers close behind, so that a round takes no longer than its recovery.
+        pace = {"patience": 10 * PATIENCE, "pause": 0.1}
+        self.traffic = [Traffic(a, b, receive_buffer=128 * KIB, **pace),
+                        Traffic(a, b, [64, 8, 2000], address="address6", tos=1, send_buffer=8 * KIB,
+                                receive_buffer=8 * KIB, **pace)]
         self.batches = [Batches(a, b), Batches(b, a)]
         self.counts = collections.Counter()
         self.recoveries = []
@@ -87,6 +90,7 @@ class Soak:
     def report(self):
         times = sorted(self.recoveries)
         figures(**self.counts, reconnects=self.hosts[0].reconnects(),
+                forced_reconnects=sum(host.count("ib_drop_reset") for host in self.hosts),
                 faults_injected=sum(host.injected() for host in self.hosts),
                 median_recovery_s=times[len(times) // 2], longest_recovery_s=times[-1])
 

@@ -13,6 +13,7 @@ END = b"end of stream after "
 # Bare headers, fragment edges and several fragments, in a cycle short enough for a fault to land anywhere in it.
 MIXED = (64, 0, 4096, 1000, 4097, 13, 20000, 8192, 300, 70000, 1, 16385)
 SHORT_QUEUE = 128 * KIB
+BURST = 5
 
 seeds = itertools.count(1)
 
@@ -22,11 +23,13 @@ def numbered(seed, number, length):
     return (struct.pack("<II", number, seed) + pattern(seed * 1009 + number, max(0, length - 8)))[:length]
 
 
-def send_stream(sock, to, seed, sizes, count):
+def send_stream(sock, to, seed, sizes, count, pause):
     job = Job.current()
     while job.progress != count and not (count is None and job.stopping.is_set()):
         sock.send(to, numbered(seed, job.progress, sizes[job.progress % len(sizes)]))
         job.progress += 1
+        if pause and job.progress % BURST == 0:
+            time.sleep(pause)
     sock.send(to, END + b"%d" % job.progress)
     return job.progress
 
@@ -45,14 +48,14 @@ def receive_stream(sock, sender, seed, sizes):
 
 
 class Flow:
-    """One stream from source to sink, of count messages or until finish()."""
+    """One stream from source to sink, of count messages or until finish(). It rests for pause after each burst."""
 
-    def __init__(self, source, sink, sizes=MIXED, count=None, reading=True):
+    def __init__(self, source, sink, sizes=MIXED, count=None, reading=True, pause=0):
         self.source, self.sink, self.sizes, self.seed = source, sink, tuple(sizes), next(seeds)
         self.receiver = None
         if reading:
             self.start_reading()
-        self.sender = source.start(send_stream, sink.name, self.seed, self.sizes, count)
+        self.sender = source.start(send_stream, sink.name, self.seed, self.sizes, count, pause)
 
     def start_reading(self):
         self.receiver = self.sink.start(receive_stream, self.source.name, self.seed, self.sizes)
@@ -71,14 +74,14 @@ class Flow:
 class Traffic:
     """Endless flows in both directions between two hosts, each on sockets of its own."""
 
-    def __init__(self, a, b, sizes=MIXED, patience=PATIENCE, **options):
+    def __init__(self, a, b, sizes=MIXED, patience=PATIENCE, pause=0, **options):
         options.setdefault("send_buffer", SHORT_QUEUE)
         self.flows = []
         for source, sink in (a, b), (b, a):
             ends = source.socket(**options), sink.socket(**options)
             for end in ends:
                 end.set_patience(patience)
-            self.flows.append(Flow(*ends, sizes))
+            self.flows.append(Flow(*ends, sizes, pause=pause))
         self.advance()
 
     def advance(self, seconds=PATIENCE):
