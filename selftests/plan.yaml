@@ -13,7 +13,7 @@
   command: selftests/run.py
 
 - name: mixed
-  seconds: 300
+  seconds: 400
   variables: {GUESTS: 2, MODULE: mixed, BUILD: test, TIMEOUT: 1800}
   command: selftests/run.py
 

@@ -86,7 +86,7 @@ def kernel(root: Root, flavour: str) -> Kernel:
 
     def build(_: Path) -> None:
         fragments = [f"/lab/project/{(CONFIG / name).relative_to(PROJECT)}" for name in FRAGMENTS[flavour]]
-        long_step(f"building the {flavour} kernel in {path} (10 to 20 minutes on two cores)",
+        long_step(f"building the {flavour} kernel in {path} (10 to 30 minutes on two cores)",
                   root.command(["scripts/build-kernel.sh", *fragments], result.mounts), cache.log_of(path), progress)
 
     if tree.mutable and (path / cache.WHOLE).exists() and changed_since(tree.path, path / cache.WHOLE):

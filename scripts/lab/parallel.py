@@ -12,8 +12,12 @@ from .settings import Variables, number
 T = TypeVar("T")
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def jobs(variables: Variables) -> int:
-    return number(variables, "JOBS", min(len(os.sched_getaffinity(0)), 8), 1, 256)
+    return number(variables, "JOBS", min(cores(), 8), 1, 256)
 
 
 def run_all(tasks: Sequence[Callable[[], T]], at_once: int) -> list[T]:

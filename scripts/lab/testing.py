@@ -100,8 +100,11 @@ def run(variables: Variables) -> int:
     workshops = [Workshop.open(flavour) for flavour in sorted({suite.kernel for suite in chosen}, reverse=True)]
     workshops[0].programs()
     LOGS.mkdir(parents=True, exist_ok=True)
-    order = sorted(chosen, key=lambda suite: -suite.seconds)
-    outcomes = parallel.run_all([functools.partial(execute, suite, chosen[suite]) for suite in order], at_once)
+    order = sorted(chosen, key=lambda suite: (suite.processors > parallel.cores(), -suite.seconds))
+    tasks = [functools.partial(execute, suite, chosen[suite]) for suite in order]
+    # A guest's processors spin while they wait for each other, so a suite with more than the host has runs alone.
+    shared = sum(suite.processors <= parallel.cores() for suite in order)
+    outcomes = parallel.run_all(tasks[:shared], at_once) + parallel.run_all(tasks[shared:], 1)
     for suite, results in zip(order, outcomes):
         for result in results:
             if result.verdict is Verdict.FAILED:
