@@ -65,7 +65,7 @@ def bootstrap(path: Path) -> None:
 
     def progress(output: str) -> str:
         return (f"{output.count('Get:')} fetched, {output.count('Unpacking ')} unpacked, "
-                f"{output.count('Setting up ')} set up, of about 550 packages")
+                f"{output.count('Setting up ')} set up, of about 350 packages")
 
     # Going through tar leaves every file owned by the caller, who can then enter and delete the root.
     pipeline = ('mmdebstrap --verbose --variant=apt --format=tar --keyring="$1" --include="$2" "$3" - '
