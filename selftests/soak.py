@@ -10,7 +10,8 @@ import time
 
 from harness import registry, relay, runner
 from harness.batches import Batches
-from harness.checks import PATIENCE, during, figures, note
+from harness.checks import PATIENCE, check, during, figures, note
+from harness.rig import Rig
 from harness.traffic import Traffic
 from harness.uapi import KIB, Status
 
@@ -101,6 +102,13 @@ class Soak:
         figures(messages=messages, lost=0, **operations)
 
 
+def check_logs():
+    """The kernel keeps only the last few minutes' lines, and the limit on their number suits about one."""
+    for role, keeper in Rig.current.keepers.items():
+        _, complaints = keeper.judge_log()
+        check(not complaints, f"{role}'s kernel: {' '.join(complaints[:3])}")
+
+
 def soak(seed, seconds, a, b):
     note(f"seed {seed}, {seconds} s")
     run, start, reports = Soak(a, b, seed), time.monotonic(), 1
@@ -109,6 +117,7 @@ def soak(seed, seconds, a, b):
         if time.monotonic() > start + reports * REPORT_SECONDS:
             reports += 1
             run.report()
+            check_logs()
     run.finish()
 
 
