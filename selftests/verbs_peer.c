@@ -247,6 +247,15 @@ int peer_send(struct endpoint *end, const void *data, int length)
 	return from_verbs(ibv_post_send(end->id->qp, &request, &failed));
 }
 
+/* A write of nothing, which only the device sees. It ends as a send does. */
+int peer_nudge(struct endpoint *end)
+{
+	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_WRITE };
+	struct ibv_send_wr *failed;
+
+	return from_verbs(ibv_post_send(end->id->qp, &request, &failed));
+}
+
 static int completed(struct ibv_cq *queue, struct ibv_wc *completion)
 {
 	int count = ibv_poll_cq(queue, 1, completion);

@@ -19,6 +19,8 @@ class Link(Remote):
         self.credits = None
         self.to_grant = 0
         self.ended = False
+        # What reaches siw while it is still accepting is not read until more arrives.
+        self.may_be_unread = peer.link == "siw" and theirs is None
         self.rejection = None
         self.frames = []
         self.messages = collections.deque()
@@ -98,7 +100,19 @@ class Link(Remote):
                 self.endpoint.send(data)
         except OSError:
             self.ended = True
+        if self.may_be_unread:
+            self.may_be_unread = False
+            self.until(self.nudge_unless_answered, "the module's first frame")
         return not self.ended
+
+    def nudge_unless_answered(self):
+        """The module answers the first frame with its congestion map, or by ending the connection."""
+        try:
+            if not (self.frames or self.ended):
+                self.endpoint.nudge()
+        except OSError:
+            self.ended = True
+        return self.frames or self.ended
 
     def send_frame(self, payload=b"", **fields):
         self.poll()
@@ -150,6 +164,7 @@ class Peer(Remote):
         self.name = self.local, self.PORT
         # iWARP does not retry a send that finds no receive.
         self.credits = RECEIVES - 2 if host.link == "siw" else 0
+        self.link = host.link
         self.sequence = 0
         self.listener = None
 

@@ -73,6 +73,10 @@ class Endpoint:
         self.invoke("send", frame, len(frame))
         wait_for(self.has_sent, "a send to complete")
 
+    def nudge(self):
+        self.invoke("nudge")
+        wait_for(self.has_sent, "a nudge to complete")
+
     def has_sent(self):
         """On RoCE a disconnect leaves the QP as it is, retrying for a long time."""
         if self.invoke("sent"):
