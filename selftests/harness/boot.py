@@ -22,6 +22,6 @@ def features(on_link):
     present = {on_link: True, "two guests": variable("GUESTS") == "2", "one guest": variable("GUESTS") != "2",
                "relay": variable("RELAY") == "1", "icount": variable("ICOUNT") == "1",
                "test build": variable("BUILD") == "test", "production build": variable("BUILD", "test") != "test",
-               "pmem": "memmap=" in arguments,
+               "pmem": "memmap=" in arguments, "sdp": variable("MODULE", "rust") == "rust",
                "kmemleak": "kmemleak=on" in arguments, "lab": "GUESTS" in os.environ}
     return {feature for feature, there in present.items() if there}

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 
-from . import info, leaks, module, network, system, uapi, undo
+from . import info, leaks, module, network, sdp, system, uapi, undo
 from .memory import Buffer
 from .rds_socket import Socket
 from .remote import Remote
@@ -116,6 +116,30 @@ class Host(Remote):
 
     def reset(self, which="all"):
         system.write(f"{module.DEBUGFS}/reset", which)
+
+    def sdp_counters(self):
+        return sdp.counters()
+
+    def sdp_count(self, prefix):
+        """The sum of the counters whose names start so."""
+        return sum(value for name, value in sdp.counters().items() if name.startswith(prefix))
+
+    def sdp_sockets(self):
+        return sdp.sockets()
+
+    def sdp_tune(self, **sysctls):
+        """Sets net.sdp.* until sdp.ko is unloaded, as it is after each test."""
+        for name, value in sysctls.items():
+            system.write(f"{sdp.SYSCTLS}/{name}", value)
+
+    def sdp_reset(self, which="all"):
+        system.write(f"{sdp.DEBUGFS}/reset", which)
+
+    def sdp_load(self, **parameters):
+        module.load(parameters, "sdp")
+
+    def sdp_unload(self):
+        module.unload("sdp")
 
     def inject(self, order):
         undo.later(system.write, f"{module.LAYER_DEBUGFS}/fault", "off")

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 
-from . import info, kernel_log, leaks, module, network, system, undo
+from . import info, kernel_log, leaks, module, network, sdp, system, undo
 from .checks import Failure, check_equal, wait_for
 from .host import place_of
 from .remote import Remote
@@ -34,20 +34,30 @@ class Keeper(Remote):
         self.baseline = leaks.census()
 
     def unload(self):
+        if sdp.loaded():
+            module.unload("sdp")
         # The C module can crash when it is unloaded, so it stays.
         if self.module == "rust" and module.loaded():
             module.unload()
 
-    def prepare(self, parameters):
+    def prepare(self, parameters, with_sdp=False):
         if self.module == "rust":
             self.unload()
             module.load(parameters)
         elif not module.loaded():
             module.load({})
         check_equal(module.kind(), self.module, "the loaded module")
+        if with_sdp:
+            module.load({name: parameters[name] for name in sdp.SHARED_PARAMETERS if name in parameters}, "sdp")
+
+    def used_sdp(self):
+        return sdp.loaded() and any(sdp.counters().values())
 
     def state(self):
         """What helps to explain a failure."""
+        return "\n".join([self.state_of_rds(), *sdp.state()])
+
+    def state_of_rds(self):
         if not module.loaded():
             return "rds_rdma is not loaded"
         counted = " ".join(f"{name}={value}" for name, value in info.counters().items() if value)

@@ -17,8 +17,8 @@ def loaded(name="rds_rdma"):
     return os.path.exists(f"/sys/module/{name}/initstate")
 
 
-def load(parameters):
-    system.run(["modprobe", "rds_rdma", *(f"{name}={value}" for name, value in parameters.items())])
+def load(parameters, name="rds_rdma"):
+    system.run(["modprobe", name, *(f"{key}={value}" for key, value in parameters.items())])
 
 
 def unload(name="rds_rdma"):

@@ -20,7 +20,8 @@ def test(ours="", needs=(), parameters=None, seconds=120, variants=None, adds_co
     """Declares a function of hosts a and b, or of a alone, as the test GROUP.FUNCTION.
 
     ours: the hosts that must run our module: "a", "b" or "ab"; "any" for at least one; "a only" if b must not.
-    needs: what the boot must have, out of the words of boot.features.
+    needs: what the boot must have, out of the words of boot.features. With "sdp", sdp.ko is loaded first, and
+        the test fails unless its counters show that it was used.
     parameters: what our module is loaded with.
     variants: {suffix: further arguments}, each a test of its own.
     adds_connections: it uses other lanes or addresses, which a C peer keeps reconnecting for the rest of the boot.

@@ -6,7 +6,7 @@ import signal
 import traceback
 
 from . import agent, relay
-from .checks import PATIENCE, Failure, note
+from .checks import PATIENCE, Failure, check, note
 from .host import Host
 from .keeper import Keeper
 
@@ -75,10 +75,12 @@ class Rig:
         problems = []
         try:
             with deadline(test.seconds):
-                self.on_every_kernel(Keeper.prepare, parameters | test.parameters)
+                self.on_every_kernel(Keeper.prepare, parameters | test.parameters, "sdp" in test.needs)
                 for role in roles[:test.hosts]:
                     self.hosts[role] = agent.create(self.agents[role], Host, role, self.kinds[role])
                 test.function(*self.hosts.values())
+                if "sdp" in test.needs:
+                    check(any(keeper.used_sdp() for keeper in self.keepers.values()), "the test never used SDP")
         except Exception as error:
             problems.append(describe(error))
         try:

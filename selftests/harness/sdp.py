@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+"""sdp.ko's numbers, settings and files."""
+from . import module, system
+
+AF_SDP = 27
+SOL_SDP, ALSO_ACCEPT = 1027, 1
+SYSCTLS = "/proc/sys/net/sdp"
+DEBUGFS = "/sys/kernel/debug/sdp"
+# The parameters of rds_rdma that sdp has too.
+SHARED_PARAMETERS = ("poll_mode",)
+
+
+def loaded() -> bool:
+    return module.loaded("sdp")
+
+
+def counters() -> dict[str, int]:
+    return {name: int(value) for name, value in map(str.split, system.read(f"{DEBUGFS}/counters").splitlines())}
+
+
+def sockets() -> list[dict[str, str]]:
+    lines = system.read(f"{DEBUGFS}/sockets").splitlines()
+    return [dict(word.split("=", 1) for word in line.split()) for line in lines]
+
+
+def state() -> list[str]:
+    """What helps to explain a failure."""
+    if not loaded():
+        return []
+    counted = " ".join(f"{name}={value}" for name, value in counters().items() if value)
+    return [*system.read(f"{DEBUGFS}/sockets").splitlines()[:8], f"sdp: {counted}"]
