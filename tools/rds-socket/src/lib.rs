@@ -5,6 +5,7 @@
 pub mod info;
 pub mod rdma;
 mod socket;
+pub mod stream;
 
 pub use socket::{Socket, Transport};
 

@@ -3,7 +3,7 @@
 //! `rdsctl conns`.
 
 use crate::debugfs::{self, Details};
-use crate::{endpoint, output};
+use crate::{endpoint, output, sdp};
 use anyhow::{Context, Result};
 use rds_socket::info::{self, State};
 use serde::Serialize;
@@ -108,14 +108,14 @@ fn row(connection: &Connection) -> [String; 10] {
     ]
 }
 
-pub fn run(json: bool) -> Result<()> {
+fn connections() -> Result<Vec<Connection>> {
     let listed = info::connections(&endpoint::unbound()?).context("cannot list the connections")?;
     // The C module has no such file, and only root can read ours.
     let details = std::fs::read_to_string(debugfs::CONNECTIONS).unwrap_or_default();
-    let all = join(&listed, debugfs::parse(&details));
-    if json {
-        return output::json(&all);
-    }
+    Ok(join(&listed, debugfs::parse(&details)))
+}
+
+fn table(all: &[Connection]) -> String {
     let heading = [
         "LOCAL",
         "REMOTE",
@@ -128,7 +128,34 @@ pub fn run(json: bool) -> Result<()> {
         "DROPS",
         "LAST-DROP",
     ];
-    output::line(output::table(heading, all.iter().map(row)))
+    output::table(heading, all.iter().map(row))
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Entry<'a> {
+    Rds(&'a Connection),
+    Sdp(&'a sdp::Socket),
+}
+
+pub fn run(json: bool) -> Result<()> {
+    let (rds, sdp) = sdp::either(connections(), sdp::sockets())?;
+    if sdp.is_none() && sdp::loaded() {
+        eprintln!("rdsctl: SDP's sockets are left out, as they need root and debugfs");
+    }
+    if json {
+        let rds = rds.iter().flatten().map(Entry::Rds);
+        let all: Vec<_> = rds.chain(sdp.iter().flatten().map(Entry::Sdp)).collect();
+        return output::json(&all);
+    }
+    let tables = [rds.as_deref().map(table), sdp.as_deref().map(sdp::table)];
+    output::line(
+        tables
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("\n\n"),
+    )
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub fn parse_host(text: &str) -> Result<SocketAddr> {
     address.set_ip(address.ip().to_canonical());
     match address {
         _ if address.ip().is_unspecified() || address.ip().is_multicast() => {
-            bail!("RDS needs the address of one interface")
+            bail!("give the address of one interface")
         }
         SocketAddr::V6(it) if it.ip().is_unicast_link_local() && it.scope_id() == 0 => {
             bail!("a link-local address needs its interface, as in {text}%eth0")

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Inspect, test and measure RDS over RDMA.
+//! Inspect, test and measure RDS and SDP over RDMA.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +11,7 @@ mod endpoint;
 mod output;
 mod ping;
 mod reset;
+mod sdp;
 mod stats;
 mod status;
 
@@ -26,10 +27,11 @@ The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
 To measure a link, run `rdsctl bench serve 192.0.2.2` on that host, and
 `rdsctl bench run --size 8K 192.0.2.2` on another.";
 
-/// Inspect, test and measure RDS over RDMA
+/// Inspect, test and measure RDS and SDP over RDMA
 ///
 /// Works with the Rust rds_rdma module and with the kernel's C one. Only `reset`, and the details
-/// in `conns`, need the Rust module, root and debugfs.
+/// in `conns`, need the Rust module, root and debugfs. SDP's sockets and counters need root and
+/// debugfs.
 #[derive(Parser)]
 #[command(version, after_long_help = NOTES)]
 struct Arguments {
@@ -43,14 +45,18 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Show the module, devices and addresses, and fail if RDS over RDMA cannot work
-    Status,
-    /// List the connections, with the reason for the last drop of each
+    Status {
+        /// Fail if SDP cannot work, whatever the state of RDS
+        #[arg(long)]
+        sdp: bool,
+    },
+    /// List RDS's connections and SDP's sockets, with the reason for the last drop of each
     Conns,
     /// Show the counters, or their rates
     Stats(stats::Arguments),
     /// Time round trips to the RDS core of another host
     Ping(ping::Arguments),
-    /// Drop connections, which come back by themselves
+    /// Drop RDS's connections, which come back by themselves, or abort SDP's
     ///
     /// Messages in flight are sent again. RDMA and atomic operations in flight may be dropped.
     Reset(reset::Arguments),
@@ -71,7 +77,7 @@ enum Command {
 
 fn run(Arguments { json, command }: Arguments) -> Result<()> {
     match command {
-        Command::Status => status::run(json),
+        Command::Status { sdp } => status::run(sdp, json),
         Command::Conns => conns::run(json),
         Command::Stats(arguments) => stats::run(arguments, json),
         Command::Ping(arguments) => ping::run(arguments, json),
@@ -114,7 +120,12 @@ mod tests {
     #[test]
     fn a_reset_must_say_what_it_means() {
         assert!(accepts("reset --all") && accepts("reset 192.0.2.1 192.0.2.2 --tos 1"));
+        assert!(accepts("reset --sdp all") && accepts("reset --sdp 7"));
         for unclear in [
+            "--sdp",
+            "--sdp some",
+            "--sdp 7 --all",
+            "--sdp all 192.0.2.1 192.0.2.2",
             "",
             "192.0.2.1",
             "--tos 1",

@@ -2,7 +2,7 @@
 
 //! `rdsctl reset`.
 
-use crate::debugfs;
+use crate::{debugfs, sdp};
 use anyhow::{bail, Context, Result};
 use std::fs;
 use std::net::IpAddr;
@@ -10,20 +10,26 @@ use std::net::IpAddr;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Our end of the connections
-    #[arg(required_unless_present = "all")]
+    #[arg(required_unless_present_any = ["all", "sdp"])]
     local: Option<IpAddr>,
     /// The other end
-    #[arg(required_unless_present = "all")]
+    #[arg(required_unless_present_any = ["all", "sdp"])]
     remote: Option<IpAddr>,
     /// Only the connection with this type of service
     #[arg(long)]
     tos: Option<u8>,
-    /// Every connection
+    /// Every RDS connection
     #[arg(long, conflicts_with_all = ["local", "remote", "tos"])]
     all: bool,
+    /// Abort the SDP connection with this id, or all of them; their programs get an error
+    #[arg(long, value_name = "ID|all", conflicts_with_all = ["local", "remote", "tos", "all"])]
+    sdp: Option<sdp::Choice>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    if let Some(choice) = arguments.sdp {
+        return sdp::reset(choice);
+    }
     let listed = fs::read_to_string(debugfs::CONNECTIONS)
         .context("resetting needs root, debugfs and the Rust module")?;
     let order = |text: &str| fs::write(debugfs::RESET, text).context("the module refused");

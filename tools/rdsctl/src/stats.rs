@@ -2,9 +2,9 @@
 
 //! `rdsctl stats`.
 
-use crate::{endpoint, output};
+use crate::{endpoint, output, sdp};
 use anyhow::{bail, Context, Result};
-use rds_socket::{info, Socket};
+use rds_socket::info;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -26,10 +26,16 @@ pub struct Arguments {
     prometheus: bool,
 }
 
-fn read(socket: &Socket, names: &[String]) -> Result<Counters> {
-    let mut all = info::counters(socket).context("cannot read the counters")?;
+fn read(names: &[String]) -> Result<Counters> {
+    let rds = endpoint::unbound()
+        .and_then(|socket| info::counters(&socket).context("cannot read the counters"));
+    let (rds, sdp) = sdp::either(rds, sdp::counters())?;
+    let mut all: Vec<_> = rds.into_iter().chain(sdp).flatten().collect();
     all.retain(|(name, _)| names.is_empty() || names.iter().any(|part| name.contains(part)));
     if all.is_empty() {
+        if names.iter().any(|part| part.starts_with("sdp")) {
+            sdp::counters()?;
+        }
         bail!("no counter's name contains {}", names.join(" or "));
     }
     Ok(all.into_iter().collect())
@@ -47,9 +53,14 @@ fn rates(before: &Counters, after: &Counters, elapsed: Duration) -> BTreeMap<Str
 }
 
 fn prometheus(counters: &Counters) -> String {
-    let metrics = counters
-        .iter()
-        .map(|(name, value)| format!("# TYPE rds_{name}_total counter\nrds_{name}_total {value}"));
+    let metrics = counters.iter().map(|(name, value)| {
+        let prefix = if name.starts_with(sdp::PREFIX) {
+            ""
+        } else {
+            "rds_"
+        };
+        format!("# TYPE {prefix}{name}_total counter\n{prefix}{name}_total {value}")
+    });
     metrics.collect::<Vec<_>>().join("\n")
 }
 
@@ -57,8 +68,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     if json && arguments.prometheus {
         bail!("choose one of --json and --prometheus");
     }
-    let socket = endpoint::unbound()?;
-    let (mut before, mut then) = (read(&socket, &arguments.names)?, Instant::now());
+    let (mut before, mut then) = (read(&arguments.names)?, Instant::now());
     let Some(interval) = arguments.watch else {
         return if json {
             output::json(&before)
@@ -73,7 +83,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     };
     for _ in 0..arguments.count.unwrap_or(u64::MAX) {
         std::thread::sleep(interval);
-        let (after, now) = (read(&socket, &arguments.names)?, Instant::now());
+        let (after, now) = (read(&arguments.names)?, Instant::now());
         let moved = rates(&before, &after, now - then);
         if json {
             output::json(&moved)?;
@@ -117,5 +127,6 @@ mod tests {
             text,
             "# TYPE rds_send_pong_total counter\nrds_send_pong_total 3"
         );
+        assert!(prometheus(&counters(&[("sdp_closes", 1)])).ends_with("\nsdp_closes_total 1"));
     }
 }

@@ -3,7 +3,7 @@
 //! `rdsctl status`.
 
 use crate::endpoint::{self, Transport};
-use crate::output;
+use crate::{output, sdp};
 use anyhow::{bail, Context, Result};
 use serde::Serialize;
 use std::fs;
@@ -25,10 +25,19 @@ struct Address {
     interface: String,
 }
 
+/// The counts are `None` where debugfs cannot be read.
+#[derive(Serialize)]
+struct Sdp {
+    listeners: Option<usize>,
+    connections: Option<usize>,
+}
+
 #[derive(Serialize)]
 struct Status {
     /// `rust`, `c`, or `unknown` where the kernel hides its symbols.
     module: Option<&'static str>,
+    /// `None` if it is not loaded.
+    sdp: Option<Sdp>,
     ports: Vec<Port>,
     addresses: Vec<Address>,
     problem: Option<String>,
@@ -52,6 +61,18 @@ fn language(kallsyms: &str) -> &'static str {
 fn module() -> Option<&'static str> {
     let loaded = Path::new("/sys/module/rds_rdma").exists();
     loaded.then(|| language(&fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+}
+
+fn sdp() -> Option<Sdp> {
+    let sockets = sdp::sockets().ok();
+    let count = |listeners: bool| {
+        let all = sockets.as_ref()?.iter();
+        Some(all.filter(|it| it.is_listener() == listeners).count())
+    };
+    sdp::loaded().then(|| Sdp {
+        listeners: count(true),
+        connections: count(false),
+    })
 }
 
 fn children(directory: &Path) -> Vec<(String, PathBuf)> {
@@ -121,16 +142,20 @@ fn addresses() -> Result<Vec<Address>> {
         .collect())
 }
 
-fn problem(ports: &[Port], addresses: &[Address]) -> Option<&'static str> {
+fn port_problem(ports: &[Port]) -> Option<&'static str> {
     if ports.is_empty() {
         Some("there is no RDMA device: load its driver, or make one with `rdma link add`")
     } else if ports.iter().all(|port| port.state != "active") {
         Some("no RDMA port is active: bring its link up")
-    } else if addresses.is_empty() {
-        Some("rds_rdma serves no address: give one to the interface of a device that it supports")
     } else {
         None
     }
+}
+
+fn problem(ports: &[Port], addresses: &[Address]) -> Option<&'static str> {
+    let unserved =
+        "rds_rdma serves no address: give one to the interface of a device that it supports";
+    port_problem(ports).or(addresses.is_empty().then_some(unserved))
 }
 
 fn print(status: &Status) -> Result<()> {
@@ -143,10 +168,23 @@ fn print(status: &Status) -> Result<()> {
     let addresses = status.addresses.iter();
     let addresses = addresses.map(|it| [it.address.to_string(), it.interface.clone()]);
     let addresses = output::table(["ADDRESS", "INTERFACE"], addresses);
-    output::line(format!("rds_rdma: {module}\n\n{ports}\n\n{addresses}"))
+    let sdp = match status
+        .sdp
+        .as_ref()
+        .map(|it| it.listeners.zip(it.connections))
+    {
+        None => "not loaded".into(),
+        Some(None) => "loaded".into(),
+        Some(Some((listeners, connections))) => {
+            format!("loaded, listeners: {listeners}, connections: {connections}")
+        }
+    };
+    output::line(format!(
+        "rds_rdma: {module}\nsdp: {sdp}\n\n{ports}\n\n{addresses}"
+    ))
 }
 
-pub fn run(json: bool) -> Result<()> {
+pub fn run(judge_sdp: bool, json: bool) -> Result<()> {
     let (module, ports) = (module(), ports());
     // Binding could load the module, and looking should change nothing.
     let (addresses, problem) = match module.map(|_| addresses()) {
@@ -157,8 +195,15 @@ pub fn run(json: bool) -> Result<()> {
             (addresses, problem)
         }
     };
+    let sdp = sdp();
+    let problem = match sdp {
+        _ if !judge_sdp => problem,
+        None => Some(sdp::NOT_LOADED.into()),
+        Some(_) => port_problem(&ports).map(String::from),
+    };
     let status = Status {
         module,
+        sdp,
         ports,
         addresses,
         problem,

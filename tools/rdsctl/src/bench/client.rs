@@ -40,7 +40,7 @@ struct Latency {
 
 /// A round trip or an RDMA operation counts as one message; two-way traffic counts both ways.
 #[derive(Serialize)]
-struct Measurement<'a> {
+pub struct Measurement<'a> {
     workload: &'a Workload,
     messages: u64,
     bytes: u64,
@@ -52,7 +52,7 @@ struct Measurement<'a> {
 }
 
 impl<'a> Measurement<'a> {
-    fn new(workload: &'a Workload, elapsed: Duration, mut times: Vec<Duration>) -> Self {
+    pub fn new(workload: &'a Workload, elapsed: Duration, mut times: Vec<Duration>) -> Self {
         let ways = if workload.pattern == Pattern::TwoWay {
             2
         } else {
@@ -76,6 +76,14 @@ impl<'a> Measurement<'a> {
                 median_us: us(50),
                 p99_us: us(99),
             }),
+        }
+    }
+
+    pub fn print(&self, json: bool) -> Result<()> {
+        if json {
+            output::json(self)
+        } else {
+            output::line(self.summary())
         }
     }
 
@@ -133,7 +141,7 @@ fn root_cause(control: &Socket, ours: anyhow::Error) -> anyhow::Error {
     }
 }
 
-fn timed(
+pub fn timed(
     numbers: Range<u64>,
     mut exchange: impl FnMut(u64) -> Result<()>,
 ) -> Result<Vec<Duration>> {
@@ -213,12 +221,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let (elapsed, times) = phase(measured)?;
     part(&data[0], server)?;
 
-    let measurement = Measurement::new(workload, elapsed, times);
-    if json {
-        output::json(&measurement)
-    } else {
-        output::line(measurement.summary())
-    }
+    Measurement::new(workload, elapsed, times).print(json)
 }
 
 /// Lets the server go. Closing would cancel the farewell, so a ping follows it, whose answer from

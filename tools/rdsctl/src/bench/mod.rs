@@ -4,10 +4,12 @@
 
 mod client;
 mod control;
+mod family;
 mod messages;
 mod payload;
 mod rdma;
 mod server;
+mod socket;
 mod workload;
 
 use crate::endpoint::{self, Transport};
@@ -24,6 +26,9 @@ pub enum Command {
     Serve(server::Arguments),
     /// Run a workload against `rdsctl bench serve`
     Run(client::Arguments),
+    /// The same on a stream socket: SDP, or rsockets, SMC or TCP to compare it with
+    #[command(subcommand)]
+    Socket(socket::Command),
 }
 
 /// What both ends are told about their sockets.
@@ -53,5 +58,6 @@ pub fn run(command: Command, json: bool) -> Result<()> {
     match command {
         Command::Serve(arguments) => server::run(arguments),
         Command::Run(arguments) => client::run(arguments, json),
+        Command::Socket(command) => socket::run(command, json),
     }
 }

@@ -58,7 +58,7 @@ pub struct Workload {
     pub check: Check,
 }
 
-fn parse_size(text: &str) -> Result<usize> {
+pub fn parse_size(text: &str) -> Result<usize> {
     let (digits, unit) = match text.char_indices().last() {
         Some((end, 'k' | 'K')) => (&text[..end], 1 << 10),
         Some((end, 'm' | 'M')) => (&text[..end], 1 << 20),

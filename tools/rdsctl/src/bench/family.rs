@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kinds of stream socket that can be measured, and the proof that one was really used.
+
+use anyhow::{ensure, Context, Result};
+use libc::c_int;
+use rds_socket::stream::option;
+use socket2::{Domain, Protocol, Socket, Type};
+use std::net::SocketAddr;
+
+const AF_SDP: c_int = 27;
+const AF_SMC: c_int = 43;
+/// `SOL_RDMA` and `RDMA_SQSIZE`, which only an rsocket answers.
+const RSOCKET_QUEUE: (c_int, c_int) = (0x10000, 0);
+/// Where `tcpi_bytes_received` ends in `struct tcp_info`.
+const BYTES_RECEIVED_END: usize = 136;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Family {
+    /// sdp.ko
+    Sdp,
+    /// librdmacm's, whose librspreload.so must be in LD_PRELOAD
+    Rsockets,
+    /// AF_SMC
+    Smc,
+    /// Plain TCP
+    Tcp,
+}
+
+impl Family {
+    fn domain(self, address: SocketAddr) -> Domain {
+        match self {
+            Self::Sdp => AF_SDP.into(),
+            Self::Smc => AF_SMC.into(),
+            Self::Rsockets | Self::Tcp => Domain::for_address(address),
+        }
+    }
+
+    pub fn open(self, address: SocketAddr) -> Result<Socket> {
+        let smc_over_ipv6 = self == Self::Smc && address.is_ipv6();
+        let protocol = smc_over_ipv6.then_some(Protocol::from(1));
+        // With a flag in the type, librspreload would make a TCP socket.
+        let socket = Socket::new_raw(self.domain(address), Type::STREAM, protocol)
+            .context("cannot make a socket of this family")?;
+        self.confirm(&socket, address)?;
+        Ok(socket)
+    }
+
+    /// Fails if something preloaded has put another kind of socket in this one's place.
+    pub fn confirm(self, socket: &Socket, address: SocketAddr) -> Result<()> {
+        if self == Self::Rsockets {
+            let (level, name) = RSOCKET_QUEUE;
+            let answers = option::<4>(socket, level, name).is_ok();
+            ensure!(
+                answers,
+                "this is no rsocket: librspreload.so is not preloaded, or has fallen back to TCP"
+            );
+        } else {
+            let found = socket.domain().ok();
+            ensure!(
+                found == Some(self.domain(address)),
+                "a preloaded library has changed the socket's family"
+            );
+        }
+        Ok(())
+    }
+
+    /// For SMC, the bytes that the TCP connection under it has received. It falls back to that
+    /// connection in silence, and otherwise leaves it idle.
+    pub fn fallback_bytes(self, socket: &Socket) -> Result<u64> {
+        if self != Self::Smc {
+            return Ok(0);
+        }
+        let info = option::<BYTES_RECEIVED_END>(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
+        let bytes = info.last_chunk().map_or(0, |it| u64::from_ne_bytes(*it));
+        ensure!(bytes > 0, "TCP_INFO does not show SMC's handshake");
+        Ok(bytes)
+    }
+}
