@@ -77,6 +77,7 @@ pub(crate) struct Opened {
     domain: *mut sys::ib_pd,
     local_key: u32,
     maps_virtually: bool,
+    is_rxe: bool,
     limits: Limits,
     name: [u8; sys::IB_DEVICE_NAME_MAX as usize],
     client_name: &'static CStr,
@@ -112,6 +113,7 @@ impl Opened {
                 domain,
                 local_key: (*domain).local_dma_lkey,
                 maps_virtually: sys::ulp_uses_virt_dma(raw),
+                is_rxe: (*raw).ops.driver_id == sys::RDMA_DRIVER_RXE,
                 limits: Limits::new(&(*raw).attrs, (*raw).node_type),
                 name: (&raw const (*raw).name).read_volatile(),
                 client_name,
@@ -194,6 +196,12 @@ impl Device {
     #[inline]
     pub(crate) fn maps_virtually(&self) -> bool {
         self.0.maps_virtually
+    }
+
+    /// That driver has faults to be got round.
+    #[inline]
+    pub(crate) fn is_rxe(&self) -> bool {
+        self.0.is_rxe
     }
 
     pub(crate) fn client_name(&self) -> *const c_char {

@@ -57,6 +57,8 @@ pub(crate) struct Binding {
     table: PageTable,
     pub(crate) access: c_int,
     pub(crate) state: KeyState,
+    /// The key by which the device knows an invalid region, whatever rotation has come since.
+    pub(crate) registered_key: u32,
 }
 
 /// A key that can be lent again and again.
@@ -69,8 +71,10 @@ pub struct Region(pub(crate) Deferred<Binding>);
 impl Region {
     /// Makes one for up to `pages` pages, or fails with `EMSGSIZE`. It sleeps.
     pub fn new(device: &Device, pages: usize) -> Result<Self> {
+        let mr = FastMr::new(device, pages)?;
         let binding = Binding {
-            mr: FastMr::new(device, pages)?,
+            registered_key: mr.remote().key,
+            mr,
             memory: None,
             table: PageTable::new(0)?,
             access: 0,

@@ -280,9 +280,16 @@ impl<M: Memory, T> Room<'_, M, T> {
 
     /// Stages the registration of a bound region. Its key works from the next request on.
     pub fn register(self, region: Region, tag: T) {
-        if self.can_use(&region) && !region.is_invalid() {
-            self.0
-                .stage(Slot::new(None, false), Ok(Work::invalidate(&region)));
+        // When rxe sends a request again it also repeats the registrations behind it, which then
+        // fail. It holds an invalidation back until all before it is done, so one goes first.
+        let may_be_repeated = self.0.device.is_rxe() && self.0.order.used() != 0;
+        let stale_key = match region.is_invalid() {
+            true => may_be_repeated.then_some(region.0.registered_key),
+            false => Some(region.remote().key),
+        };
+        if let Some(key) = stale_key.filter(|_| self.can_use(&region)) {
+            let work = Work::Invalidate { key, fenced: false };
+            self.0.stage(Slot::new(None, false), Ok(work));
         }
         let work = Work::register(&region.0.mr, region.0.access);
         self.change_key(region, KeyState::Valid, work, Slot::new(Some(tag), true));

@@ -18,6 +18,8 @@ from .toolchain import PROJECT
 PLAN = PROJECT / "selftests/plan.yaml"
 LOGS = BUILD / "logs"
 SHOWN_LINES = 300
+SHOWN_FAILURES = 5
+NOT_RUN = "# not run"
 LABELS = {Verdict.PASSED: "ok  ", Verdict.FAILED: "FAIL", Verdict.SKIPPED: "skip"}
 
 
@@ -76,11 +78,19 @@ def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
         results = [*results, Result("the run as a whole", Verdict.FAILED, "; ".join(record.problems))]
     log = LOGS / f"{suite.name}.log"
     log.write_text(record.log)
-    if any(result.verdict is Verdict.FAILED for result in results):
-        shown = [text for text in record.log.splitlines() if not text.startswith("ok ")][-SHOWN_LINES:]
-        print("".join(f"     {suite.name}| {text}\n" for text in shown), end="", flush=True)
     say(f"{suite.name}: {summary(results)} in {time.monotonic() - started:.0f} s; see {log.relative_to(PROJECT)}")
     return results
+
+
+def explain(suite: Suite, failures: Sequence[Result]) -> None:
+    """Last of all, since the end of a long output may be all that is kept of it."""
+    if not failures:
+        return
+    log = (LOGS / f"{suite.name}.log").read_text().splitlines()
+    for text in [text for text in log if not text.startswith("ok ") and NOT_RUN not in text][-SHOWN_LINES:]:
+        print(f"     {suite.name}| {text}")
+    for result in failures[:SHOWN_FAILURES]:
+        print(line(suite, result))
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -106,9 +116,7 @@ def run(variables: Variables) -> int:
     shared = sum(suite.processors <= parallel.cores() for suite in order)
     outcomes = parallel.run_all(tasks[:shared], at_once) + parallel.run_all(tasks[shared:], 1)
     for suite, results in zip(order, outcomes):
-        for result in results:
-            if result.verdict is Verdict.FAILED:
-                print(line(suite, result))
+        explain(suite, [result for result in results if result.verdict is Verdict.FAILED])
     everything = [result for results in outcomes for result in results]
     print(summary(everything))
     return int(any(result.verdict is Verdict.FAILED for result in everything))

@@ -5,7 +5,9 @@ import time
 from harness import relay
 from harness.batches import Batches
 from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, figures, rounds, wait_for
+from harness.operations import Target
 from harness.races import send_first_from_both
+from harness.rds_socket import Socket
 from harness.registry import test
 from harness.rig import Rig
 from harness.traffic import Flow, Traffic, connect, exchange, greet
@@ -60,6 +62,20 @@ def rdma_under_loss(a, b):
             relay.heal()
             batches.check()
     figures(**batches.finish())
+
+
+@test(ours="ab", needs=["two guests", "relay", "rxe"])
+def registration_behind_a_lost_frame(a, b):
+    """Sending the frame again must not repeat the registration, which would fail the queue pair."""
+    target = Target(a, b, 8192)
+    relay.impair(outage=1)
+    target.owner.send(target.user.name, b"lost")
+    lending = target.owner.start(Socket.send_mapping, target.user.name, target.remote.address, 8192)
+    time.sleep(1.5)
+    relay.heal()
+    target.user.expect(b"lost")
+    check_equal(target.user.expect(b"").cookie, lending.result(PATIENCE), "the cookie that arrived")
+    check_equal(b.count("ib_drop_queue_error"), 0, "failed queue pairs")
 
 
 @test(**RELAYED)

@@ -181,14 +181,14 @@ def use_once_read(a, b):
 @test()
 def same_buffer_again(a, b):
     target = Target(a, b, 24 * KIB)
-    resets, count = b.count("conn_reset"), rounds(25 if b.ours else 5)
+    resets, count = b.reconnects(), rounds(25 if b.ours else 5)
     for seed in range(count):
         length = (PAGE, 24 * KIB)[seed % 2]
         cookie = target.lend(0, length)
         target.round_trip(length, 2 * seed)
         target.owner.free_mr(cookie, INVALIDATE if seed % 3 else 0)
     if a.ours and b.ours:
-        check_equal(b.count("conn_reset"), resets, "reconnects")
+        check_equal(b.reconnects(), resets, "reconnects")
     figures(registrations=count)
 
 

@@ -44,13 +44,13 @@ def report(rig, runs, parameters):
     for number, (label, test, link, roles) in enumerate(runs, 1):
         start = time.monotonic()
         if rig.broken:
-            note("not run: an earlier test left a kernel stuck")
-            passed = False
-        else:
-            if link != link_in_use:
-                rig.use_link(link)
-                link_in_use = link
-            passed = rig.run(test, roles, parameters)
+            failed += 1
+            print(f"not ok {number} {label} # not run: an earlier test left a kernel stuck", flush=True)
+            continue
+        if link != link_in_use:
+            rig.use_link(link)
+            link_in_use = link
+        passed = rig.run(test, roles, parameters)
         failed += not passed
         print(f"{'ok' if passed else 'not ok'} {number} {label} # {time.monotonic() - start:.1f} s", flush=True)
     note(f"Totals: pass:{len(runs) - failed} fail:{failed} xfail:0 xpass:0 skip:0 error:0")

@@ -23,7 +23,8 @@ use wire::ring::Ring;
 
 /// The most slots that one call on a [`Room`](super::Room), or one step of a transfer, takes.
 const LARGEST_STEP: usize = 3;
-/// A completion is asked for after this many bytes, so that large buffers come back soon.
+/// A completion is asked for after this many bytes, so that large buffers come back soon, and a
+/// slow link is not taken for a stalled one.
 const MAX_UNSIGNALLED_BYTES: usize = 256 << 10;
 
 pub(super) enum Held {
@@ -231,9 +232,8 @@ impl<M: Memory, T> Requests<M, T> {
             // Unreachable, and the device may be using the memory.
             return core::mem::forget(slot);
         };
-        // A transfer's memory comes back only with its last piece.
-        let frees_much = self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES && self.transfer.is_none();
-        slot.signalled |= self.unsignalled >= self.max_unsignalled || frees_much;
+        slot.signalled |= self.unsignalled >= self.max_unsignalled
+            || self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES;
         let (signalled, start) = (slot.signalled, index * self.spans);
         let segments = self
             .segments
@@ -383,6 +383,7 @@ impl<M: Memory, T> Requests<M, T> {
             Held::Region(mut region, outcome) => {
                 if status == Status::Success {
                     region.0.state = outcome;
+                    region.0.registered_key = region.remote().key;
                 }
                 Some(region)
             }
