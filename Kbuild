@@ -3,6 +3,7 @@
 ifdef KBUILD_EXTMOD
 CONFIG_RDMA_ULP := m
 CONFIG_RDS_RDMA_RUST := m
+CONFIG_RDMA_SDP := m
 CONFIG_RDMA_ULP_SAMPLES := m
 rustflags-$(CONFIG_RDMA_ULP_TEST) += --cfg CONFIG_RDMA_ULP_TEST
 endif
@@ -15,6 +16,9 @@ rdma_ulp-y := $(shared-crates) rust/sys/shims.o rust/sys/exports.o
 
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
 rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o
+
+obj-$(CONFIG_RDMA_SDP) += sdp.o
+sdp-y := rust/socket/lib.o rust/sdp/lib.o rust/sys/socket_shims.o
 
 obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o
@@ -37,6 +41,8 @@ $(eval $(call crate,kernel_ext,rust/kernel_ext/lib.o,sys))
 $(eval $(call crate,rdma_ulp,rust/rdma/lib.o,sys wire kernel_ext))
 $(eval $(call crate,rds,rust/rds/lib.o,sys kernel_ext))
 $(eval $(call crate,rds_rdma,rust/rds_rdma/lib.o,wire kernel_ext rdma_ulp rds))
+$(eval $(call crate,socket,rust/socket/lib.o,sys kernel_ext))
+$(eval $(call crate,sdp,rust/sdp/lib.o,wire kernel_ext rdma_ulp socket))
 $(eval $(call crate,rdma_pingpong,samples/kernel/pingpong.o,kernel_ext rdma_ulp))
 $(eval $(call crate,rdma_readwrite,samples/kernel/readwrite.o,kernel_ext rdma_ulp))
 $(eval $(call crate,rdma_floor,samples/kernel/floor.o,kernel_ext rdma_ulp))

@@ -8,3 +8,5 @@
 pub mod frames;
 pub mod handshake;
 pub mod packs;
+pub mod sdp_frames;
+pub mod sdp_hello;

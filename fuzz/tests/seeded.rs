@@ -10,7 +10,9 @@ use wire::rds::header::{flags, Header};
 use wire::rds::pack::{self, Record};
 use wire::rds::private_data::Features;
 use wire::rds::Fault;
-use wire_fuzz::{frames, handshake, packs};
+use wire::sdp::frame::{Advert, Frame, Message};
+use wire::sdp::hello::Hello;
+use wire_fuzz::{frames, handshake, packs, sdp_frames, sdp_hello};
 
 const RUNS: u64 = 20_000;
 
@@ -125,6 +127,71 @@ fn records(rng: &mut Rng) -> Vec<u8> {
         input.extend((0..len).map(|_| rng.u8(..)));
     }
     input
+}
+
+fn sdp_private_data(rng: &mut Rng) -> Vec<u8> {
+    let address = ["192.0.2.1:1", "[2001:db8::1]:1"][rng.usize(..2)];
+    let hello = Hello {
+        source: address.parse().unwrap(),
+        destination: address.parse().unwrap(),
+        buffers: sdp_frames::BUFFERS,
+        wanted_size: rng.u32(..),
+    };
+    match rng.bool() {
+        true => hello.encode().to_vec(),
+        false => hello.buffers.ack().to_vec(),
+    }
+}
+
+fn sdp_stream(rng: &mut Rng) -> Vec<u8> {
+    let mut input = Vec::new();
+    for sequence in 1..rng.u32(2..10) {
+        let advert = Advert {
+            len: rng.u32(..100),
+            key: 1,
+            address: rng.u64(..),
+        };
+        let (message, payload) = match rng.u8(..12) {
+            0 => (Message::Advert(advert), rng.usize(..20)),
+            1 => (Message::ReadDone(rng.u32(..1200)), 0),
+            2 => (Message::SendInstead, 0),
+            3 => (Message::Cancel, 0),
+            4 => (Message::Resize(rng.u32(..500)), 0),
+            5 => (Message::Resized(rng.u32(..500)), 0),
+            6 => (Message::Close, 0),
+            _ => (Message::Data { urgent: rng.bool() }, rng.usize(..48)),
+        };
+        let frame = Frame {
+            message,
+            payload,
+            urgent_pending: rng.bool(),
+            buffers: rng.u16(..10),
+            sequence,
+            ack: 1,
+        };
+        let head = frame.head();
+        input.push((head.as_bytes().len() + payload) as u8);
+        input.extend(head.as_bytes());
+        input.extend(vec![0; payload]);
+    }
+    input
+}
+
+#[test]
+fn fuzz_sdp_hello() {
+    let reached = verdicts(sdp_private_data, sdp_hello::check);
+    assert_eq!(reached, ["accepted", "refused"]);
+}
+
+#[test]
+fn fuzz_sdp_frames() {
+    let faults = wire::sdp::Fault::ALL.iter().map(|fault| fault.name());
+    let mut expected: Vec<_> = faults.chain(["accepted"]).collect();
+    expected.sort();
+    let reached = verdicts(sdp_stream, |input| {
+        sdp_frames::check(input).map_err(wire::sdp::Fault::name)
+    });
+    assert_eq!(reached, expected);
 }
 
 #[test]

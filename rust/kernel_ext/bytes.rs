@@ -6,7 +6,7 @@ use crate::chunk::Chunk;
 use crate::memory::{Cursor, Memory, Span};
 use core::mem::MaybeUninit;
 use kernel::alloc::Flags;
-use kernel::iov::IovIterDest;
+use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::prelude::*;
 
 /// The size of the pieces that [`Bytes`] allocates.
@@ -119,6 +119,20 @@ impl Bytes {
         let mut cursor = Cursor::default();
         // SAFETY: `read_uninit` returns `true` only when it has initialised all that it is given.
         unsafe { self.append_with(len, flags, |room| cursor.read_uninit(memory, room)) }
+    }
+
+    /// Appends the next `len` bytes of `from`. It sleeps. After an error some may have been
+    /// appended, and `from` may have moved past more.
+    #[inline]
+    pub fn append_from_iter(&mut self, from: &mut IovIterSource<'_>, len: usize) -> Result {
+        let mut error = ENOMEM;
+        let fill = |room: &mut [MaybeUninit<u8>]| {
+            let is_whole = room.len() == from.copy_from_iter_raw(room).len();
+            error = if is_whole { error } else { EFAULT };
+            is_whole
+        };
+        // SAFETY: `fill` returns `true` only when it has initialised all that it is given.
+        unsafe { self.append_with(len, GFP_KERNEL, fill) }.map_err(|_| error)
     }
 
     /// # Safety

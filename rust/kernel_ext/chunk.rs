@@ -27,6 +27,23 @@ pub fn unpooled(len: usize, flags: Flags) -> Result<Chunk> {
     Ok(unsafe { Chunk::from_raw_parts(page.as_ptr().cast(), 0, len) })
 }
 
+/// Appends `bytes` with one copy. It fails with `ENOSPC` unless the chunk has room for them.
+#[inline]
+pub fn append(chunk: &mut Chunk, bytes: &[u8]) -> Result {
+    let room = chunk
+        .spare_capacity_mut()
+        .get_mut(..bytes.len())
+        .ok_or(ENOSPC)?;
+    // SAFETY: Both are of that length and cannot overlap, and the copy initialises the room.
+    unsafe {
+        bytes
+            .as_ptr()
+            .copy_to_nonoverlapping(room.as_mut_ptr().cast(), bytes.len());
+        chunk.inc_len(bytes.len());
+    }
+    Ok(())
+}
+
 /// Allocates with `kmalloc`, and also frees the pages of [`unpooled`].
 pub struct PageOrSlab;
 

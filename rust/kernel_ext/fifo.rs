@@ -146,6 +146,13 @@ impl<T> Fifo<T> {
         Some(Node(link))
     }
 
+    /// The value at the back.
+    #[inline]
+    pub fn last_mut(&mut self) -> Option<&mut T> {
+        // SAFETY: By the invariant it is ours, and `&mut self` rules out other references.
+        Some(unsafe { &mut (*self.first.and(self.last)?.as_ptr()).value })
+    }
+
     /// Takes the first value that `wanted` picks, keeping the order of the rest.
     pub fn remove(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<Node<T>> {
         let mut found = None;

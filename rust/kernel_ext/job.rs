@@ -2,7 +2,10 @@
 
 //! Work that runs on request, never twice at once, and can be stopped for good.
 
+mod poll_mode;
 mod softirq;
+
+pub use poll_mode::PollMode;
 
 use core::cell::UnsafeCell;
 use kernel::prelude::*;
@@ -63,6 +66,12 @@ impl Trigger {
     /// Has the job run after a delay, unless a run is already pending.
     pub fn schedule_after(&self, delay: Msecs) {
         self.queue_in(msecs_to_jiffies(delay));
+    }
+
+    /// Has a job that runs in a thread run soon, even if a run is pending after a delay.
+    pub fn hasten(&self) {
+        // SAFETY: The work item is initialised, and by the invariant outlives any run.
+        unsafe { sys::mod_delayed_work_on(ANY_CPU, self.queue, self.work.get(), 0) };
     }
 
     #[inline]

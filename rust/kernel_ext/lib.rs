@@ -9,6 +9,7 @@
     clippy::indexing_slicing
 )]
 
+pub mod address;
 pub mod bytes;
 pub mod chunk;
 pub mod counters;
@@ -18,7 +19,10 @@ pub mod lock;
 pub mod memory;
 pub mod owner;
 pub mod param;
+pub mod pinned;
+pub mod ration;
 pub mod reaper;
 pub mod sysctl;
 pub mod system;
 pub mod thread;
+mod trace;

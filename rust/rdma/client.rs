@@ -5,7 +5,7 @@
 //! The core tells a client of a new device without saying which client it means. So this layer is
 //! one client of the core, and passes the news on to each [`Client`].
 
-use crate::cm::Roll;
+use crate::cm::{Roll, Services};
 use crate::device::{Device, Opened};
 use kernel::error::to_result;
 use kernel::prelude::*;
@@ -61,6 +61,8 @@ struct Devices {
     open: BhLock<Fifo<Owner<Opened>>>,
     #[pin]
     endpoints: Roll,
+    #[pin]
+    services: Services,
 }
 
 impl Subscriber {
@@ -73,7 +75,7 @@ impl Subscriber {
         if let Some(events) = &self.events {
             events.added(&device);
         }
-        Ok(())
+        self.devices.services.attach(&device)
     }
 
     fn attach_or_warn(&self, device: Present) {
@@ -94,6 +96,7 @@ impl Subscriber {
             .remove(|opened| opened.raw() == device.0);
         if let Some(opened) = opened {
             opened.mark_removed();
+            self.devices.services.detach(&Device::new(&opened));
             self.devices.endpoints.announce_removal(device.0);
             if let Some(events) = &self.events {
                 events.removed(&Device::new(&opened));
@@ -189,6 +192,7 @@ impl Client {
             reaper: shared,
             open <- new_bh_lock!(Fifo::new(), c"rdma_ulp::Devices"),
             endpoints <- Roll::new(),
+            services <- Services::new(),
         });
         let devices = Arc::pin_init(devices, GFP_KERNEL)?;
         let subscriber = Subscriber {
@@ -259,6 +263,10 @@ impl ClientHandle {
 
     pub(crate) fn endpoints(&self) -> &Roll {
         &self.0.endpoints
+    }
+
+    pub(crate) fn services(&self) -> &Services {
+        &self.0.services
     }
 
     pub(crate) fn reaper(&self) -> &Ref<Reaper> {

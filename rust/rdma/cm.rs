@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection manager, `rdma_cm`.
+//! The connection managers: `rdma_cm`, and `ib_cm` for protocols that have service ids.
 //!
 //! Its callbacks run none of a protocol's logic: they file each [`Event`] with its [`Endpoint`] and
 //! call a [`Wake`]. The protocol takes events in a context of its own, so no lock of the
@@ -10,13 +10,18 @@
 //! [`Endpoint::resolve_route`], [`Endpoint::connect`] and [`Endpoint::establish`], each after the
 //! event of the one before. The passive side takes a [`Request`] from a [`Listener`].
 
-mod address;
+mod direct;
 mod endpoint;
 mod listener;
 mod mailbox;
+mod request;
 mod roll;
+mod service;
 
 pub use endpoint::{Endpoint, Parameters};
-pub use listener::{Fabrics, Listener, Request};
+pub use listener::{Fabrics, Listener};
 pub use mailbox::{Event, PrivateData, Wake};
+pub use request::Request;
 pub(crate) use roll::Roll;
+pub use service::Service;
+pub(crate) use service::Services;

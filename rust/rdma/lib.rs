@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe abstractions over `ib_core` and `rdma_cm`, for kernel protocols over InfiniBand, RoCE and
-//! iWARP.
+//! Safe abstractions over `ib_core`, `rdma_cm` and `ib_cm`, for kernel protocols over InfiniBand,
+//! RoCE and iWARP.
 //!
 //! A protocol makes one [`Client`]. It finds a [`Device`] through a [`cm::Endpoint`], makes a
 //! [`QueuePair`] there, and moves data with its [`SendQueue`] and [`RecvQueue`].
 //!
 //! Posting moves a buffer into its queue, and a completion or [`QueuePair::close`] gives it back.
 //!
-//! Every value but a [`Client`] and a [`cm::Listener`] may be dropped in any context but with
-//! interrupts off: a teardown that sleeps then runs in a worker. Methods called `close` do it at
-//! once instead, and sleep. `docs/safety.md` has the whole argument.
+//! Every value but a [`Client`], a [`cm::Listener`] and a [`cm::Service`] may be dropped in any
+//! context but with interrupts off: a teardown that sleeps then runs in a worker. Methods called
+//! `close` do it at once instead, and sleep. `docs/safety.md` has the whole argument.
 
 #![deny(
     clippy::unwrap_used,

@@ -14,13 +14,18 @@ use core::mem::ManuallyDrop;
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::sync::{Arc, SetOnce};
+use kernel::time::{delay::fsleep, Delta};
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::memory::Memory;
 use kernel_ext::new_job;
 use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::reaper::Deferred;
+
+/// Within one host, rxe hands over a packet from a task that can be preempted, and then touches the
+/// queue pair without holding it. This lets such a task finish before the queue pair is destroyed.
+const LOOPBACK_GRACE: Delta = Delta::from_millis(10);
 
 /// The sizes and habits of a queue pair. Sizes are cut to what the device allows.
 #[derive(Clone, Copy, Debug)]
@@ -116,6 +121,7 @@ pub(crate) struct Verbs {
     raw: *mut sys::ib_qp,
     /// Held by whoever has given the queue pair's number to a call that may not have used it yet.
     number_in_use: Owner<()>,
+    talks_to_itself: AtomicFlag,
     events: Arc<Events>,
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
@@ -195,6 +201,7 @@ impl Verbs {
         Ok(Self {
             raw,
             number_in_use,
+            talks_to_itself: AtomicFlag::new(false),
             events,
             send_completions,
             recv_completions,
@@ -239,6 +246,9 @@ impl Verbs {
         let raw = core::mem::replace(&mut self.raw, ptr::null_mut());
         if !raw.is_null() {
             self.number_in_use.wait_until_unshared();
+            if self.talks_to_itself.load(Relaxed) {
+                fsleep(LOOPBACK_GRACE);
+            }
             // SAFETY: It is ours by the invariant.
             unsafe { sys::ib_destroy_qp_user(raw, ptr::null_mut()) };
             Object::QueuePair.count(-1);
@@ -409,6 +419,10 @@ impl QueuePair {
         let nudger = self.0.nudger.as_ref().filter(|_| is_active);
         // SAFETY: `Verbs` made the queue pair with room for this, and drops the beacon after it.
         unsafe { beacon.light(self.0.verbs.raw, peer, nudger.map(|job| &**job.trigger())) }
+    }
+
+    pub(crate) fn set_talks_to_itself(&self, it_does: bool) {
+        self.0.verbs.talks_to_itself.store(it_does, Relaxed);
     }
 
     pub(crate) fn hold_number(&self) -> Ref<()> {

@@ -12,8 +12,7 @@
 use crate::path::Shared;
 use crate::registration::Inner;
 use crate::{
-    incoming, info, Address, Lendable, Message, Path, PinnedPages, Position, Region, Transport,
-    HEADER_LEN,
+    incoming, info, Address, Lendable, Message, Path, Position, Region, Transport, HEADER_LEN,
 };
 use core::mem::ManuallyDrop;
 use kernel::error::from_result;
@@ -21,6 +20,7 @@ use kernel::prelude::*;
 use kernel::sync::atomic::Release;
 use kernel_ext::memory::Cursor;
 use kernel_ext::owner::Ref;
+use kernel_ext::pinned::PinnedPages;
 use kernel_ext::reaper::Reaper;
 
 pub(crate) fn table<T: Transport>(module: &'static ThisModule) -> sys::rds_transport {
@@ -239,7 +239,7 @@ unsafe extern "C" fn get_region<T: Transport>(
         // SAFETY: The core passes the pages of that range, and gives them up with their list if
         // this succeeds.
         sys::ODP_NOT_NEEDED => unsafe {
-            PinnedPages::new(list, count, start, len, &inner.reaper.share()).and_then(|pages| {
+            PinnedPages::borrow(list, count, start, len, &inner.reaper.share()).and_then(|pages| {
                 let region = register(Lendable::Pinned(pages.clone()));
                 pages.settle(region.is_ok());
                 region.inspect(|_| sys::kfree(list.cast()))

@@ -18,7 +18,6 @@ mod incoming;
 mod info;
 mod message;
 mod path;
-mod pinned;
 mod registration;
 mod trace;
 mod transport;
@@ -27,7 +26,7 @@ pub use incoming::{Incoming, Incomings, SHORT_PAYLOAD};
 pub use info::{ConnectionInfo, CoreCounter};
 pub use message::{AtomicRequest, Message, Operation, Outcome, Pages, Traits, TransferRequest};
 pub use path::{Address, Path, State};
-pub use pinned::PinnedPages;
+
 pub use registration::{Handle, Registration};
 pub use trace::Queue;
 pub use transport::{Lendable, Position, Region, Transport};

@@ -16,12 +16,10 @@ pub enum Queue {
 macro_rules! trace {
     ($tracepoint:ident, $call:expr) => {
         #[cfg(CONFIG_TRACEPOINTS)]
-        // SAFETY: That field of a tracepoint is its static key. The call takes a live connection,
-        // and any string with its length.
+        // SAFETY: It is a tracepoint. The call takes a live connection, and any string with its
+        // length.
         unsafe {
-            if kernel::jump_label::static_branch_unlikely!(sys::$tracepoint, sys::tracepoint, key) {
-                $call;
-            }
+            kernel_ext::if_traced!($tracepoint, $call)
         }
     };
 }

@@ -2,9 +2,10 @@
 
 //! What a transport provides.
 
-use crate::{Address, ConnectionInfo, Message, Path, PinnedPages};
+use crate::{Address, ConnectionInfo, Message, Path};
 use kernel::prelude::*;
 use kernel_ext::memory::Cursor;
+use kernel_ext::pinned::PinnedPages;
 
 /// How far a message has been sent.
 #[derive(Clone, Copy, Debug)]

@@ -14,7 +14,6 @@ use crate::{settings, Path};
 use kernel::prelude::*;
 use kernel::sync::atomic::Relaxed;
 use kernel::sync::Arc;
-use kernel::time::{delay::fsleep, Delta};
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::cm::{Endpoint, Parameters};
 use rdma_ulp::{Config, Device, QueuePair, RecvBuffer};
@@ -29,10 +28,6 @@ const LEAN_RECV_RING: usize = 255;
 
 /// A transfer takes 64 KiB in each request. More would double the size of rxe's queue.
 const SEND_SPANS: usize = 17;
-
-/// Within one host, rxe hands over a packet from a task that can be preempted, and then touches the
-/// queue pair without holding it. This lets such a task finish before the queue pair is destroyed.
-const LOOPBACK_GRACE: Delta = Delta::from_millis(10);
 
 /// What this host is willing to do on `device`.
 pub(crate) fn offer(device: &Device) -> Offer {
@@ -170,9 +165,6 @@ impl Link {
         self.queue_pair.stop();
         if let Some(endpoint) = endpoint {
             endpoint.close();
-        }
-        if path.is_loopback() {
-            fsleep(LOOPBACK_GRACE);
         }
         // The peer may take a completion for proof that a message has arrived.
         receiver::drain(path);

@@ -2,40 +2,15 @@
 
 //! Module parameters and sysctls. `docs/operate.md` describes each.
 
-use core::fmt::Write;
 use kernel::prelude::*;
-use kernel_ext::job::Context;
+use kernel_ext::job::{Context, PollMode};
 use kernel_ext::sysctl::{Ranged, Registration, Switch};
-use kernel_ext::{param, system};
+use kernel_ext::system;
 use wire::rds::credits::{MAX_RING, MIN_RING};
 use wire::rds::private_data::Features;
 
 /// The unit of `max_recv_allocation`.
 const ALLOCATION_UNIT: usize = 4096;
-
-wire::named_enum! {
-    pub(crate) enum PollMode {
-        Softirq = "softirq",
-        Workqueue = "workqueue",
-    }
-}
-
-impl param::Value for PollMode {
-    const TYPE: &'static str = "string";
-
-    fn parse(text: &[u8]) -> Result<u32> {
-        let mode = Self::ALL.iter().find(|mode| mode.name().as_bytes() == text);
-        mode.map(|&mode| mode as u32).ok_or(EINVAL)
-    }
-
-    fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result {
-        out.write_str(Self::from_stored(stored).name())
-    }
-
-    fn from_stored(stored: u32) -> Self {
-        *Self::ALL.get(stored as usize).unwrap_or(&Self::Softirq)
-    }
-}
 
 kernel_ext::sysfs_param! {
     crate::RdsRdma, "rds_rdma",
@@ -104,8 +79,5 @@ pub(crate) fn retries() -> u8 {
 }
 
 pub(crate) fn poll_context() -> Context {
-    match POLL_MODE.get() {
-        PollMode::Softirq => Context::Softirq,
-        PollMode::Workqueue => Context::Urgent,
-    }
+    POLL_MODE.get().context()
 }

@@ -3,3 +3,4 @@
 
 #include "shims.h"
 #include "rds_shims.h"
+#include "socket_shims.h"

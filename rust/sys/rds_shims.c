@@ -240,22 +240,3 @@ void ulp_rds_trace_completion(const struct rds_connection *conn, bool send,
 {
 	trace_rds_rdma_completion(conn, send, requests);
 }
-
-void ulp_rds_list_pages(struct scatterlist *list, size_t count,
-			struct page **pages, unsigned long *addresses)
-{
-	for (size_t i = 0; i < count; i++) {
-		pages[i] = sg_page(&list[i]);
-		addresses[i] = (unsigned long)page_address(pages[i]);
-	}
-}
-
-void ulp_rds_get_page(struct page *page)
-{
-	get_page(page);
-}
-
-void ulp_rds_put_page(struct page *page)
-{
-	put_page(page);
-}

@@ -60,10 +60,6 @@ void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
 			    bool failed);
 bool ulp_rds_socket_is_filling(struct rds_message *message);
 void ulp_rds_stamp_arrival(struct rds_incoming *incoming);
-void ulp_rds_list_pages(struct scatterlist *list, size_t count,
-			struct page **pages, unsigned long *addresses);
-void ulp_rds_get_page(struct page *page);
-void ulp_rds_put_page(struct page *page);
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
 bool ulp_rds_wait_for_sockets(struct module *owner);
 

@@ -2,7 +2,9 @@
 
 #include <linux/mm.h>
 #include <linux/net.h>
+#include <linux/uio.h>
 #include <net/addrconf.h>
+#include <rdma/ib_cache.h>
 
 #include "shims.h"
 
@@ -177,6 +179,49 @@ EXPORT_SYMBOL_GPL(ulp_interface_has_address);
 static_assert(!IS_ENABLED(CONFIG_HIGHMEM),
 	      "every page must be in the linear map");
 
+void ulp_list_pages(struct scatterlist *list, size_t count, struct page **pages,
+		    unsigned long *addresses)
+{
+	for (size_t i = 0; i < count; i++) {
+		pages[i] = sg_page(&list[i]);
+		addresses[i] = (unsigned long)page_address(pages[i]);
+	}
+}
+EXPORT_SYMBOL_GPL(ulp_list_pages);
+
+/* Writes each page, of at most `room`, and then each one's address. Returns the bytes, never 0, or an error. */
+ssize_t ulp_pin_iterator(struct iov_iter *iterator, size_t most,
+			 unsigned long *words, size_t room, size_t *offset)
+{
+	struct page **pages = (struct page **)words;
+	struct iov_iter copy = *iterator;
+	size_t count;
+	ssize_t len;
+
+	if (!user_backed_iter(iterator))
+		return -EINVAL;
+	len = iov_iter_extract_pages(&copy, &pages, most, room, 0, offset);
+	if (len <= 0)
+		return len ?: -EINVAL;
+	count = DIV_ROUND_UP(*offset + len, PAGE_SIZE);
+	for (size_t i = 0; i < count; i++)
+		words[count + i] = (unsigned long)page_address(pages[i]);
+	return len;
+}
+EXPORT_SYMBOL_GPL(ulp_pin_iterator);
+
+void ulp_get_page(struct page *page)
+{
+	get_page(page);
+}
+EXPORT_SYMBOL_GPL(ulp_get_page);
+
+void ulp_put_page(struct page *page)
+{
+	put_page(page);
+}
+EXPORT_SYMBOL_GPL(ulp_put_page);
+
 void *ulp_sg_virt(struct scatterlist *sg)
 {
 	return sg_virt(sg);
@@ -229,3 +274,15 @@ bool ulp_uses_virt_dma(struct ib_device *device)
 	return ib_uses_virt_dma(device);
 }
 EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
+
+u32 ulp_gid_interface(const struct ib_gid_attr *gid)
+{
+	struct net_device *device;
+
+	if (!gid)
+		return 0;
+	guard(rcu)();
+	device = rdma_read_gid_attr_ndev_rcu(gid);
+	return IS_ERR(device) ? 0 : device->ifindex;
+}
+EXPORT_SYMBOL_GPL(ulp_gid_interface);

@@ -46,6 +46,13 @@ void ulp_unregister_net_sysctl(struct ctl_table_header *header);
 unsigned long ulp_total_ram_pages(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 
+void ulp_list_pages(struct scatterlist *list, size_t count, struct page **pages,
+		    unsigned long *addresses);
+ssize_t ulp_pin_iterator(struct iov_iter *iterator, size_t most,
+			 unsigned long *words, size_t room, size_t *offset);
+void ulp_get_page(struct page *page);
+void ulp_put_page(struct page *page);
+
 void *ulp_sg_virt(struct scatterlist *sg);
 void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments,
 		     size_t count);
@@ -59,5 +66,6 @@ void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
 void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 			     enum dma_data_direction direction);
 bool ulp_uses_virt_dma(struct ib_device *device);
+u32 ulp_gid_interface(const struct ib_gid_attr *gid);
 
 #endif

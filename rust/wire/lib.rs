@@ -18,4 +18,5 @@
 mod names;
 pub mod rds;
 pub mod ring;
+pub mod sdp;
 pub mod watchdog;

@@ -7,7 +7,7 @@
 //! `rdma_notify` is not offered. If a connection ends just after it, the connection manager never
 //! cancels its reply, and destroying the id waits out the retries, for over a minute.
 
-use super::address::RawAddress;
+use super::direct::DirectId;
 use super::mailbox::{Event, Mailbox, PrivateData, Wake};
 use super::roll::Entry;
 use crate::testing::{Object, Step};
@@ -18,6 +18,7 @@ use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::time::Msecs;
+use kernel_ext::address::RawAddress;
 use kernel_ext::memory::Memory;
 use kernel_ext::reaper::Deferred;
 use kernel_ext::thread::Thread;
@@ -27,17 +28,20 @@ const MAX_DEPTH: u8 = 16;
 /// A TCP connection that is closed before a siw peer has accepted it frees that peer's listener. So
 /// a connect is interrupted only when it has long gone unanswered.
 const DIAL_GRACE_MS: Msecs = 2000;
-const RETRY_FOR_EVER: u8 = 7;
+pub(super) const RETRY_FOR_EVER: u8 = 7;
 
 /// What one end says when it connects or accepts.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Parameters<'a> {
-    /// For the peer. A request on InfiniBand or RoCE has room for 56 bytes, and one on iWARP
-    /// for 239.
+    /// For the peer. A request on InfiniBand or RoCE has room for 56 bytes, or 92 with a `service`,
+    /// and a reply for 196. On iWARP both have room for 239.
     pub private_data: &'a [u8],
     /// How often an unanswered packet is sent again, at most 7. The active side decides.
     pub retries: u8,
+    /// On InfiniBand and RoCE, the [`Service`](super::Service) that a request is for, in place of
+    /// the port of the resolved address.
+    pub service: Option<u64>,
 }
 
 impl<'a> Parameters<'a> {
@@ -46,6 +50,7 @@ impl<'a> Parameters<'a> {
         Self {
             private_data,
             retries: 7,
+            service: None,
         }
     }
 }
@@ -101,14 +106,29 @@ impl RawId {
 
 /// # Invariants
 ///
-/// `raw` is null or an id that only this value destroys, whose context is `mailbox`.
+/// `raw` is null or an id that only this value destroys. Its context is `mailbox`, as is that of
+/// `direct`.
 pub(super) struct Id {
     pub(super) raw: RawId,
+    /// It has the connection, if there is one. `raw` then only has the route, or is null.
+    pub(super) direct: Option<DirectId>,
+    /// Where a request for a service came in.
+    pub(super) arrival: Option<Arrival>,
     pub(super) mailbox: Arc<Mailbox>,
     /// Makes a request whose call may block for minutes.
     dialler: Option<Thread>,
     entry: Option<Entry>,
     client: ClientHandle,
+}
+
+/// What `ib_cm` says of a request.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) service: u64,
+    pub(super) port: u32,
+    pub(super) gids: [[u8; 16]; 2],
+    pub(super) is_routed: bool,
+    pub(super) interface: u32,
 }
 
 impl Id {
@@ -127,6 +147,7 @@ impl Drop for Id {
         if let Some(dialler) = self.dialler.take() {
             dialler.wait(DIAL_GRACE_MS);
         }
+        self.direct = None;
         // SAFETY: It is ours by the invariant, and the dialler has stopped.
         unsafe { self.raw.destroy() };
     }
@@ -147,7 +168,7 @@ impl Drop for Interest {
 ///
 /// # Invariants
 ///
-/// Outside this module the id is there, and is bound to a device.
+/// Outside the `cm` module it has an id that is bound to a device, or else an `arrival`.
 pub struct Endpoint {
     interest: Interest,
     pub(super) id: Deferred<Id>,
@@ -205,6 +226,8 @@ impl Endpoint {
         };
         let id = Id {
             raw: RawId(ptr::null_mut()),
+            direct: None,
+            arrival: None,
             mailbox,
             dialler: None,
             entry: None,
@@ -224,8 +247,9 @@ impl Endpoint {
         // SAFETY: `Id` keeps the mailbox until it has destroyed the id.
         this.id.raw = unsafe { RawId::new(client, Some(Mailbox::handle), context) }?;
         // SAFETY: The id is alive, and the address is only used during the call.
-        match to_result(unsafe { sys::rdma_bind_addr(this.raw(), RawAddress::new(local).as_ptr()) })
-        {
+        match to_result(unsafe {
+            sys::rdma_bind_addr(this.raw()?, RawAddress::new(local).as_ptr())
+        }) {
             Err(error) if error == ENOMEM || error == EADDRINUSE => Err(error),
             Ok(()) if !this.raw_device().is_null() => {
                 let device = this.raw_device();
@@ -235,13 +259,18 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn raw(&self) -> *mut sys::rdma_cm_id {
-        self.id.raw.0
+    /// Its `rdma_cm` id, which one that a service has accepted lacks.
+    pub(super) fn raw(&self) -> Result<*mut sys::rdma_cm_id> {
+        let raw = self.id.raw.0;
+        (!raw.is_null()).then_some(raw).ok_or(EINVAL)
     }
 
     fn raw_device(&self) -> *mut sys::ib_device {
-        // SAFETY: The id is alive. Its device is set by binding, and stays until it is destroyed.
-        unsafe { (*self.raw()).device }
+        match &self.id.direct {
+            Some(direct) => direct.device.raw(),
+            // SAFETY: The id is alive. Its device is set by binding, and stays from then on.
+            None => (self.raw()).map_or(ptr::null_mut(), |id| unsafe { (*id).device }),
+        }
     }
 
     /// Its device. It fails with `ENODEV` if that is leaving.
@@ -278,12 +307,15 @@ impl Endpoint {
 
     /// The local and the remote GID, once the route is known.
     pub fn gids(&self) -> [[u8; 16]; 2] {
+        let Ok(id) = self.raw() else {
+            return self.id.arrival.map(|at| at.gids).unwrap_or_default();
+        };
         #[repr(C, align(8))]
         struct Aligned([[u8; 16]; 2]);
         let mut gids = Aligned([[0; 16]; 2]);
         let [local, remote] = gids.0.each_mut().map(|gid| ptr::from_mut(gid).cast());
         // SAFETY: The id is alive and has a device, and each place is the size of a GID.
-        unsafe { sys::rdma_read_gids(self.raw(), local, remote) };
+        unsafe { sys::rdma_read_gids(id, local, remote) };
         gids.0
     }
 
@@ -293,7 +325,7 @@ impl Endpoint {
         // SAFETY: The id is alive, and the address is copied.
         to_result(unsafe {
             sys::rdma_resolve_addr(
-                self.raw(),
+                self.raw()?,
                 ptr::null_mut(),
                 RawAddress::new(remote).as_ptr(),
                 timeout as c_ulong,
@@ -306,32 +338,34 @@ impl Endpoint {
         Step::Connect.check()?;
         // SAFETY: The id is alive, and the connection manager checks its state.
         to_result(unsafe {
-            sys::rdma_set_service_type(self.raw(), tos.into());
-            sys::rdma_resolve_route(self.raw(), timeout as c_ulong)
+            sys::rdma_set_service_type(self.raw()?, tos.into());
+            sys::rdma_resolve_route(self.raw()?, timeout as c_ulong)
         })
     }
 
     /// Sets the service level of a resolved route, if it has a path record.
     pub fn set_service_level(&mut self, level: u8) {
-        self.with_handler_locked(|id| {
+        let _ = self.with_handler_locked(|id| {
             // SAFETY: The id is alive, and the count is not 0 until the record is there for good.
             unsafe {
                 if (*id).route.num_pri_alt_paths != 0 && !(*id).route.path_rec.is_null() {
                     (*(*id).route.path_rec).sl = level & 0xf;
                 }
             }
+            Ok(())
         });
     }
 
-    pub(super) fn with_handler_locked<R>(
+    pub(super) fn with_handler_locked(
         &self,
-        action: impl FnOnce(*mut sys::rdma_cm_id) -> R,
-    ) -> R {
+        action: impl FnOnce(*mut sys::rdma_cm_id) -> Result,
+    ) -> Result {
+        let id = self.raw()?;
         // SAFETY: The id is alive.
-        unsafe { sys::rdma_lock_handler(self.raw()) };
-        let result = action(self.raw());
+        unsafe { sys::rdma_lock_handler(id) };
+        let result = action(id);
         // SAFETY: It was locked above.
-        unsafe { sys::rdma_unlock_handler(self.raw()) };
+        unsafe { sys::rdma_unlock_handler(id) };
         result
     }
 
@@ -340,8 +374,12 @@ impl Endpoint {
         &self,
         config: &Config,
     ) -> Result<(QueuePair, SendQueue<M, T>, RecvQueue)> {
-        // SAFETY: The id is alive, and its port is set with its device.
-        let made = QueuePair::new(&self.device()?, unsafe { (*self.raw()).port_num }, config)?;
+        let port = match self.id.arrival {
+            Some(arrival) => arrival.port,
+            // SAFETY: The id is alive, and its port is set with its device.
+            None => unsafe { (*self.raw()?).port_num },
+        };
+        let made = QueuePair::new(&self.device()?, port, config)?;
         self.advance(&made.0, sys::IB_QPS_INIT, None)?;
         Ok(made)
     }
@@ -361,10 +399,17 @@ impl Endpoint {
         let mut attributes: sys::ib_qp_attr = unsafe { core::mem::zeroed() };
         let mut mask = 0;
         attributes.qp_state = state;
-        // SAFETY: The id is alive and has a device. The lock keeps its state still.
-        to_result(self.with_handler_locked(|id| unsafe {
-            sys::rdma_init_qp_attr(id, &mut attributes, &mut mask)
-        }))?;
+        match &self.id.direct {
+            Some(direct) => direct.describe(&mut attributes, &mut mask),
+            None => self.with_handler_locked(|id| {
+                // SAFETY: The id is alive and has a device. The lock keeps its state still.
+                to_result(unsafe { sys::rdma_init_qp_attr(id, &mut attributes, &mut mask) })
+            }),
+        }?;
+        if state == sys::IB_QPS_RTR && queue_pair.device().is_rxe() {
+            let [local, remote] = self.gids();
+            queue_pair.set_talks_to_itself(local == remote);
+        }
         attributes.min_rnr_timer = sys::IB_RNR_TIMER_000_32 as u8;
         if queue_pair.device().limits().iwarp {
             attributes.qp_access_flags |=
@@ -379,11 +424,21 @@ impl Endpoint {
 
     /// Sends the request, which leads to [`Event::Replied`]. Post receive buffers first.
     pub fn connect(&mut self, queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result {
-        if queue_pair.device().raw() != self.raw_device() || self.id.dialler.is_some() {
+        let has_asked = self.id.dialler.is_some() || self.id.direct.is_some();
+        if queue_pair.device().raw() != self.raw_device() || has_asked {
             return Err(EINVAL);
         }
         Step::Connect.check()?;
-        let (id, mut proposal) = (self.id.raw, Proposal::new(queue_pair, parameters)?);
+        let (id, mut proposal) = (RawId(self.raw()?), Proposal::new(queue_pair, parameters)?);
+        if let (Some(service), false) = (parameters.service, queue_pair.device().limits().iwarp) {
+            // SAFETY: `Id` keeps the mailbox until it has dropped the id.
+            let direct = unsafe { DirectId::for_mailbox(self.device()?, &self.id.mailbox) }?;
+            // SAFETY: The id is alive and locked, and has that device.
+            let sent =
+                self.with_handler_locked(|id| unsafe { direct.request(id, service, &proposal) });
+            self.id.direct = Some(direct);
+            return sent;
+        }
         proposal.name_beacon(queue_pair)?;
         let connect = move || {
             // SAFETY: This runs only while the id is alive. The proposal is copied during the call.
@@ -417,8 +472,11 @@ impl Endpoint {
         for state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {
             self.advance(queue_pair, state, None)?;
         }
+        if let Some(direct) = &self.id.direct {
+            return direct.confirm();
+        }
         // SAFETY: The id is alive and locked. With no parameters this answers a reply.
-        to_result(self.with_handler_locked(|id| unsafe { sys::rdma_accept(id, ptr::null_mut()) }))
+        self.with_handler_locked(|id| to_result(unsafe { sys::rdma_accept(id, ptr::null_mut()) }))
     }
 
     /// Ends it now. It sleeps, on iWARP until a request that has been sent is answered or times out.

@@ -2,15 +2,18 @@
 
 //! The passive side: a listener, and the requests that it queues.
 
-use super::address::RawAddress;
-use super::endpoint::{Endpoint, Parameters, Proposal, RawId};
+use super::direct::{self, DirectId};
+use super::endpoint::{Arrival, Endpoint, RawId};
 use super::mailbox::{Greeting, Mailbox, PrivateData, Wake};
+use super::request::{self, Request};
+use super::service::Service;
 use crate::testing::{Object, Step};
-use crate::{ClientHandle, QueuePair};
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use crate::ClientHandle;
+use core::net::SocketAddr;
 use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use kernel_ext::address::RawAddress;
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
@@ -27,108 +30,6 @@ pub enum Fabrics {
     Iwarp,
 }
 
-/// A peer's request to connect. Dropping it rejects it.
-pub struct Request {
-    endpoint: Endpoint,
-    arrived: Time,
-}
-
-impl Request {
-    /// The connection that it would be: for its device, its private data and its queue pair.
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
-    }
-
-    /// When it arrived.
-    pub fn arrived(&self) -> Time {
-        self.arrived
-    }
-
-    /// Whether the peer has given up, or the device is leaving.
-    pub fn is_withdrawn(&self) -> bool {
-        !self.endpoint.id.mailbox.is_empty()
-    }
-
-    /// The local and the remote address. Only on iWARP does the network vouch for them.
-    pub fn addresses(&self) -> Option<[SocketAddr; 2]> {
-        // SAFETY: The id is alive, and these were set before it was announced. Each has room for
-        // an address of either family.
-        let [local, remote] = unsafe {
-            let addresses = &raw const (*self.endpoint.raw()).route.addr;
-            [
-                &raw const (*addresses).src_addr,
-                &raw const (*addresses).dst_addr,
-            ]
-            .map(|at| at.cast::<RawAddress>().read())
-        };
-        Some([local.decode()?, remote.decode()?])
-    }
-
-    /// On RoCEv2, the local and the remote address that its packets will really carry.
-    pub fn routed_addresses(&self) -> Option<[IpAddr; 2]> {
-        // SAFETY: The id is alive, and its record, if any, was set before it was announced. A GID
-        // is 16 bytes.
-        let gids = unsafe {
-            let path = (*self.endpoint.raw()).route.path_rec;
-            if path.is_null() || (*path).rec_type != sys::SA_PATH_REC_TYPE_ROCE_V2 {
-                return None;
-            }
-            [&raw const (*path).sgid, &raw const (*path).dgid]
-                .map(|at| at.cast::<[u8; 16]>().read())
-        };
-        Some(gids.map(|gid| Ipv6Addr::from(gid).to_canonical()))
-    }
-
-    /// The index of the network interface that has the local address.
-    pub fn interface(&self) -> u32 {
-        // SAFETY: The id is alive, and this was set before it was announced.
-        unsafe { (*self.endpoint.raw()).route.addr.dev_addr.bound_dev_if as u32 }
-    }
-
-    /// Accepts, which leads to [`Event::Established`](super::Event::Established). Post receive
-    /// buffers first. It sleeps.
-    pub fn accept(self, queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result<Endpoint> {
-        let (endpoint, mut proposal) = (self.endpoint, Proposal::new(queue_pair, parameters)?);
-        let asked = endpoint.id.mailbox.greeting();
-        if asked.beacon.is_some() {
-            proposal.name_beacon(queue_pair)?;
-        }
-        proposal.initiator_depth = proposal.initiator_depth.min(asked.initiator_depth);
-        proposal.responder_depth = proposal.responder_depth.min(asked.responder_depth);
-        endpoint.advance(queue_pair, sys::IB_QPS_RTR, Some(&proposal))?;
-        if !queue_pair.device().limits().iwarp {
-            endpoint.advance(queue_pair, sys::IB_QPS_RTS, Some(&proposal))?;
-        }
-        Step::Connect.check()?;
-        endpoint.with_handler_locked(|id| {
-            // SAFETY: The id is alive and locked, and the proposal is copied during the call.
-            to_result(unsafe { sys::rdma_accept(id, &mut proposal.raw()) })
-        })?;
-        queue_pair.light_beacon(asked.beacon, false)?;
-        Ok(endpoint)
-    }
-
-    /// Rejects, with up to 148 bytes for the peer. It sleeps.
-    pub fn reject(self, data: &[u8]) {
-        self.endpoint.with_handler_locked(|id| {
-            // SAFETY: The id is alive, and its request is unanswered.
-            unsafe { reject(id, data) }
-        });
-    }
-}
-
-/// # Safety
-///
-/// `id` is of a request that has not been answered.
-unsafe fn reject(id: *mut sys::rdma_cm_id, data: &[u8]) {
-    let (len, reason) = (
-        data.len().min(u8::MAX.into()) as u8,
-        sys::IB_CM_REJ_CONSUMER_DEFINED as u8,
-    );
-    // SAFETY: The data is copied during the call. If it fails, destroying the id rejects.
-    unsafe { sys::rdma_reject(id, data.as_ptr().cast(), len, reason) };
-}
-
 struct Waiting {
     requests: Fifo<Request>,
     turned_away: u64,
@@ -136,7 +37,7 @@ struct Waiting {
 }
 
 #[pin_data]
-struct Queue {
+pub(super) struct Queue {
     client: ClientHandle,
     backlog: usize,
     reject_data: PrivateData,
@@ -172,28 +73,109 @@ impl Queue {
         }
         // SAFETY: The event is being handled, and is of a connection. The new id has its device.
         let (greeting, device) = unsafe { (Greeting::of(id, event), (*id).device) };
-        let request = this.prepare(greeting, device);
-        let mut waiting = this.waiting.lock();
-        waiting.wake.wake();
-        let Some(mut request) = request
-            .ok()
-            .filter(|_| waiting.requests.len() < this.backlog)
-        else {
-            waiting.turned_away += 1;
-            drop(waiting);
-            // SAFETY: Nobody has answered it. The error has the connection manager destroy it.
-            unsafe { reject(id, &this.reject_data) };
-            return ECONNREFUSED.to_errno();
-        };
-        // SAFETY: The id is locked while its first event is handled. The endpoint now owns it.
-        unsafe {
-            (*id).context = Arc::as_ptr(&request.endpoint.id.mailbox).cast_mut().cast();
-            (*id).event_handler = Some(Mailbox::handle);
+        let is_queued = this.offer(this.prepare(greeting, device), |endpoint| {
+            // SAFETY: The id is locked while its first event is handled. The endpoint now owns it.
+            unsafe {
+                (*id).context = Arc::as_ptr(&endpoint.id.mailbox).cast_mut().cast();
+                (*id).event_handler = Some(Mailbox::handle);
+            }
+            endpoint.id.raw = RawId(id);
+            Object::CmId.count(1);
+        });
+        if is_queued {
+            return 0;
         }
-        request.endpoint.id.raw = RawId(id);
-        Object::CmId.count(1);
-        waiting.requests.push(request);
-        0
+        // SAFETY: Nobody has answered it. The error has the connection manager destroy it.
+        unsafe { request::reject(id, &this.reject_data) };
+        ECONNREFUSED.to_errno()
+    }
+
+    /// # Safety
+    ///
+    /// `ib_cm` is reporting `event` for a [`Service`].
+    pub(super) unsafe extern "C" fn handle_direct(
+        id: *mut sys::ib_cm_id,
+        event: *const sys::ib_cm_event,
+    ) -> c_int {
+        // SAFETY: Both are valid during the call. The id has the listening id's context, which is
+        // kept until that is destroyed, and that waits for this call.
+        let (this, kind) = unsafe { (&*(*id).context.cast::<Self>(), (*event).event) };
+        if kind != sys::IB_CM_REQ_RECEIVED {
+            // It is the new id of a request for a datagram service, which an error has refused.
+            return ECONNREFUSED.to_errno();
+        }
+        // SAFETY: It is being handled, and is a request.
+        let is_queued = this.offer(unsafe { this.prepare_direct(id, event) }, |endpoint| {
+            let endpoint = &mut *endpoint.id;
+            if let Some(direct) = &mut endpoint.direct {
+                // SAFETY: This is its first event, we return 0, and `Id` keeps the mailbox.
+                unsafe { direct.adopt(id, &endpoint.mailbox) };
+            }
+        });
+        if is_queued {
+            return 0;
+        }
+        // SAFETY: The id is alive. The error has the connection manager destroy it.
+        unsafe { direct::reject(id, &this.reject_data) };
+        ECONNREFUSED.to_errno()
+    }
+
+    /// Queues a request, once `adopt` has given it its id, if there is room.
+    fn offer(&self, request: Result<Node<Request>>, adopt: impl FnOnce(&mut Endpoint)) -> bool {
+        let mut waiting = self.waiting.lock();
+        waiting.wake.wake();
+        match request {
+            Ok(mut request) if waiting.requests.len() < self.backlog => {
+                adopt(&mut request.endpoint);
+                waiting.requests.push(request);
+                true
+            }
+            _ => {
+                waiting.turned_away += 1;
+                false
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `event` is being handled for `id`, and is a request.
+    unsafe fn prepare_direct(
+        &self,
+        id: *const sys::ib_cm_id,
+        event: *const sys::ib_cm_event,
+    ) -> Result<Node<Request>> {
+        // SAFETY: For a request the union holds these details, which have a path, and the private
+        // data has that length.
+        let (details, said, (gids, is_routed)) = unsafe {
+            let details = &*(&raw const (*event).param).cast::<sys::ib_cm_req_event_param>();
+            let said = direct::greeting(event, sys::IB_CM_REQ_PRIVATE_DATA_SIZE);
+            (details, said, request::ends_of(details.primary_path))
+        };
+        // SAFETY: The id is alive, and holds the GID's attributes.
+        let (device, service, interface) = unsafe {
+            let interface = sys::ulp_gid_interface(details.ppath_sgid_attr);
+            ((*id).device, u64::from_be((*id).service_id), interface)
+        };
+        if details.qp_type != sys::IB_QPT_RC {
+            return Err(EPROTO);
+        }
+        let greeting = Greeting {
+            initiator_depth: details.initiator_depth,
+            responder_depth: details.responder_resources,
+            ..said
+        };
+        let mut request = self.prepare(greeting, device)?;
+        let device = self.client.device(device).ok_or(ENODEV)?;
+        request.endpoint.id.direct = Some(DirectId::absent(device));
+        request.endpoint.id.arrival = Some(Arrival {
+            service,
+            port: details.port.into(),
+            gids,
+            is_routed,
+            interface,
+        });
+        Ok(request)
     }
 
     /// All that can fail is done before the id is adopted, so that only one owner destroys it.
@@ -264,6 +246,12 @@ impl Listener {
             to_result(sys::rdma_listen(id.0, backlog.try_into()?))?;
         }
         Ok(this)
+    }
+
+    /// Has it also take the requests for a service id, on every InfiniBand and RoCE device present
+    /// and to come, for as long as the result is kept. It sleeps.
+    pub fn serve(&self, service: u64) -> Result<Service> {
+        Service::new(&self.queue.client, service, self.queue.clone())
     }
 
     /// The oldest waiting request.

@@ -68,7 +68,7 @@ pub struct PrivateData {
 }
 
 impl PrivateData {
-    const EMPTY: Self = Self {
+    pub(super) const EMPTY: Self = Self {
         bytes: [0; 255],
         len: 0,
     };
@@ -114,6 +114,13 @@ pub(super) struct Greeting {
 }
 
 impl Greeting {
+    pub(super) const SILENCE: Self = Self {
+        data: PrivateData::EMPTY,
+        beacon: None,
+        initiator_depth: 0,
+        responder_depth: 0,
+    };
+
     /// # Safety
     ///
     /// `event` is being handled for `id`, and is of a connection.
@@ -180,17 +187,11 @@ pub(super) struct Mailbox {
 impl Mailbox {
     /// `request` is what the peer said, if it is the active side.
     pub(super) fn new(request: Option<Greeting>) -> Result<Arc<Self>> {
-        let silence = Greeting {
-            data: PrivateData::EMPTY,
-            beacon: None,
-            initiator_depth: 0,
-            responder_depth: 0,
-        };
         let mail = Mail {
             events: 0,
             device_removed: false,
             status: 0,
-            greeting: request.unwrap_or(silence),
+            greeting: request.unwrap_or(Greeting::SILENCE),
             wake: None,
         };
         let mailbox = pin_init!(Self {
@@ -238,12 +239,19 @@ impl Mailbox {
             // The rest answer calls that this layer does not make.
             _ => return 0,
         };
-        if this.is_active && matches!(kind, Event::Replied | Event::Rejected) {
+        if matches!(kind, Event::Replied | Event::Rejected) {
             // SAFETY: It is being handled, and is of a connection.
-            this.mail.lock().greeting = unsafe { Greeting::of(id, event) };
+            this.answered(unsafe { Greeting::of(id, event) });
         }
         this.file(kind, status);
         0
+    }
+
+    /// Keeps what the peer said to our request. The passive side keeps the request instead.
+    pub(super) fn answered(&self, greeting: Greeting) {
+        if self.is_active {
+            self.mail.lock().greeting = greeting;
+        }
     }
 
     pub(super) fn file(&self, event: Event, status: i32) {

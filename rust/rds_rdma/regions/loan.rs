@@ -13,9 +13,10 @@ use kernel::prelude::*;
 use kernel::rbtree::RBTreeNodeReservation;
 use kernel::sync::atomic::Relaxed;
 use kernel::sync::Arc;
+use kernel_ext::pinned::PinnedPages;
 use kernel_ext::system::may_sleep;
 use rdma_ulp::{Access, Device, LocalKey, OnDemandRegion, Region};
-use rds::{Lendable, PinnedPages};
+use rds::Lendable;
 
 /// How long to wait for a freed region of an empty pool before answering `EAGAIN`.
 const POOL_WAIT_MS: i64 = 100;

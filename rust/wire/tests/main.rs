@@ -13,6 +13,8 @@ mod pack;
 mod private_data;
 mod race;
 mod ring;
+mod sdp_formats;
+mod sdp_simulation;
 mod simulation;
 mod support;
 mod watchdog;

@@ -1,18 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A user's pages that the core has pinned for a registration.
-//!
-//! The pins become the transport's if it succeeds. If it fails the core unpins, and any clone that
-//! the transport kept holds plain references instead.
+//! A user's pages, pinned for a device.
 
+use crate::memory::{Memory, Span};
+use crate::owner::Ref;
+use crate::reaper::{Deferred, Reaper};
+use crate::system::may_sleep;
+use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, Release};
 use kernel::sync::Arc;
-use kernel_ext::memory::{Memory, Span};
-use kernel_ext::owner::Ref;
-use kernel_ext::reaper::{Deferred, Reaper};
-use kernel_ext::system::may_sleep;
 
 const BORROWED: u32 = 0;
 const PINNED: u32 = 1;
@@ -27,6 +25,7 @@ struct PageList {
     hold: Atomic<u32>,
     offset: usize,
     len: usize,
+    is_writable: bool,
 }
 
 impl PageList {
@@ -50,9 +49,9 @@ impl Drop for PageList {
                 PINNED => sys::unpin_user_pages_dirty_lock(
                     self.words.as_mut_ptr().cast(),
                     self.count(),
-                    true,
+                    self.is_writable,
                 ),
-                REFERENCED => self.pages().for_each(|page| sys::ulp_rds_put_page(page)),
+                REFERENCED => self.pages().for_each(|page| sys::ulp_put_page(page)),
                 _ => {}
             }
         }
@@ -75,11 +74,62 @@ impl Drop for Holder {
 pub struct PinnedPages(Arc<Holder>);
 
 impl PinnedPages {
+    /// Pins the next bytes of `from`, at most `most` and no further than they are contiguous, and
+    /// leaves it where it is. It fails with `EINVAL` unless they are a user's. It sleeps.
+    pub fn of_source(
+        from: &mut IovIterSource<'_>,
+        most: usize,
+        reaper: &Ref<Reaper>,
+    ) -> Result<Self> {
+        // SAFETY: It is a valid iterator, and is borrowed.
+        unsafe { Self::of_iterator(from.as_raw(), most, false, reaper) }
+    }
+
+    /// The same for memory that is to be written.
+    pub fn of_dest(to: &mut IovIterDest<'_>, most: usize, reaper: &Ref<Reaper>) -> Result<Self> {
+        // SAFETY: It is a valid iterator that is a destination, and is borrowed.
+        unsafe { Self::of_iterator(to.as_raw(), most, true, reaper) }
+    }
+
+    /// # Safety
+    ///
+    /// `iterator` is valid and the caller's to use. If `is_writable`, it is a destination.
+    unsafe fn of_iterator(
+        iterator: *mut sys::iov_iter,
+        most: usize,
+        is_writable: bool,
+        reaper: &Ref<Reaper>,
+    ) -> Result<Self> {
+        let (room, mut offset) = (most / PAGE_SIZE + 2, 0);
+        let mut words = KVec::<usize>::with_capacity(2 * room, GFP_KERNEL)?;
+        let start = words.as_mut_ptr();
+        // SAFETY: The caller vouches for the iterator, and there are two words for each page.
+        let len = unsafe { sys::ulp_pin_iterator(iterator, most, start, room, &mut offset) };
+        let len = usize::try_from(len).map_err(|_| Error::from_errno(len as c_int))?;
+        // SAFETY: The call has written two words for each page that the bytes touch.
+        unsafe { words.inc_len(2 * (offset + len).div_ceil(PAGE_SIZE)) };
+        let list = PageList {
+            words,
+            hold: Atomic::new(PINNED),
+            offset,
+            len,
+            is_writable,
+        };
+        Self::new(list, reaper)
+    }
+
+    fn new(list: PageList, reaper: &Ref<Reaper>) -> Result<Self> {
+        let holder = Holder(Some(Deferred::new(list, reaper)?));
+        Ok(Self(Arc::new(holder, GFP_KERNEL)?))
+    }
+
+    /// Stands for pages that someone else has pinned.
+    ///
     /// # Safety
     ///
     /// `list` is `count` whole pages, pinned for writing, of which `len` bytes from `start` use
-    /// all. [`PinnedPages::settle`] is called before the core can unpin them.
-    pub(crate) unsafe fn new(
+    /// all. [`PinnedPages::settle`] is called before they can be unpinned.
+    pub unsafe fn borrow(
         list: *mut sys::scatterlist,
         count: usize,
         start: u64,
@@ -90,7 +140,7 @@ impl PinnedPages {
         // SAFETY: The call writes `count` words to each half.
         unsafe {
             let start = words.as_mut_ptr();
-            sys::ulp_rds_list_pages(list, count, start.cast(), start.add(count));
+            sys::ulp_list_pages(list, count, start.cast(), start.add(count));
             words.inc_len(2 * count);
         }
         let list = PageList {
@@ -98,25 +148,26 @@ impl PinnedPages {
             hold: Atomic::new(BORROWED),
             offset: start as usize % PAGE_SIZE,
             len: len as usize,
+            is_writable: true,
         };
-        Ok(Self(Arc::new(
-            Holder(Some(Deferred::new(list, reaper)?)),
-            GFP_KERNEL,
-        )?))
+        Self::new(list, reaper)
     }
 
     fn list(&self) -> Option<&PageList> {
         self.0 .0.as_deref()
     }
 
+    /// Takes over borrowed pins if they are `adopted`. If not, clones hold plain references.
+    ///
     /// # Safety
     ///
-    /// It is called once. The core gives up its pins if `adopted`, and still has them.
-    pub(crate) unsafe fn settle(self, adopted: bool) {
+    /// It is called once, on borrowed pages. Their lender still has its pins, and gives them up if
+    /// `adopted`.
+    pub unsafe fn settle(self, adopted: bool) {
         if let Some(list) = self.list() {
             for page in list.pages().filter(|_| !adopted) {
                 // SAFETY: The page is still pinned.
-                unsafe { sys::ulp_rds_get_page(page) };
+                unsafe { sys::ulp_get_page(page) };
             }
             list.hold
                 .store(if adopted { PINNED } else { REFERENCED }, Release);
@@ -134,7 +185,7 @@ impl PinnedPages {
     }
 }
 
-// SAFETY: Each page is held, by the core or by the list, while a clone lives. They are a user's,
+// SAFETY: Each page is held, by its lender or by the list, while a clone lives. They are a user's,
 // who may change them at any time.
 unsafe impl Memory for PinnedPages {
     #[inline]
@@ -152,6 +203,6 @@ unsafe impl Memory for PinnedPages {
     }
 
     fn is_writable(&self) -> bool {
-        true
+        self.list().is_some_and(|list| list.is_writable)
     }
 }

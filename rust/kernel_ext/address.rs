@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Socket addresses as C lays them out.
+
+use core::net::{SocketAddr, SocketAddrV6};
+use kernel::prelude::*;
+
+const INET: u16 = sys::AF_INET as u16;
+const INET6: u16 = sys::AF_INET6 as u16;
+
+const INET_LEN: usize = 16;
+const INET6_LEN: usize = 28;
+/// An older `struct sockaddr_in6` has no scope.
+const LEAST_INET6_LEN: usize = 24;
+
+/// Either of `struct sockaddr_in` and `struct sockaddr_in6`.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+pub struct RawAddress {
+    family: u16,
+    port: [u8; 2],
+    /// For IPv6 this is the flow label.
+    ipv4: [u8; 4],
+    ipv6: [u8; 16],
+    scope: u32,
+}
+
+impl RawAddress {
+    /// Lays one out.
+    pub fn new(address: SocketAddr) -> Self {
+        let base = Self {
+            port: address.port().to_be_bytes(),
+            ..Self::default()
+        };
+        match address {
+            SocketAddr::V4(address) => Self {
+                family: INET,
+                ipv4: address.ip().octets(),
+                ..base
+            },
+            SocketAddr::V6(address) => Self {
+                family: INET6,
+                ipv6: address.ip().octets(),
+                scope: address.scope_id(),
+                ..base
+            },
+        }
+    }
+
+    /// The length of the structure for `address`.
+    pub fn len_for(address: SocketAddr) -> usize {
+        match address {
+            SocketAddr::V4(_) => INET_LEN,
+            SocketAddr::V6(_) => INET6_LEN,
+        }
+    }
+
+    /// Reads what a program has given. The family `alias` is taken for IPv4.
+    pub fn parse(bytes: &[u8], alias: u16) -> Result<SocketAddr> {
+        fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+            bytes.get(at..)?.first_chunk().copied()
+        }
+        let family = u16::from_ne_bytes(field(bytes, 0).ok_or(EINVAL)?);
+        if bytes.len()
+            < if family == INET6 {
+                LEAST_INET6_LEN
+            } else {
+                INET_LEN
+            }
+        {
+            return Err(EINVAL);
+        }
+        let raw = Self {
+            family: if family == alias { INET } else { family },
+            port: field(bytes, 2).unwrap_or_default(),
+            ipv4: field(bytes, 4).unwrap_or_default(),
+            ipv6: field(bytes, 8).unwrap_or_default(),
+            scope: field(bytes, 24).map_or(0, u32::from_ne_bytes),
+        };
+        raw.decode().ok_or(EAFNOSUPPORT)
+    }
+
+    /// `None` if its family is neither.
+    pub fn decode(self) -> Option<SocketAddr> {
+        let port = u16::from_be_bytes(self.port);
+        match self.family {
+            INET => Some((self.ipv4, port).into()),
+            INET6 => Some(SocketAddrV6::new(self.ipv6.into(), port, 0, self.scope).into()),
+            _ => None,
+        }
+    }
+
+    /// For C to read or write.
+    pub fn as_ptr(&mut self) -> *mut sys::sockaddr {
+        core::ptr::from_mut(self).cast()
+    }
+}

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tracepoints that cost a no-op instruction while they are off.
+
+/// Runs `$call` if `$tracepoint`, a `struct tracepoint` of the `sys` crate, is on. It needs
+/// `CONFIG_TRACEPOINTS`, and an `unsafe` block for which that type is the only requirement.
+#[macro_export]
+macro_rules! if_traced {
+    ($tracepoint:ident, $call:expr) => {{
+        if ::kernel::jump_label::static_branch_unlikely!(sys::$tracepoint, sys::tracepoint, key) {
+            $call;
+        }
+    }};
+}

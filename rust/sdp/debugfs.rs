@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files `sockets`, `counters` and `reset` under `sdp` in debugfs.
+
+use crate::connection::Connection;
+use crate::host::Host;
+use crate::reason::Reason;
+use core::fmt::{self, Formatter};
+use kernel::debugfs::Scope;
+use kernel::prelude::*;
+use kernel::uaccess::UserSliceReader;
+use kernel_ext::owner::Ref;
+
+pub(crate) struct Files(#[expect(dead_code)] Pin<KBox<Scope<Ref<Host>>>>);
+
+impl Files {
+    pub(crate) fn new(host: Ref<Host>) -> Result<Self> {
+        let directory = Scope::dir(host, c"sdp", |host, directory| {
+            directory.read_callback_file(c"sockets", host, &list_sockets);
+            directory.read_callback_file(c"counters", host, &list_counters);
+            directory.write_only_callback_file(c"reset", host, &reset);
+        });
+        KBox::pin_init(directory, GFP_KERNEL).map(Self)
+    }
+}
+
+fn list_counters(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
+    (host.stats.all()).try_for_each(|([kind, name], value)| writeln!(f, "{kind}{name} {value}"))
+}
+
+fn list_sockets(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
+    for listener in host.ports.lock().listeners() {
+        let state = listener.state.lock();
+        let (local, len, limit) = (state.local, state.backlog.len(), state.backlog.limit);
+        writeln!(
+            f,
+            "local={local} remote=none state=listen backlog={len}/{limit}"
+        )?;
+    }
+    host.each_connection(|connection| describe(connection, f))
+}
+
+fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
+    let state = connection.state.lock();
+    let (local, remote, link) = (state.local, state.remote, state.link.as_deref());
+    write!(
+        f,
+        "local={local} remote={remote} state={} id={}",
+        state.name(),
+        connection.id
+    )?;
+    let (device, queue_pair) = link.map_or(("none", 0), |link| {
+        (link.queues.send.device().name(), link.queue_pair)
+    });
+    write!(f, " device={device} qp={queue_pair}")?;
+    write!(
+        f,
+        " send_queue={} recv_queue={}",
+        state.outbox.len(),
+        state.inbox.unread()
+    )?;
+    let (credits, posted, send_size, recv_size, sent) = link.map_or((0, 0, 0, 0, 0), |link| {
+        let talk = &link.talk;
+        (
+            talk.credits(),
+            link.posted(),
+            talk.peer_size(),
+            talk.own_size(),
+            link.sent,
+        )
+    });
+    write!(
+        f,
+        " credits={credits} posted={posted} send_size={send_size} recv_size={recv_size}"
+    )?;
+    writeln!(
+        f,
+        " sent={sent} received={} orphan={} last_drop={}",
+        state.inbox.arrived(),
+        u8::from(state.is_orphan),
+        state.failure.map_or("none", Reason::name)
+    )
+}
+
+fn reset(host: &Ref<Host>, reader: &mut UserSliceReader) -> Result {
+    let mut buffer = [0; 32];
+    let text = buffer.get_mut(..reader.len()).ok_or(EINVAL)?;
+    reader.read_slice(text)?;
+    let id = match core::str::from_utf8(text)?.trim_ascii() {
+        "all" => None,
+        id => Some(id.parse().map_err(|_| EINVAL)?),
+    };
+    (host.reset(id) != 0 || id.is_none())
+        .then_some(())
+        .ok_or(ENOENT)
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all sockets share.
+
+use crate::connection::Connection;
+use crate::counters::Stats;
+use crate::ports::Ports;
+use crate::reason::Cause;
+use crate::settings;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel_ext::job::{Job, Trigger};
+use kernel_ext::owner::{Owner, Ref};
+use kernel_ext::ration::Ration;
+use kernel_ext::reaper::{Deferred, Reaper};
+use kernel_ext::system::total_memory;
+use rdma_ulp::cm::{Fabrics, Listener};
+use rdma_ulp::ClientHandle;
+use wire::sdp::hello::BUSY;
+
+/// Requests that wait to be looked at. Beyond that peers are told to ask again.
+const WAITING_REQUESTS: usize = 256;
+const LEAST_SHARE: usize = 64 << 10;
+
+struct Driven {
+    connection: Arc<Connection>,
+    /// A job cannot stop itself.
+    _job: Deferred<Job>,
+}
+
+#[derive(Default)]
+struct Drivers {
+    by_key: RBTree<u64, Driven>,
+    count: usize,
+}
+
+#[pin_data]
+pub(crate) struct Host {
+    pub(crate) stats: Stats,
+    pub(crate) log: Ration,
+    pub(crate) iwarp_port: u16,
+    /// For iWARP over IPv4, and for the service id of each port that is listened on.
+    pub(crate) listener: Listener,
+    pub(crate) listener_ipv6: Option<Listener>,
+    #[pin]
+    pub(crate) ports: Mutex<Ports>,
+    #[pin]
+    drivers: Mutex<Drivers>,
+    last_id: Atomic<u64>,
+    share: Atomic<usize>,
+    pub(crate) reaper: Ref<Reaper>,
+    pub(crate) client: ClientHandle,
+}
+
+impl Host {
+    pub(crate) fn new_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// The most bytes that a connection may buffer in one direction, whatever its options say.
+    #[inline]
+    pub(crate) fn share(&self) -> usize {
+        self.share.load(Relaxed)
+    }
+
+    fn divide_memory(&self, connections: usize) {
+        let share = total_memory() / 8 / connections.max(1);
+        self.share.store(share.max(LEAST_SHARE), Relaxed);
+    }
+
+    /// Keeps a connection and its job, which `start` is given, until [`Host::dismiss`]. It fails
+    /// with `ENOBUFS` if there are too many.
+    pub(crate) fn engage(
+        &self,
+        key: u64,
+        connection: Arc<Connection>,
+        job: Job,
+        start: impl FnOnce(&mut Job) -> Result,
+    ) -> Result {
+        let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let mut job = Deferred::new(job, &self.reaper)?;
+        let mut drivers = self.drivers.lock();
+        if drivers.count >= settings::MAX_CONNECTIONS.get() {
+            return Err(ENOBUFS);
+        }
+        start(&mut job)?;
+        let driven = Driven {
+            connection,
+            _job: job,
+        };
+        drivers.by_key.insert(room.into_node(key, driven));
+        drivers.count += 1;
+        self.divide_memory(drivers.count);
+        Ok(())
+    }
+
+    pub(crate) fn dismiss(&self, key: u64) {
+        let mut drivers = self.drivers.lock();
+        if drivers.by_key.remove(&key).is_some() {
+            drivers.count -= 1;
+            self.divide_memory(drivers.count);
+        }
+    }
+
+    /// Visits every connection and attempt.
+    pub(crate) fn each_connection<E>(
+        &self,
+        mut visit: impl FnMut(&Connection) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let drivers = self.drivers.lock();
+        let mut all = drivers.by_key.values();
+        all.try_for_each(|driven| visit(&driven.connection))
+    }
+
+    /// Aborts the connection of that id, or all. Returns how many.
+    pub(crate) fn reset(&self, id: Option<u64>) -> usize {
+        let drivers = self.drivers.lock();
+        let all = drivers.by_key.values().map(|driven| &driven.connection);
+        all.filter(|connection| id.is_none_or(|id| id == connection.id))
+            .map(|connection| connection.state.lock().abort(connection, Cause::Reset))
+            .count()
+    }
+}
+
+/// Aborts the connections that closed sockets have left, when it is dropped.
+struct Eviction(Ref<Host>);
+
+impl Drop for Eviction {
+    fn drop(&mut self) {
+        self.0.reset(None);
+    }
+}
+
+/// Owns the host. Dropping it sleeps until no connection is left.
+pub(crate) struct Keeper {
+    _eviction: Eviction,
+    host: Owner<Host>,
+    _reaper: Owner<Reaper>,
+}
+
+impl Keeper {
+    /// Starts to listen. Requests have `acceptor` scheduled.
+    pub(crate) fn new(client: &ClientHandle, acceptor: &Arc<Trigger>) -> Result<Self> {
+        let port = u16::try_from(settings::IWARP_PORT.get()).unwrap_or(0);
+        if port == 0 {
+            pr_err!("iwarp_port must be from 1 to 65535\n");
+            return Err(EINVAL);
+        }
+        let listen = |wildcard: IpAddr| {
+            let (at, wake) = ((wildcard, port).into(), acceptor.clone());
+            Listener::new(client, at, Fabrics::Iwarp, WAITING_REQUESTS, BUSY, wake)
+                .inspect_err(|error| pr_warn!("cannot listen at {:?}: {:?}\n", at, error))
+        };
+        let reaper = Reaper::new(c"sdp")?;
+        let shared = reaper.share();
+        let host = try_pin_init!(Host {
+            stats: Stats::new()?,
+            log: Ration::new()?,
+            iwarp_port: port,
+            listener: listen(Ipv4Addr::UNSPECIFIED.into())?,
+            listener_ipv6: cfg!(CONFIG_IPV6)
+                .then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok())
+                .flatten(),
+            ports <- new_mutex!(Ports::default(), "sdp::ports"),
+            drivers <- new_mutex!(Drivers::default(), "sdp::drivers"),
+            last_id: Atomic::new(0),
+            share: Atomic::new(usize::MAX),
+            reaper: shared,
+            client: client.clone(),
+        });
+        let host = Owner::new::<Error>(host, GFP_KERNEL)?;
+        Ok(Self {
+            _eviction: Eviction(host.share()),
+            host,
+            _reaper: reaper,
+        })
+    }
+
+    pub(crate) fn share(&self) -> Ref<Host> {
+        self.host.share()
+    }
+}

@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What has arrived and has not been read. It owes nothing to a device.
+//!
+//! The [`Inbox`] is under the connection's lock. A [`Reader`] takes its chunks over, to copy them
+//! to a program without that lock.
+
+use kernel::iov::IovIterDest;
+use kernel::prelude::*;
+use kernel_ext::bytes::CHUNK;
+use kernel_ext::chunk::Chunk;
+use kernel_ext::fifo::{Fifo, Node};
+use rdma_ulp::Received;
+
+/// A piece of a frame is copied if it is shorter, so no chunk is kept less than half full.
+const LEAST_TAKEN: usize = CHUNK / 2;
+
+/// The newest urgent byte, until the reader has passed it. It is in the stream like any other.
+#[derive(Clone, Copy)]
+struct Mark {
+    at: u64,
+    /// `None` once it has been read out of band.
+    byte: Option<u8>,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    chunks: Fifo<Chunk>,
+    /// An empty one, so that small frames allocate nothing.
+    pub(crate) spare: Option<Node<Chunk>>,
+    /// Offsets in the stream.
+    arrived: u64,
+    consumed: u64,
+    /// Urgent bytes that count as consumed, and that the reader still has to drop.
+    skipped: usize,
+    mark: Option<Mark>,
+    expects_urgent: bool,
+}
+
+fn has_room(chunk: &Chunk) -> bool {
+    chunk.len() < chunk.capacity()
+}
+
+/// Appends as much as fits, and returns how much that is.
+#[inline]
+fn top_up(chunk: &mut Chunk, bytes: &[u8]) -> usize {
+    let fitting = bytes.get(..chunk.capacity() - chunk.len()).unwrap_or(bytes);
+    kernel_ext::chunk::append(chunk, fitting).map_or(0, |()| fitting.len())
+}
+
+impl Inbox {
+    #[inline]
+    pub(crate) fn unread(&self) -> usize {
+        (self.arrived - self.consumed) as usize
+    }
+
+    pub(crate) fn arrived(&self) -> u64 {
+        self.arrived
+    }
+
+    /// Takes in the data of `frame` from `offset` on. After an error, `offset` is where to go on.
+    #[inline]
+    pub(crate) fn store(&mut self, frame: &mut Received, offset: &mut usize) -> Result {
+        while *offset < frame.data_len() {
+            let piece = frame.data_from(*offset);
+            let stored = if piece.len() >= LEAST_TAKEN && *offset % CHUNK == 0 {
+                let mut node = Node::new(Chunk::new(), GFP_ATOMIC)?;
+                *node = frame.take_chunk(*offset).ok_or(EINVAL)?;
+                let len = node.len();
+                self.chunks.push(node);
+                len
+            } else {
+                self.append(piece)?
+            };
+            *offset += stored;
+            self.arrived += stored as u64;
+        }
+        Ok(())
+    }
+
+    /// Copies some of `piece`, and returns how much.
+    #[inline]
+    fn append(&mut self, piece: &[u8]) -> Result<usize> {
+        if !self.chunks.last_mut().is_some_and(|last| has_room(last)) {
+            self.chunks.push(match self.spare.take() {
+                Some(spare) => spare,
+                None => Node::new(Chunk::with_capacity(CHUNK, GFP_ATOMIC)?, GFP_ATOMIC)?,
+            });
+        }
+        let copied = self.chunks.last_mut().map(|last| top_up(last, piece));
+        copied.filter(|&copied| copied != 0).ok_or(EINVAL)
+    }
+
+    /// Notes that urgent data is on its way. Returns whether that is news.
+    pub(crate) fn expect_urgent(&mut self) -> bool {
+        !core::mem::replace(&mut self.expects_urgent, true)
+    }
+
+    /// Marks the last byte that has arrived. Returns whether that is news.
+    pub(crate) fn mark(&mut self, byte: u8, is_inline: bool) -> bool {
+        // As with TCP, a reader at the old mark does not see that byte turn into data.
+        if self.is_at_mark() && !is_inline {
+            self.skip_mark();
+        }
+        self.mark = Some(Mark {
+            at: self.arrived - 1,
+            byte: Some(byte),
+        });
+        !core::mem::take(&mut self.expects_urgent)
+    }
+
+    #[inline]
+    pub(crate) fn is_at_mark(&self) -> bool {
+        self.mark.is_some_and(|mark| mark.at == self.consumed)
+    }
+
+    pub(crate) fn has_urgent(&self) -> bool {
+        self.mark.is_some_and(|mark| mark.byte.is_some())
+    }
+
+    /// The urgent byte, or `None` if it is still on its way. It fails if there is neither.
+    pub(crate) fn read_urgent(&mut self, peek: bool) -> Result<Option<u8>> {
+        match self.mark.as_mut().map(|mark| &mut mark.byte) {
+            Some(byte @ Some(_)) => Ok(if peek { *byte } else { byte.take() }),
+            _ if self.expects_urgent => Ok(None),
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// What `FIONREAD` says.
+    pub(crate) fn readable(&self, is_inline: bool) -> usize {
+        match self.mark.filter(|_| !is_inline) {
+            Some(mark) => (mark.at - self.consumed) as usize,
+            None => self.unread(),
+        }
+    }
+
+    fn skip_mark(&mut self) {
+        self.consume(1);
+        self.skipped += 1;
+    }
+
+    /// How many bytes a read can go on with, or `None` if it has come to the mark and must end.
+    /// One that peeks has come `ahead` so far.
+    #[inline]
+    pub(crate) fn next_run(
+        &mut self,
+        ahead: Option<&mut usize>,
+        has_begun: bool,
+        is_inline: bool,
+    ) -> Option<usize> {
+        let at = self.consumed + ahead.as_deref().map_or(0, |&ahead| ahead as u64);
+        let run = self.arrived.saturating_sub(at) as usize;
+        match self.mark.and_then(|mark| mark.at.checked_sub(at)) {
+            None => Some(run),
+            Some(before @ 1..) => Some(before as usize),
+            Some(0) if has_begun => None,
+            Some(0) if is_inline => Some(run),
+            Some(0) => {
+                match ahead {
+                    Some(ahead) => *ahead += 1,
+                    None => self.skip_mark(),
+                }
+                Some(run - 1)
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn consume(&mut self, len: usize) {
+        self.consumed += len as u64;
+        self.mark.take_if(|mark| mark.at < self.consumed);
+    }
+
+    /// What the reader has not been given yet.
+    #[inline]
+    pub(crate) fn hand_over(&mut self) -> Delivery {
+        Delivery {
+            chunks: core::mem::take(&mut self.chunks),
+            skipped: core::mem::take(&mut self.skipped),
+        }
+    }
+}
+
+#[must_use]
+pub(crate) struct Delivery {
+    chunks: Fifo<Chunk>,
+    skipped: usize,
+}
+
+/// The front of the stream.
+#[derive(Default)]
+pub(crate) struct Reader {
+    chunks: Fifo<Chunk>,
+    /// What has been consumed of the first chunk.
+    offset: usize,
+    pub(crate) spare: Option<Node<Chunk>>,
+}
+
+impl Reader {
+    #[inline]
+    pub(crate) fn accept(&mut self, mut delivery: Delivery) {
+        while let Some(chunk) = delivery.chunks.pop() {
+            // A program that peeks at a trickle would otherwise keep a chunk for each byte.
+            match self.chunks.last_mut() {
+                Some(last) if last.capacity() - last.len() >= chunk.len() => {
+                    top_up(last, &chunk);
+                }
+                _ => self.chunks.push(chunk),
+            }
+        }
+        self.discard(delivery.skipped);
+    }
+
+    /// Copies `len` bytes, from `ahead` on. Returns how many, which are fewer after a fault.
+    #[inline]
+    pub(crate) fn copy(&self, ahead: usize, len: usize, to: &mut IovIterDest<'_>) -> usize {
+        let (mut start, mut left) = (self.offset + ahead, len);
+        for chunk in self.chunks.iter() {
+            let piece = chunk.get(start..).unwrap_or_default();
+            let piece = piece.get(..left).unwrap_or(piece);
+            start = start.saturating_sub(chunk.len());
+            let copied = to.copy_to_iter(piece);
+            left -= copied;
+            if left == 0 || copied < piece.len() {
+                break;
+            }
+        }
+        len - left
+    }
+
+    #[inline]
+    pub(crate) fn discard(&mut self, len: usize) {
+        self.offset += len;
+        loop {
+            let first = self.chunks.iter().next().map(|chunk| chunk.len());
+            let Some(rest) = first.and_then(|len| self.offset.checked_sub(len)) else {
+                return;
+            };
+            self.offset = rest;
+            if let Some(mut chunk) = self.chunks.pop().filter(|_| self.spare.is_none()) {
+                chunk.clear();
+                self.spare = Some(chunk);
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The two queues of a connection, and the conversation that runs over them.
+
+mod receive;
+mod transmit;
+
+use crate::connection::{Connection, State};
+use crate::reason::Cause;
+use crate::settings;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel_ext::bytes::{Bytes, CHUNK};
+use kernel_ext::memory::Either;
+use kernel_ext::pinned::PinnedPages;
+use rdma_ulp::cm::Endpoint;
+use rdma_ulp::{
+    Config, Device, Next, Poll, QueueEvent, QueuePair, RecvBuffer, RecvQueue, SendQueue,
+};
+use wire::sdp::conversation::Conversation;
+use wire::sdp::credits::{Fill, MOST_BUFFERS};
+use wire::sdp::frame::HEADER_LEN;
+use wire::sdp::hello::Buffers;
+
+/// The size of receive buffer that a connection starts with, unless the peer wants more.
+pub(crate) const FIRST_SIZE: u32 = (HEADER_LEN + CHUNK) as u32;
+const SEND_RING: usize = 64;
+
+pub(crate) type Payload = Either<Bytes, PinnedPages>;
+
+/// What a request that has finished was for.
+pub(crate) enum Tag {
+    /// Registering or invalidating the region of a loan.
+    Loan,
+    Fetch,
+    /// DisConn or AbortConn has reached the peer.
+    Close,
+    Abort,
+    Probe,
+}
+
+/// Whether a message that ends the connection has been sent, and has arrived.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Farewell {
+    Unneeded,
+    Owed,
+    Sent,
+    Delivered,
+}
+
+pub(crate) struct Queues {
+    pub(crate) send: SendQueue<Payload, Tag>,
+    pub(crate) recv: RecvQueue,
+    /// What it starts with.
+    pub(crate) buffers: Buffers,
+}
+
+/// The largest receive buffer that is worth having.
+#[inline]
+fn most_size(device: &Device, fill: Fill) -> u32 {
+    let most_chunks = device.limits().recv_spans.saturating_sub(1);
+    let chunks = (fill.limit / 4 / CHUNK).min(most_chunks).max(1);
+    (HEADER_LEN + (chunks * CHUNK).min(RecvBuffer::MAX_DATA)) as u32
+}
+
+impl Queues {
+    /// Makes a queue pair, with its first buffers posted.
+    pub(crate) fn new(endpoint: &Endpoint, fill: Fill, wanted: u32) -> Result<(QueuePair, Self)> {
+        let mut config = Config::default();
+        config.send_len = SEND_RING;
+        config.max_unsignalled = SEND_RING;
+        config.send_spans = 1 + RecvBuffer::MAX_DATA / CHUNK;
+        config.recv_len = MOST_BUFFERS;
+        config.recv_data_len = RecvBuffer::MAX_DATA;
+        config.context = settings::POLL_MODE.get().context();
+        let (queue_pair, send, mut recv) = endpoint.queue_pair(&config)?;
+        let size = wanted.min(most_size(recv.device(), fill)).max(FIRST_SIZE);
+        let room = size as usize - HEADER_LEN;
+        for _ in 0..fill.open_buffers(room).unwrap_or(MOST_BUFFERS) {
+            recv.push(RecvBuffer::new(
+                recv.device(),
+                HEADER_LEN,
+                room,
+                GFP_KERNEL,
+            )?)?;
+        }
+        let count = recv.post().map_err(|_| ENOMEM)? as u16;
+        let buffers = Buffers { count, size };
+        Ok((
+            queue_pair,
+            Self {
+                send,
+                recv,
+                buffers,
+            },
+        ))
+    }
+}
+
+pub(crate) struct Link {
+    pub(crate) talk: Conversation,
+    pub(crate) queues: Queues,
+    pub(crate) queue_pair: u32,
+    /// Receive buffers that are not posted.
+    spare: KVec<RecvBuffer>,
+    /// Frames whose data has found no memory yet, in order.
+    unstored: KVec<receive::Unstored>,
+    /// An allocation has failed, and the driver is to try again.
+    pub(crate) is_starved: bool,
+    /// The end that accepted must wait until the other is known to be ready.
+    pub(crate) may_speak: bool,
+    /// Goes up with each sign of the peer's life.
+    pub(crate) heard: u64,
+    pub(crate) owes_probe: bool,
+    close: Farewell,
+    abort: Farewell,
+    /// The bytes of the stream that have been staged, and those that the send queue holds.
+    pub(crate) sent: u64,
+    in_flight: usize,
+    /// Data has gone since any last came.
+    is_streaming: bool,
+}
+
+impl Link {
+    pub(crate) fn new(
+        queues: Queues,
+        queue_pair: &QueuePair,
+        peer: Buffers,
+        is_active: bool,
+    ) -> Result<KBox<Self>> {
+        let speaks_first = is_active && queue_pair.device().limits().iwarp;
+        let link = Self {
+            talk: Conversation::new(queues.buffers, peer, speaks_first),
+            queues,
+            queue_pair: queue_pair.number(),
+            spare: KVec::with_capacity(MOST_BUFFERS, GFP_KERNEL)?,
+            unstored: KVec::with_capacity(MOST_BUFFERS, GFP_KERNEL)?,
+            is_starved: false,
+            may_speak: is_active,
+            heard: 0,
+            owes_probe: false,
+            close: Farewell::Unneeded,
+            abort: Farewell::Unneeded,
+            sent: 0,
+            in_flight: 0,
+            is_streaming: false,
+        };
+        Ok(KBox::new(link, GFP_KERNEL)?)
+    }
+
+    #[inline]
+    pub(crate) fn posted(&self) -> u16 {
+        self.queues.recv.held() as u16
+    }
+
+    /// The most payload that this host can put in one frame.
+    #[inline]
+    fn most_payload(&self) -> usize {
+        (self.queues.send.spans() - 1) * CHUNK
+    }
+
+    /// The most payload in a frame, as things stand.
+    #[inline]
+    pub(crate) fn segment_len(&self) -> usize {
+        (self.talk.peer_size() - HEADER_LEN).min(self.most_payload())
+    }
+
+    #[inline]
+    pub(crate) fn has_offer(&self) -> bool {
+        self.talk.sink.offered().is_some() && self.unstored.is_empty()
+    }
+
+    pub(crate) fn has_unstored(&self) -> bool {
+        !self.unstored.is_empty()
+    }
+
+    pub(crate) fn has_delivered_close(&self) -> bool {
+        self.close == Farewell::Delivered
+    }
+
+    pub(crate) fn owe_abort(&mut self) {
+        if self.may_speak {
+            self.abort = Farewell::Owed;
+        }
+    }
+
+    /// Whether the peer has yet to learn of an abort.
+    pub(crate) fn is_aborting(&self) -> bool {
+        matches!(self.abort, Farewell::Owed | Farewell::Sent)
+    }
+}
+
+impl State {
+    /// Takes a failure of either queue, after which nothing more can be said.
+    fn queue_failed(&mut self, reason: impl Into<crate::reason::Reason>) {
+        if let Some(link) = &mut self.link {
+            (link.abort, link.may_speak) = (Farewell::Unneeded, false);
+        }
+        self.fail(reason);
+    }
+}
+
+/// Leads the completions and events of a queue pair to its connection.
+#[derive(Clone)]
+pub(crate) struct Pollers(pub(crate) Arc<Connection>);
+
+impl Poll for Pollers {
+    #[inline]
+    fn poll_send(&self) -> Next {
+        self.0.state.lock().poll_send(&self.0)
+    }
+
+    #[inline]
+    fn poll_recv(&self) -> Next {
+        self.0.state.lock().poll_recv(&self.0)
+    }
+
+    fn event(&self, event: QueueEvent) {
+        // The frame that caused that event says as much.
+        if event != QueueEvent::Established {
+            self.0.state.lock().queue_failed(Cause::QueueError);
+        }
+    }
+}

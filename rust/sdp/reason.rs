@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a connection, or an attempt at one, ends otherwise than in good order.
+
+use kernel::prelude::*;
+use rdma_ulp::Status;
+use wire::sdp::Fault;
+
+wire::named_enum! {
+    /// Any reason but a bad frame.
+    pub(crate) enum Cause {
+        Aborted = "aborted",
+        Reset = "reset",
+        PeerAborted = "peer_aborted",
+        PeerClosed = "peer_closed",
+        Rejected = "rejected",
+        NoRoute = "no_route",
+        ConnectTimeout = "connect_timeout",
+        Unanswered = "retries_exceeded",
+        Keepalive = "keepalive",
+        Stalled = "stalled",
+        CloseTimeout = "close_timeout",
+        DeviceRemoved = "device_removed",
+        AddressChanged = "address_changed",
+        NoMemory = "no_memory",
+        SetupFailed = "setup_failed",
+        QueueError = "queue_error",
+        BadReply = "bad_reply",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Frame(Fault),
+    Other(Cause),
+}
+
+impl Reason {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Frame(fault) => fault.name(),
+            Self::Other(cause) => cause.name(),
+        }
+    }
+
+    /// What the socket's program is told.
+    pub(crate) fn error(self) -> Error {
+        let Self::Other(cause) = self else {
+            return ECONNRESET;
+        };
+        match cause {
+            Cause::Aborted | Cause::PeerAborted | Cause::PeerClosed | Cause::QueueError => {
+                ECONNRESET
+            }
+            Cause::Reset | Cause::DeviceRemoved | Cause::AddressChanged => ECONNABORTED,
+            Cause::Rejected | Cause::BadReply => ECONNREFUSED,
+            Cause::NoRoute => EHOSTUNREACH,
+            Cause::NoMemory | Cause::SetupFailed => ENOBUFS,
+            Cause::ConnectTimeout
+            | Cause::Unanswered
+            | Cause::Keepalive
+            | Cause::Stalled
+            | Cause::CloseTimeout => ETIMEDOUT,
+        }
+    }
+
+    /// Whether programs cause it in their ordinary course, so that it is not worth a log line.
+    pub(crate) fn is_routine(self) -> bool {
+        matches!(
+            self,
+            Self::Other(Cause::Aborted | Cause::PeerAborted | Cause::Rejected)
+        )
+    }
+
+    /// Whether it is only how a peer's disconnect shows, which any other reason explains better.
+    pub(crate) fn is_a_disconnect(self) -> bool {
+        matches!(self, Self::Other(Cause::PeerClosed | Cause::QueueError))
+    }
+}
+
+impl From<Fault> for Reason {
+    fn from(fault: Fault) -> Self {
+        Self::Frame(fault)
+    }
+}
+
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        Self::Other(cause)
+    }
+}
+
+impl From<Status> for Reason {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::TooLong => Fault::BadLength.into(),
+            Status::RemoteAccess => Fault::BadAdvert.into(),
+            Status::Unanswered => Cause::Unanswered.into(),
+            _ => Cause::QueueError.into(),
+        }
+    }
+}
+
+/// An error of a step in setting up.
+impl From<Error> for Reason {
+    fn from(error: Error) -> Self {
+        Self::Other(match error {
+            error if error == ENOMEM => Cause::NoMemory,
+            error if error == ENODEV || error == ENETUNREACH => Cause::DeviceRemoved,
+            _ => Cause::SetupFailed,
+        })
+    }
+}

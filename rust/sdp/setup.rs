@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calls that change what a socket is: `bind`, `listen`, `connect`, `shutdown` and `close`.
+
+use crate::connection::{Connection, Phase, State, NOWHERE};
+use crate::driver;
+use crate::inbox::{Inbox, Reader};
+use crate::ports::Claim;
+use crate::reason::Cause;
+use core::net::{Ipv6Addr, SocketAddr};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use socket::{inet, Patience, Shut, Socket, Timeout};
+
+#[derive(Default)]
+pub(crate) struct Setup {
+    /// What it has in the host's ports.
+    bound: Option<SocketAddr>,
+    /// `connect` has yet to report how an attempt went.
+    is_connect_pending: bool,
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
+        _ => address,
+    }
+}
+
+impl State {
+    /// An address as its program expects to see it.
+    pub(crate) fn present(&self, address: SocketAddr) -> SocketAddr {
+        match address {
+            SocketAddr::V4(_) if !self.tuning.is_ipv6 => address,
+            SocketAddr::V4(_) if address == NOWHERE => (Ipv6Addr::UNSPECIFIED, 0).into(),
+            SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), address.port()).into(),
+            SocketAddr::V6(_) => address,
+        }
+    }
+}
+
+impl Connection {
+    fn claim(&self, address: SocketAddr) -> Claim {
+        let state = self.state.lock();
+        Claim {
+            owner: self.id,
+            address: address.ip(),
+            is_dual: !state.tuning.is_ipv6_only,
+            reuse: state.options.reuse_address,
+            listener: None,
+        }
+    }
+
+    fn take_port(&self, setup: &mut Setup, mut address: SocketAddr) -> Result<SocketAddr> {
+        let claim = self.claim(address);
+        address.set_port(self.host.ports.lock().bind(address.port(), claim)?);
+        setup.bound = Some(address);
+        self.state.lock().local = address;
+        Ok(address)
+    }
+
+    /// Its address, which is a wildcard with a port of our choice if it had none.
+    fn ensure_bound(&self, setup: &mut Setup) -> Result<SocketAddr> {
+        let wildcard = self.state.lock().present(NOWHERE);
+        setup
+            .bound
+            .map_or_else(|| self.take_port(setup, wildcard), Ok)
+    }
+
+    pub(crate) fn bind(&self, given: SocketAddr) -> Result {
+        let (address, mut setup) = (canonical(given), self.setup.lock());
+        let state = self.state.lock();
+        let (phase, is_ipv6_only) = (state.phase, state.tuning.is_ipv6_only);
+        drop(state);
+        if given.is_ipv6() && address.is_ipv4() && is_ipv6_only {
+            return Err(EINVAL);
+        }
+        inet::check_local(address)?;
+        if address.port() != 0 && !inet::may_bind(address.port()) {
+            return Err(EACCES);
+        }
+        if phase != Phase::Idle || setup.bound.is_some() {
+            return Err(EINVAL);
+        }
+        self.take_port(&mut setup, address)?;
+        self.state.lock().tuning.is_ipv6 = given.is_ipv6();
+        Ok(())
+    }
+
+    pub(crate) fn listen(this: &Arc<Self>, socket: &Socket, backlog: usize) -> Result {
+        let mut setup = this.setup.lock();
+        let mut state = this.state.lock();
+        state.backlog.limit = backlog;
+        match state.phase {
+            Phase::Listening => return Ok(()),
+            Phase::Idle => drop(state),
+            _ => return Err(EINVAL),
+        }
+        let address = this.ensure_bound(&mut setup)?;
+        let claim = Claim {
+            listener: Some(this.clone()),
+            ..this.claim(address)
+        };
+        // Nobody finds it before it listens.
+        let mut ports = this.host.ports.lock();
+        ports.listen(address.port(), claim, &this.host.listener)?;
+        let mut state = this.state.lock();
+        state.shut = Shut::default();
+        state.enter(this, Phase::Listening);
+        socket.set_listening(true);
+        Ok(())
+    }
+
+    /// Gives up its listening, and unless it `stays_bound` its port.
+    fn withdraw(&self, setup: &Setup, stays_bound: bool) {
+        if let Some(address) = setup.bound {
+            (self.host.ports.lock()).release(address.port(), self.id, stays_bound);
+        }
+        let mut state = self.state.lock();
+        if state.phase == Phase::Listening {
+            state.enter(self, Phase::Idle);
+        }
+        let mut waiting = core::mem::take(&mut state.backlog.ready);
+        drop(state);
+        while let Some(child) = waiting.pop() {
+            child.state.lock().abort(&child, Cause::Aborted);
+        }
+    }
+
+    fn dial(this: &Arc<Self>, setup: &mut Setup, given: SocketAddr) -> Result {
+        let remote = canonical(given);
+        let is_ipv6_only = this.state.lock().tuning.is_ipv6_only;
+        let is_barred = given.is_ipv6() && remote.is_ipv4() && is_ipv6_only;
+        if is_barred || remote.ip().is_multicast() {
+            return Err(ENETUNREACH);
+        }
+        let mut local = match setup.bound {
+            Some(bound) if bound.is_ipv4() && remote.is_ipv6() => return Err(EAFNOSUPPORT),
+            Some(bound) if bound.ip().is_unspecified() => inet::source_for(remote)?,
+            Some(bound) if bound.is_ipv4() != remote.is_ipv4() => return Err(EAFNOSUPPORT),
+            Some(bound) => bound,
+            None => inet::source_for(remote)?,
+        };
+        let endpoint = driver::endpoint_at(&this.host, local)?;
+        this.state.lock().tuning.is_ipv6 = given.is_ipv6() || local.is_ipv6();
+        let no_port = |error| {
+            if error == EADDRINUSE {
+                EADDRNOTAVAIL
+            } else {
+                error
+            }
+        };
+        let bound = this.ensure_bound(setup).map_err(no_port)?;
+        local.set_port(bound.port());
+        let mut state = this.state.lock();
+        (state.local, state.remote) = (local, remote);
+        (state.shut, state.failure) = (Shut::default(), None);
+        state.enter(this, Phase::Connecting);
+        drop(state);
+        driver::connect(this.clone(), endpoint).inspect_err(|_| this.forget_attempt(setup))
+    }
+
+    fn forget_attempt(&self, setup: &Setup) {
+        let mut state = self.state.lock();
+        (state.local, state.remote) = (setup.bound.unwrap_or(NOWHERE), NOWHERE);
+        (state.shut, state.driver) = (Shut::default(), None);
+        state.enter(self, Phase::Idle);
+    }
+
+    pub(crate) fn connect(
+        this: &Arc<Self>,
+        socket: &Socket,
+        address: SocketAddr,
+        dont_wait: bool,
+    ) -> Result {
+        let mut setup = this.setup.lock();
+        let unfinished = if setup.is_connect_pending {
+            EALREADY
+        } else {
+            EINPROGRESS
+        };
+        if !setup.is_connect_pending {
+            if this.state.lock().phase != Phase::Idle {
+                return Err(EISCONN);
+            }
+            Self::dial(this, &mut setup, address)?;
+            setup.is_connect_pending = true;
+            if dont_wait {
+                return Err(EINPROGRESS);
+            }
+        }
+        drop(setup);
+        let mut timeout = socket.send_timeout(dont_wait);
+        let is_settled = || this.state.lock().phase != Phase::Connecting;
+        (socket.wait(Patience::Interruptible, &mut timeout, is_settled)).map_err(|error| {
+            if error == EAGAIN {
+                unfinished
+            } else {
+                error
+            }
+        })?;
+        let mut setup = this.setup.lock();
+        let phase = this.state.lock().phase;
+        // Another task may have reported that attempt, and begun the next.
+        setup.is_connect_pending = phase == Phase::Connecting;
+        match phase {
+            Phase::Open => return Ok(()),
+            Phase::Failed => this.forget_attempt(&setup),
+            _ => {}
+        }
+        socket.take_error().and(Err(ECONNABORTED))
+    }
+
+    pub(crate) fn shutdown(&self, socket: &Socket, how: Shut) -> Result {
+        // No write is then half way into the outbox.
+        let _writer = how.write.then(|| self.writer.lock());
+        let mut state = self.state.lock();
+        match state.phase {
+            Phase::Listening if how.read => {
+                drop(state);
+                self.withdraw(&self.setup.lock(), true);
+                socket.set_listening(false);
+            }
+            Phase::Listening => {}
+            Phase::Connecting => state.fail(Cause::Aborted),
+            phase => {
+                state.shut.read |= how.read;
+                state.shut.write |= how.write;
+                state.announce(self);
+                state.pump(self);
+                return (phase == Phase::Open).then_some(()).ok_or(ENOTCONN);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn close(&self, socket: Option<&Socket>) {
+        self.withdraw(&self.setup.lock(), false);
+        *self.reader.lock() = Reader::default();
+        let mut state = self.state.lock();
+        let (linger, has_unread) = (state.options.linger, state.inbox.unread() != 0);
+        if has_unread
+            || linger == Some(Timeout::NONE)
+            || state.phase != Phase::Open
+            || state.has_offer()
+        {
+            state.abort(self, Cause::Aborted);
+        } else {
+            (state.shut.read, state.shut.write) = (true, true);
+            state.announce(self);
+            state.pump(self);
+        }
+        (state.inbox, state.is_orphan) = (Inbox::default(), true);
+        state.wake_driver();
+        drop(state);
+        if let Some((socket, mut timeout)) = socket.zip(linger) {
+            let _ = socket.wait(Patience::Interruptible, &mut timeout, || {
+                let state = self.state.lock();
+                let link = state.link.as_ref().filter(|_| state.phase == Phase::Open);
+                link.is_none_or(|link| link.has_delivered_close())
+            });
+        }
+        self.state.lock().socket = None;
+    }
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the IP stack of the first network namespace knows of addresses and ports. It all sleeps.
+
+use core::net::SocketAddr;
+use core::ops::RangeInclusive;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel_ext::address::RawAddress;
+
+fn probe(address: SocketAddr, is_remote: bool) -> Result<SocketAddr> {
+    let mut raw = RawAddress::new(address);
+    // SAFETY: It has room for an address of either family.
+    to_result(unsafe { sys::ulp_probe_address(raw.as_ptr(), is_remote) })?;
+    raw.decode().ok_or(EAFNOSUPPORT)
+}
+
+/// Fails as a bind would, unless the address is one of this host's. The port does not matter.
+pub fn check_local(mut address: SocketAddr) -> Result {
+    address.set_port(0);
+    probe(address, false).map(drop)
+}
+
+/// The address, with port 0, from which `remote` would be reached.
+pub fn source_for(remote: SocketAddr) -> Result<SocketAddr> {
+    let mut source = probe(remote, true)?;
+    source.set_port(0);
+    Ok(source)
+}
+
+/// Whether the calling task may bind `port`.
+pub fn may_bind(port: u16) -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { sys::ulp_may_bind_port(port) }
+}
+
+/// The ports that are given out unasked.
+pub fn ephemeral_ports() -> RangeInclusive<u16> {
+    let (mut low, mut high) = (0, 0);
+    // SAFETY: Both are only written, and only during the call.
+    unsafe { sys::ulp_ephemeral_ports(&mut low, &mut high) };
+    low as u16..=high as u16
+}
+
+/// What a new socket has as `IPV6_V6ONLY`.
+pub fn binds_ipv6_only() -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { sys::ulp_binds_ipv6_only() }
+}

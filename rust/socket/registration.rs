@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A protocol's claim on a socket family.
+
+use crate::{callbacks, Socket, Stream};
+use core::ptr::{self, NonNull};
+use kernel::error::{from_err_ptr, from_result, to_result};
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, Full, Release};
+
+/// The [`Tables`] of each family, or 0. The kernel gives `create` no context.
+static TABLES: [Atomic<usize>; sys::AF_MAX as usize] =
+    [const { Atomic::new(0) }; sys::AF_MAX as usize];
+
+struct Tables<S: Stream> {
+    family: sys::net_proto_family,
+    operations: sys::proto_ops,
+    proto: *mut sys::proto,
+    context: S::Context,
+}
+
+impl<S: Stream> Drop for Tables<S> {
+    fn drop(&mut self) {
+        // SAFETY: It is registered, and tables are dropped only when they have no socket.
+        unsafe { sys::ulp_proto_unregister(self.proto) };
+    }
+}
+
+/// Lets programs make sockets of a family.
+///
+/// Each socket holds the module, so this is dropped when the module is unloaded. Dropped at any
+/// other time, it leaks what sockets may still use. It is the last step of a module's `init`.
+///
+/// # Invariants
+///
+/// The pointer is a leaked box, which is registered and is in [`TABLES`].
+pub struct Registration<S: Stream>(NonNull<Tables<S>>);
+
+// SAFETY: Any thread may unregister, and the context is `Send`.
+unsafe impl<S: Stream> Send for Registration<S> {}
+// SAFETY: It has no methods.
+unsafe impl<S: Stream> Sync for Registration<S> {}
+
+impl<S: Stream> Registration<S> {
+    /// Registers the family. It fails with `EEXIST` if that is taken.
+    pub fn new(module: &'static ThisModule, context: S::Context) -> Result<Self> {
+        let (slot, owner) = (Self::slot()?, module.as_ptr());
+        // SAFETY: The name is copied.
+        let proto = from_err_ptr(unsafe { sys::ulp_proto_register(S::NAME.as_char_ptr(), owner) })?;
+        let family = sys::net_proto_family {
+            family: S::FAMILY.into(),
+            create: Some(Self::create),
+            owner,
+        };
+        let tables = Tables::<S> {
+            family,
+            operations: callbacks::operations::<S>(owner),
+            proto,
+            context,
+        };
+        let tables = NonNull::from(KBox::leak(KBox::new(tables, GFP_KERNEL)?));
+        let claimed = slot.cmpxchg(0, tables.as_ptr() as usize, Full);
+        let registered = claimed.map_err(|_| EEXIST).and_then(|_| {
+            // SAFETY: The table stays where it is until it is unregistered.
+            to_result(unsafe { sys::sock_register(&raw const (*tables.as_ptr()).family) })
+                .inspect_err(|_| slot.store(0, Release))
+        });
+        // SAFETY: It is the leaked box, and the kernel has not taken it.
+        registered.inspect_err(|_| drop(unsafe { KBox::from_raw(tables.as_ptr()) }))?;
+        Ok(Self(tables))
+    }
+
+    fn slot() -> Result<&'static Atomic<usize>> {
+        TABLES.get(usize::from(S::FAMILY)).ok_or(EAFNOSUPPORT)
+    }
+
+    /// # Safety
+    ///
+    /// The kernel is making `socket` in our family, and holds the module.
+    unsafe extern "C" fn create(
+        net: *mut sys::net,
+        socket: *mut sys::socket,
+        protocol: c_int,
+        is_kernels: c_int,
+    ) -> c_int {
+        from_result(|| {
+            let tables = Self::slot()?.load(Acquire) as *const Tables<S>;
+            // SAFETY: They are ours, and are freed only when nothing holds the module.
+            let tables = unsafe { tables.as_ref() }.ok_or(EAFNOSUPPORT)?;
+            // SAFETY: The module is held. A socket would not outlast a failure of its `init`.
+            if !unsafe { sys::ulp_module_await_live(tables.family.owner) } {
+                return Err(EAFNOSUPPORT);
+            }
+            // SAFETY: The socket is valid, and nobody else has it yet.
+            if unsafe { (*socket).type_ } != sys::sock_type_SOCK_STREAM as i16 {
+                return Err(ESOCKTNOSUPPORT);
+            }
+            let (family, proto) = (tables.family.family, tables.proto);
+            // SAFETY: As above. The sock holds the module, and so `proto`.
+            to_result(unsafe {
+                sys::ulp_sock_create(net, socket, family, proto, protocol, is_kernels)
+            })?;
+            // SAFETY: It has just been given its sock.
+            let made = S::create(&tables.context, &unsafe { Socket::new(socket) }, protocol);
+            // SAFETY: It has a sock without data. The kernel holds the module for a socket that has
+            // operations.
+            unsafe {
+                callbacks::install(socket, made)?;
+                (*socket).ops = ptr::from_ref(&tables.operations);
+            }
+            Ok(0)
+        })
+    }
+}
+
+impl<S: Stream> Drop for Registration<S> {
+    fn drop(&mut self) {
+        let tables = self.0.as_ptr();
+        // SAFETY: By the invariant they are registered, and alive.
+        let is_unloading = unsafe {
+            sys::sock_unregister(S::FAMILY.into());
+            sys::ulp_module_is_going((*tables).family.owner)
+        };
+        if let (true, Ok(slot)) = (is_unloading, Self::slot()) {
+            slot.store(0, Release);
+            // SAFETY: Nothing holds the module, so there is no socket, and none is being made.
+            drop(unsafe { KBox::from_raw(tables) });
+        }
+    }
+}

@@ -1,0 +1,394 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/delay.h>
+#include <linux/file.h>
+#include <linux/module.h>
+#include <net/ip.h>
+#include <net/ipv6.h>
+#include <net/sock.h>
+#include <net/tcp_states.h>
+
+#include "socket_shims.h"
+
+#define CREATE_TRACE_POINTS
+#include "sdp_trace.h"
+
+struct ulp_sock {
+	struct sock sk;
+	void *data;
+	/* A TCP listener whose file is held. It is set once. */
+	struct socket *companion;
+};
+
+static struct ulp_sock *ulp_sock(struct sock *sk)
+{
+	return container_of(sk, struct ulp_sock, sk);
+}
+
+static struct socket *companion_of(struct sock *sk)
+{
+	/* Pairs with the exchange that sets it. */
+	return smp_load_acquire(&ulp_sock(sk)->companion);
+}
+
+struct proto *ulp_proto_register(const char *name, struct module *owner)
+{
+	struct proto *proto = kzalloc(sizeof(*proto), GFP_KERNEL);
+	int error;
+
+	if (!proto)
+		return ERR_PTR(-ENOMEM);
+	strscpy(proto->name, name);
+	proto->owner = owner;
+	proto->obj_size = sizeof(struct ulp_sock);
+	error = proto_register(proto, 0);
+	if (!error)
+		return proto;
+	kfree(proto);
+	return ERR_PTR(error);
+}
+
+void ulp_proto_unregister(struct proto *proto)
+{
+	proto_unregister(proto);
+	kfree(proto);
+}
+
+bool ulp_module_await_live(struct module *module)
+{
+#ifdef MODULE
+	for (int tries = 0; READ_ONCE(module->state) != MODULE_STATE_LIVE;
+	     tries++) {
+		if (tries == 1000 || msleep_interruptible(10))
+			return false;
+	}
+#endif
+	return true;
+}
+
+bool ulp_module_is_going(struct module *module)
+{
+#ifdef MODULE
+	return READ_ONCE(module->state) == MODULE_STATE_GOING;
+#else
+	return false;
+#endif
+}
+
+int ulp_sock_create(struct net *net, struct socket *socket, int family,
+		    struct proto *proto, int protocol, int kern)
+{
+	struct sock *sk;
+
+	if (!net_eq(net, &init_net))
+		return -EAFNOSUPPORT;
+	sk = sk_alloc(net, family, GFP_KERNEL, proto, kern);
+	if (!sk)
+		return -ENOBUFS;
+	sock_init_data(socket, sk);
+	sk->sk_protocol = protocol;
+	set_bit(SOCK_CUSTOM_SOCKOPT, &socket->flags);
+	return 0;
+}
+
+int ulp_sock_inherit(struct socket *socket, struct sock *listener)
+{
+	static const enum sock_flags flags[] = { SOCK_KEEPOPEN, SOCK_LINGER,
+						 SOCK_URGINLINE };
+	int error =
+		ulp_sock_create(sock_net(listener), socket, listener->sk_family,
+				listener->sk_prot_creator,
+				listener->sk_protocol, listener->sk_kern_sock);
+	struct sock *sk = socket->sk;
+
+	if (error)
+		return error;
+	lock_sock(listener);
+	sk->sk_sndbuf = listener->sk_sndbuf;
+	sk->sk_rcvbuf = listener->sk_rcvbuf;
+	sk->sk_rcvlowat = listener->sk_rcvlowat;
+	sk->sk_sndtimeo = listener->sk_sndtimeo;
+	sk->sk_rcvtimeo = listener->sk_rcvtimeo;
+	sk->sk_lingertime = listener->sk_lingertime;
+	sk->sk_reuse = listener->sk_reuse;
+	for (int i = 0; i < ARRAY_SIZE(flags); i++)
+		sock_valbool_flag(sk, flags[i], sock_flag(listener, flags[i]));
+	release_sock(listener);
+	return 0;
+}
+
+void ulp_sock_release(struct socket *socket)
+{
+	struct sock *sk = socket->sk;
+
+	if (companion_of(sk))
+		sockfd_put(companion_of(sk));
+	sock_orphan(sk);
+	socket->sk = NULL;
+	sock_put(sk);
+}
+
+void **ulp_sock_data(struct sock *sk)
+{
+	return &ulp_sock(sk)->data;
+}
+
+void ulp_sock_hold(struct sock *sk)
+{
+	sock_hold(sk);
+}
+
+void ulp_sock_put(struct sock *sk)
+{
+	sock_put(sk);
+}
+
+void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options)
+{
+	*options = (struct ulp_sock_options){
+		.send_buffer = READ_ONCE(sk->sk_sndbuf),
+		.receive_buffer = READ_ONCE(sk->sk_rcvbuf),
+		.low_water = READ_ONCE(sk->sk_rcvlowat),
+		.linger = sock_flag(sk, SOCK_LINGER) ?
+				  READ_ONCE(sk->sk_lingertime) :
+				  -1,
+		.reuse_address = sk->sk_reuse != SK_NO_REUSE,
+		.keepalive = sock_flag(sk, SOCK_KEEPOPEN),
+		.urgent_inline = sock_flag(sk, SOCK_URGINLINE),
+	};
+}
+
+void ulp_sock_set_buffers(struct sock *sk, int send, int receive)
+{
+	WRITE_ONCE(sk->sk_sndbuf, send);
+	WRITE_ONCE(sk->sk_rcvbuf, receive);
+}
+
+void ulp_sock_set_listening(struct sock *sk, bool listening)
+{
+	WRITE_ONCE(sk->sk_state, listening ? TCP_LISTEN : TCP_CLOSE);
+}
+
+long ulp_sock_timeout(struct sock *sk, bool send)
+{
+	return send ? sock_sndtimeo(sk, false) : sock_rcvtimeo(sk, false);
+}
+
+int ulp_sock_error(struct sock *sk, bool take)
+{
+	return take ? sock_error(sk) : -READ_ONCE(sk->sk_err);
+}
+
+void ulp_sock_set_error(struct sock *sk, int error)
+{
+	WRITE_ONCE(sk->sk_err, -error);
+}
+
+/* No events stand for a change of state, which concerns every waiter. */
+void ulp_sock_wake(struct sock *sk, unsigned int events)
+{
+	struct socket_wq *wq;
+
+	guard(rcu)();
+	wq = rcu_dereference(sk->sk_wq);
+	if (skwq_has_sleeper(wq)) {
+		if (events)
+			__wake_up_sync_key(
+				&wq->wait, TASK_NORMAL,
+				poll_to_key((__force __poll_t)events));
+		else
+			wake_up_all(&wq->wait);
+	}
+	if (events & (__force unsigned int)EPOLLOUT)
+		sk_wake_async_rcu(sk, SOCK_WAKE_IO, POLL_OUT);
+	else if (!events || events & (__force unsigned int)EPOLLIN)
+		sk_wake_async_rcu(sk, SOCK_WAKE_IO, POLL_IN);
+}
+
+void ulp_sock_signal_urgent(struct sock *sk)
+{
+	/* That keeps the socket from being orphaned, and so its file from going. */
+	read_lock_bh(&sk->sk_callback_lock);
+	sk_send_sigurg(sk);
+	read_unlock_bh(&sk->sk_callback_lock);
+}
+
+static int wake_other_entry(struct wait_queue_entry *entry, unsigned int mode,
+			    int sync, void *key)
+{
+	return woken_wake_function(entry->private, mode, sync, key);
+}
+
+int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
+		  bool (*ready)(void *), void *context)
+{
+	struct socket *companion = companion_of(sk);
+	DEFINE_WAIT_FUNC(other, wake_other_entry);
+	DEFINE_WAIT_FUNC(own, woken_wake_function);
+	int error = 0;
+
+	other.private = &own;
+	add_wait_queue(sk_sleep(sk), &own);
+	if (companion)
+		add_wait_queue(&companion->wq.wait, &other);
+	/* Pairs with the barrier by which a waker looks for sleepers. */
+	smp_mb();
+	while (!error && !ready(context)) {
+		if (!*timeout)
+			error = -EAGAIN;
+		else if (signal_pending_state(state, current))
+			error = sock_intr_errno(*timeout);
+		else
+			*timeout = wait_woken(&own, state, *timeout);
+	}
+	if (companion)
+		remove_wait_queue(&companion->wq.wait, &other);
+	remove_wait_queue(sk_sleep(sk), &own);
+	return error;
+}
+
+/* Returns the events that are not the protocol's to know. */
+unsigned int ulp_sock_poll_wait(struct file *file, struct socket *socket,
+				struct poll_table_struct *table)
+{
+	struct socket *companion = companion_of(socket->sk);
+	__poll_t events = 0;
+
+	sock_poll_wait(file, socket, table);
+	/* Our file holds the companion, and so its queue. */
+	if (companion)
+		events =
+			READ_ONCE(companion->ops)->poll(file, companion, table) &
+			(EPOLLIN | EPOLLRDNORM);
+	return (__force unsigned int)events;
+}
+
+int ulp_copy_from_sockptr(void *to, sockptr_t from, size_t len)
+{
+	return copy_from_sockptr(to, from, len) ? -EFAULT : 0;
+}
+
+int ulp_sock_set_companion(struct sock *sk, int fd)
+{
+	int error;
+	struct socket *socket = sockfd_lookup(fd, &error);
+
+	if (!socket)
+		return error;
+	if (!sk_is_tcp(socket->sk) ||
+	    READ_ONCE(socket->sk->sk_state) != TCP_LISTEN ||
+	    !net_eq(sock_net(socket->sk), sock_net(sk)))
+		error = -EINVAL;
+	else if (cmpxchg(&ulp_sock(sk)->companion, NULL, socket))
+		error = -EBUSY;
+	else
+		return 0;
+	sockfd_put(socket);
+	return error;
+}
+
+/* Makes `socket`, which has no sock yet, a TCP one. */
+int ulp_sock_accept_companion(struct sock *sk, struct socket *socket,
+			      struct proto_accept_arg *arg)
+{
+	struct proto_accept_arg own_arg = { .flags = O_NONBLOCK,
+					    .kern = arg->kern };
+	const struct proto_ops *ours = socket->ops, *theirs;
+	struct socket *companion = companion_of(sk);
+
+	if (!companion)
+		return -EAGAIN;
+	theirs = READ_ONCE(companion->ops);
+	socket->ops = theirs;
+	if (theirs->accept(companion, socket, &own_arg)) {
+		socket->ops = ours;
+		return -EAGAIN;
+	}
+	/* The listener holds both modules meanwhile. */
+	__module_get(theirs->owner);
+	module_put(ours->owner);
+	return 0;
+}
+
+void ulp_sock_shut_companion(struct sock *sk, int how)
+{
+	if (companion_of(sk))
+		kernel_sock_shutdown(companion_of(sk), how);
+}
+
+bool ulp_accept_is_nonblocking(struct proto_accept_arg *arg)
+{
+	return arg->flags & O_NONBLOCK;
+}
+
+/* Has a UDP socket, which sends nothing, judge an address. It is replaced by that socket's own. */
+int ulp_probe_address(struct sockaddr *address, bool is_remote)
+{
+	struct sockaddr_unsized *any = (struct sockaddr_unsized *)address;
+	int len = sizeof(struct sockaddr_in6);
+	struct socket *socket;
+	int error;
+
+	error = sock_create_kern(&init_net, address->sa_family, SOCK_DGRAM,
+				 IPPROTO_UDP, &socket);
+	if (error)
+		return error;
+	inet_set_bit(BIND_ADDRESS_NO_PORT, socket->sk);
+	error = is_remote ? kernel_connect(socket, any, len, 0) :
+			    kernel_bind(socket, any, len);
+	if (!error)
+		error = min(kernel_getsockname(socket, address), 0);
+	sock_release(socket);
+	return error;
+}
+
+bool ulp_may_bind_port(u16 port)
+{
+	return !inet_port_requires_bind_service(&init_net, port) ||
+	       ns_capable(init_net.user_ns, CAP_NET_BIND_SERVICE);
+}
+
+void ulp_ephemeral_ports(int *low, int *high)
+{
+	inet_get_local_port_range(&init_net, low, high);
+}
+
+bool ulp_binds_ipv6_only(void)
+{
+#if IS_ENABLED(CONFIG_IPV6)
+	return READ_ONCE(init_net.ipv6.sysctl.bindv6only);
+#else
+	return false;
+#endif
+}
+
+void ulp_sdp_trace_cm(u64 id, const struct sockaddr *local,
+		      const struct sockaddr *remote, const char *name,
+		      size_t len)
+{
+	trace_sdp_cm(id, local, remote, name, len);
+}
+
+void ulp_sdp_trace_state(u64 id, const struct sockaddr *local,
+			 const struct sockaddr *remote, const char *name,
+			 size_t len)
+{
+	trace_sdp_state(id, local, remote, name, len);
+}
+
+void ulp_sdp_trace_drop(u64 id, const struct sockaddr *local,
+			const struct sockaddr *remote, const char *name,
+			size_t len)
+{
+	trace_sdp_drop(id, local, remote, name, len);
+}
+
+void ulp_sdp_trace_post(u64 id, bool send, u32 requests)
+{
+	trace_sdp_post(id, send, requests);
+}
+
+void ulp_sdp_trace_completion(u64 id, bool send, u32 requests)
+{
+	trace_sdp_completion(id, send, requests);
+}
