@@ -16,15 +16,13 @@ use kernel_ext::system::random;
 const RESPONSE_TIMEOUT: u8 = 18;
 const MESSAGE_RETRIES: u8 = 15;
 
-fn first_packet_number() -> u32 {
-    random() as u32 & 0x00ff_ffff
-}
-
 /// # Invariants
 ///
 /// `raw` is null, or an id on `device` that only this value destroys.
 pub(super) struct DirectId {
     raw: *mut sys::ib_cm_id,
+    /// The number that the peer is to give its first packet.
+    first_packet: u32,
     pub(super) device: Device,
 }
 
@@ -38,6 +36,7 @@ impl DirectId {
     pub(super) fn absent(device: Device) -> Self {
         Self {
             raw: ptr::null_mut(),
+            first_packet: random() as u32 & 0x00ff_ffff,
             device,
         }
     }
@@ -52,9 +51,10 @@ impl DirectId {
     ) -> Result<Self> {
         // SAFETY: The device is registered, and the caller vouches for the rest.
         let raw = unsafe { sys::ib_create_cm_id(device.raw(), handler, context.cast_mut()) };
-        let raw = from_err_ptr(raw)?;
+        let mut this = Self::absent(device);
+        this.raw = from_err_ptr(raw)?;
         Object::CmId.count(1);
-        Ok(Self { raw, device })
+        Ok(this)
     }
 
     /// # Safety
@@ -125,7 +125,7 @@ impl DirectId {
             service_id: service.to_be(),
             qp_num: common.qp_num,
             qp_type: sys::IB_QPT_RC,
-            starting_psn: first_packet_number(),
+            starting_psn: self.first_packet,
             private_data: common.private_data,
             private_data_len: common.private_data_len,
             responder_resources: common.responder_resources,
@@ -146,7 +146,7 @@ impl DirectId {
         let common = proposal.raw();
         let mut reply = sys::ib_cm_rep_param {
             qp_num: common.qp_num,
-            starting_psn: first_packet_number(),
+            starting_psn: self.first_packet,
             private_data: common.private_data,
             private_data_len: common.private_data_len,
             responder_resources: common.responder_resources,
@@ -175,7 +175,10 @@ impl DirectId {
     /// Fills in what a queue pair needs to reach the state in `attributes`.
     pub(super) fn describe(&self, attributes: &mut sys::ib_qp_attr, mask: &mut c_int) -> Result {
         // SAFETY: The id is alive, and the connection manager checks its state.
-        to_result(unsafe { sys::ib_cm_init_qp_attr(self.id()?, attributes, mask) })
+        to_result(unsafe { sys::ib_cm_init_qp_attr(self.id()?, attributes, mask) })?;
+        // It learns that only from our reply, which comes later.
+        attributes.rq_psn = self.first_packet;
+        Ok(())
     }
 }
 
