@@ -155,6 +155,13 @@ class Benchmark(unittest.TestCase):
         entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": []})
         self.assertRegex(tables.render([entry]), r"3,000 \| failed \| +- ")
 
+    def test_sdp_is_held_to_the_cheapest_rival_that_uses_rdma(self):
+        costs = {"sdp": 330, "rsockets": 400, "smc": 300, "tcp": 10}
+        entries = [Entry(rows.socket_row(family, "stream-64"), {"reference": [{"ns_per_message": cost}]})
+                   for family, cost in costs.items()]
+        self.assertRegex(tables.render(entries), r"stream-64 +\| +330 \| +400 \| +300 \| +10 \| +1.10 \| missed 1.05")
+        self.assertRegex(tables.render(entries[:1]), r"330 \| +- \| +- \| +- \| +- \| +1.05")
+
     def test_each_module_and_stage_has_its_own_boot(self):
         chosen = rows.select(["stream-64", "no-extensions/stream-64", "siw/stream-64"], "ROWS")
         wanted = [source for row in chosen for source in benchmark.sources(row, ["c", "rust"], {}).values()]

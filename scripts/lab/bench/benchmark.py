@@ -28,6 +28,10 @@ class Source:
 
 def sources(row: Row, modules: Sequence[str], variables: Variables) -> dict[str, Source]:
     stage = row.stage
+    if stage == rows.SOCKETS:
+        # SMC-R refuses iWARP.
+        refused = row.name.startswith("socket/smc/") and settings_of(stage, "rust", variables).link == "siw"
+        return {"reference": Source("rust", row)} if "rust" in modules and not refused else {}
     if stage.transport != "rdma":
         if stage.transport != "verbs":
             return {"reference": Source(modules[0], row)}

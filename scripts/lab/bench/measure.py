@@ -10,7 +10,7 @@ from typing import Any
 from .. import session
 from ..report import say
 from ..settings import Settings, Variables
-from .rows import Row, Stage
+from .rows import SOCKETS, Row, Stage
 
 TIMEOUT_S = 1800
 # What `rdsctl --json bench run` or memory.py printed.
@@ -33,8 +33,10 @@ def measure(rows: Sequence[Row], module: str, variables: Variables, wrapper: str
     say(f"{module if stage.transport == 'rdma' else stage.transport}: {' '.join(row.name for row in rows)}")
     extra = {"BENCH_ROWS": "\n".join(f"{row.name} {row.flags}" for row in rows), "BENCH_WRAPPER": wrapper,
              "BENCH_TRANSPORT": stage.transport, "BENCH_EXTENSIONS": str(int(stage.extensions))}
+    script = "sockets" if stage == SOCKETS else "rows"
     output = session.Captured()
-    outcome = session.run(settings_of(stage, module, variables), f"selftests/bench/rows.sh && {then}", output, extra)
+    outcome = session.run(settings_of(stage, module, variables), f"selftests/bench/{script}.sh && {then}", output,
+                          extra)
     if not outcome.succeeded:
         print(output.everything() + outcome.explanation(), end="", file=sys.stderr)
     lines = (line.partition(" ") for line in output.text("a").splitlines())

@@ -55,6 +55,23 @@ def moved(prefix: str, stage: Stage, names: Sequence[str] = (), goal: float | No
             for row in MAIN if not names or row.name in names]
 
 
+SOCKETS = Stage(transport="socket")
+# Each kind of stream socket, and its heading. Ours is first, and all but the last use RDMA.
+FAMILIES = {"sdp": "SDP", "rsockets": "rsockets", "smc": "SMC-R", "tcp": "TCP"}
+SOCKET_LOADS = {
+    "round-trip-64": "--size 64 --count 2000 --round-trip",
+    "stream-64": "--size 64 --count 40000",
+    "stream-64k": "--size 64k --count 800",
+    "stream-1m": "--size 1m --count 50",
+}
+# The most that SDP should cost, as a multiple of the cheapest other that uses RDMA.
+SOCKET_GOAL = 1.05
+
+
+def socket_row(family: str, load: str) -> Row:
+    return Row(f"socket/{family}/{load}", f"--family {family} --buffers 4m {SOCKET_LOADS[load]}", SOCKETS)
+
+
 # The C module needs 3 GiB for 256 connections, and lets itself have a third of the memory.
 MANY = Stage((("MEMORY", "8192"),), apart="connections")
 MEMORY = Row("memory", "", Stage((("MEMORY", "4096"),), apart="memory"))
@@ -73,6 +90,7 @@ ALL = [
     *moved("tcp", Stage(transport="tcp"), MESSAGES),
     *moved("loopback", Stage(transport="loopback"), MESSAGES),
     *moved("verbs", Stage(transport="verbs"), [row.name for row in MAIN if not row.name.startswith("rdma")]),
+    *(socket_row(family, load) for family in FAMILIES for load in SOCKET_LOADS),
     MEMORY,
     *moved("wall", Stage(wall_clock=True), MESSAGES),
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from .measure import Measurement
 from .results import Entry
-from .rows import MEMORY
+from .rows import FAMILIES, MEMORY, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, socket_row
 
 Figure = Callable[[Measurement], float]
 MEMORY_LINES = {
@@ -68,15 +68,35 @@ def wall_clock_lines(entry: Entry) -> list[list[str]]:
     return [comparison(entry, f"{name} (messages/s)", field("messages_per_second"), more_is_better=True)]
 
 
+def socket_lines(entries: Sequence[Entry]) -> list[list[str]]:
+    """A line for each load, with the families side by side."""
+    by_row = {entry.row: entry for entry in entries}
+    lines = []
+    for load in SOCKET_LOADS:
+        rows = [socket_row(family, load) for family in FAMILIES]
+        if not any(row in by_row for row in rows):
+            continue
+        found = [by_row.get(row, Entry(row, {})) for row in rows]
+        ours, *rivals, _ = (entry.instructions("reference") for entry in found)
+        best = min(filter(None, rivals), default=None)
+        ratio = ours / best if ours and best else None
+        lines.append([load, *(cell(entry, "reference", field("ns_per_message")) for entry in found),
+                      f"{ratio:.2f}" if ratio else "-",
+                      f"{'missed ' if ratio and ratio > SOCKET_GOAL else ''}{SOCKET_GOAL}"])
+    return lines
+
+
 def render(entries: Sequence[Entry]) -> str:
     cost = field("ns_per_message")
-    counted = [entry for entry in entries if entry.counted]
+    counted = [entry for entry in entries if entry.counted and entry.row.stage != SOCKETS]
     return "".join([
         table(["Instructions per message", "C", "Rust", "C ÷ Rust", "Goal"],
               [[*comparison(entry, entry.row.name, cost), goal(entry)]
                for entry in counted if "reference" not in entry.runs]),
         table(["Other transports", "Instructions per message"],
               [[entry.row.name, cell(entry, "reference", cost)] for entry in counted if "reference" in entry.runs]),
+        table(["Stream sockets, instructions", *FAMILIES.values(), "SDP ÷ best RDMA rival", "At most"],
+              socket_lines(entries)),
         table(["Kernel memory", "C", "Rust", "C ÷ Rust"],
               [comparison(entry, label, field(key, unit=unit))
                for entry in entries if entry.row == MEMORY for key, (label, unit) in MEMORY_LINES.items()]),

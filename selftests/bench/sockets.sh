@@ -1,0 +1,42 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# As rows.sh, for `rdsctl bench socket run`. A row's flags begin with --family, and those before --size go to both ends.
+set -euo pipefail
+
+# With one processor, polling only keeps the peer from running.
+mkdir -p /etc/rdma/rsocket
+echo 0 >/etc/rdma/rsocket/polling_time
+for limit in /proc/sys/net/core/[rw]mem_max; do
+	echo $((16 << 20)) >"$limit"
+done
+
+status=0
+read -ra wrapper <<<"${BENCH_WRAPPER:-}"
+while read -r name flags; do
+	read -ra words <<<"$flags"
+	read -ra link <<<"${flags%%--size*}"
+	preload=() client=() server=()
+	case ${link[1]} in
+	rsockets)
+		preload=(env LD_PRELOAD=/usr/lib/x86_64-linux-gnu/rsocket/librspreload.so)
+		;;
+	smc)
+		[ -d /sys/module/smc ] || { modprobe smc && selftests/bench/smc_eid.py; }
+		;&
+	tcp)
+		client=(--interface "$NETDEV_A") server=(--interface "$NETDEV_B")
+		;;
+	esac
+	# A port that was used before may not be free yet.
+	port=$((${port:-4800} + 1))
+	exec 3< <(exec "${preload[@]}" rdsctl bench socket serve --port $port "${link[@]}" "${server[@]}" "$ADDR_B")
+	serving=$!
+	if read -r _ <&3 && result=$("${wrapper[@]}" "${preload[@]}" rdsctl --json bench socket run --port $port \
+		"${words[@]}" "${client[@]}" --local "$ADDR_A" "$ADDR_B" </dev/null) && wait $serving; then
+		echo "$name $result"
+	else
+		kill $serving 2>/dev/null || true
+		status=1
+	fi
+done <<<"$BENCH_ROWS"
+exit $status
