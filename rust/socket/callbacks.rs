@@ -170,6 +170,15 @@ unsafe extern "C" fn name<S: Stream>(
     place: *mut sys::sockaddr,
     of_peer: c_int,
 ) -> c_int {
+    // `accept` asks the listener's operations about the new socket, which may be a TCP one.
+    // SAFETY: The socket is valid, and holds its operations.
+    let operations = unsafe { &*(*socket).ops };
+    if operations.family != c_int::from(S::FAMILY) {
+        // SAFETY: They are the arguments that we were given, for the socket's own function.
+        let ask =
+            |theirs: unsafe extern "C" fn(_, _, _) -> _| unsafe { theirs(socket, place, of_peer) };
+        return operations.getname.map_or(EOPNOTSUPP.to_errno(), ask);
+    }
     // SAFETY: See the top.
     let (stream, _) = unsafe { open::<S>(socket) };
     from_result(|| {

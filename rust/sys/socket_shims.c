@@ -296,7 +296,8 @@ int ulp_sock_accept_companion(struct sock *sk, struct socket *socket,
 	const struct proto_ops *ours = socket->ops, *theirs;
 	struct socket *companion = companion_of(sk);
 
-	if (!companion)
+	/* kernel_accept gives the socket its operations afterwards, and they would be ours. */
+	if (!companion || !ours)
 		return -EAGAIN;
 	theirs = READ_ONCE(companion->ops);
 	socket->ops = theirs;
