@@ -5,10 +5,21 @@
 use crate::memory::{self, Place};
 use crate::swap::{self, Fallback};
 use crate::{options, Setup};
-use std::io::ErrorKind;
+use socket2::Socket;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+fn connect(sdp: &Socket, peer: SocketAddr, limit: Duration) -> io::Result<()> {
+    sdp.connect_timeout(&peer.into(), limit)?;
+    // That did not block, so the next call would report its success. The program expects EISCONN.
+    sdp.set_nonblocking(true)?;
+    match sdp.connect(&peer.into()) {
+        Err(error) if error.raw_os_error() == Some(libc::EISCONN) => Ok(()),
+        result => result,
+    }
+}
 
 /// Even a non-blocking socket waits here: once the call has returned, nobody could fall back.
 fn attempt(
@@ -26,7 +37,7 @@ fn attempt(
         return Err(Fallback::SilentBefore);
     }
     let sdp = swap::twin(tcp, local)?;
-    let Err(error) = sdp.connect_timeout(&peer.into(), limit) else {
+    let Err(error) = connect(&sdp, peer, limit) else {
         return swap::install(tcp, sdp);
     };
     if [ErrorKind::TimedOut, ErrorKind::HostUnreachable].contains(&error.kind()) {

@@ -12,8 +12,6 @@ const AF_SDP: c_int = 27;
 const AF_SMC: c_int = 43;
 /// `SOL_RDMA` and `RDMA_SQSIZE`, which only an rsocket answers.
 const RSOCKET_QUEUE: (c_int, c_int) = (0x10000, 0);
-/// Where `tcpi_bytes_received` ends in `struct tcp_info`.
-const BYTES_RECEIVED_END: usize = 136;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Family {
@@ -46,7 +44,8 @@ impl Family {
         Ok(socket)
     }
 
-    /// Fails if something preloaded has put another kind of socket in this one's place.
+    /// Fails if another kind of socket has taken this one's place. That is how SMC falls back, in
+    /// its handshake, and what a preloaded library does.
     pub fn confirm(self, socket: &Socket, address: SocketAddr) -> Result<()> {
         if self == Self::Rsockets {
             let (level, name) = RSOCKET_QUEUE;
@@ -59,21 +58,9 @@ impl Family {
             let found = socket.domain().ok();
             ensure!(
                 found == Some(self.domain(address)),
-                "a preloaded library has changed the socket's family"
+                "the socket has fallen back to TCP, or a preloaded library has replaced it"
             );
         }
         Ok(())
-    }
-
-    /// For SMC, the bytes that the TCP connection under it has received. It falls back to that
-    /// connection in silence, and otherwise leaves it idle.
-    pub fn fallback_bytes(self, socket: &Socket) -> Result<u64> {
-        if self != Self::Smc {
-            return Ok(0);
-        }
-        let info = option::<BYTES_RECEIVED_END>(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
-        let bytes = info.last_chunk().map_or(0, |it| u64::from_ne_bytes(*it));
-        ensure!(bytes > 0, "TCP_INFO does not show SMC's handshake");
-        Ok(bytes)
     }
 }

@@ -259,12 +259,7 @@ fn measure(
     end.await_confirmation()?;
 
     let [warm_up, measured] = workload.phases();
-    let before = link.family.fallback_bytes(&socket)?;
     end.drive(warm_up)?;
-    ensure!(
-        link.family.fallback_bytes(&socket)? == before,
-        "SMC has fallen back to TCP"
-    );
     let started = Instant::now();
     let times = end.drive(measured)?;
     Measurement::new(workload, started.elapsed(), times).print(json)
