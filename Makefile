@@ -2,11 +2,11 @@
 # The entry to everything. Kbuild describes the modules; docs/develop.md describes these targets.
 
 define HELP
-make demo                two guests exchange checked RDS traffic
+make demo                two guests exchange checked RDS and SDP traffic
 make test [TEST=name]    run the tests, or one; BOOT= and WITHOUT= choose suites
 make run CMD='...'       run a command in a guest that is ready for RDS
 make shell               the same, interactive
-make bench [ROWS=...]    measure our module beside the C one
+make bench [ROWS=...]    measure RDS beside the C module, and SDP beside its rivals
 make profile ROW=name    profile one row of the benchmark
 make soak [DURATION=s]   random faults under traffic
 make fuzz [DURATION=s]   fuzz the parsers of the wire formats
@@ -14,7 +14,7 @@ make lint                run every linter
 make modules             build the modules for the lab's kernel
 make toolchain CMD='...' run a command in the toolchain root
 make KDIR=<kernel tree>  build the modules for your own kernel, with no lab
-make install | uninstall the modules and rdsctl (KDIR= DESTDIR= PREFIX=)
+make install | uninstall the modules, rdsctl and sdp-run (KDIR= DESTDIR= PREFIX=)
 make deb                 build a DKMS package and a tools package
 make clean               remove what was built in this checkout
 
@@ -59,7 +59,7 @@ host-modules:
 
 tools:
 	@command -v cargo >/dev/null || { echo "cargo is missing: install Rust 1.85 or later" >&2; exit 1; }
-	cargo build --locked --release --package rdsctl
+	cargo build --locked --release --package rdsctl --package sdp-run --package sdp-preload
 
 # Nothing is installed until everything has been built.
 install: host-modules tools

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, from the checkout, once rdsctl is built: build-debs.sh OUTPUT
+# Usage, from the checkout, once the tools are built: build-debs.sh OUTPUT
 # Makes rds-rust-dkms, which holds the modules' source, and rds-rust-tools.
 set -euo pipefail
 umask 022
@@ -44,12 +44,12 @@ sed "s/@VERSION@/$version/" scripts/packaging/dkms.conf >"$source/dkms.conf"
 hook postinst configure "/usr/lib/dkms/common.postinst rds-rust $version /usr/share/rds-rust-dkms '' \"\$2\""
 hook prerm 'remove | upgrade | deconfigure' \
 	"[ -z \"\$(dkms status rds-rust/$version)\" ] || dkms remove rds-rust/$version --all"
-pack rds-rust-dkms all "dkms (>= 3.0.11), make" "RDS over RDMA in Rust: source of the kernel modules"
+pack rds-rust-dkms all "dkms (>= 3.0.11), make" "RDS and SDP over RDMA in Rust: source of the kernel modules"
 
 DESTDIR=$stage/rds-rust-tools PREFIX=/usr scripts/packaging/install.sh tools
 # Debian's zsh looks in site-functions only under /usr/local.
 mv "$stage"/rds-rust-tools/usr/share/zsh/{site-functions,vendor-completions}
 gzip -9n "$stage"/rds-rust-tools/usr/share/man/man1/*.1
-libc=$(grep -aoE 'GLIBC_[0-9.]+' "$stage/rds-rust-tools/usr/bin/rdsctl" | sort -V | tail -1)
+libc=$(grep -rhaoE 'GLIBC_[0-9.]+' "$stage"/rds-rust-tools/usr/{bin,lib} | sort -V | tail -1)
 pack rds-rust-tools "$(dpkg --print-architecture)" "libc6 (>= ${libc#GLIBC_}), libgcc-s1" \
-	"rdsctl, to inspect, test and measure RDS over RDMA"
+	"rdsctl, to inspect and measure RDS and SDP, and sdp-run, to use SDP"

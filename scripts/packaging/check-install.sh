@@ -14,7 +14,7 @@ updates=/lib/modules/$(uname -r)/updates
 
 # The guest's modules are read-only, and include those that the lab put under updates.
 writable=$(mktemp -d)
-cp -a /lib/modules/. "$writable"
+cp -a "/lib/modules/$(uname -r)/." "$writable/$(uname -r)"
 mount --bind "$writable" /lib/modules
 rm -f "$updates"/*
 depmod
@@ -44,6 +44,10 @@ reload_finds rust "$prefix/bin/rdsctl"
 "$prefix/bin/rdsctl" bench serve --once "$ADDR_B" &
 "$prefix/bin/rdsctl" bench run --local "$ADDR_A" --size 64,8K --count 200 --check all "$ADDR_B"
 wait $!
+grep -q sdp-run "$prefix/share/man/man1/sdp-run.1"
+said=$("$prefix/bin/sdp-run" --verbose python3 -c "import socket; socket.create_server(('$ADDR_B', 4000))" 2>&1)
+[[ $said == *"listen $ADDR_B:4000 over SDP and TCP" ]]
+rmmod sdp
 
 make_prebuilt uninstall
 [ -z "$(find "$prefix" "$updates" ! -type d)" ]

@@ -5,7 +5,7 @@
 set -euo pipefail
 shopt -s nullglob
 umask 022
-MODULES=(rdma_ulp rds_rdma)
+MODULES=(rdma_ulp rds_rdma sdp)
 declare -A COMPLETIONS=(
 	[bash]=bash-completion/completions/rdsctl
 	[zsh]=zsh/site-functions/_rdsctl
@@ -45,7 +45,7 @@ install_modules() {
 	local built=("${MODULES[@]/%/.ko}") file
 	built=("${built[@]/#/"$O/"}")
 	find_release
-	# The two must be of one build, so neither is replaced unless both are there.
+	# They must be of one build, so none is replaced unless all are there.
 	for file in "${built[@]}"; do
 		[ -f "$file" ] || refuse "$file has not been built"
 	done
@@ -54,10 +54,13 @@ install_modules() {
 }
 
 install_tools() {
-	local rdsctl=${CARGO_TARGET_DIR:-target}/release/rdsctl shell
-	install -D -s "$rdsctl" "$prefix/bin/rdsctl"
+	local programs=${CARGO_TARGET_DIR:-target}/release shell
+	local rdsctl=$programs/rdsctl
+	install -D -s -t "$prefix/bin" "$rdsctl" "$programs/sdp-run"
+	install -D -s -m 644 -t "$prefix/lib/sdp-run" "$programs/libsdp_preload.so"
 	mkdir -p "$prefix/share/man/man1"
 	"$rdsctl" manual "$prefix/share/man/man1"
+	"$programs/sdp-run" --manual >"$prefix/share/man/man1/sdp-run.1"
 	for shell in "${!COMPLETIONS[@]}"; do
 		"$rdsctl" completions "$shell" | install -D -m 644 /dev/stdin "$prefix/share/${COMPLETIONS[$shell]}"
 	done
@@ -75,6 +78,8 @@ uninstall() {
 	# Whoever installed only the tools may have no right to the modules' index.
 	[ -z "$removed" ] || reindex
 	rm -f "$prefix/bin/rdsctl" "$prefix"/share/man/man1/rdsctl{,-*}.1 "${COMPLETIONS[@]/#/"$prefix/share/"}"
+	rm -f "$prefix"/{bin/sdp-run,lib/sdp-run/libsdp_preload.so,share/man/man1/sdp-run.1}
+	[ ! -d "$prefix/lib/sdp-run" ] || rmdir --ignore-fail-on-non-empty "$prefix/lib/sdp-run"
 }
 
 case $1 in
