@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# `make demo`, in both guests: b serves, and a sends messages of which every byte is checked.
+# `make demo`, in both guests: b serves, and a sends checked messages over RDS and fetches a file over SDP.
 set -euo pipefail
 
 module=$(rdsctl status | sed -n 's/^rds_rdma: //p')
@@ -24,4 +24,28 @@ exchange "Stream of 64 KiB:" --size 64K --count 300
 if [ "$ROLE" = a ]; then
 	rdsctl conns
 	echo "Every byte arrived, once and in order."
+fi
+
+# Only our modules have SDP.
+[ "$LOADED_MODULE $PEER_MODULE" = "rust rust" ] || exit 0
+if [ "$ROLE" = b ]; then
+	mkdir /tmp/site
+	head -c 4M /dev/urandom >/tmp/site/file
+	(cd /tmp/site && md5sum file) >"$SHARE/demo.md5"
+	sdp-run --log /tmp/log python3 -m http.server --bind "$LOCAL_ADDR" --directory /tmp/site 8080 &>/tmp/server &
+	until grep -qs listen /tmp/log; do
+		kill -0 $!
+		sleep 0.2
+	done
+	touch "$SHARE/demo.ready"
+else
+	until [ -e "$SHARE/demo.ready" ]; do sleep 0.2; done
+	echo
+	echo "Over SDP, curl fetches 4 MiB from Python's web server, both unmodified:"
+	cd /tmp
+	sdp-run --verbose --timeout 30 curl --silent --show-error --fail --remote-name "http://$PEER_ADDR:8080/file" 2>&1
+	md5sum --check "$SHARE/demo.md5"
+	rm "$SHARE"/demo.{md5,ready}
+	rdsctl stats sdp_connects sdp_rx_bytes
+	[ "$(rdsctl stats sdp_rx_bytes | awk 'NR == 2 { print $2 }')" -gt $((4 << 20)) ]
 fi
