@@ -11,6 +11,8 @@ use kernel::prelude::*;
 
 /// The size of the pieces that [`Bytes`] allocates.
 pub const CHUNK: usize = 4096;
+/// The largest piece that the kernel will work hard to find.
+pub const LARGE_CHUNK: usize = 8 * CHUNK;
 
 /// A byte string in pieces.
 #[derive(Default)]
@@ -109,7 +111,7 @@ impl Bytes {
             true
         };
         // SAFETY: `fill` initialises all that it is given.
-        unsafe { self.append_with(len, flags, fill) }
+        unsafe { self.append_with(len, CHUNK, flags, fill) }
     }
 
     /// Appends a copy of the first `len` bytes of `memory`. After an error some may have been
@@ -118,13 +120,18 @@ impl Bytes {
     pub fn append_memory(&mut self, memory: &impl Memory, len: usize, flags: Flags) -> Result {
         let mut cursor = Cursor::default();
         // SAFETY: `read_uninit` returns `true` only when it has initialised all that it is given.
-        unsafe { self.append_with(len, flags, |room| cursor.read_uninit(memory, room)) }
+        unsafe { self.append_with(len, CHUNK, flags, |room| cursor.read_uninit(memory, room)) }
     }
 
-    /// Appends the next `len` bytes of `from`. It sleeps. After an error some may have been
-    /// appended, and `from` may have moved past more.
+    /// Appends the next `len` bytes of `from`, with new pieces of size `piece`. It sleeps. After an
+    /// error some may have been appended, and `from` may have moved past more.
     #[inline]
-    pub fn append_from_iter(&mut self, from: &mut IovIterSource<'_>, len: usize) -> Result {
+    pub fn append_from_iter(
+        &mut self,
+        from: &mut IovIterSource<'_>,
+        len: usize,
+        piece: usize,
+    ) -> Result {
         let mut error = ENOMEM;
         let fill = |room: &mut [MaybeUninit<u8>]| {
             let is_whole = room.len() == from.copy_from_iter_raw(room).len();
@@ -132,7 +139,34 @@ impl Bytes {
             is_whole
         };
         // SAFETY: `fill` returns `true` only when it has initialised all that it is given.
-        unsafe { self.append_with(len, GFP_KERNEL, fill) }.map_err(|_| error)
+        unsafe { self.append_with(len, piece.max(1), GFP_KERNEL, fill) }.map_err(|_| error)
+    }
+
+    /// Appends the next `len` bytes of `from` if that takes no allocation and no page fault, and
+    /// otherwise changes nothing. Returns whether it has. It does not sleep.
+    #[inline]
+    pub fn try_append_from_iter(&mut self, from: &mut IovIterSource<'_>, len: usize) -> bool {
+        let Some(last) = self.last_mut() else {
+            return false;
+        };
+        let Some(room) = last.spare_capacity_mut().get_mut(..len) else {
+            return false;
+        };
+        // SAFETY: The iterator is a valid source, and there is room for `len` bytes.
+        if !unsafe { sys::ulp_copy_from_iter_atomic(room.as_mut_ptr().cast(), len, from.as_raw()) }
+        {
+            return false;
+        }
+        // SAFETY: The call has written them all.
+        unsafe { last.inc_len(len) };
+        self.len += len;
+        true
+    }
+
+    /// The memory that its pieces take.
+    pub fn capacity(&self) -> usize {
+        let rest = self.rest.iter().flatten().map(Chunk::capacity);
+        self.first.as_ref().map_or(0, Chunk::capacity) + rest.sum::<usize>()
     }
 
     /// # Safety
@@ -142,12 +176,13 @@ impl Bytes {
     unsafe fn append_with(
         &mut self,
         mut len: usize,
+        piece: usize,
         flags: Flags,
         mut fill: impl FnMut(&mut [MaybeUninit<u8>]) -> bool,
     ) -> Result {
         while len > 0 {
             let Some(last) = self.last_mut().filter(|last| last.len() < last.capacity()) else {
-                self.push_chunk(Chunk::with_capacity(CHUNK, flags)?, flags)?;
+                self.push_chunk(Chunk::with_capacity(piece, flags)?, flags)?;
                 continue;
             };
             let now = len.min(last.capacity() - last.len());

@@ -7,11 +7,11 @@ use crate::testing::{Object, Step};
 use crate::Device;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
-use kernel_ext::bytes::CHUNK;
+use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use kernel_ext::chunk::{self, Chunk};
 use kernel_ext::memory::Span;
 
-/// The head, and 32 KiB.
+/// The head, and 8 chunks.
 const PARTS: usize = 9;
 
 /// # Invariants
@@ -24,6 +24,8 @@ struct Parts {
     parts: [Chunk; PARTS],
     /// The rest of the first part is the lead of the data.
     head_len: usize,
+    /// The base 2 logarithm of the size of each other part.
+    chunk_shift: u8,
     /// How many parts a receive may use.
     used: usize,
     /// Whether all of those are there.
@@ -38,6 +40,24 @@ pub struct RecvBuffer(KBox<Parts>);
 unsafe impl Send for RecvBuffer {}
 
 impl Parts {
+    #[inline]
+    fn chunk_len(&self) -> usize {
+        1 << (self.chunk_shift % 32)
+    }
+
+    /// The chunks that `len` bytes fill, and the bytes left over.
+    #[inline]
+    fn divide(&self, len: usize) -> (usize, usize) {
+        (len >> (self.chunk_shift % 32), len & (self.chunk_len() - 1))
+    }
+
+    /// The parts that a frame with so much data beyond its lead needs.
+    #[inline]
+    fn count_for(&self, data_len: usize) -> usize {
+        let (full, rest) = self.divide(data_len);
+        1 + full.min(PARTS) + usize::from(rest != 0)
+    }
+
     #[inline]
     fn allocate(&mut self, index: usize, len: usize, flags: Flags) -> Result {
         let (part, segment) = self
@@ -91,7 +111,7 @@ impl Drop for Parts {
 }
 
 impl RecvBuffer {
-    /// The most data that a buffer can have after its head.
+    /// The most data that a buffer of ordinary chunks can have after its head.
     pub const MAX_DATA: usize = (PARTS - 1) * CHUNK;
 
     /// Makes one with a head of 1 to [`CHUNK`] bytes, and room for `data_len` more, rounded up to
@@ -120,6 +140,7 @@ impl RecvBuffer {
             segments: [NO_SEGMENT; PARTS],
             parts: [const { Chunk::new() }; PARTS],
             head_len,
+            chunk_shift: CHUNK.ilog2() as u8,
             used: 1,
             whole: false,
             device: device.clone(),
@@ -135,10 +156,20 @@ impl RecvBuffer {
         1 + data_len.div_ceil(CHUNK).min(PARTS)
     }
 
+    /// Has [`RecvBuffer::fill`] give it chunks of [`LARGE_CHUNK`] bytes from now on. A device takes
+    /// those in fewer steps, but where the caller cannot sleep they may not be found.
+    pub fn use_large_chunks(&mut self) {
+        let parts = &mut *self.0;
+        if parts.chunk_len() != LARGE_CHUNK {
+            (1..PARTS).for_each(|index| drop(parts.release(index)));
+            (parts.chunk_shift, parts.whole) = (LARGE_CHUNK.ilog2() as u8, false);
+        }
+    }
+
     /// Replaces chunks that were taken, and sets its room for data. Returns how many it allocated.
     #[inline]
     pub fn fill(&mut self, data_len: usize, flags: Flags) -> Result<usize> {
-        let (parts, wanted, mut allocated) = (&mut *self.0, Self::spans_for(data_len), 0);
+        let (wanted, parts, mut allocated) = (self.0.count_for(data_len), &mut *self.0, 0);
         if parts.whole && parts.used == wanted {
             return Ok(0);
         }
@@ -152,7 +183,7 @@ impl RecvBuffer {
                 .get(index)
                 .is_none_or(|segment| segment.length == 0)
             {
-                parts.allocate(index, CHUNK, flags)?;
+                parts.allocate(index, parts.chunk_len(), flags)?;
                 allocated += 1;
             }
         }
@@ -221,7 +252,7 @@ impl Received {
         let lead_len = len.min(first) - head_len;
         let data_len = match len.checked_sub(first) {
             None => lead_len,
-            Some(rest) => lead_len + rest.min((parts.used - 1) * CHUNK),
+            Some(rest) => lead_len + rest.min((parts.used - 1) * parts.chunk_len()),
         };
         Self {
             buffer,
@@ -245,6 +276,12 @@ impl Received {
         self.data_len
     }
 
+    /// The size of its chunks.
+    #[inline]
+    pub fn chunk_len(&self) -> usize {
+        self.buffer.0.chunk_len()
+    }
+
     /// The data from `offset` to the end of the lead or of its chunk. It is empty past the end, or
     /// if that chunk has been taken.
     #[inline]
@@ -252,8 +289,9 @@ impl Received {
         let (index, start, len) = match offset.checked_sub(self.lead_len) {
             None => (0, self.head_len + offset, self.lead_len - offset),
             Some(beyond) => {
-                let (start, rest) = (beyond % CHUNK, self.data_len.saturating_sub(offset));
-                (1 + beyond / CHUNK, start, rest.min(CHUNK - start))
+                let (chunks, start) = self.buffer.0.divide(beyond);
+                let rest = self.data_len.saturating_sub(offset);
+                (1 + chunks, start, rest.min(self.chunk_len() - start))
             }
         };
         match self.buffer.0.parts.get(index) {
@@ -303,13 +341,13 @@ impl Received {
     /// Takes the chunk that starts at `offset` in the data. It then owes nothing to the device.
     #[inline]
     pub fn take_chunk(&mut self, offset: usize) -> Option<Chunk> {
-        let beyond = offset.checked_sub(self.lead_len)?;
-        let len = self.data_len.saturating_sub(offset).min(CHUNK);
-        if len == 0 || beyond % CHUNK != 0 {
+        let (chunks, start) = self.buffer.0.divide(offset.checked_sub(self.lead_len)?);
+        let len = self.data_len.saturating_sub(offset).min(self.chunk_len());
+        if len == 0 || start != 0 {
             return None;
         }
         self.buffer.0.whole = false;
-        let mut chunk = self.buffer.0.release(1 + beyond / CHUNK)?;
+        let mut chunk = self.buffer.0.release(1 + chunks)?;
         // SAFETY: By the invariant these bytes are written.
         unsafe { chunk.inc_len(len) };
         Some(chunk)
@@ -320,7 +358,7 @@ impl Received {
     pub fn into_buffer(self) -> RecvBuffer {
         let parts = &*self.buffer.0;
         if !parts.device.maps_virtually() {
-            let touched = RecvBuffer::spans_for(self.data_len - self.lead_len);
+            let touched = parts.count_for(self.data_len - self.lead_len);
             let segments = parts.segments.iter().take(touched);
             for segment in segments.filter(|segment| segment.length != 0) {
                 // SAFETY: By the buffer's invariant it is mapped.

@@ -3,7 +3,7 @@
 //! A socket's state, which starts before `accept` and outlives `close`, and the ways that it ends.
 
 use crate::backlog::Backlog;
-use crate::host::Host;
+use crate::host::{Charge, Host};
 use crate::inbox::{Inbox, Reader};
 use crate::link::Link;
 use crate::options::Tuning;
@@ -60,8 +60,11 @@ pub(crate) struct State {
     pub(crate) has_all_data: bool,
     pub(crate) backlog: Backlog,
     pub(crate) inbox: Inbox,
+    /// It counts among the connections after its driver has gone, for what is unread.
+    pub(crate) charge: Option<Charge>,
     pub(crate) outbox: Outbox,
     pub(crate) loan: Loan,
+    pub(crate) waiting_writers: usize,
     pub(crate) fetch: Fetch,
     pub(crate) link: Option<KBox<Link>>,
     pub(crate) driver: Option<Arc<Trigger>>,
@@ -99,8 +102,10 @@ impl Connection {
             has_all_data: false,
             backlog: Backlog::default(),
             inbox: Inbox::default(),
+            charge: None,
             outbox: Outbox::default(),
             loan: Loan::new(),
+            waiting_writers: 0,
             fetch: Fetch::Idle,
             link: None,
             driver: None,
@@ -194,7 +199,8 @@ impl State {
         self.phase == Phase::Open && self.link.as_ref().is_some_and(|link| link.has_offer())
     }
 
-    pub(crate) fn events(&mut self, host: &Host) -> u32 {
+    pub(crate) fn events(&mut self, connection: &Connection) -> u32 {
+        let host = &*connection.host;
         let when = |condition: bool, events: u32| if condition { events } else { 0 };
         let shut = when(self.shut.read, events::READABLE | events::READ_HANG_UP);
         match self.phase {
@@ -204,7 +210,11 @@ impl State {
         }
         let enough = self.options.low_water.min(self.fill(host).limit);
         let hidden = usize::from(self.inbox.is_at_mark() && !self.options.urgent_inline);
-        let is_readable = self.inbox.unread() >= enough + hidden || self.has_offer();
+        let is_readable = self.inbox.unread() >= enough + hidden;
+        // A program that polls will not read until the data is here.
+        if !is_readable && self.has_offer() {
+            self.decline_offer(connection);
+        }
         let is_writable = self.shut.write || self.outbox.watch_room(self.send_limit(host));
         shut | when(
             self.shut == BOTH_WAYS || self.phase != Phase::Open,

@@ -12,7 +12,7 @@ use crate::acceptor;
 use crate::backlog::Ticket;
 use crate::connection::{Connection, Phase};
 use crate::counters::Counter;
-use crate::host::Host;
+use crate::host::{Charge, Host};
 use crate::link::Queues;
 use crate::reason::{Cause, Reason};
 use core::net::SocketAddr;
@@ -49,6 +49,7 @@ struct Driver {
     connection: Arc<Connection>,
     /// Its place among the host's drivers.
     key: u64,
+    charge: Option<Charge>,
     trigger: Arc<Trigger>,
     stage: Stage,
     endpoint: Option<Endpoint>,
@@ -105,6 +106,7 @@ fn spawn(connection: &Arc<Connection>, brief: impl FnOnce(&mut Driver)) -> Resul
     let driver = new_lock(Driver {
         connection: connection.clone(),
         key,
+        charge: Some(Charge::new(host)?),
         trigger: job.trigger().clone(),
         stage: Stage::Done,
         endpoint: None,
@@ -176,6 +178,7 @@ impl Driver {
             Some(reason) => connection.host.stats.count_drop(reason),
             None => connection.host.stats.count(Counter::Closes),
         }
+        state.charge = self.charge.take_if(|_| state.inbox.unread() != 0);
         // A socket whose attempt has failed can start another as soon as it knows.
         state.driver = None;
         if state.phase != Phase::Ended {
@@ -219,6 +222,7 @@ impl Driver {
             state.fetch.write_off();
             state.wake(events::PRIVATE);
         }
+        self.charge = None;
         self.connection.host.dismiss(self.key);
     }
 }

@@ -31,10 +31,25 @@ struct Driven {
     _job: Deferred<Job>,
 }
 
-#[derive(Default)]
-struct Drivers {
-    by_key: RBTree<u64, Driven>,
-    count: usize,
+/// Counts as one connection.
+pub(crate) struct Charge(Ref<Host>);
+
+impl Charge {
+    /// It fails with `ENOBUFS` if there are too many.
+    pub(crate) fn new(host: &Ref<Host>) -> Result<Self> {
+        let (others, charge) = (host.charges.fetch_add(1, Relaxed), Self(host.clone()));
+        host.divide_memory(others + 1);
+        (others < settings::MAX_CONNECTIONS.get())
+            .then_some(charge)
+            .ok_or(ENOBUFS)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0
+            .divide_memory(self.0.charges.fetch_sub(1, Relaxed) - 1);
+    }
 }
 
 #[pin_data]
@@ -48,7 +63,8 @@ pub(crate) struct Host {
     #[pin]
     pub(crate) ports: Mutex<Ports>,
     #[pin]
-    drivers: Mutex<Drivers>,
+    drivers: Mutex<RBTree<u64, Driven>>,
+    charges: Atomic<usize>,
     last_id: Atomic<u64>,
     share: Atomic<usize>,
     pub(crate) reaper: Ref<Reaper>,
@@ -71,8 +87,7 @@ impl Host {
         self.share.store(share.max(LEAST_SHARE), Relaxed);
     }
 
-    /// Keeps a connection and its job, which `start` is given, until [`Host::dismiss`]. It fails
-    /// with `ENOBUFS` if there are too many.
+    /// Keeps a connection and its job, which `start` is given, until [`Host::dismiss`].
     pub(crate) fn engage(
         &self,
         key: u64,
@@ -83,26 +98,17 @@ impl Host {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut job = Deferred::new(job, &self.reaper)?;
         let mut drivers = self.drivers.lock();
-        if drivers.count >= settings::MAX_CONNECTIONS.get() {
-            return Err(ENOBUFS);
-        }
         start(&mut job)?;
         let driven = Driven {
             connection,
             _job: job,
         };
-        drivers.by_key.insert(room.into_node(key, driven));
-        drivers.count += 1;
-        self.divide_memory(drivers.count);
+        drivers.insert(room.into_node(key, driven));
         Ok(())
     }
 
     pub(crate) fn dismiss(&self, key: u64) {
-        let mut drivers = self.drivers.lock();
-        if drivers.by_key.remove(&key).is_some() {
-            drivers.count -= 1;
-            self.divide_memory(drivers.count);
-        }
+        self.drivers.lock().remove(&key);
     }
 
     /// Visits every connection and attempt.
@@ -111,14 +117,14 @@ impl Host {
         mut visit: impl FnMut(&Connection) -> Result<(), E>,
     ) -> Result<(), E> {
         let drivers = self.drivers.lock();
-        let mut all = drivers.by_key.values();
+        let mut all = drivers.values();
         all.try_for_each(|driven| visit(&driven.connection))
     }
 
     /// Aborts the connection of that id, or all. Returns how many.
     pub(crate) fn reset(&self, id: Option<u64>) -> usize {
         let drivers = self.drivers.lock();
-        let all = drivers.by_key.values().map(|driven| &driven.connection);
+        let all = drivers.values().map(|driven| &driven.connection);
         all.filter(|connection| id.is_none_or(|id| id == connection.id))
             .map(|connection| connection.state.lock().abort(connection, Cause::Reset))
             .count()
@@ -165,7 +171,8 @@ impl Keeper {
                 .then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok())
                 .flatten(),
             ports <- new_mutex!(Ports::default(), "sdp::ports"),
-            drivers <- new_mutex!(Drivers::default(), "sdp::drivers"),
+            drivers <- new_mutex!(RBTree::new(), "sdp::drivers"),
+            charges: Atomic::new(0),
             last_id: Atomic::new(0),
             share: Atomic::new(usize::MAX),
             reaper: shared,

@@ -12,9 +12,6 @@ use kernel_ext::chunk::Chunk;
 use kernel_ext::fifo::{Fifo, Node};
 use rdma_ulp::Received;
 
-/// A piece of a frame is copied if it is shorter, so no chunk is kept less than half full.
-const LEAST_TAKEN: usize = CHUNK / 2;
-
 /// The newest urgent byte, until the reader has passed it. It is in the stream like any other.
 #[derive(Clone, Copy)]
 struct Mark {
@@ -28,7 +25,8 @@ pub(crate) struct Inbox {
     chunks: Fifo<Chunk>,
     /// An empty one, so that small frames allocate nothing.
     pub(crate) spare: Option<Node<Chunk>>,
-    /// Offsets in the stream.
+    /// Offsets in the stream. `chunks` begin at the first.
+    handed_over: u64,
     arrived: u64,
     consumed: u64,
     /// Urgent bytes that count as consumed, and that the reader still has to drop.
@@ -63,7 +61,9 @@ impl Inbox {
     pub(crate) fn store(&mut self, frame: &mut Received, offset: &mut usize) -> Result {
         while *offset < frame.data_len() {
             let piece = frame.data_from(*offset);
-            let stored = if piece.len() >= LEAST_TAKEN && *offset % CHUNK == 0 {
+            // No chunk is kept less than half full.
+            let stored = if 2 * piece.len() >= frame.chunk_len() && *offset % frame.chunk_len() == 0
+            {
                 let mut node = Node::new(Chunk::new(), GFP_ATOMIC)?;
                 *node = frame.take_chunk(*offset).ok_or(EINVAL)?;
                 let len = node.len();
@@ -138,6 +138,12 @@ impl Inbox {
     fn skip_mark(&mut self) {
         self.consume(1);
         self.skipped += 1;
+        // A peer may send nothing but urgent bytes, to a program that never reads.
+        let first = self.chunks.iter().next().map_or(0, |chunk| chunk.len());
+        if self.handed_over + first as u64 <= self.consumed && self.chunks.pop().is_some() {
+            self.handed_over += first as u64;
+            self.skipped -= first;
+        }
     }
 
     /// How many bytes a read can go on with, or `None` if it has come to the mark and must end.
@@ -175,6 +181,7 @@ impl Inbox {
     /// What the reader has not been given yet.
     #[inline]
     pub(crate) fn hand_over(&mut self) -> Delivery {
+        self.handed_over = self.arrived;
         Delivery {
             chunks: core::mem::take(&mut self.chunks),
             skipped: core::mem::take(&mut self.skipped),
@@ -194,6 +201,8 @@ pub(crate) struct Reader {
     chunks: Fifo<Chunk>,
     /// What has been consumed of the first chunk.
     offset: usize,
+    /// How many of its bytes are known to come before any mark.
+    pub(crate) plain: usize,
     pub(crate) spare: Option<Node<Chunk>>,
 }
 
@@ -238,7 +247,7 @@ impl Reader {
                 return;
             };
             self.offset = rest;
-            if let Some(mut chunk) = self.chunks.pop().filter(|_| self.spare.is_none()) {
+            if let Some(mut chunk) = self.chunks.pop().filter(|chunk| chunk.capacity() == CHUNK) {
                 chunk.clear();
                 self.spare = Some(chunk);
             }

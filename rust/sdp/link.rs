@@ -10,7 +10,7 @@ use crate::reason::Cause;
 use crate::settings;
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use kernel_ext::bytes::{Bytes, CHUNK};
+use kernel_ext::bytes::{Bytes, CHUNK, LARGE_CHUNK};
 use kernel_ext::memory::Either;
 use kernel_ext::pinned::PinnedPages;
 use rdma_ulp::cm::Endpoint;
@@ -24,7 +24,13 @@ use wire::sdp::hello::Buffers;
 
 /// The size of receive buffer that a connection starts with, unless the peer wants more.
 pub(crate) const FIRST_SIZE: u32 = (HEADER_LEN + CHUNK) as u32;
-const SEND_RING: usize = 64;
+const SEND_RING: usize = 48;
+/// The pages of a reader that one request fills. A frame needs far fewer pieces.
+const READ_SPANS: usize = 16;
+/// The most payload in a frame, either way.
+const MOST_PAYLOAD: usize = 2 * LARGE_CHUNK;
+/// The most that one packet of InfiniBand or RoCE carries. Every other size divides it.
+const PACKET: usize = 4096;
 
 pub(crate) type Payload = Either<Bytes, PinnedPages>;
 
@@ -59,8 +65,26 @@ pub(crate) struct Queues {
 #[inline]
 fn most_size(device: &Device, fill: Fill) -> u32 {
     let most_chunks = device.limits().recv_spans.saturating_sub(1);
-    let chunks = (fill.limit / 4 / CHUNK).min(most_chunks).max(1);
-    (HEADER_LEN + (chunks * CHUNK).min(RecvBuffer::MAX_DATA)) as u32
+    let room = match (fill.limit / 4).min(MOST_PAYLOAD) {
+        room @ LARGE_CHUNK.. => (room / LARGE_CHUNK).min(most_chunks) * LARGE_CHUNK,
+        room => (room / CHUNK).min(most_chunks) * CHUNK,
+    };
+    (HEADER_LEN + room.max(CHUNK)) as u32
+}
+
+/// Makes a buffer ready for frames of `size`, from an old one if there is one.
+#[inline]
+pub(crate) fn buffer_for(
+    old: Option<RecvBuffer>,
+    device: &Device,
+    size: usize,
+    flags: kernel::alloc::Flags,
+) -> Result<RecvBuffer> {
+    let mut buffer = old.map_or_else(|| RecvBuffer::new(device, HEADER_LEN, 0, flags), Ok)?;
+    if size - HEADER_LEN >= LARGE_CHUNK {
+        buffer.use_large_chunks();
+    }
+    buffer.fill(size - HEADER_LEN, flags).map(|_| buffer)
 }
 
 impl Queues {
@@ -69,7 +93,7 @@ impl Queues {
         let mut config = Config::default();
         config.send_len = SEND_RING;
         config.max_unsignalled = SEND_RING;
-        config.send_spans = 1 + RecvBuffer::MAX_DATA / CHUNK;
+        config.send_spans = READ_SPANS;
         config.recv_len = MOST_BUFFERS;
         config.recv_data_len = RecvBuffer::MAX_DATA;
         config.context = settings::POLL_MODE.get().context();
@@ -77,12 +101,7 @@ impl Queues {
         let size = wanted.min(most_size(recv.device(), fill)).max(FIRST_SIZE);
         let room = size as usize - HEADER_LEN;
         for _ in 0..fill.open_buffers(room).unwrap_or(MOST_BUFFERS) {
-            recv.push(RecvBuffer::new(
-                recv.device(),
-                HEADER_LEN,
-                room,
-                GFP_KERNEL,
-            )?)?;
+            recv.push(buffer_for(None, recv.device(), size as usize, GFP_KERNEL)?)?;
         }
         let count = recv.post().map_err(|_| ENOMEM)? as u16;
         let buffers = Buffers { count, size };
@@ -109,12 +128,14 @@ pub(crate) struct Link {
     pub(crate) is_starved: bool,
     /// The end that accepted must wait until the other is known to be ready.
     pub(crate) may_speak: bool,
+    /// It must hear from the peer before it asks for anything to be confirmed.
+    is_wary: bool,
     /// Goes up with each sign of the peer's life.
     pub(crate) heard: u64,
     pub(crate) owes_probe: bool,
     close: Farewell,
     abort: Farewell,
-    /// The bytes of the stream that have been staged, and those that the send queue holds.
+    /// The bytes of the stream that have been staged, and the memory that the send queue holds.
     pub(crate) sent: u64,
     in_flight: usize,
     /// Data has gone since any last came.
@@ -126,17 +147,20 @@ impl Link {
         queues: Queues,
         queue_pair: &QueuePair,
         peer: Buffers,
+        endpoint: &Endpoint,
         is_active: bool,
     ) -> Result<KBox<Self>> {
-        let speaks_first = is_active && queue_pair.device().limits().iwarp;
+        let is_wary = endpoint.forbids_early_probes();
+        let greets = is_wary || (is_active && queue_pair.device().limits().iwarp);
         let link = Self {
-            talk: Conversation::new(queues.buffers, peer, speaks_first),
+            talk: Conversation::new(queues.buffers, peer, greets),
             queues,
             queue_pair: queue_pair.number(),
             spare: KVec::with_capacity(MOST_BUFFERS, GFP_KERNEL)?,
             unstored: KVec::with_capacity(MOST_BUFFERS, GFP_KERNEL)?,
             is_starved: false,
             may_speak: is_active,
+            is_wary,
             heard: 0,
             owes_probe: false,
             close: Farewell::Unneeded,
@@ -153,16 +177,20 @@ impl Link {
         self.queues.recv.held() as u16
     }
 
-    /// The most payload that this host can put in one frame.
+    /// The most payload that this host can put in one frame. A segment's first chunk may be small.
     #[inline]
     fn most_payload(&self) -> usize {
-        (self.queues.send.spans() - 1) * CHUNK
+        ((self.queues.send.spans() - 2) * LARGE_CHUNK).clamp(CHUNK, MOST_PAYLOAD)
     }
 
-    /// The most payload in a frame, as things stand.
+    /// The most payload in a frame, as things stand. Where writes `may_merge`, a long frame is cut
+    /// so that its header does not cost one more packet.
     #[inline]
-    pub(crate) fn segment_len(&self) -> usize {
-        (self.talk.peer_size() - HEADER_LEN).min(self.most_payload())
+    pub(crate) fn segment_len(&self, may_merge: bool) -> usize {
+        match (self.talk.peer_size() - HEADER_LEN).min(self.most_payload()) {
+            len if may_merge && len > PACKET => (HEADER_LEN + len) / PACKET * PACKET - HEADER_LEN,
+            len => len,
+        }
     }
 
     #[inline]
@@ -178,8 +206,12 @@ impl Link {
         self.close == Farewell::Delivered
     }
 
+    fn may_probe(&self) -> bool {
+        !self.is_wary || self.heard != 0
+    }
+
     pub(crate) fn owe_abort(&mut self) {
-        if self.may_speak {
+        if self.may_speak && self.may_probe() {
             self.abort = Farewell::Owed;
         }
     }

@@ -118,7 +118,7 @@ impl State {
     /// The most payload in a frame that it sends, and in one that it receives.
     fn segment_lens(&self) -> [usize; 2] {
         self.link.as_ref().map_or([DEFAULT_SEGMENT; 2], |link| {
-            [link.segment_len(), link.talk.own_size() - HEADER_LEN]
+            [link.segment_len(false), link.talk.own_size() - HEADER_LEN]
         })
     }
 }

@@ -2,6 +2,7 @@
 
 //! What a program has written and the peer has no room for yet, cut into the payloads of frames.
 
+use kernel::iov::IovIterSource;
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::fifo::{Fifo, Node};
 
@@ -60,6 +61,24 @@ impl Outbox {
         let has_news = self.is_watched && self.has_ample_room(limit);
         self.is_watched &= !has_news;
         has_news
+    }
+
+    /// Adds a small write to the last segment, if that is quick and leaves it shorter than
+    /// `capacity`. Returns whether it has.
+    #[inline]
+    pub(crate) fn try_append(
+        &mut self,
+        from: &mut IovIterSource<'_>,
+        len: usize,
+        capacity: usize,
+    ) -> bool {
+        let tail = self
+            .tail
+            .as_mut()
+            .filter(|tail| tail.bytes.len() + len < capacity);
+        let has_appended = tail.is_some_and(|tail| tail.bytes.try_append_from_iter(from, len));
+        self.len += if has_appended { len } else { 0 };
+        has_appended
     }
 
     /// Lends a writer a segment to add to, if it has one.

@@ -4,6 +4,7 @@
 
 use crate::connection::{Connection, Phase, State};
 use crate::counters::Counter;
+use crate::inbox::Reader;
 use crate::zero_copy;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
@@ -69,6 +70,10 @@ impl Read<'_> {
     fn step(&mut self, to: &mut IovIterDest<'_>) -> Result<Progress> {
         let (connection, peeks) = (self.connection, self.flags.peek());
         let mut reader = connection.reader.lock();
+        if reader.plain > self.len - self.done && !peeks {
+            let run = reader.plain;
+            return self.take(&mut reader, run, to);
+        }
         let mut state = connection.state.lock();
         let (ahead, is_inline) = (
             peeks.then_some(&mut self.ahead),
@@ -79,11 +84,7 @@ impl Read<'_> {
         };
         if run == 0 && state.has_offer() {
             if !self.suits_zero_copy() {
-                state
-                    .link
-                    .iter_mut()
-                    .for_each(|link| link.talk.sink.decline());
-                state.pump(connection);
+                state.decline_offer(connection);
             } else if !self.has_enough(&state) || self.len - self.done >= zero_copy::LEAST_LEN {
                 drop(state);
                 self.done += zero_copy::fetch(connection, self.socket, to);
@@ -99,8 +100,19 @@ impl Read<'_> {
         }
         let delivery = state.inbox.hand_over();
         drop(state);
-
         reader.accept(delivery);
+        self.take(&mut reader, run, to)
+    }
+
+    /// Takes what it can of a `run` of bytes that the reader has.
+    #[inline(always)]
+    fn take(
+        &mut self,
+        reader: &mut Reader,
+        run: usize,
+        to: &mut IovIterDest<'_>,
+    ) -> Result<Progress> {
+        let (connection, peeks) = (self.connection, self.flags.peek());
         let wanted = run.min(self.len - self.done);
         let copied = match self.flags.discard() {
             true => wanted,
@@ -111,6 +123,7 @@ impl Read<'_> {
             self.ahead += copied;
         } else {
             reader.discard(copied);
+            reader.plain = if copied == 0 { 0 } else { run - copied };
         }
 
         let mut state = connection.state.lock();
@@ -119,15 +132,20 @@ impl Read<'_> {
             if state.inbox.spare.is_none() {
                 state.inbox.spare = reader.spare.take();
             }
-            if state.link.as_ref().is_some_and(|link| link.lacks_buffers()) {
+            let fill = || state.fill(&connection.host);
+            if state
+                .link
+                .as_ref()
+                .is_some_and(|link| link.missing_buffers(fill) != 0)
+            {
                 state.pump(connection);
             }
         }
-        let has_more = state.inbox.unread() > self.ahead || state.has_offer();
+        let has_more = || state.inbox.unread() > self.ahead || state.has_offer();
         match copied == wanted {
             false => Err(EFAULT),
             true if self.done == self.len => Ok(Progress::Done),
-            true if !has_more && self.has_enough(&state) => Ok(Progress::Done),
+            true if !has_more() && self.has_enough(&state) => Ok(Progress::Done),
             true => Ok(Progress::Again),
         }
     }

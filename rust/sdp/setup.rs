@@ -16,6 +16,8 @@ use socket::{inet, Patience, Shut, Socket, Timeout};
 pub(crate) struct Setup {
     /// What it has in the host's ports.
     bound: Option<SocketAddr>,
+    /// `connect` has bound it, and only for its attempt.
+    is_bound_to_connect: bool,
     /// `connect` has yet to report how an attempt went.
     is_connect_pending: bool,
 }
@@ -150,6 +152,7 @@ impl Connection {
                 error
             }
         };
+        setup.is_bound_to_connect = setup.bound.is_none();
         let bound = this.ensure_bound(setup).map_err(no_port)?;
         local.set_port(bound.port());
         let mut state = this.state.lock();
@@ -160,7 +163,10 @@ impl Connection {
         driver::connect(this.clone(), endpoint).inspect_err(|_| this.forget_attempt(setup))
     }
 
-    fn forget_attempt(&self, setup: &Setup) {
+    fn forget_attempt(&self, setup: &mut Setup) {
+        if let Some(address) = setup.bound.take_if(|_| setup.is_bound_to_connect) {
+            (self.host.ports.lock()).release(address.port(), self.id, false);
+        }
         let mut state = self.state.lock();
         (state.local, state.remote) = (setup.bound.unwrap_or(NOWHERE), NOWHERE);
         (state.shut, state.driver) = (Shut::default(), None);
@@ -205,7 +211,7 @@ impl Connection {
         setup.is_connect_pending = phase == Phase::Connecting;
         match phase {
             Phase::Open => return Ok(()),
-            Phase::Failed => this.forget_attempt(&setup),
+            Phase::Failed => this.forget_attempt(&mut setup),
             _ => {}
         }
         socket.take_error().and(Err(ECONNABORTED))
@@ -213,7 +219,7 @@ impl Connection {
 
     pub(crate) fn shutdown(&self, socket: &Socket, how: Shut) -> Result {
         // No write is then half way into the outbox.
-        let _writer = how.write.then(|| self.writer.lock());
+        let _writer = how.write.then(|| self.lock_writer());
         let mut state = self.state.lock();
         match state.phase {
             Phase::Listening if how.read => {
@@ -238,7 +244,8 @@ impl Connection {
         self.withdraw(&self.setup.lock(), false);
         *self.reader.lock() = Reader::default();
         let mut state = self.state.lock();
-        let (linger, has_unread) = (state.options.linger, state.inbox.unread() != 0);
+        let linger = socket.and_then(|socket| socket.options().linger);
+        let has_unread = state.inbox.unread() != 0;
         if has_unread
             || linger == Some(Timeout::NONE)
             || state.phase != Phase::Open

@@ -83,7 +83,7 @@ impl Stream for Sock {
     }
 
     fn poll(&self) -> u32 {
-        self.0.state.lock().events(&self.0.host)
+        self.0.state.lock().events(&self.0)
     }
 
     fn query(&self, query: Query) -> Result<usize> {

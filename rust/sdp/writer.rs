@@ -5,12 +5,15 @@
 use crate::connection::{Connection, Phase, State};
 use crate::counters::Counter;
 use crate::outbox::Segment;
-use crate::zero_copy;
+use crate::zero_copy::{self, Deadline};
 use kernel::iov::IovIterSource;
 use kernel::prelude::*;
-use kernel_ext::bytes::CHUNK;
+use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use kernel_ext::fifo::Node;
 use socket::{Flags, Patience, Socket};
+
+/// The longest write that is copied under the connection's lock.
+const SMALL: usize = 512;
 
 impl State {
     /// Whether it takes data now. It fails with `EPIPE` if it never will.
@@ -22,6 +25,24 @@ impl State {
             _ => Err(EPIPE),
         }
     }
+}
+
+/// Adds a small write to a segment that is waiting anyway. Returns whether it could.
+#[inline]
+fn join_waiting(connection: &Connection, from: &mut IovIterSource<'_>, len: usize) -> bool {
+    let state = &mut *connection.state.lock();
+    let may_delay = state.tuning.may_delay();
+    let Some(link) = state
+        .link
+        .as_ref()
+        .filter(|link| link.holds_back(may_delay))
+    else {
+        return false;
+    };
+    let capacity = link.segment_len(may_delay);
+    !state.shut.write
+        && state.outbox.room(state.send_limit(&connection.host)) >= len
+        && state.outbox.try_append(from, len, capacity)
 }
 
 struct Write<'a> {
@@ -47,20 +68,22 @@ impl Write<'_> {
             state.outbox.watch_room(limit);
             return Ok(left == 0);
         }
-        let capacity = state.link.as_ref().ok_or(EPIPE)?.segment_len();
+        let capacity = state
+            .link
+            .as_ref()
+            .ok_or(EPIPE)?
+            .segment_len(state.tuning.may_delay());
         let lent = state.outbox.lend();
         drop(state);
 
         let mut segment = lent.map_or_else(|| Node::new(Segment::default(), GFP_KERNEL), Ok)?;
         let before = segment.bytes.len();
         let len = left.min(room).min(capacity.saturating_sub(before));
-        let reserved = match before {
-            0 => segment
-                .bytes
-                .reserve_chunks(len.div_ceil(CHUNK), GFP_KERNEL),
-            _ => Ok(()),
+        let piece = match before {
+            0 => len.next_power_of_two().clamp(CHUNK, LARGE_CHUNK),
+            _ => LARGE_CHUNK,
         };
-        let copied = reserved.and_then(|()| segment.bytes.append_from_iter(from, len));
+        let copied = segment.bytes.append_from_iter(from, len, piece);
         let added = segment.bytes.len() - before;
         let is_urgent = self.flags.urgent() && copied.is_ok() && len == left.min(room);
         segment.is_urgent = is_urgent;
@@ -80,17 +103,26 @@ impl Write<'_> {
     /// Writes what it can without waiting for room. Returns whether that was all.
     #[inline]
     fn advance(&mut self, from: &mut IovIterSource<'_>, is_first: bool) -> Result<bool> {
-        let mut reluctance = self.connection.writer.lock();
+        let mut reluctance = self.connection.lock_writer();
         let may_lend = is_first && !self.flags.dont_wait() && !self.flags.urgent();
         let mut lends = may_lend && reluctance.allows(self.len);
-        while lends && self.connection.state.lock().is_open_for_writing()? {
-            let (taken, was_whole) =
-                zero_copy::lend(self.connection, self.socket, from, &mut reluctance);
+        let patience = lends.then(|| Deadline::after(self.socket.send_timeout(false)));
+        while let Some(deadline) = patience.filter(|_| lends) {
+            if !self.connection.state.lock().is_open_for_writing()? {
+                break;
+            }
+            let (taken, goes_on) = zero_copy::lend(
+                self.connection,
+                self.socket,
+                from,
+                &mut reluctance,
+                deadline,
+            );
             self.done += taken;
             if self.done == self.len {
                 return Ok(true);
             }
-            lends = was_whole && zero_copy::is_large(self.len - self.done);
+            lends = goes_on && zero_copy::is_large(self.len - self.done);
         }
         while self.copy(from)? {
             if self.done == self.len {
@@ -129,11 +161,16 @@ pub(crate) fn send(
     from: &mut IovIterSource<'_>,
     flags: Flags,
 ) -> Result<usize> {
+    let len = from.len();
+    if len <= SMALL && !flags.urgent() && join_waiting(connection, from, len) {
+        connection.host.stats.add(Counter::BytesWritten, len);
+        return Ok(len);
+    }
     let mut write = Write {
         connection,
         socket,
         flags,
-        len: from.len(),
+        len,
         done: 0,
     };
     match write.run(from) {

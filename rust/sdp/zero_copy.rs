@@ -13,11 +13,13 @@ use crate::settings;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
+use kernel::sync::MutexGuard;
 use kernel::time::Msecs;
 use kernel_ext::memory::{Cursor, Either};
 use kernel_ext::pinned::PinnedPages;
+use kernel_ext::system::Time;
 use rdma_ulp::{Access, Direction, Local, Region, Remote, Transfer, HEAD_CAPACITY};
-use socket::{Patience, Socket, Timeout};
+use socket::{events, Patience, Socket, Timeout};
 use wire::sdp::frame::{Advert, Message, LONGEST_HEAD};
 
 /// A smaller buffer is not worth pinning.
@@ -238,42 +240,90 @@ fn offer(connection: &Connection, from: &mut IovIterSource<'_>) -> Result<usize>
     Ok(len)
 }
 
-/// Sleeps while the peer keeps reading. Returns whether the loan has ended by itself.
-fn await_reader(connection: &Connection, socket: &Socket) -> bool {
-    let mut before = None;
+/// When a write's `SO_SNDTIMEO` runs out.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline(Time, Option<Msecs>);
+
+impl Deadline {
+    pub(crate) fn after(timeout: Timeout) -> Self {
+        Self(Time::now(), timeout.as_millis())
+    }
+
+    fn left(self) -> Msecs {
+        let elapsed = Msecs::try_from(self.0.elapsed().as_millis()).unwrap_or(Msecs::MAX);
+        self.1
+            .map_or(Msecs::MAX, |limit| limit.saturating_sub(elapsed))
+    }
+}
+
+impl Connection {
+    /// Becomes the one writer. One who is lending is told to stop, since that can last for ever.
+    #[inline]
+    pub(crate) fn lock_writer(&self) -> MutexGuard<'_, Reluctance> {
+        self.writer.try_lock().unwrap_or_else(|| {
+            let mut state = self.state.lock();
+            state.waiting_writers += 1;
+            state.wake(events::PRIVATE);
+            drop(state);
+            let writer = self.writer.lock();
+            self.state.lock().waiting_writers -= 1;
+            writer
+        })
+    }
+}
+
+impl State {
+    /// Has what the peer offers sent as data.
+    pub(crate) fn decline_offer(&mut self, connection: &Connection) {
+        self.link
+            .iter_mut()
+            .for_each(|link| link.talk.sink.decline());
+        self.pump(connection);
+    }
+}
+
+/// Sleeps while the peer keeps reading, and nobody else wants to write. Returns whether the loan
+/// has ended by itself, with time left for another.
+fn await_reader(connection: &Connection, socket: &Socket, deadline: Deadline) -> bool {
+    let mut before = 0;
     loop {
-        let mut timeout = Timeout::after(settings::ZERO_COPY_WAIT_MS.get() as Msecs);
-        let is_home = || !connection.state.lock().loan.is_out();
-        match socket.wait(Patience::Interruptible, &mut timeout, is_home) {
-            Err(error) if error == EAGAIN => {}
-            outcome => return outcome.is_ok(),
-        }
+        let wait = (settings::ZERO_COPY_WAIT_MS.get() as Msecs).min(deadline.left());
+        let waited = socket.wait(Patience::Interruptible, &mut Timeout::after(wait), || {
+            let state = connection.state.lock();
+            !state.loan.is_out() || state.waiting_writers != 0
+        });
         let state = connection.state.lock();
+        if state.waiting_writers != 0 || deadline.left() == 0 {
+            return false;
+        }
+        if waited != Err(EAGAIN) {
+            return !state.loan.is_out();
+        }
         let link = state
             .link
             .as_ref()
             .filter(|_| state.loan.step == Step::Offered);
-        let taken = link.map(|link| link.talk.source.taken() as usize);
-        if taken.is_none_or(|taken| taken <= before.unwrap_or(FIRST_BYTES)) {
-            return false;
+        match link.map_or(0, |link| link.talk.source.taken() as usize) {
+            taken if taken >= before + LEAST_LEN => before = taken,
+            _ => return false,
         }
-        before = taken;
     }
 }
 
-/// Has the peer read the next bytes of a write. Returns how many it took, and whether those were
-/// all that it was offered. The caller is the connection's one writer.
+/// Has the peer read the next bytes of a write. Returns how many it took, and whether more should
+/// be lent. The caller is the connection's one writer.
 pub(crate) fn lend(
     connection: &Connection,
     socket: &Socket,
     from: &mut IovIterSource<'_>,
     reluctance: &mut Reluctance,
+    deadline: Deadline,
 ) -> (usize, bool) {
     // Copying will find the same fault, if it is the program's.
     let Ok(len) = offer(connection, from) else {
         return (0, false);
     };
-    if !await_reader(connection, socket) {
+    if !await_reader(connection, socket, deadline) {
         let mut guard = connection.state.lock();
         let state = &mut *guard;
         if let Some(link) = &mut state.link {
@@ -297,7 +347,8 @@ pub(crate) fn lend(
     connection.host.stats.add(Counter::BytesLent, read);
     reluctance.learn(taken == len);
     from.advance(taken);
-    (taken, taken == len)
+    let is_alone = connection.state.lock().waiting_writers == 0;
+    (taken, taken == len && is_alone && deadline.left() != 0)
 }
 
 /// A read of the peer's memory into a reader's.
@@ -354,8 +405,7 @@ pub(crate) fn fetch(connection: &Connection, socket: &Socket, to: &mut IovIterDe
         ))
     });
     let Some((Advert { len, key, address }, pages)) = begun else {
-        link.talk.sink.decline();
-        state.pump(connection);
+        state.decline_offer(connection);
         return 0;
     };
     let len = len as usize;

@@ -42,6 +42,13 @@ impl Timeout {
     pub fn after(time: Msecs) -> Self {
         Self(msecs_to_jiffies(time).min(c_long::MAX as c_ulong) as c_long)
     }
+
+    /// How long, unless that is too long to count.
+    pub fn as_millis(self) -> Option<Msecs> {
+        (self.0.checked_mul(1000)? / msecs_to_jiffies(1000) as c_long)
+            .try_into()
+            .ok()
+    }
 }
 
 /// What ends a wait early.

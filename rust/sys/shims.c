@@ -210,6 +210,20 @@ ssize_t ulp_pin_iterator(struct iov_iter *iterator, size_t most,
 }
 EXPORT_SYMBOL_GPL(ulp_pin_iterator);
 
+/* Copies all or nothing. Other kinds of iterator may sleep for reasons of their own. */
+bool ulp_copy_from_iter_atomic(void *to, size_t len, struct iov_iter *from)
+{
+	bool is_whole;
+
+	if (!user_backed_iter(from))
+		return false;
+	pagefault_disable();
+	is_whole = copy_from_iter_full(to, len, from);
+	pagefault_enable();
+	return is_whole;
+}
+EXPORT_SYMBOL_GPL(ulp_copy_from_iter_atomic);
+
 void ulp_get_page(struct page *page)
 {
 	get_page(page);

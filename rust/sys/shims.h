@@ -50,6 +50,7 @@ void ulp_list_pages(struct scatterlist *list, size_t count, struct page **pages,
 		    unsigned long *addresses);
 ssize_t ulp_pin_iterator(struct iov_iter *iterator, size_t most,
 			 unsigned long *words, size_t room, size_t *offset);
+bool ulp_copy_from_iter_atomic(void *to, size_t len, struct iov_iter *from);
 void ulp_get_page(struct page *page);
 void ulp_put_page(struct page *page);
 

@@ -156,6 +156,9 @@ void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options)
 		.keepalive = sock_flag(sk, SOCK_KEEPOPEN),
 		.urgent_inline = sock_flag(sk, SOCK_URGINLINE),
 	};
+	/* No signal could end the wait of a task that is exiting. */
+	if (options->linger > 0 && current->flags & PF_EXITING)
+		options->linger = -1;
 }
 
 void ulp_sock_set_buffers(struct sock *sk, int send, int receive)

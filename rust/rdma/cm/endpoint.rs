@@ -305,6 +305,12 @@ impl Endpoint {
         self.id.mailbox.greeting().data
     }
 
+    /// Whether a probe or a confirmed request, from the end that connected, can fail the queue pair
+    /// until that end has had a frame. So it is on iWARP, between two users of this layer.
+    pub fn forbids_early_probes(&self) -> bool {
+        self.id.mailbox.greeting().beacon.is_some()
+    }
+
     /// The local and the remote GID, once the route is known.
     pub fn gids(&self) -> [[u8; 16]; 2] {
         let Ok(id) = self.raw() else {

@@ -7,7 +7,8 @@
 //! private data: a be32 key, a be32 address and [`MARK`]. A peer that names none gets empty reads.
 //!
 //! What reaches siw while it is still accepting is not read until more arrives, and the accepting
-//! end may not speak first. So the connecting end nudges: it writes the beacon a few times.
+//! end may not speak first. So the connecting end nudges: it writes no bytes, a few times. It must
+//! not use the key yet, which the accepting end can register only once it has accepted.
 
 use super::chain::{Chain, Work};
 use crate::mr::{FastMr, PageTable};
@@ -120,7 +121,7 @@ impl Beacon {
             self.post(
                 queue_pair,
                 Work::Transfer(Direction::Write, peer),
-                &mut [byte],
+                &mut [sys::ib_sge { length: 0, ..byte }],
             )
         };
         if let (Ok(()), Some(&delay)) = (posted, NUDGES.get(index + 1)) {

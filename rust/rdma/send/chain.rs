@@ -19,6 +19,8 @@ pub(super) enum Work {
         fenced: bool,
     },
     Transfer(Direction, Remote),
+    /// On iWARP, a read that ends the key of its sink.
+    ReadAndInvalidate(Remote, u32),
     Atomic(Atomic, Remote),
     Register {
         mr: *mut sys::ib_mr,
@@ -120,6 +122,12 @@ impl Chain {
                         Direction::Read => sys::IB_WR_RDMA_READ,
                         Direction::Write => sys::IB_WR_RDMA_WRITE,
                     }
+                }
+                Work::ReadAndInvalidate(remote, key) => {
+                    let request = request.cast::<sys::ib_rdma_wr>();
+                    ((*request).rkey, (*request).remote_addr) = (remote.key, remote.address);
+                    extra.write(key);
+                    sys::IB_WR_RDMA_READ_WITH_INV
                 }
                 Work::Atomic(atomic, remote) => {
                     let (opcode, operands) = atomic.encode();

@@ -215,7 +215,7 @@ impl<M: Memory, T> Requests<M, T> {
         })
     }
 
-    /// Stages a registration and a read. The piece is the invalidation that must follow.
+    /// Stages the registration of a sink, and perhaps a read into it. The piece ends its key.
     ///
     /// # Safety
     ///
@@ -257,6 +257,12 @@ impl<M: Memory, T> Requests<M, T> {
             (sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE) as c_int,
         );
         self.stage(Slot::new(None, false), Ok(register));
+        // siw answers no read of the peer's while a fence holds it up, so two could deadlock.
+        if self.device.limits().iwarp {
+            let work = Work::ReadAndInvalidate(remote, segment.lkey);
+            let work = self.add_borrowed(&mut slot, segment).map(|()| work);
+            return Some(Piece { slot, work, len });
+        }
         let mut read = Slot::new(None, true);
         let added = self.add_borrowed(&mut read, segment);
         self.stage(

@@ -118,7 +118,7 @@ impl Driver {
         let (endpoint, queue_pair) =
             (self.endpoint.as_mut().zip(self.queue_pair.as_mut())).ok_or(EINVAL)?;
         let peer = Buffers::parse_ack(&endpoint.peer_data()).ok_or(Cause::BadReply)?;
-        let link = Link::new(queues, queue_pair, peer, true)?;
+        let link = Link::new(queues, queue_pair, peer, endpoint, true)?;
         endpoint.establish(queue_pair)?;
         let connection = &self.connection;
         connection.host.stats.count(Counter::Connects);
@@ -136,7 +136,14 @@ impl Driver {
         let prepare = || {
             request.endpoint().set_wake(Hasten(self.trigger.clone()))?;
             let (queue_pair, queues) = Queues::new(request.endpoint(), fill, hello.wanted_size)?;
-            Link::new(queues, &queue_pair, hello.buffers, false).map(|link| (queue_pair, link))
+            Link::new(
+                queues,
+                &queue_pair,
+                hello.buffers,
+                request.endpoint(),
+                false,
+            )
+            .map(|link| (queue_pair, link))
         };
         let (queue_pair, link) = match prepare() {
             Ok(prepared) => prepared,

@@ -4,9 +4,12 @@
 
 use super::{Driver, Over, Stage};
 use crate::connection::{Connection, Phase, State};
+use crate::link::buffer_for;
 use crate::reason::Cause;
 use crate::settings;
+use kernel::alloc::flags::GFP_KERNEL;
 use kernel::time::Msecs;
+use wire::sdp::credits::MOST_BUFFERS;
 
 /// How long the last message of a connection, or the peer's disconnect, is waited for.
 const PARTING_MS: i64 = 1000;
@@ -105,8 +108,28 @@ impl Driver {
         Msecs::try_from(self.born.elapsed().as_millis()).unwrap_or(Msecs::MAX)
     }
 
+    /// Makes the receive buffers that the pollers, which cannot wait for memory, have failed to.
+    fn feed(&self) -> Option<()> {
+        let connection = &*self.connection;
+        for _ in 0..MOST_BUFFERS {
+            let state = connection.state.lock();
+            let link = state.link.as_ref().filter(|link| link.is_starved)?;
+            if link.missing_buffers(|| state.fill(&connection.host)) == 0 {
+                break;
+            }
+            let (device, size) = (link.queues.recv.device().clone(), link.talk.own_size());
+            drop(state);
+            let buffer = buffer_for(None, &device, size, GFP_KERNEL).ok()?;
+            let mut state = connection.state.lock();
+            state.link.as_mut()?.add_spare(buffer);
+            state.pump(connection);
+        }
+        Some(())
+    }
+
     /// Acts on the deadlines that have passed. Returns the time until the next.
     pub(super) fn keep_time(&mut self) -> Result<Option<Msecs>, Over> {
+        self.feed();
         let (connection, now) = (&*self.connection, self.born.elapsed().as_millis());
         let mut state = connection.state.lock();
         let delay = match state.phase {

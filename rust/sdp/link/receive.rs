@@ -2,7 +2,7 @@
 
 //! From the receive queue to the inbox, and buffers back to the queue.
 
-use super::{most_size, Link};
+use super::{buffer_for, most_size, Link};
 use crate::connection::{Connection, Phase, State};
 use crate::counters::Counter;
 use crate::inbox::Inbox;
@@ -12,7 +12,7 @@ use rdma_ulp::{Next, Received, RecvBuffer, Status};
 use socket::{events, trace};
 use wire::sdp::conversation::Conversation;
 use wire::sdp::credits::{Fill, MOST_BUFFERS};
-use wire::sdp::frame::{Frame, Message, HEADER_LEN};
+use wire::sdp::frame::{Frame, Message};
 
 /// While more than this are posted, the rest can wait to be posted together.
 const PLENTY: usize = MOST_BUFFERS - 4;
@@ -93,7 +93,6 @@ impl Intake<'_> {
             urgent,
         };
         if frame.payload == 0 || (self.unstored.is_empty() && self.store(&mut data)) {
-            // There is room for every buffer, in either place.
             let _ = self.spare.push_within_capacity(data.frame.into_buffer());
         } else if self.unstored.push_within_capacity(data).is_err() {
             self.news.ending = Some(Cause::NoMemory.into());
@@ -207,27 +206,35 @@ impl State {
 }
 
 impl Link {
+    /// How many more buffers should be posted now.
     #[inline]
-    pub(crate) fn lacks_buffers(&self) -> bool {
-        self.queues.recv.held() <= PLENTY
+    pub(crate) fn missing_buffers(&self, fill: impl FnOnce() -> Fill) -> usize {
+        match self.queues.recv.held() {
+            held if held > PLENTY => 0,
+            held => (self.talk.wanted_buffers(fill()))
+                .min(MOST_BUFFERS - self.unstored.len())
+                .saturating_sub(held),
+        }
+    }
+
+    /// Keeps a buffer that was made where sleeping is allowed.
+    pub(crate) fn add_spare(&mut self, buffer: RecvBuffer) {
+        self.spare.truncate(MOST_BUFFERS - 1);
+        let _ = self.spare.push_within_capacity(buffer);
     }
 
     /// Posts the buffers that the reader's backlog allows. Returns whether it found the memory.
     #[inline]
     pub(super) fn replenish(&mut self, id: u64, fill: Fill) -> Result<bool, Status> {
-        if !self.lacks_buffers() {
-            return Ok(self.unstored.is_empty());
-        }
-        let queue = &mut self.queues.recv;
-        let room = self.talk.own_size() - HEADER_LEN;
-        let wanted = (self.talk.wanted_buffers(fill)).min(MOST_BUFFERS - self.unstored.len());
-        let missing = wanted.saturating_sub(queue.held());
+        let (missing, queue) = (self.missing_buffers(|| fill), &mut self.queues.recv);
         let mut add_one = || {
-            let buffer = match self.spare.pop() {
-                Some(mut buffer) => buffer.fill(room, GFP_ATOMIC).map(|_| buffer),
-                None => RecvBuffer::new(queue.device(), HEADER_LEN, room, GFP_ATOMIC),
-            };
-            queue.push(buffer?)
+            let size = self.talk.own_size();
+            queue.push(buffer_for(
+                self.spare.pop(),
+                queue.device(),
+                size,
+                GFP_ATOMIC,
+            )?)
         };
         let has_all = (0..missing).all(|_| add_one().is_ok());
         if missing != 0 {

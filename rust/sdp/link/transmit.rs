@@ -6,11 +6,13 @@ use super::{Farewell, Link, Tag};
 use crate::connection::{Connection, Phase, State};
 use crate::counters::{Counter, Stats};
 use crate::outbox::Outbox;
-use kernel_ext::bytes::CHUNK;
 use kernel_ext::memory::{Cursor, Either};
 use rdma_ulp::{Body, Next, SendFlags, HEAD_CAPACITY};
 use socket::{events, trace};
 use wire::sdp::frame::{Head, Message, HEADER_LEN};
+
+/// A connection that has sent less is not worth larger buffers.
+const BULK: u64 = 64 << 10;
 
 impl Link {
     #[inline]
@@ -70,7 +72,7 @@ impl Link {
         let (len, urgent) = (segment.bytes.len(), segment.is_urgent);
         if urgent {
             self.talk.set_urgent(outbox.has_urgent());
-        } else if !is_short {
+        } else if !is_short && self.sent >= BULK {
             (self.talk).ask_for_size((HEADER_LEN + self.most_payload()) as u32);
         }
         let paces = may_delay && is_short && self.is_streaming;
@@ -86,8 +88,7 @@ impl Link {
             outbox.recycle(segment);
             return true;
         }
-        // Even a short one holds a chunk until it is given back.
-        self.in_flight += len.max(CHUNK);
+        self.in_flight += segment.bytes.capacity();
         let flags = SendFlags {
             signalled: paces || self.in_flight >= limit,
             ..SendFlags::default()
@@ -105,16 +106,24 @@ impl Link {
         true
     }
 
+    /// Whether a short segment has to wait for something that will have it sent.
+    #[inline]
+    pub(crate) fn holds_back(&self, may_delay: bool) -> bool {
+        (may_delay && self.queues.send.awaits_completion()) || !self.talk.allows_data()
+    }
+
     /// Stages what is due when no data can go.
     #[inline]
     fn stage_trailer(&mut self, wants_close: bool, stats: &Stats) -> bool {
-        if wants_close && self.talk.allows_close() {
+        if wants_close && self.talk.allows_close() && self.may_probe() {
             self.close = Farewell::Sent;
             self.say(Message::Close, &[], false, stats);
         } else if let Some(update) = self.talk.next_update(self.posted()) {
             self.say(update, &[], false, stats);
-        } else if let Some(room) = self.queues.send.room().filter(|_| self.owes_probe) {
-            room.probe(Tag::Probe);
+        } else if self.owes_probe && self.may_probe() {
+            if let Some(room) = self.queues.send.room() {
+                room.probe(Tag::Probe);
+            }
             self.owes_probe = false;
             stats.count(Counter::Probes);
         } else {
@@ -193,7 +202,7 @@ impl State {
         let (mut wakes_program, mut wakes_driver) = (false, false);
         let polled = link.queues.send.poll(|done| {
             if let Some(Either::Left(bytes)) = done.memory {
-                link.in_flight -= bytes.len().max(CHUNK);
+                link.in_flight -= bytes.capacity();
             }
             match done.tag {
                 Some(Tag::Loan) => wakes_program |= self.loan.give_back(done.region),

@@ -38,8 +38,8 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// Starts one. On iWARP the end that connected `speaks_first`, since the other may not.
-    pub fn new(own: Buffers, peer: Buffers, speaks_first: bool) -> Self {
+    /// Starts one. An end that `greets` sends a frame as soon as it may, if only an empty one.
+    pub fn new(own: Buffers, peer: Buffers, greets: bool) -> Self {
         Self {
             credits: Credits::new(own.count, peer.count),
             own_size: OwnSize::new(own.size),
@@ -47,7 +47,7 @@ impl Conversation {
             source: Source::default(),
             sink: Sink::default(),
             urgency: Urgency::None,
-            owes_greeting: speaks_first,
+            owes_greeting: greets,
             has_closed: false,
             peer_has_closed: false,
             closed_first: false,
