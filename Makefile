@@ -12,6 +12,8 @@ make soak [DURATION=s]   random faults under traffic
 make fuzz [DURATION=s]   fuzz the parsers of the wire formats
 make lint                run every linter
 make modules             build the modules for the lab's kernel
+make doc                 build the reference of the RDMA layer
+make rust-analyzer       write rust-project.json for the kernel crates
 make toolchain CMD='...' run a command in the toolchain root
 make KDIR=<kernel tree>  build the modules for your own kernel, with no lab
 make install | uninstall the modules, rdsctl and sdp-run (KDIR= DESTDIR= PREFIX=)
@@ -29,7 +31,7 @@ export CMD
 MAKEOVERRIDES :=
 unexport MAKEFLAGS MFLAGS MAKELEVEL
 
-LAB_TARGETS := demo test soak run shell bench profile fuzz lint modules toolchain
+LAB_TARGETS := demo test soak run shell bench profile fuzz lint modules doc rust-analyzer toolchain
 .PHONY: all help clean host-modules tools install install-modules install-tools uninstall deb $(LAB_TARGETS)
 
 ifdef KDIR

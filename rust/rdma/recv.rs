@@ -26,6 +26,21 @@ pub(crate) struct Buffers {
 unsafe impl Send for Buffers {}
 
 /// Holds the buffers that the device may write.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma_ulp::{RecvBuffer, RecvQueue};
+///
+/// /// Fills it with buffers for a head of 16 bytes and 4 KiB of data.
+/// pub fn fill(queue: &mut RecvQueue) -> Result {
+///     while queue.held() < queue.capacity() {
+///         queue.push(RecvBuffer::new(queue.device(), 16, 4096, GFP_KERNEL)?)?;
+///     }
+///     queue.post().map(drop).map_err(|_| EIO)
+/// }
+/// ```
 pub struct RecvQueue(pub(crate) Half<Buffers>);
 
 impl RecvQueue {

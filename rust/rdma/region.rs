@@ -66,6 +66,21 @@ pub(crate) struct Binding {
 /// [`Region::bind`] gives it memory, [`Room::register`](crate::Room::register) makes the key work
 /// on every queue pair of the device, and [`Room::invalidate`](crate::Room::invalidate) ends that.
 /// Dropping the region kills the key first and then drops the memory.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::bytes::Bytes;
+/// use rdma_ulp::{Access, Device, Region, Remote};
+///
+/// /// A region to register, and what to tell a peer that is to read one page of `data`.
+/// pub fn lend(device: &Device, data: Bytes) -> Result<(Remote, Region)> {
+///     let mut region = Region::new(device, 1)?;
+///     region.bind(data, 4096, Access::Read)?;
+///     Ok((region.remote(), region))
+/// }
+/// ```
 pub struct Region(pub(crate) Deferred<Binding>);
 
 impl Region {

@@ -75,6 +75,22 @@ pub struct Done<M, T> {
 }
 
 /// Holds requests, and all that they name, until the device has finished with them.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::{bytes::Bytes, memory::Cursor};
+/// use rdma_ulp::{Body, SendFlags, SendQueue};
+///
+/// /// Sends `data` without a copy. A later `poll` gives it back, with the tag 7.
+/// pub fn send(queue: &mut SendQueue<Bytes, u32>, data: Bytes) -> Result {
+///     let body = Body { len: data.len(), start: Cursor::default(), memory: data };
+///     let flags = SendFlags { signalled: true, ..SendFlags::default() };
+///     queue.room().ok_or(EAGAIN)?.send(b"head", Some(body), flags, Some(7));
+///     queue.post().map(drop).map_err(|_| EIO)
+/// }
+/// ```
 pub struct SendQueue<M: Memory, T: Send + 'static>(pub(crate) Half<Requests<M, T>>);
 
 impl<M: Memory, T: Send + 'static> SendQueue<M, T> {

@@ -8,10 +8,10 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from . import session, testing
+from . import analyzer, session, testing
 from .bench import benchmark, profile
-from .build import Workshop
-from .report import LabError, say
+from .build import BUILD, Workshop, inside
+from .report import LabError, say, short_step
 from .settings import Settings, Variables, number, switch
 
 
@@ -68,6 +68,14 @@ def modules(variables: Variables) -> int:
     return 0
 
 
+def doc(_: Variables) -> int:
+    workshop = Workshop.open("fast")
+    argv = ["scripts/build-docs.sh", inside(workshop.modules("production")), inside(BUILD / "doc")]
+    short_step("building the reference", workshop.command(argv))
+    say(f"the reference is at {BUILD}/doc/rdma_ulp/index.html")
+    return 0
+
+
 def toolchain(variables: Variables) -> int:
     argv = ["bash", "-c", required_command(variables, "toolchain")]
     return subprocess.run(Workshop.open(Settings.parse(variables).kernel).command(argv)).returncode
@@ -76,6 +84,7 @@ def toolchain(variables: Variables) -> int:
 TARGETS: dict[str, Callable[[Variables], int]] = {
     "run": run, "shell": shell, "modules": modules, "toolchain": toolchain, "demo": demo, "soak": soak,
     "fuzz": fuzz, "lint": lint, "test": testing.run, "bench": benchmark.run, "profile": profile.run,
+    "doc": doc, "rust-analyzer": analyzer.run,
 }
 
 

@@ -4,6 +4,8 @@
 
 Each file here is compiled twice. As it stands it is correct, and must compile without a warning. With `--cfg misuse`
 it must give exactly the errors that its comments name: `// E0382` for that line, `// ^ E0382` for the one above.
+
+The examples in the layer's documentation are compiled too, each as a crate of its own.
 """
 
 import argparse
@@ -15,7 +17,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-CASES = {f"misuse.{path.stem}": path for path in sorted(Path(__file__).resolve().parent.glob("*.rs"))}
+HERE = Path(__file__).resolve().parent
+EXAMPLE = re.compile(r"^ *//[/!] ```\n(.*?)^ *//[/!] ```$", re.MULTILINE | re.DOTALL)
+CASES = {f"misuse.{path.stem}": path for path in sorted(HERE.glob("*.rs"))}
+EXAMPLES = {f"example.{path.stem}_{number}": re.sub(r"(?m)^ *//[/!] ?", "", text)
+            for path in sorted((HERE.parents[1] / "rust/rdma").rglob("*.rs"))
+            for number, text in enumerate(EXAMPLE.findall(path.read_text()), 1)}
 MARKER = re.compile(r"// (\^ )?(E\d{4})$")
 Errors = set[tuple[int, str]]
 
@@ -51,14 +58,22 @@ def problem(source: Path, kernel: Path, modules: Path) -> str:
     return "" if errors == wanted else f"wanted {sorted(wanted)}, got {sorted(errors)}\n{text}"
 
 
+def example_problem(text: str, kernel: Path, modules: Path) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "example.rs")
+        source.write_text(text)
+        errors, report = compile_errors(source, kernel, modules, "-Dwarnings")
+    return f"it does not compile\n{report}" if errors else ""
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernel", type=Path, help="a built kernel")
     parser.add_argument("--modules", type=Path, help="where the modules were built for it")
     parser.add_argument("--list", action="store_true")
-    parser.add_argument("--only", action="append", choices=CASES, metavar="NAME")
+    parser.add_argument("--only", action="append", choices=[*CASES, *EXAMPLES], metavar="NAME")
     arguments = parser.parse_args()
-    names = arguments.only or list(CASES)
+    names = arguments.only or [*CASES, *EXAMPLES]
     if arguments.list:
         print(*names, sep="\n")
         return 0
@@ -67,7 +82,8 @@ def main() -> int:
     print(f"KTAP version 1\n1..{len(names)}")
     failed = False
     for number, name in enumerate(names, 1):
-        text = problem(CASES[name], arguments.kernel, arguments.modules)
+        built = arguments.kernel, arguments.modules
+        text = problem(CASES[name], *built) if name in CASES else example_problem(EXAMPLES[name], *built)
         print("".join(f"# {line}\n" for line in text.splitlines()), end="")
         print(f"{'not ok' if text else 'ok'} {number} {name}", flush=True)
         failed |= bool(text)

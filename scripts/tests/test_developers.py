@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What someone who builds on the RDMA layer is promised."""
+
+import json
+import re
+from pathlib import Path
+
+from support import PROJECT, MakeCase
+
+
+class Developers(MakeCase):
+    def test_the_guides_module_builds_elsewhere_and_runs(self):
+        guide = (PROJECT / "docs/writing-a-ulp.md").read_text()
+        self.make("modules")
+        folder = self.directory(dir=PROJECT / "build")
+        for name, language in ("successor.rs", "rust"), ("Kbuild", "make"):
+            (folder / name).write_text("\n".join(re.findall(rf"```{language}\n(.*?)```", guide, re.DOTALL)))
+        self.make("toolchain", CMD=f"""set -e
+            cp -r build/{folder.name} /tmp/elsewhere
+            make -s -C /lab/kernel LLVM=1 M=/tmp/elsewhere RDMA_ULP=$PWD/build/modules/fast-production \
+                KRUSTFLAGS=-Dwarnings modules
+            cp /tmp/elsewhere/successor.ko build/{folder.name}""")
+        done = self.make("run", SHARE=folder, CMD="insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg")
+        self.assertIn("successor: after 41 comes 42", done.stdout)
+
+    def test_the_reference_builds(self):
+        self.make("doc")
+        self.assertIn("wait_event", (PROJECT / "build/doc/rdma_ulp/cm/struct.Endpoint.html").read_text())
+
+    def test_rust_analyzer_knows_every_crate(self):
+        self.make("rust-analyzer")
+        roots = {Path(crate["root_module"]) for crate in json.loads((PROJECT / "rust-project.json").read_text())["crates"]}
+        self.assertEqual([root for root in roots if not root.exists()], [])
+        self.assertLessEqual(set(PROJECT.glob("rust/*/lib.rs")), roots)
