@@ -6,6 +6,8 @@
 //! socket that has these operations and is not released before it returns. Such a socket has a
 //! stream, unless `accept` has not finished with it, and then it is only ever released.
 
+#![expect(clippy::missing_safety_doc, reason = "they share the one above")]
+
 use crate::{Flags, OptionValue, Patience, Query, Received, Shut, Socket, Stream};
 use core::net::SocketAddr;
 use core::ptr;
@@ -174,10 +176,11 @@ unsafe extern "C" fn name<S: Stream>(
     // SAFETY: The socket is valid, and holds its operations.
     let operations = unsafe { &*(*socket).ops };
     if operations.family != c_int::from(S::FAMILY) {
+        let Some(theirs) = operations.getname else {
+            return EOPNOTSUPP.to_errno();
+        };
         // SAFETY: They are the arguments that we were given, for the socket's own function.
-        let ask =
-            |theirs: unsafe extern "C" fn(_, _, _) -> _| unsafe { theirs(socket, place, of_peer) };
-        return operations.getname.map_or(EOPNOTSUPP.to_errno(), ask);
+        return unsafe { theirs(socket, place, of_peer) };
     }
     // SAFETY: See the top.
     let (stream, _) = unsafe { open::<S>(socket) };

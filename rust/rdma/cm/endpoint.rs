@@ -439,9 +439,10 @@ impl Endpoint {
         if let (Some(service), false) = (parameters.service, queue_pair.device().limits().iwarp) {
             // SAFETY: `Id` keeps the mailbox until it has dropped the id.
             let direct = unsafe { DirectId::for_mailbox(self.device()?, &self.id.mailbox) }?;
-            // SAFETY: The id is alive and locked, and has that device.
-            let sent =
-                self.with_handler_locked(|id| unsafe { direct.request(id, service, &proposal) });
+            let sent = self.with_handler_locked(|id| {
+                // SAFETY: The id is alive and locked, and has that device.
+                unsafe { direct.request(id, service, &proposal) }
+            });
             self.id.direct = Some(direct);
             return sent;
         }
