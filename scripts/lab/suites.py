@@ -39,8 +39,6 @@ class Suite(ABC):
     seconds: float = 60
     # The kernel that it needs built.
     kernel = "fast"
-    # Of all its guests together.
-    processors = 1
 
     @abstractmethod
     def tests(self) -> list[str]:
@@ -154,7 +152,6 @@ class Boot(Suite):
         self._variables = {name: str(value) for name, value in entry.get("variables", {}).items()}
         self._settings = Settings.parse(self._variables)
         self.kernel = self._settings.kernel
-        self.processors = self._settings.guests * self._settings.cpus
 
     def tests(self) -> list[str]:
         given = self._settings

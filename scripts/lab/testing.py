@@ -110,11 +110,12 @@ def run(variables: Variables) -> int:
     workshops = [Workshop.open(flavour) for flavour in sorted({suite.kernel for suite in chosen}, reverse=True)]
     workshops[0].programs()
     LOGS.mkdir(parents=True, exist_ok=True)
-    order = sorted(chosen, key=lambda suite: (suite.processors > parallel.cores(), -suite.seconds))
+    order = sorted(chosen, key=lambda suite: (suite.kernel == "debug", -suite.seconds))
     tasks = [functools.partial(execute, suite, chosen[suite]) for suite in order]
-    # A guest's processors spin while they wait for each other, so a suite with more than the host has runs alone.
-    shared = sum(suite.processors <= parallel.cores() for suite in order)
-    outcomes = parallel.run_all(tasks[:shared], at_once) + parallel.run_all(tasks[shared:], 1)
+    # A debug kernel that has to share a core is so slow that working connections look stalled.
+    fast = sum(suite.kernel != "debug" for suite in order)
+    alone = max(1, min(at_once, parallel.cores() // 2))
+    outcomes = parallel.run_all(tasks[:fast], at_once) + parallel.run_all(tasks[fast:], alone)
     for suite, results in zip(order, outcomes):
         explain(suite, [result for result in results if result.verdict is Verdict.FAILED])
     everything = [result for results in outcomes for result in results]

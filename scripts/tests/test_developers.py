@@ -29,6 +29,7 @@ class Developers(MakeCase):
 
     def test_rust_analyzer_knows_every_crate(self):
         self.make("rust-analyzer")
-        roots = {Path(crate["root_module"]) for crate in json.loads((PROJECT / "rust-project.json").read_text())["crates"]}
+        crates = json.loads((PROJECT / "rust-project.json").read_text())["crates"]
+        roots = {Path(crate["root_module"]) for crate in crates}
         self.assertEqual([root for root in roots if not root.exists()], [])
         self.assertLessEqual(set(PROJECT.glob("rust/*/lib.rs")), roots)

@@ -66,6 +66,8 @@ impl Driver {
             }
             Event::Rejected => Cause::Rejected,
             Event::AddressError | Event::RouteError => Cause::NoRoute,
+            // The last message of the handshake never came, but frames have.
+            Event::Unreachable if !is_dialling && self.ticket.is_none() => return Ok(()),
             Event::Unreachable if status == EHOSTUNREACH.to_errno() => Cause::NoRoute,
             Event::Unreachable => Cause::ConnectTimeout,
             Event::ConnectError => Cause::SetupFailed,
