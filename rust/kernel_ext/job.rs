@@ -124,7 +124,7 @@ macro_rules! new_job {
 }
 
 impl Job {
-    /// Makes one that is not yet started. See [`new_job`](crate::new_job).
+    /// Makes one that is not yet started. See [`new_job`].
     pub fn new(
         context: Context,
         name: &'static CStr,
