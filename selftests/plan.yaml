@@ -3,12 +3,12 @@
 # `make test TEST=name` takes the first boot that has the test.
 
 - name: rxe
-  seconds: 500
+  seconds: 700
   variables: {GUESTS: 2, LINK: rxe, BUILD: test, RELAY: 1, APPEND: memmap=64M!512M, TIMEOUT: 1800}
   command: selftests/run.py
 
 - name: siw
-  seconds: 500
+  seconds: 700
   variables: {GUESTS: 2, LINK: siw, BUILD: test, RELAY: 1, APPEND: memmap=64M!512M, TIMEOUT: 1800}
   command: selftests/run.py
 
@@ -22,7 +22,7 @@
   variables: {GUESTS: 1, BUILD: production, TIMEOUT: 900}
   command: >
     selftests/run.py observing.no_fault_injection_in_production messages.sizes transfers.sizes_*
-    connections.dropped_under_traffic programs.kernel_selftest programs.floor_sample
+    connections.dropped_under_traffic programs.kernel_selftest programs.floor_sample sdp_protocol.sizes
 
 - name: workqueue
   seconds: 100
@@ -31,6 +31,7 @@
     selftests/run.py --link rxe --link siw --parameter poll_mode=workqueue
     messages.sizes messages.two_way acks congestion.both_ways_under_load credits.larger_than_window_*
     connections.dropped_* transfers.one_notification_each regions.use_once_* faults.rdma_cut_at_random
+    sdp_protocol.sizes
 
 - name: icount
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
@@ -54,4 +55,6 @@
     handshake.odd_reject_data@rxe handshake.unsupported_versions@siw
     regions.same_buffer_again@siw regions.mapped_for_a_peer_that_is_down@rxe atomics.plain@rxe pools.many_tasks@rxe
     credits.larger_than_window_extended@siw congestion.own_ports@rxe observing.poll_mode_workqueue@rxe
+    sdp_faults.each_step_of_connecting@rxe sdp_faults.each_step_of_zero_copy@siw sdp_faults.reset_at_any_stage@rxe
+    sdp_faults.device_deleted sdp_faults.unloaded_under_the_peer@rxe sdp_peer.bad_zero_copy@siw sdp_peer.noise@siw
     memory_leaks@siw

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The verbs and CM calls of the test peer, as a library for harness/verbs.py.
- * It moves opaque frames and knows nothing of RDS. Failures are NULL or -1,
- * with errno set.
+ * It moves opaque frames and knows nothing of RDS or SDP. Failures are NULL or
+ * -1, with errno set.
  */
 #include <errno.h>
 #include <netdb.h>
@@ -23,6 +23,8 @@ struct endpoint {
 	struct ibv_mr *mr;
 	/* The send buffer, then the receive buffers. */
 	char *memory;
+	/* The caller's memory, for RDMA reads by either end. */
+	struct ibv_mr *shared;
 };
 
 struct event {
@@ -44,6 +46,8 @@ void peer_close(struct endpoint *end)
 	}
 	if (end->mr)
 		ibv_dereg_mr(end->mr);
+	if (end->shared)
+		ibv_dereg_mr(end->shared);
 	if (end->id)
 		rdma_destroy_id(end->id);
 	if (end->channel)
@@ -251,6 +255,34 @@ int peer_send(struct endpoint *end, const void *data, int length)
 int peer_nudge(struct endpoint *end)
 {
 	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_WRITE };
+	struct ibv_send_wr *failed;
+
+	return from_verbs(ibv_post_send(end->id->qp, &request, &failed));
+}
+
+/* Once for each endpoint. The memory must outlive it. */
+int peer_share(struct endpoint *end, void *memory, int length, uint32_t *key)
+{
+	end->shared =
+		ibv_reg_mr(end->id->pd, memory, length,
+			   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+				   IBV_ACCESS_REMOTE_READ);
+	if (!end->shared)
+		return -1;
+	*key = end->shared->rkey;
+	return 0;
+}
+
+/* Reads to the start of the shared memory. It ends as a send does. */
+int peer_read(struct endpoint *end, uint64_t address, uint32_t key, int length)
+{
+	struct ibv_sge piece = { .addr = (uintptr_t)end->shared->addr,
+				 .length = length,
+				 .lkey = end->shared->lkey };
+	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_READ,
+				       .sg_list = &piece,
+				       .num_sge = 1,
+				       .wr.rdma = { address, key } };
 	struct ibv_send_wr *failed;
 
 	return from_verbs(ibv_post_send(end->id->qp, &request, &failed));

@@ -1,37 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 """Failing each fallible step in turn, and RDMA under forced drops. Faults are injected on host a."""
 import errno
-import itertools
 import random
 import time
 
 from harness import uapi
 from harness.batches import Batches
-from harness.checks import SLOW_KERNEL, check, check_equal, during, figures, rounds, wait_for
+from harness.checks import check, check_equal, during, figures, rounds, wait_for
 from harness.operations import Target
 from harness.registry import test
 from harness.remote import Job
 from harness.storm import reset_at_random
+from harness.sweep import sweep
 from harness.traffic import Flow, Traffic, connect, exchange, greet
 from harness.uapi import KIB, PAGE, Status
 
 INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300}
-MOST_STEPS = 240
-
-
-def sweep(host, kind, workload):
-    """Runs workload(step) with the step'th failing, for every step until the workload has no more of them."""
-    before = host.injected()
-    for step in itertools.count(1, 5 if SLOW_KERNEL else 1):
-        check(step < MOST_STEPS, f"the workload has more than {MOST_STEPS} {kind} steps")
-        with during(f"failing {kind} step {step}"):
-            host.inject(f"{kind} {step}")
-            workload(step)
-            if host.disarm():
-                break
-    injected = host.injected() - before
-    check(injected > 0, f"no {kind} step was failed")
-    figures(faults_injected=injected, reconnects=host.reconnects(), lost=0)
 
 
 @test(**INJECTING, variants={"connect": [1], "accept": [-1]})

@@ -9,6 +9,7 @@ from . import info, leaks, module, network, sdp, system, uapi, undo
 from .memory import Buffer
 from .rds_socket import Socket
 from .remote import Remote
+from .stream import Stream
 
 Place = collections.namedtuple("Place", "address address6 link_local netdev device")
 
@@ -35,6 +36,10 @@ class Host(Remote):
         if address == "link_local":
             options.setdefault("scope", socket.if_nametoindex(self.netdev))
         return Socket(getattr(self, address, address), **options)
+
+    def stream(self, ipv6=False, **options):
+        """A new SDP socket."""
+        return Stream(ipv6=ipv6).set(**options)
 
     def buffer(self, size, path=None):
         return Buffer(size, path)

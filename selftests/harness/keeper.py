@@ -55,7 +55,7 @@ class Keeper(Remote):
 
     def state(self):
         """What helps to explain a failure."""
-        return "\n".join([self.state_of_rds(), *sdp.state()])
+        return "\n".join([self.state_of_rds(), *sdp.state()]).strip()
 
     def state_of_rds(self):
         if not module.loaded():

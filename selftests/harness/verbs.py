@@ -77,6 +77,18 @@ class Endpoint:
         self.invoke("nudge")
         wait_for(self.has_sent, "a nudge to complete")
 
+    def share(self, length):
+        """Makes self.shared, and returns the key and the address by which the other end can read it."""
+        self.shared, key = ctypes.create_string_buffer(length), ctypes.c_uint32()
+        self.invoke("share", self.shared, length, ctypes.byref(key))
+        return key.value, ctypes.addressof(self.shared)
+
+    def read(self, key, address, length):
+        """An RDMA read, through self.shared."""
+        self.invoke("read", ctypes.c_uint64(address), ctypes.c_uint32(key), length)
+        wait_for(self.has_sent, "a read to complete")
+        return self.shared[:length]
+
     def has_sent(self):
         """On RoCE a disconnect leaves the QP as it is, retrying for a long time."""
         if self.invoke("sent"):

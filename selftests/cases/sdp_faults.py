@@ -1,0 +1,252 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A connection may end with an error, but never with wrong, missing or doubled bytes, a hang or a leak."""
+import contextlib
+import errno
+import random
+import time
+
+from harness import relay
+from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, fails_with, figures, rounds, wait_for
+from harness.host import Host
+from harness.registry import test
+from harness.stream import Blocked, Stream
+from harness.stream_traffic import (ENDINGS, ENDLESS_MS, SMALL_BUFFERS, Duplex, await_no_connections, connect, drops,
+                                    exchange, greet, join, listen)
+from harness.sweep import sweep
+from harness.uapi import KIB
+
+APART = {"needs": ["sdp", "two guests"], "seconds": 240}
+INJECTING = {"needs": ["sdp", "two guests", "test build"], "seconds": 300}
+RELAYED = {"needs": ["sdp", "two guests", "relay"], "seconds": 300}
+CONNECT_ERRORS = *ENDINGS, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENOMEM
+KEEPALIVE = {"SO_KEEPALIVE": 1, "TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 2}
+SMALL_ZERO_COPY = {"zero_copy_threshold": 32 * KIB, "zero_copy_wait_ms": 200}
+
+
+def try_to_join(host: Host, listener: Stream) -> tuple[Stream, Stream] | None:
+    """Returns None if the connection failed before it was accepted. Earlier ones that did are passed over."""
+    client = host.stream()
+    try:
+        client.dial(listener.getsockname())
+    except OSError as error:
+        check(error.errno in CONNECT_ERRORS, f"connect failed with {error}")
+        return client.close()
+    while True:
+        wait_for(lambda: "IN" in listener.events() or "HUP" in client.events(), "a connection or its failure")
+        if "IN" not in listener.events():
+            return client.close()
+        server = listener.take()
+        if server.peer_port() == client.port():
+            return client, server
+        server.close()
+
+
+def sweep_connections(a: Host, b: Host, kind: str, order: int, writes: list[int], reads: list[int]) -> None:
+    """Faults are injected on a, which connects or accepts."""
+    source, destination = (a, b)[::order]
+    listener, broken = listen(destination), []
+
+    def converse(step: int) -> None:
+        ends = try_to_join(source, listener)
+        if not ends or any(Duplex(*ends, len(writes), writes, reads).outcome()):
+            broken.append(step)
+    sweep(a, kind, converse)
+    figures(connections_broken=len(broken))
+    Duplex(*join(source, listener), len(writes), writes, reads).finish()
+    listener.close()
+    await_no_connections(a, b)
+
+
+@test(**INJECTING)
+def each_step_of_connecting(a: Host, b: Host) -> None:
+    for order in 1, -1:
+        sweep_connections(a, b, "connect", order, [100], [KIB])
+
+
+@test(**INJECTING)
+def each_refill(a: Host, b: Host) -> None:
+    sweep_connections(a, b, "refill", -1, [100, 20000], [64 * KIB])
+
+
+@test(**INJECTING)
+def each_post(a: Host, b: Host) -> None:
+    sweep_connections(a, b, "post", 1, [100, 20000, 1], [64 * KIB])
+
+
+@test(**INJECTING)
+def each_step_of_zero_copy(a: Host, b: Host) -> None:
+    for host in a, b:
+        host.sdp_tune(**SMALL_ZERO_COPY)
+    pinned = a.pinned_pages()
+    for kind in "register", "post":
+        sweep_connections(a, b, kind, 1, [48 * KIB], [64 * KIB])
+    check(a.sdp_count("tx_zero_copy_bytes") and a.sdp_count("rx_zero_copy_bytes"), "zero copy was not used both ways")
+    wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
+
+
+def reset_after(host: Host, seconds: float) -> None:
+    time.sleep(seconds)
+    host.sdp_reset()
+
+
+@test(**APART)
+def reset_at_any_stage(a: Host, b: Host) -> None:
+    for host in a, b:
+        host.sdp_tune(**SMALL_ZERO_COPY)
+    listener, dice, writes, broken = listen(b), random.Random(1), [100, 20000, 100 * KIB, 1], 0
+    for _ in range(2):
+        start = time.monotonic()
+        Duplex(*join(a, listener), len(writes), writes).finish()
+        span = time.monotonic() - start
+    for number in range(rounds(20) + 4):
+        with during(f"round {number}"):
+            resetting = (a, b)[number % 2].start(reset_after, span * dice.random() ** 2)
+            ends = try_to_join(a, listener)
+            broken += not ends or any(Duplex(*ends, len(writes), writes).outcome())
+            resetting.result(PATIENCE)
+    check(broken, "no reset hit a connection")
+    figures(connections_broken=broken)
+    exchange(a, b)
+
+
+@test(**APART)
+def device_deleted(a: Host, b: Host) -> None:
+    listeners = listen(a), listen(a, "0.0.0.0")
+    names = [(a.address, listener.port()) for listener in listeners]
+    unread, idle, lending = (connect(a, b) for _ in range(3))
+    unread[1].write_all(50000)
+    wait_for(lambda: unread[0].unread() == 50000, "the bytes to arrive")
+    unaccepted, busy = b.stream().dial(names[0]), Duplex(*connect(a, b, **SMALL_BUFFERS))
+    busy.advance()
+    a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
+    pinned_writer, reader = lending[0].call(Blocked, "write_all", 512 * KIB), idle[0].call(Blocked, "read", 1)
+    connecting = a.stream().call(Blocked, "connect", (a.absent_neighbour(), 9))
+    seconds = a.delete_device()
+    check(seconds < 5 * SLOWDOWN, f"deleting the device took {seconds:.1f} s")
+    left = {name: count for name, count in a.live_objects().items() if name not in ("cm_ids", "recv_buffers")}
+    check_equal(left, {}, "what is left of the device")
+    with fails_with(errno.ECONNABORTED):
+        reader.result()
+    with fails_with(errno.ECONNABORTED, errno.EHOSTUNREACH):
+        connecting.result()
+    wait_for(pinned_writer.has_returned, "a write of pinned pages to return")
+    unread[0].read_all(50000)
+    with fails_with(errno.ECONNABORTED):
+        unread[0].read(1)
+    check(errno.ECONNABORTED in busy.outcome()[0], "traffic did not end with ECONNABORTED")
+    with fails_with(errno.ENETUNREACH):
+        a.stream().connect((b.address, 9))
+    check(drops(a).get("device_removed", 0) >= 5, f"drops: {drops(a)}")
+    unaccepted.close()
+    a.add_device()
+    a.sdp_tune(zero_copy_wait_ms=20)
+    for listener, name in zip(listeners, names):
+        client = b.stream().dial(name)
+        while (server := listener.take()).peer_port() != client.port():
+            server.close()
+        greet(client, server)
+    figures(deletion_s=seconds, moved_afterwards=exchange(a, b))
+
+
+def write_for_ever(sock: Stream) -> None:
+    while True:
+        sock.write(20000)
+
+
+@test(**APART)
+def unloaded_under_the_peer(a: Host, b: Host) -> None:
+    """Closed sockets have left connections behind, and the peer is sending and connecting."""
+    for number in range(rounds(3)):
+        with during(f"round {number}"):
+            listener = listen(a)
+            name = listener.getsockname()
+            stuck, half_closed, flooded = (connect(a, b, **SMALL_BUFFERS) for _ in range(3))
+            wait_for(lambda: stuck[0].fill() and stuck[1].unread() >= 64 * KIB, "the peer's buffer to fill")
+            written = stuck[0].fill()
+            flood = flooded[1].start(write_for_ever)
+            flooded[0].read_all(50000)
+            callers = [b.stream().blocking(False) for _ in range(4)]
+            for sock in callers:
+                sock.connect_ex(name)
+            for sock in stuck[0], half_closed[0], flooded[0], listener:
+                sock.close()
+            a.start(Host.sdp_unload).result(PATIENCE)
+            with fails_with(errno.ECONNRESET, errno.EPIPE):
+                flood.result(PATIENCE)
+            with fails_with(errno.ECONNRESET):
+                stuck[1].read_all(written + 1)
+            for sock in *callers, half_closed[1]:
+                # A peer that has nothing to say need not learn that the other end has gone.
+                with contextlib.suppress(OSError):
+                    sock.await_event("OUT")
+                    sock.write(1)
+                sock.await_event("HUP")
+                sock.close()
+    exchange(a, b)
+
+
+@test(**RELAYED)
+def loss(a: Host, b: Host) -> None:
+    """Slight loss is always survived. Heavy loss and an outage may end the connection."""
+    lost_before, survived = relay.dropped(), 0
+    for fault in {"loss": 1, "delay_ms": 2}, {"loss": 30}, {"outage": 1}:
+        with during(fault):
+            stream = Duplex(*connect(a, b, **SMALL_BUFFERS, **KEEPALIVE | {"TCP_KEEPCNT": 10}))
+            stream.advance()
+            relay.impair(**fault)
+            time.sleep(1.5)
+            relay.heal()
+            errors = stream.stop().outcome()
+            check(fault.get("loss") != 1 or not any(errors), f"errors: {errors}")
+            survived += not any(errors)
+    wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
+    figures(packets_dropped=relay.dropped() - lost_before, connections_that_survived=survived)
+    exchange(a, b)
+
+
+@test(**RELAYED)
+def peer_falls_silent(a: Host, b: Host) -> None:
+    listener = listen(b)
+    probing, quiet, closing = join(a, listener), join(a, listener), join(a, listener)
+    for ends in probing, quiet, closing:
+        greet(*ends)
+    probing[0].set(**KEEPALIVE | {"TCP_KEEPCNT": 100})
+    wait_for(lambda: a.sdp_count("keepalive_probes") >= 2, "probes")
+    check_equal([end.events() for end in probing], ["OUT"] * 2, "events while the peer answers probes")
+    relay.impair(outage=1)
+    probing[0].set(**KEEPALIVE)
+    a.sdp_tune(connect_timeout_ms=1000, close_timeout_ms=1000)
+    closing[0].write_all(100)
+    closing[0].close()
+    caller = a.stream()
+    with fails_with(errno.ETIMEDOUT):
+        caller.connect(listener.getsockname())
+    with fails_with(errno.ETIMEDOUT):
+        probing[0].read(1)
+    wait_for(lambda: sum(drops(a).values()) == 3, "the closed socket to give up too")
+    check(set(drops(a)) <= {"connect_timeout", "close_timeout", "keepalive", "retries_exceeded"}, f"drops: {drops(a)}")
+    a.sdp_tune(connect_timeout_ms=1000 * PATIENCE)
+    relay.heal()
+    greet(*quiet)
+    relay.impair(outage=1)
+    quiet[0].fill()
+    for sock in quiet[0], probing[0], caller:
+        sock.close()
+    start = time.monotonic()
+    a.start(Host.sdp_unload).result(PATIENCE)
+    figures(seconds_to_unload=time.monotonic() - start)
+    relay.heal()
+    exchange(a, b)
+
+
+@test(needs=["sdp", "two guests", "relay", "rxe"])
+def handshake_never_completes(a: Host, b: Host) -> None:
+    """The first message stands in for the last one of the handshake, which is lost."""
+    listener, lost_before = listen(b), relay.dropped()
+    relay.impair(lose_rtu=1)
+    left = a.stream().dial(listener.getsockname())
+    left.write_all(100)
+    right = listener.take()
+    right.read_all(100)
+    greet(right, left)
+    wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
