@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Measures how the loaded module, ours or the C one, gets over faults. Needs GUESTS=2 RELAY=1: see docs/testing.md.
+"""Measures how the loaded module, ours or the C one, gets over faults. Needs GUESTS=2 RELAY=1: see docs/faults.md.
 
 It only reports figures. A scenario fails if a message is lost or traffic does not come back.
 """

@@ -81,10 +81,11 @@ pub(crate) fn buffer_for(
     flags: kernel::alloc::Flags,
 ) -> Result<RecvBuffer> {
     let mut buffer = old.map_or_else(|| RecvBuffer::new(device, HEADER_LEN, 0, flags), Ok)?;
-    if size - HEADER_LEN >= LARGE_CHUNK {
+    let room = size - HEADER_LEN;
+    if room >= LARGE_CHUNK || room.div_ceil(CHUNK) >= device.limits().recv_spans {
         buffer.use_large_chunks();
     }
-    buffer.fill(size - HEADER_LEN, flags).map(|_| buffer)
+    buffer.fill(room, flags).map(|_| buffer)
 }
 
 impl Queues {
