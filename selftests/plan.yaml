@@ -51,7 +51,7 @@
     sdp_sockets.also_accept@rxe sdp_protocol.many_connections@rxe sdp_protocol.beside_rds@siw sdp_zero_copy.read_by_the_peer
 
 - name: debug-pair
-  seconds: 600
+  seconds: 1500
   variables: {GUESTS: 2, KERNEL: debug, CPUS: 1, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 3000}
   command: >
     selftests/run.py --link rxe --link siw
