@@ -141,7 +141,8 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     /// Whether [`SendQueue::room`] would succeed. If not, it has failed or awaits a completion.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.0.ring.has_room() && self.0.ring.transfer.is_none()
+        let ring = &self.0.ring;
+        ring.has_room() && ring.transfer.is_none() && ring.sinks.holding_back == 0
     }
 
     /// The right to stage one request.
@@ -261,8 +262,8 @@ impl<M: Memory, T> Room<'_, M, T> {
         self.0.stage_probe(Some(tag));
     }
 
-    /// Stages a read or a write of any size. The queue has no more room until all of it is staged.
-    /// A `tag` comes back when the bytes are there.
+    /// Stages a read or a write of any size. The queue has no more room until all of it is staged,
+    /// or on iWARP until a read has finished. A `tag` comes back when the bytes are there.
     pub fn transfer(self, transfer: Transfer<M>, tag: Option<T>) {
         self.0.begin_transfer(transfer, tag);
     }

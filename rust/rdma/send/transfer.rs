@@ -78,6 +78,9 @@ pub(super) struct Sinks {
     /// Each with whether it is busy.
     regions: KVec<(FastMr, bool)>,
     table: PageTable,
+    /// The reads on iWARP that have not finished. Nothing else is staged meanwhile: the peer's
+    /// device may deliver a frame before it has served, or refused, a read that came first.
+    pub(super) holding_back: u8,
 }
 
 impl Sinks {
@@ -94,6 +97,7 @@ impl Sinks {
         Ok(Self {
             regions,
             table: PageTable::new(pages)?,
+            holding_back: 0,
         })
     }
 
@@ -105,6 +109,7 @@ impl Sinks {
             // SAFETY: The caller vouches for the key, and its requests have finished.
             unsafe { region.unmap() };
             *busy = false;
+            self.holding_back = self.holding_back.saturating_sub(1);
         }
     }
 
@@ -227,7 +232,7 @@ impl<M: Memory, T> Requests<M, T> {
         most: usize,
         remote: Remote,
     ) -> Option<Piece<M, T>> {
-        let Sinks { regions, table } = &mut self.sinks;
+        let Sinks { regions, table, .. } = &mut self.sinks;
         let (index, (sink, busy)) = regions
             .iter_mut()
             .enumerate()
@@ -259,6 +264,7 @@ impl<M: Memory, T> Requests<M, T> {
         self.stage(Slot::new(None, false), Ok(register));
         // siw answers no read of the peer's while a fence holds it up, so two could deadlock.
         if self.device.limits().iwarp {
+            self.sinks.holding_back += 1;
             let work = Work::ReadAndInvalidate(remote, segment.lkey);
             let work = self.add_borrowed(&mut slot, segment).map(|()| work);
             return Some(Piece { slot, work, len });
