@@ -24,6 +24,15 @@ across() {
 		route append $1 dev $3 metric 1"
 }
 
+# Usage: await_local DEVICE ADDR6 LINKLOCAL
+# A worker installs the local route of an IPv6 address, some time after the address has been added.
+await_local() {
+	local routes
+	until routes=$(ip -6 route show table local dev "$1") && [[ $routes == *"local $2 "* && $routes == *"local $3 "* ]]; do
+		sleep 0.1
+	done
+}
+
 a=("$ADDR_A" "$ADDR6_A" "$LINKLOCAL_A")
 b=("$ADDR_B" "$ADDR6_B" "$LINKLOCAL_B")
 
@@ -36,6 +45,10 @@ if [ "$GUESTS" = 1 ]; then
 		$(end "$NETDEV_B" 32 128 "${b[@]}" "${a[@]}" "$MAC_A")
 		route add $ADDR_B dev $NETDEV_A
 		route add $ADDR_A dev $NETDEV_B
+	END
+	await_local "$NETDEV_A" "$ADDR6_A" "$LINKLOCAL_A"
+	await_local "$NETDEV_B" "$ADDR6_B" "$LINKLOCAL_B"
+	ip -batch - <<-END
 		$(across "$ADDR6_A" "$NETDEV_A" "$NETDEV_B")
 		$(across "$ADDR6_B" "$NETDEV_B" "$NETDEV_A")
 	END
@@ -53,5 +66,6 @@ else
 		address add $CONTROL_LOCAL_ADDR/24 dev eth1
 		link set eth1 up
 	END
+	await_local "$NETDEV" "$LOCAL_ADDR6" "$LOCAL_LINKLOCAL"
 	rdma link add "$RDMA_DEV" type "$LINK" netdev "$NETDEV"
 fi

@@ -26,6 +26,8 @@ mount() {
 udevadm() {
 	[ "$1" = settle ] || return 0
 	local name port wanted=7
+	# The init mounts its overlays in the background, and never waits for them.
+	wait
 	mkdir /dev/virtio-ports
 	while ((wanted)); do
 		for port in /sys/class/virtio-ports/*; do

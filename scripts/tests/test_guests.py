@@ -17,8 +17,8 @@ class Run(MakeCase):
             sleep 1000 &
             seq 20000; exit 7"""
         done = self.make("run", succeeds=False, CMD=command, SHARE=share, MODULE="c")
-        self.assertEqual(done.stdout, f"{AWKWARD}\nMakefile\n" + "".join(f"{n}\n" for n in range(1, 20001)))
         self.assertRegex(done.stderr, r"aside\nmake.* Error 7\n$")
+        self.assertEqual(done.stdout, f"{AWKWARD}\nMakefile\n" + "".join(f"{n}\n" for n in range(1, 20001)))
         self.assertEqual((share / "out").read_text(), "from the host\n")
 
     def test_a_kernel_report_fails_the_run(self):
@@ -31,8 +31,8 @@ class Run(MakeCase):
 
     def test_a_hang_fails_the_run(self):
         done = self.make("run", succeeds=False, CMD="echo begun; sleep 1000", TIMEOUT=3, MODULE="c")
-        self.assertEqual(done.stdout, "begun\n")
         self.assertIn("TIMEOUT=3", done.stderr)
+        self.assertEqual(done.stdout, "begun\n")
 
     def test_the_shell_has_a_terminal(self):
         done = self.make("shell", typed="test -t 0 && echo $((6 * 7)) $ADDR_A\n", MODULE="c")

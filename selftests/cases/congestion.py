@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Congestion maps: a full socket blocks its senders, and nobody else."""
 import errno
+import itertools
 import socket
 import time
 
@@ -40,13 +41,15 @@ def send_blocking(sock, to):
 
 
 def check_ports(a, b):
-    sender = a.socket()
+    # A port that the core chose at random could be one that is needed below.
+    spare_ports = itertools.count(7000)
+    sender = a.socket(port=next(spare_ports))
     for port in PORTS:
         with during(f"port {port}"):
             full = b.socket(port=port, receive_buffer=8 * KIB)
             count = sender.call(congest, full.name)
             blocked_before = a.count("cong_send_blocked")
-            blocked = [a.socket().start(send_blocking, full.name) for _ in range(2)]
+            blocked = [a.socket(port=next(spare_ports)).start(send_blocking, full.name) for _ in range(2)]
             wait_for(lambda: a.count("cong_send_blocked") == blocked_before + 2, "both senders to block")
             for other in port ^ 1, port ^ 8, port ^ 256:
                 neighbour = b.socket(port=other)

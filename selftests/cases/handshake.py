@@ -243,6 +243,8 @@ def flood(peer, count):
 @test(**PEER, parameters={"max_peer_connections": CAP})
 def flood_of_requests(a, b):
     victim, count = Victim(a, b), rounds(150)
+    # Which lanes of the flood fill the cap is chance, so the one that is used afterwards is made first.
+    victim.peer.connect(tos=0).close()
     victim.peer.call(flood, count)
     check(len(a.connections(b.address)) <= CAP, "the cap was passed")
     wait_for(lambda: a.rdma_resources()[f"{a.device} qp"] <= CAP + 3, "the abandoned queue pairs to be destroyed")

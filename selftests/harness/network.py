@@ -32,6 +32,10 @@ def delete_device(name):
 
 def add_address(address, netdev):
     system.run(f"ip address add {address} dev {netdev}" + (" nodad" if ":" in address else ""))
+    if ":" in address:
+        # A worker finishes the job, and until then the address cannot be bound.
+        local = f"ip -6 route show table local {address.split('/')[0]} dev {netdev}"
+        wait_for(lambda: system.run(local), f"{address} to be usable")
 
 
 def add_veth_pair(netdevs, addresses):
