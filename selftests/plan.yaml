@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # The boots of `make test`: the variables of `make run`, and the command. `seconds` is a rough duration.
 # `make test TEST=name` takes the first boot that has the test.
+# Without KVM, a `slow` one runs only if BOOT= or TEST= asks for it.
 
 - name: rxe
   seconds: 700
@@ -37,8 +38,8 @@
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
 
-# Each test takes about ten seconds on the debug kernel, so it is one for each kind of fault, most on one link.
-# Both boots have two processors in all: with more than the host has cores, they spin while they wait for each other.
+# Each debug boot has two processors in all: with more than the host has cores, they spin while they wait for each other.
+# A test takes ten seconds or more here, so the first boot has only one for each kind of fault, most on one link.
 - name: debug
   seconds: 300
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 3000}
@@ -50,20 +51,26 @@
     credits.larger_than_window_extended@siw congestion.own_ports@rxe
     sdp_sockets.also_accept@rxe sdp_protocol.many_connections@rxe sdp_protocol.beside_rds@siw sdp_zero_copy.read_by_the_peer
 
-- name: debug-pair
-  seconds: 1500
-  variables: {GUESTS: 2, KERNEL: debug, CPUS: 1, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 3000}
+- name: debug-single
+  slow: true
+  seconds: 1200
+  variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 6000}
   command: >
     selftests/run.py --link rxe --link siw
-    faults.each_step_of_connect faults.each_step_of_accept faults.each_step_of_refill@rxe faults.each_post_of_rdma@rxe
-    faults.each_step_of_registration_*@rxe faults.each_step_of_a_read_sink@siw faults.thousands_*@rxe
-    faults.ring_runs_empty_with_credits@siw
-    devices.deleted_under_rdma devices.deleted_while_connecting@siw devices.idle_socket_*@rxe devices.absent_at_load@rxe
-    unloading.while_the_peer_sends unloading.straight_after_a_drop@siw
-    outages.teardown_during_loss@rxe outages.simultaneous_connect@rxe
-    bad_frames.abandoned_message@siw bad_frames.noise@rxe extensions.broken_packs@rxe
-    handshake.odd_reject_data@rxe handshake.unsupported_versions@siw
-    regions.mapped_for_a_peer_that_is_down@rxe observing.poll_mode_workqueue@rxe
-    sdp_faults.each_step_of_connecting@rxe sdp_faults.each_step_of_zero_copy@siw sdp_faults.reset_at_any_stage@rxe
-    sdp_faults.device_deleted sdp_faults.unloaded_under_the_peer@rxe sdp_peer.bad_zero_copy@siw sdp_peer.noise@siw
-    memory_leaks@siw
+    connections congestion credits acks.tail_* faults pools atomics.plain atomics.masked
+    regions.same_buffer_again regions.mapped_* regions.largest regions.dead_once_* regions.outlives_reconnects
+    messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight
+    addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
+    interfaces.info_* iwarp.both_kinds_of_device sdp_like_tcp.scripted_connections sdp_like_tcp.scripted_endings
+    sdp_like_tcp.scripted_data
+
+- name: debug-pair
+  slow: true
+  seconds: 4000
+  variables: {GUESTS: 2, KERNEL: debug, CPUS: 1, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 12000}
+  command: >
+    selftests/run.py --link rxe --link siw
+    faults.each_* faults.thousands_* faults.ring_runs_empty_* devices unloading outages bad_frames handshake
+    extensions.broken_* credits.throttled_sender_is_idle regions.mapped_for_a_peer_that_is_down
+    interfaces.info_of_connections_that_are_not iwarp.unlike_devices_do_not_connect observing.poll_mode_workqueue
+    sdp_faults sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits memory_leaks@siw

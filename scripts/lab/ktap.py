@@ -33,6 +33,16 @@ def result(line: str) -> Result | None:
     return Result(name.strip() or number, verdict, remark)
 
 
+def diagnostics(text: str, failure: Result) -> list[str]:
+    """The lines between a result and the one before it."""
+    lines: list[str] = []
+    for line in text.splitlines():
+        if (found := result(line)) == failure:
+            return lines
+        lines = [] if found else [*lines, line]
+    return []
+
+
 def parse(text: str) -> tuple[list[Result], list[str]]:
     """Returns the results, and what is wrong with the output as a whole."""
     lines = text.splitlines()

@@ -39,6 +39,8 @@ class Suite(ABC):
     seconds: float = 60
     # The kernel that it needs built.
     kernel = "fast"
+    # Under emulation it takes so long that it runs only when it is asked for.
+    slow = False
 
     @abstractmethod
     def tests(self) -> list[str]:
@@ -148,6 +150,7 @@ class Boot(Suite):
             raise LabError(f"a boot of the plan needs a `name` and a `command`: {entry}")
         self.name = str(entry["name"])
         self.seconds = entry.get("seconds", self.seconds)
+        self.slow = entry.get("slow", self.slow)
         self._command = entry["command"].strip()
         self._variables = {name: str(value) for name, value in entry.get("variables", {}).items()}
         self._settings = Settings.parse(self._variables)

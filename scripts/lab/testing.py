@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from . import parallel, toolchain
+from . import ktap, machine, parallel, toolchain
 from .build import BUILD, Workshop
 from .ktap import Result, Verdict
 from .misuse import Misuse
@@ -17,9 +17,9 @@ from .toolchain import PROJECT
 
 PLAN = PROJECT / "selftests/plan.yaml"
 LOGS = BUILD / "logs"
-SHOWN_LINES = 300
+SHOWN_LINES = 100
 SHOWN_FAILURES = 5
-NOT_RUN = "# not run"
+NOT_RUN = "not run"
 LABELS = {Verdict.PASSED: "ok  ", Verdict.FAILED: "FAIL", Verdict.SKIPPED: "skip"}
 
 
@@ -84,12 +84,11 @@ def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
 
 def explain(suite: Suite, failures: Sequence[Result]) -> None:
     """Last of all, since the end of a long output may be all that is kept of it."""
-    if not failures:
-        return
-    log = (LOGS / f"{suite.name}.log").read_text().splitlines()
-    for text in [text for text in log if not text.startswith("ok ") and NOT_RUN not in text][-SHOWN_LINES:]:
-        print(f"     {suite.name}| {text}")
-    for result in failures[:SHOWN_FAILURES]:
+    log = (LOGS / f"{suite.name}.log").read_text()
+    ending = [text for text in log.splitlines() if not text.startswith(("ok ", "not ok ", "# figures:"))]
+    for result in reversed([result for result in failures if not result.remark.startswith(NOT_RUN)][:SHOWN_FAILURES]):
+        for text in ktap.diagnostics(log, result)[:SHOWN_LINES] or ending[-SHOWN_LINES:]:
+            print(f"     {suite.name}| {text}")
         print(line(suite, result))
 
 
@@ -101,7 +100,12 @@ def summary(results: Sequence[Result]) -> str:
 
 def run(variables: Variables) -> int:
     at_once = parallel.jobs(variables)
-    chosen = choose(every_suite(), *(patterns(variables, name) for name in ("BOOT", "TEST", "WITHOUT")))
+    boots, tests, without = (patterns(variables, name) for name in ("BOOT", "TEST", "WITHOUT"))
+    chosen = choose(every_suite(), boots, tests, without)
+    too_slow = [] if boots or tests or machine.kvm_works() else [suite for suite in chosen if suite.slow]
+    for suite in too_slow:
+        say(f"{suite.name} is NOT run, as there is no KVM: `make test BOOT={suite.name}` runs it")
+        del chosen[suite]
     if variables.get("LIST") == "1":
         for suite, only in chosen.items():
             print("".join(f"{suite.name}: {name}\n" for name in only or suite.tests()), end="")

@@ -58,6 +58,11 @@ class Counting(unittest.TestCase):
         self.assertEqual(testing.summary(results), "1 passed, 1 failed, 1 skipped")
         self.assertEqual(testing.summary(results[:1]), "1 passed, 0 failed")
 
+    def test_a_failure_is_explained_by_its_own_lines(self):
+        log = "1..3\n# of a\nok 1 a\n# why\n# where\nnot ok 2 b # 3 s\n# of c\nok 3 c\n"
+        self.assertEqual(ktap.diagnostics(log, ktap.parse(log)[0][1]), ["# why", "# where"])
+        self.assertEqual(ktap.diagnostics(log, Result("the run as a whole", Verdict.FAILED)), [])
+
     def test_incomplete_ktap_is_a_failure(self):
         for text in ["", "ok 1 a\n", "1..2\nok 1 a\n", "1..0\n", "1..1\nok 1 a\nok 2 b\n", "1..1\nok 1\nBail out!\n"]:
             self.assertTrue(ktap.parse(text)[1], text)
