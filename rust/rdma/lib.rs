@@ -30,6 +30,7 @@ mod recv;
 mod recv_buffer;
 mod region;
 mod send;
+mod stats;
 pub mod testing;
 
 pub use client::{Client, ClientHandle, DeviceEvents};
@@ -43,6 +44,7 @@ pub use send::{
     Atomic, Body, Direction, Done, Local, Remote, Room, SendFlags, SendQueue, Transfer,
     HEAD_CAPACITY,
 };
+pub use stats::Stats;
 
 use kernel::prelude::*;
 

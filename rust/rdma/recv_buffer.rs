@@ -323,17 +323,11 @@ impl Received {
         let mut copy = Chunk::with_capacity(len, flags)?;
         while copy.len() < len {
             let piece = self.data_from(offset.saturating_add(copy.len()));
-            let now = piece.len().min(len - copy.len());
-            if now == 0 {
+            let wanted = piece.get(..len - copy.len()).unwrap_or(piece);
+            if wanted.is_empty() {
                 return Err(EINVAL);
             }
-            // SAFETY: The copy has room for `len`, and the piece has `now` bytes.
-            unsafe {
-                piece
-                    .as_ptr()
-                    .copy_to_nonoverlapping(copy.as_mut_ptr().add(copy.len()), now);
-                copy.inc_len(now);
-            }
+            chunk::append(&mut copy, wanted)?;
         }
         Ok(copy)
     }

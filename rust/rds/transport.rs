@@ -101,8 +101,8 @@ pub trait Transport: Sized + Send + Sync + 'static {
     /// Kills the keys of freed regions, and unpins their pages. It may sleep.
     fn flush_regions(&self);
 
-    /// The counter at `index`: its name in two parts, and its value. It must not sleep.
-    fn counter(&self, index: usize) -> Option<([&'static str; 2], u64)>;
+    /// The counter at `index`: its name in parts, and its value. It must not sleep.
+    fn counter(&self, index: usize) -> Option<([&'static str; 3], u64)>;
 
     /// Describes a path, without sleeping.
     fn describe(path: &Path<Self>) -> ConnectionInfo;

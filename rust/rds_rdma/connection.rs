@@ -15,6 +15,7 @@ use kernel::sync::{new_mutex, Mutex};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::system::Time;
+use wire::names::Named;
 use wire::rds::credits::{Credits, Word};
 use wire::rds::handshake::Terms;
 

@@ -3,8 +3,6 @@
 //! The counters of `RDS_INFO_COUNTERS`: the C module's, then drops and refusals by reason.
 
 use crate::reason::Reason;
-use kernel::prelude::*;
-use kernel_ext::counters::Counters;
 use wire::rds::handshake::Refusal;
 
 wire::named_enum! {
@@ -51,52 +49,14 @@ wire::named_enum! {
     }
 }
 
-const DROPS: usize = Counter::ALL.len();
-const REFUSALS: usize = DROPS + Reason::COUNT;
+pub(crate) type Stats = rdma_ulp::Stats<Counter, Reason, Refusal>;
 
-pub(crate) struct Stats(Counters);
-
-impl Stats {
-    pub(crate) fn new() -> Result<Self> {
-        Counters::new(REFUSALS + Refusal::ALL.len()).map(Self)
+/// The name, in parts, and the value of the counter at `index`.
+pub(crate) fn get(stats: &Stats, index: usize) -> Option<([&'static str; 3], u64)> {
+    let ([kind, name], mut value) = stats.get(index)?;
+    // A notification does nothing but start a poller.
+    if index == Counter::Notifications as usize {
+        (_, value) = stats.get(Counter::PollerRuns as usize)?;
     }
-
-    #[inline]
-    pub(crate) fn count(&self, counter: Counter) {
-        self.0.add(counter as usize, 1);
-    }
-
-    #[inline]
-    pub(crate) fn add(&self, counter: Counter, amount: usize) {
-        if amount != 0 {
-            self.0.add(counter as usize, amount as u64);
-        }
-    }
-
-    pub(crate) fn count_drop(&self, reason: Reason) {
-        self.0.add(DROPS + reason.index(), 1);
-    }
-
-    pub(crate) fn count_refusals(&self, refusal: Refusal, amount: u64) {
-        self.0.add(REFUSALS + refusal as usize, amount);
-    }
-
-    /// The name, in two parts, and the value of the counter at `index`.
-    pub(crate) fn get(&self, index: usize) -> Option<([&'static str; 2], u64)> {
-        let name = match index {
-            ..DROPS => ["ib_", Counter::ALL.get(index)?.name()],
-            DROPS..REFUSALS => ["ib_drop_", Reason::at(index - DROPS)?.name()],
-            _ => ["ib_reject_", Refusal::ALL.get(index - REFUSALS)?.name()],
-        };
-        // A notification does nothing but start a poller.
-        let is_alias = index == Counter::Notifications as usize;
-        Some((
-            name,
-            self.0.sum(if is_alias {
-                Counter::PollerRuns as usize
-            } else {
-                index
-            })?,
-        ))
-    }
+    Some((["ib_", kind, name], value))
 }

@@ -35,36 +35,14 @@ wire::named_enum! {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
-    Frame(Fault),
-    Other(Cause),
+wire::named_either! {
+    pub(crate) enum Reason {
+        Frame(Fault),
+        Other(Cause),
+    }
 }
 
 impl Reason {
-    pub(crate) const COUNT: usize = Fault::ALL.len() + Cause::ALL.len();
-
-    pub(crate) fn index(self) -> usize {
-        match self {
-            Self::Frame(fault) => fault as usize,
-            Self::Other(cause) => Fault::ALL.len() + cause as usize,
-        }
-    }
-
-    pub(crate) fn at(index: usize) -> Option<Self> {
-        match index.checked_sub(Fault::ALL.len()) {
-            None => Fault::ALL.get(index).copied().map(Self::Frame),
-            Some(index) => Cause::ALL.get(index).copied().map(Self::Other),
-        }
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Frame(fault) => fault.name(),
-            Self::Other(cause) => cause.name(),
-        }
-    }
-
     /// How much it explains. One failure shows in several ways, and in any order.
     pub(crate) fn weight(self) -> u8 {
         match self {
@@ -88,18 +66,6 @@ impl Reason {
             Event::AddressChanged => Cause::AddressChanged,
             Event::DeviceRemoved => Cause::DeviceRemoved,
         }))
-    }
-}
-
-impl From<Fault> for Reason {
-    fn from(fault: Fault) -> Self {
-        Self::Frame(fault)
-    }
-}
-
-impl From<Cause> for Reason {
-    fn from(cause: Cause) -> Self {
-        Self::Other(cause)
     }
 }
 

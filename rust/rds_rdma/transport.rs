@@ -132,8 +132,8 @@ impl Transport for Rdma {
         self.adapters.each(|adapter| adapter.flush());
     }
 
-    fn counter(&self, index: usize) -> Option<([&'static str; 2], u64)> {
-        self.stats.get(index)
+    fn counter(&self, index: usize) -> Option<([&'static str; 3], u64)> {
+        crate::counters::get(&self.stats, index)
     }
 
     fn describe(path: &Path) -> ConnectionInfo {

@@ -2,11 +2,8 @@
 
 //! The counters: events, then drops and refusals by reason.
 
-use crate::reason::{Cause, Reason};
-use kernel::error::Result;
-use kernel_ext::counters::Counters;
+use crate::reason::Reason;
 use wire::sdp::hello::Refusal;
-use wire::sdp::Fault;
 
 wire::named_enum! {
     pub(crate) enum Counter {
@@ -31,44 +28,4 @@ wire::named_enum! {
     }
 }
 
-const CAUSES: usize = Counter::ALL.len();
-const FAULTS: usize = CAUSES + Cause::ALL.len();
-const REFUSALS: usize = FAULTS + Fault::ALL.len();
-
-pub(crate) struct Stats(Counters);
-
-impl Stats {
-    pub(crate) fn new() -> Result<Self> {
-        Counters::new(REFUSALS + Refusal::ALL.len()).map(Self)
-    }
-
-    #[inline]
-    pub(crate) fn count(&self, counter: Counter) {
-        self.add(counter, 1);
-    }
-
-    #[inline]
-    pub(crate) fn add(&self, counter: Counter, amount: usize) {
-        self.0.add(counter as usize, amount as u64);
-    }
-
-    pub(crate) fn count_drop(&self, reason: Reason) {
-        match reason {
-            Reason::Other(cause) => self.0.add(CAUSES + cause as usize, 1),
-            Reason::Frame(fault) => self.0.add(FAULTS + fault as usize, 1),
-        }
-    }
-
-    pub(crate) fn count_refusals(&self, refusal: Refusal, amount: u64) {
-        self.0.add(REFUSALS + refusal as usize, amount);
-    }
-
-    /// The name of each, in two parts, and its value.
-    pub(crate) fn all(&self) -> impl Iterator<Item = ([&'static str; 2], u64)> + '_ {
-        let names = (Counter::ALL.iter().map(|counter| ["", counter.name()]))
-            .chain(Cause::ALL.iter().map(|cause| ["drop_", cause.name()]))
-            .chain(Fault::ALL.iter().map(|fault| ["drop_", fault.name()]))
-            .chain(Refusal::ALL.iter().map(|why| ["reject_", why.name()]));
-        names.zip((0..usize::MAX).map_while(|index| self.0.sum(index)))
-    }
-}
+pub(crate) type Stats = rdma_ulp::Stats<Counter, Reason, Refusal>;

@@ -25,7 +25,9 @@ impl Files {
 }
 
 fn list_counters(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
-    (host.stats.all()).try_for_each(|([kind, name], value)| writeln!(f, "{kind}{name} {value}"))
+    (0..usize::MAX)
+        .map_while(|index| host.stats.get(index))
+        .try_for_each(|([kind, name], value)| writeln!(f, "{kind}{name} {value}"))
 }
 
 fn list_sockets(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {

@@ -29,20 +29,14 @@ wire::named_enum! {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
-    Frame(Fault),
-    Other(Cause),
+wire::named_either! {
+    pub(crate) enum Reason {
+        Frame(Fault),
+        Other(Cause),
+    }
 }
 
 impl Reason {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Frame(fault) => fault.name(),
-            Self::Other(cause) => cause.name(),
-        }
-    }
-
     /// What the socket's program is told.
     pub(crate) fn error(self) -> Error {
         let Self::Other(cause) = self else {
@@ -75,18 +69,6 @@ impl Reason {
     /// Whether it is only how a peer's disconnect shows, which any other reason explains better.
     pub(crate) fn is_a_disconnect(self) -> bool {
         matches!(self, Self::Other(Cause::PeerClosed | Cause::QueueError))
-    }
-}
-
-impl From<Fault> for Reason {
-    fn from(fault: Fault) -> Self {
-        Self::Frame(fault)
-    }
-}
-
-impl From<Cause> for Reason {
-    fn from(cause: Cause) -> Self {
-        Self::Other(cause)
     }
 }
 

@@ -15,7 +15,7 @@
     clippy::arithmetic_side_effects
 )]
 
-mod names;
+pub mod names;
 pub mod rds;
 pub mod ring;
 pub mod sdp;

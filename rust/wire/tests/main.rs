@@ -8,6 +8,7 @@ mod frame;
 mod handshake;
 mod header;
 mod mainline;
+mod names;
 mod outbound;
 mod pack;
 mod private_data;
