@@ -21,7 +21,7 @@ run_tests: $(LIBRARIES)
 	@PATH="$(OUTPUT):$$PATH" ./run.py $(TESTS)
 
 clean:
-	$(RM) -r $(LIBRARIES) cases/__pycache__ harness/__pycache__
+	$(RM) -r $(LIBRARIES) $(addsuffix /__pycache__,cases cases/like_tcp harness)
 
 .PHONY: all run_tests clean
 endif
