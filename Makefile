@@ -8,6 +8,7 @@ make run CMD='...'       run a command in a guest that is ready for RDS
 make shell               the same, interactive
 make bench [ROWS=...]    measure RDS beside the C module, and SDP beside its rivals
 make profile ROW=name    profile one row of the benchmark
+make matrix [CHECKS=..]  the graft, other kernels and the packages (over an hour)
 make soak [DURATION=s]   random faults under traffic
 make fuzz [DURATION=s]   fuzz the parsers of the wire formats
 make lint                run every linter
@@ -18,6 +19,7 @@ make toolchain CMD='...' run a command in the toolchain root
 make KDIR=<kernel tree>  build the modules for your own kernel, with no lab
 make install | uninstall the modules, rdsctl and sdp-run (KDIR= DESTDIR= PREFIX=)
 make deb                 build a DKMS package and a tools package
+make graft TREE=<source> copy the project into a kernel source tree
 make clean               remove what was built in this checkout
 
 Guests: GUESTS=1|2 MODULE=rust|c|mixed LINK=rxe|siw KERNEL=fast|debug BUILD=production|test
@@ -31,8 +33,8 @@ export CMD
 MAKEOVERRIDES :=
 unexport MAKEFLAGS MFLAGS MAKELEVEL
 
-LAB_TARGETS := demo test soak run shell bench profile fuzz lint modules doc rust-analyzer toolchain
-.PHONY: all help clean host-modules tools install install-modules install-tools uninstall deb $(LAB_TARGETS)
+LAB_TARGETS := demo test matrix soak run shell bench profile fuzz lint modules doc rust-analyzer toolchain
+.PHONY: all help clean host-modules tools install install-modules install-tools uninstall deb graft $(LAB_TARGETS)
 
 ifdef KDIR
 all modules: host-modules
@@ -79,6 +81,9 @@ uninstall:
 
 deb: tools
 	scripts/packaging/build-debs.sh build/deb
+
+graft:
+	@scripts/graft.sh "$$TREE"
 
 clean:
 	rm -rf build target

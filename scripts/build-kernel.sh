@@ -1,9 +1,14 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, in the toolchain root: build-kernel.sh FRAGMENT...
+# Usage, in the toolchain root: build-kernel.sh [MAKE VARIABLE...] -- FRAGMENT...
 # Builds /lab/source into /lab/kernel, configured by tinyconfig and the fragments.
 set -euo pipefail
-kbuild=(make -C /lab/source O=/lab/kernel LLVM=1)
+kbuild=(make -C /lab/source O=/lab/kernel)
+while [ "$1" != -- ]; do
+	kbuild+=("$1")
+	shift
+done
+shift
 
 "${kbuild[@]}" tinyconfig
 /lab/source/scripts/kconfig/merge_config.sh -m -O /lab/kernel /lab/kernel/.config "$@"
@@ -13,4 +18,6 @@ if ! grep -q '^CONFIG_RUST=y' /lab/kernel/.config; then
 	echo "this source cannot be configured with CONFIG_RUST"
 	exit 1
 fi
-"${kbuild[@]}" -j"$(nproc)" bzImage modules
+image=bzImage
+! grep -q '^CONFIG_ARM64=y' /lab/kernel/.config || image=Image
+"${kbuild[@]}" -j"$(nproc)" $image modules

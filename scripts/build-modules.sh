@@ -3,7 +3,6 @@
 # Usage: build-modules.sh KDIR OUTPUT [MAKE ARGUMENT...]
 # Builds the modules for the kernel in KDIR, or says in one line what that kernel lacks.
 set -euo pipefail
-SUPPORTED=7.3
 project=$(realpath "$(dirname "$0")/..")
 kdir=${1/#\~\//$HOME/} output=$2
 shift 2
@@ -33,12 +32,10 @@ elif [ -f "$kdir/Makefile" ]; then
 	source=${included:-$kdir}
 fi
 
-if [ -f "$source/Makefile" ]; then
-	version=$(awk '$1 == "VERSION" { major = $3 } $1 == "PATCHLEVEL" { print major "." $3; exit }' "$source/Makefile")
-	[ -z "$version" ] || [ "$version" = $SUPPORTED ] || refuse "Linux $version is not supported, only Linux $SUPPORTED"
-fi
+reason=$("$project/scripts/check-version.sh" "$source") || refuse "$reason"
 require RUST "so it cannot load modules written in Rust"
 require MODULES "so it cannot load modules"
+require MODULE_UNLOAD "without which nothing counts the sockets that use a transport"
 require RDS "the RDS core that this transport plugs into"
 require INFINIBAND "the RDMA core"
 require INFINIBAND_ADDR_TRANS "the RDMA connection manager (rdma_cm)"

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from . import analyzer, session, testing
+from . import analyzer, matrix, session, testing
 from .bench import benchmark, profile
 from .build import BUILD, Workshop, inside
 from .report import LabError, say, short_step
@@ -84,7 +84,7 @@ def toolchain(variables: Variables) -> int:
 TARGETS: dict[str, Callable[[Variables], int]] = {
     "run": run, "shell": shell, "modules": modules, "toolchain": toolchain, "demo": demo, "soak": soak,
     "fuzz": fuzz, "lint": lint, "test": testing.run, "bench": benchmark.run, "profile": profile.run,
-    "doc": doc, "rust-analyzer": analyzer.run,
+    "doc": doc, "rust-analyzer": analyzer.run, "matrix": matrix.run,
 }
 
 

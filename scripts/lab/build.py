@@ -43,7 +43,7 @@ class Workshop:
         name = f"{self.kernel.flavour}-{build}{'-clippy' if clippy else ''}"
         output = BUILD / "modules" / name
         output.parent.mkdir(parents=True, exist_ok=True)
-        arguments = ["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else []
+        arguments = [*self.kernel.make_variables, *(["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else [])]
         arguments += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
         with cache.locked(output):
             # Time stamps do not tell Kbuild that this is another kernel.

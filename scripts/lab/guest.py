@@ -2,7 +2,6 @@
 """One boot of one guest: its process, its output and its control port."""
 
 import os
-import shlex
 import socket
 import subprocess
 import threading
@@ -54,9 +53,7 @@ class Guest:
     def start(self, workshop: Workshop, share: Path, command: str | None, extra: Mapping[str, str],
               stdout: Sink, stderr: Sink) -> None:
         """With no command, the guest runs a shell on `self.terminal`."""
-        variables = machine.environment(self.settings, self.role, self.boot) | dict(extra)
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-        (self.home / "environment").write_bytes(os.fsencode(exports))
+        machine.write_environment(self.home, machine.environment(self.settings, self.role, self.boot) | dict(extra))
         if command is None:
             self.terminal = listen(self.home / "terminal")
         else:

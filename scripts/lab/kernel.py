@@ -3,6 +3,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +12,21 @@ from .report import LabError, long_step
 from .toolchain import CONFIG, PROJECT, SUITE, Root
 
 PACKAGE = "linux-source-7.3"
-FRAGMENTS = {"fast": ["fast.config"], "debug": ["fast.config", "debug.config"]}
-OBJECTS = 1750
+
+
+@dataclass(frozen=True)
+class Flavour:
+    fragments: tuple[str, ...]
+    objects: int
+    make_variables: tuple[str, ...] = ("LLVM=1",)
+
+
+FLAVOURS = {
+    "fast": Flavour(("fast.config",), 1750),
+    "debug": Flavour(("fast.config", "debug.config"), 1750),
+    "minimal": Flavour(("minimal.config",), 700, make_variables=()),
+    "arm64": Flavour(("minimal.config", "arm64.config"), 1100, make_variables=("LLVM=1", "ARCH=arm64")),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,9 @@ class Kernel:
     flavour: str
     source: Path
     build: Path
+    make_variables: tuple[str, ...]
+    # The project is grafted into its source, so it needs no modules from outside.
+    has_ours: bool = False
 
     @property
     def mounts(self) -> dict[str, Path]:
@@ -38,20 +55,20 @@ class Kernel:
         return (self.build / "include/config/kernel.release").read_text().strip()
 
 
-def packaged_source(root: Root) -> Source:
+def packaged_source(root: Root, package: str = PACKAGE) -> Source:
     def fetch(path: Path) -> None:
         log = cache.log_of(path)
         try:
-            long_step(f"fetching and unpacking {PACKAGE} (about a minute)",
-                      root.command(["scripts/fetch-source.sh", PACKAGE, SUITE], {"source": path}),
+            long_step(f"fetching and unpacking {package} (about a minute)",
+                      root.command(["scripts/fetch-source.sh", package, SUITE], {"source": path}),
                       log, lambda output: output.strip().rpartition("\n")[2])
         except LabError:
             if "is not offered" in log.read_text():
-                raise LabError(f"Debian no longer offers {PACKAGE}: "
+                raise LabError(f"Debian no longer offers {package}: "
                                "pass KERNEL_SRC=<a Linux 7.3 source tree>") from None
             raise
 
-    path = cache.ensure(cache.entry("source", PACKAGE, SUITE), fetch)
+    path = cache.ensure(cache.entry("source", package, SUITE), fetch)
     return Source(path, (path / ".package-version").read_text(), mutable=False)
 
 
@@ -69,30 +86,29 @@ def source(root: Root) -> Source:
     return own_source(given) if given else packaged_source(root)
 
 
-def settings(flavour: str) -> list[str]:
-    lines = [line for name in FRAGMENTS[flavour] for line in (CONFIG / name).read_text().splitlines()]
+def settings(fragments: Sequence[str]) -> list[str]:
+    lines = [line for name in fragments for line in (CONFIG / name).read_text().splitlines()]
     return [line for line in lines if line.startswith(("CONFIG_", "# CONFIG_"))]
 
 
-def kernel(root: Root, flavour: str) -> Kernel:
-    if flavour not in FRAGMENTS:
-        raise LabError(f"KERNEL={flavour} is not one of {', '.join(FRAGMENTS)}")
-    tree = source(root)
-    path = cache.entry(f"kernel-{flavour}", tree.identity, root.compilers(), *settings(flavour))
-    result = Kernel(flavour, tree.path, path)
-
+def compile_kernel(root: Root, target: Kernel, flavour: Flavour, duration: str) -> None:
     def progress(output: str) -> str:
-        return f"{output.count('  CC ')} of about {OBJECTS} objects"
+        return f"{output.count('  CC ')} of about {flavour.objects} objects"
 
-    def build(_: Path) -> None:
-        fragments = [f"/lab/project/{(CONFIG / name).relative_to(PROJECT)}" for name in FRAGMENTS[flavour]]
-        long_step(f"building the {flavour} kernel in {path} (10 to 30 minutes on two cores)",
-                  root.command(["scripts/build-kernel.sh", *fragments], result.mounts), cache.log_of(path), progress)
+    fragments = [f"/lab/project/{(CONFIG / name).relative_to(PROJECT)}" for name in flavour.fragments]
+    long_step(f"building the {target.flavour} kernel in {target.build} ({duration} on two cores)",
+              root.command(["scripts/build-kernel.sh", *flavour.make_variables, "--", *fragments], target.mounts),
+              cache.log_of(target.build), progress)
 
+
+def kernel(root: Root, name: str) -> Kernel:
+    flavour, tree = FLAVOURS[name], source(root)
+    path = cache.entry(f"kernel-{name}", tree.identity, root.compilers(), *settings(flavour.fragments))
+    result = Kernel(name, tree.path, path, flavour.make_variables)
     if tree.mutable and (path / cache.WHOLE).exists() and changed_since(tree.path, path / cache.WHOLE):
         (path / cache.WHOLE).unlink()
     # Kbuild tracks its own dependencies, so an interrupted build carries on.
-    cache.ensure(path, build, resumable=True)
+    cache.ensure(path, lambda _: compile_kernel(root, result, flavour, "10 to 30 minutes"), resumable=True)
     return result
 
 

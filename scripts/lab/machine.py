@@ -5,6 +5,8 @@ import fcntl
 import functools
 import os
 import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from .settings import Settings
@@ -60,6 +62,11 @@ def environment(settings: Settings, role: str, boot: int) -> dict[str, str]:
     return variables | {"ROLE": role, "NETDEV": "eth0", "RDMA_DEV": f"{settings.link}_{role}",
                         "PEER_MODULE": settings.module_of(peer), "CONTROL_LOCAL_ADDR": CONTROL_ADDRESSES[role],
                         "CONTROL_PEER_ADDR": CONTROL_ADDRESSES[peer]}
+
+
+def write_environment(home: Path, variables: Mapping[str, str]) -> None:
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    (home / "environment").write_bytes(os.fsencode(exports))
 
 
 def network_options(settings: Settings, role: str) -> list[str]:

@@ -95,12 +95,13 @@ class Outcome:
 
 
 class Session:
-    def __init__(self, settings: Settings, command: str | None, output: Output, extra: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, command: str | None, output: Output, extra: Mapping[str, str],
+                 workshop: Workshop) -> None:
         self._settings = settings
         self._command = command
         self._output = output
         self._extra = extra
-        self._workshop = Workshop.open(settings.kernel)
+        self._workshop = workshop
         self._every_boot: list[Guest] = []
         self._guests: dict[str, Guest] = {}
         self._relay: Relay | None = None
@@ -126,7 +127,7 @@ class Session:
             (self._directory / name).mkdir()
         self._share = settings.share or self._directory / "share"
         self._reboot_request = self._share / "reboot-b"
-        if settings.module != "c":
+        if settings.module != "c" and not workshop.kernel.has_ours:
             workshop.modules(settings.build, copy_to=self._directory / "modules")
         workshop.programs()
         for module in {settings.module_of(role) for role in settings.roles}:
@@ -225,6 +226,6 @@ class Session:
 
 
 def run(settings: Settings, command: str | None, output: Output | None = None,
-        extra: Mapping[str, str] | None = None) -> Outcome:
+        extra: Mapping[str, str] | None = None, workshop: Workshop | None = None) -> Outcome:
     """With no command, guest a gives the user a shell. `extra` is added to the guests' environment."""
-    return Session(settings, command, output or Output(), extra or {}).run()
+    return Session(settings, command, output or Output(), extra or {}, workshop or Workshop.open(settings.kernel)).run()

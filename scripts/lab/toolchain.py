@@ -23,8 +23,8 @@ COMPILERS = ("clang-", "lld-", "rustc", "bindgen")
 PASSED_ON = ("TERM", "CI", "http_proxy", "https_proxy", "no_proxy")
 
 
-def packages() -> list[str]:
-    lines = (CONFIG / "packages.txt").read_text().splitlines()
+def packages(*lists: str) -> list[str]:
+    lines = [line for name in lists for line in (CONFIG / name).read_text().splitlines()]
     return sorted(name for line in lines for name in line.partition("#")[0].split())
 
 
@@ -60,21 +60,22 @@ def check_bootstrap() -> None:
                            f"run `sudo usermod -v 200000-265535 -w 200000-265535 {user}`")
 
 
-def bootstrap(path: Path) -> None:
+def bootstrap(what: str, path: Path, names: Sequence[str], *options: str) -> None:
     check_bootstrap()
 
     def progress(output: str) -> str:
-        return (f"{output.count('Get:')} fetched, {output.count('Unpacking ')} unpacked, "
-                f"{output.count('Setting up ')} set up, of about 350 packages")
+        return (f"{output.count('Get:')} packages fetched, {output.count('Unpacking ')} unpacked, "
+                f"{output.count('Setting up ')} set up")
 
     # Going through tar leaves every file owned by the caller, who can then enter and delete the root.
-    pipeline = ('mmdebstrap --verbose --variant=apt --format=tar --keyring="$1" --include="$2" "$3" - '
-                '| tar -x --no-same-owner --exclude="./dev/*" -C "$4"')
-    long_step(f"installing the toolchain in {path} (about 3 minutes, 3 GiB)",
-              ["bash", "-o", "pipefail", "-c", pipeline, "-", str(KEYRING), ",".join(packages()), SUITE, str(path)],
+    pipeline = 'mmdebstrap "${@:2}" - | tar -x --no-same-owner --exclude="./dev/*" -C "$1"'
+    arguments = ["--verbose", "--format=tar", f"--keyring={KEYRING}", f"--include={','.join(names)}", *options, SUITE]
+    long_step(f"installing {what} in {path}", ["bash", "-o", "pipefail", "-c", pipeline, "-", str(path), *arguments],
               cache.log_of(path), progress)
     (path / "lab").mkdir()
     (path / "etc/hosts").touch()
+    # The guests mount their modules here, and cannot make it: their root is read-only.
+    (path / "usr/lib/modules").mkdir(exist_ok=True)
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,17 @@ class Root:
         return json.loads(result.stdout)
 
 
-def root() -> Root:
+def root(*more_lists: str) -> Root:
     check_host()
-    path = cache.ensure(cache.entry("root", SUITE, *packages()), bootstrap)
-    # The guests mount their modules here, and cannot make it: their root is read-only.
-    (path / "usr/lib/modules").mkdir(exist_ok=True)
-    return Root(path)
+    names = packages("packages.txt", *more_lists)
+    what = "the toolchain (about 350 packages, 3 minutes, 3 GiB)"
+    return Root(cache.ensure(cache.entry("root", SUITE, *names),
+                             lambda path: bootstrap(what, path, names, "--variant=apt")))
+
+
+def foreign_root(architecture: str) -> Path:
+    """Its packages are only unpacked, since this host cannot run their scripts."""
+    names = packages(f"{architecture}-packages.txt")
+    options = "--variant=extract", f"--architectures={architecture}"
+    return cache.ensure(cache.entry(f"guest-{architecture}", SUITE, *names),
+                        lambda path: bootstrap(f"a file system for {architecture}", path, names, *options))

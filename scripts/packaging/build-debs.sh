@@ -39,7 +39,7 @@ hook() {
 mkdir -p "$output"
 source=$stage/rds-rust-dkms/usr/src/rds-rust-$version
 mkdir -p "$source"
-cp -r --parents Kbuild Kconfig rust samples/kernel scripts/build-modules.sh "$source"
+cp -r --parents Kbuild Kconfig rust samples/kernel scripts/{build-modules,check-version}.sh "$source"
 sed "s/@VERSION@/$version/" scripts/packaging/dkms.conf >"$source/dkms.conf"
 hook postinst configure "/usr/lib/dkms/common.postinst rds-rust $version /usr/share/rds-rust-dkms '' \"\$2\""
 hook prerm 'remove | upgrade | deconfigure' \

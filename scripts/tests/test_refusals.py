@@ -3,7 +3,7 @@
 
 from support import MakeCase
 
-FIT = {"RUST": "y", "MODULES": "y", "RDS": "m", "INFINIBAND": "m", "INFINIBAND_ADDR_TRANS": "y"}
+FIT = {"RUST": "y", "MODULES": "y", "MODULE_UNLOAD": "y", "RDS": "m", "INFINIBAND": "m", "INFINIBAND_ADDR_TRANS": "y"}
 FILES = ("net/rds/rds.h", "rust/libkernel.rmeta", "Module.symvers")
 
 
@@ -16,6 +16,8 @@ class Refusals(MakeCase):
         self.assertIn("CPUS=1", self.refusal("run", CMD="true", ICOUNT=1, CPUS=2))
         self.assertIn("CMD=", self.refusal("run"))
         self.assertIn("ROWS=x ", self.refusal("bench", ROWS="x"))
+        self.assertIn("CHECKS=x ", self.refusal("matrix", CHECKS="x"))
+        self.assertIn("not a whole kernel source tree", self.refusal("graft"))
         self.assertIn("ROW=", self.refusal("profile"))
         self.assertIn("KERNEL_SRC=", self.refusal("modules", KERNEL_SRC=self.directory()))
 
@@ -33,6 +35,7 @@ class Refusals(MakeCase):
         self.assertIn("no such directory", self.refusal(KDIR="/no/such"))
         self.assertIn("no .config", self.refusal(KDIR=self.directory()))
         self.assertIn("Linux 6.1 is not supported", self.lack(version="6.1"))
+        self.assertRegex(self.lack(version="7.2"), "Linux 7.2 is not supported.*: its RDS core")
         self.assertIn("built in", self.lack(RDS_RDMA="y"))
         for name in FIT:
             self.assertIn(f"lacks CONFIG_{name},", self.lack(without=name))

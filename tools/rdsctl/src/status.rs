@@ -43,19 +43,16 @@ struct Status {
     problem: Option<String>,
 }
 
-/// Both modules have one name, but only Rust mangles its symbols so.
+/// Both modules have one name, and either may be built in, but their symbols differ.
 fn language(kallsyms: &str) -> &'static str {
-    let own = kallsyms.lines().filter(|line| line.ends_with("[rds_rdma]"));
-    let mut names = own
-        .filter_map(|line| line.split_whitespace().nth(2))
-        .peekable();
-    if names.peek().is_none() {
-        "unknown"
-    } else if names.any(|name| name.starts_with("_R")) {
-        "rust"
-    } else {
-        "c"
-    }
+    kallsyms
+        .lines()
+        .find_map(|line| match line.split_whitespace().nth(2)? {
+            "rds_ib_xmit" => Some("c"),
+            name if name.starts_with("_R") && name.contains("8rds_rdma") => Some("rust"),
+            _ => None,
+        })
+        .unwrap_or("unknown")
 }
 
 fn module() -> Option<&'static str> {
@@ -251,9 +248,9 @@ mod tests {
         assert_eq!(language(other), "unknown");
         let c = format!("{other}0 t rds_ib_xmit\t[rds_rdma]\n");
         assert_eq!(language(&c), "c");
-        assert_eq!(
-            language(&(c + "0 t _RNvC8rds_rdma4xmit\t[rds_rdma]\n")),
-            "rust"
-        );
+        for place in ["\t[rds_rdma]", ""] {
+            let ours = format!("{other}0 t _RNvC8rds_rdma4xmit{place}\n");
+            assert_eq!(language(&ours), "rust");
+        }
     }
 }
