@@ -34,6 +34,11 @@
     connections.dropped_* transfers.one_notification_each regions.use_once_* faults.rdma_cut_at_random
     sdp_protocol.sizes
 
+# The first test adds an iWARP device under a loaded module, when the connection manager sets up every listener again.
+- name: no-ipv6
+  variables: {GUESTS: 1, BUILD: production, APPEND: ipv6.disable=1}
+  command: selftests/run.py iwarp.both_kinds_of_device messages.sizes sdp_protocol.sizes
+
 - name: icount
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*

@@ -30,6 +30,12 @@ pub fn total_memory() -> usize {
     unsafe { sys::ulp_total_ram_pages() }.saturating_mul(kernel::page::PAGE_SIZE)
 }
 
+/// Whether the kernel was built with IPv6, and booted without `ipv6.disable=1`.
+pub fn has_ipv6() -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { sys::ulp_has_ipv6() }
+}
+
 /// Whether an interface of the first network namespace has `address`.
 pub fn interface_has_address(interface: u32, address: Ipv6Addr) -> bool {
     // SAFETY: Both types are 16 bytes with no invalid values.

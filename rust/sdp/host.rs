@@ -167,7 +167,7 @@ impl Keeper {
             log: Ration::new()?,
             iwarp_port: port,
             listener: listen(Ipv4Addr::UNSPECIFIED.into())?,
-            listener_ipv6: cfg!(CONFIG_IPV6)
+            listener_ipv6: kernel_ext::system::has_ipv6()
                 .then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok())
                 .flatten(),
             ports <- new_mutex!(Ports::default(), "sdp::ports"),

@@ -161,6 +161,12 @@ unsigned long ulp_total_ram_pages(void)
 }
 EXPORT_SYMBOL_GPL(ulp_total_ram_pages);
 
+bool ulp_has_ipv6(void)
+{
+	return ipv6_mod_enabled();
+}
+EXPORT_SYMBOL_GPL(ulp_has_ipv6);
+
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address)
 {
 #if IS_ENABLED(CONFIG_IPV6)

@@ -44,6 +44,7 @@ struct ctl_table_header *ulp_register_net_sysctl(const char *path,
 						 size_t len);
 void ulp_unregister_net_sysctl(struct ctl_table_header *header);
 unsigned long ulp_total_ram_pages(void);
+bool ulp_has_ipv6(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 
 void ulp_list_pages(struct scatterlist *list, size_t count, struct page **pages,

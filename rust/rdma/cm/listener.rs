@@ -17,10 +17,11 @@ use kernel_ext::address::RawAddress;
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
-use kernel_ext::system::Time;
+use kernel_ext::system::{self, Time};
 
 /// The devices that a listener serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fabrics {
     /// All.
     All,
@@ -208,7 +209,7 @@ impl Listener {
     /// Listens at `wildcard`. Beyond `backlog` waiting requests it rejects with `reject_data`.
     ///
     /// A waiting request holds up the removal of its device, so `wake` must lead to
-    /// [`Listener::take_request`].
+    /// [`Listener::take_request`]. It fails with `EAFNOSUPPORT` for IPv6 in a kernel without it.
     pub fn new(
         client: &ClientHandle,
         wildcard: SocketAddr,
@@ -220,6 +221,10 @@ impl Listener {
         // A listener on one address would have to be destroyed when its device leaves.
         if !wildcard.ip().is_unspecified() {
             return Err(EINVAL);
+        }
+        // The connection manager would take it, and then give up each iWARP device that comes.
+        if wildcard.is_ipv6() && !system::has_ipv6() {
+            return Err(EAFNOSUPPORT);
         }
         let waiting = Waiting {
             requests: Fifo::new(),
