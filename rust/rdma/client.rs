@@ -95,7 +95,6 @@ impl Subscriber {
             .lock()
             .remove(|opened| opened.raw() == device.0);
         if let Some(opened) = opened {
-            opened.mark_removed();
             self.devices.services.detach(&Device::new(&opened));
             self.devices.endpoints.announce_removal(device.0);
             if let Some(events) = &self.events {

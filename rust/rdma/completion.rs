@@ -18,6 +18,7 @@ const BUDGET: usize = 16;
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Status {
     /// It was carried out.
     Success,
@@ -57,6 +58,7 @@ impl Status {
 /// What one call of a queue's `poll` found.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct Polled {
     /// The completions taken from the device.
     pub completions: usize,

@@ -5,7 +5,7 @@
 use crate::testing::Object;
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release};
+use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::reaper::Reaper;
 
@@ -83,7 +83,6 @@ pub(crate) struct Opened {
     client_name: &'static CStr,
     vectors: u32,
     next_vector: Atomic<u32>,
-    removed: AtomicFlag,
     reaper: Ref<Reaper>,
 }
 
@@ -119,7 +118,6 @@ impl Opened {
                 client_name,
                 vectors: (*raw).num_comp_vectors.max(0) as u32,
                 next_vector: Atomic::new(0),
-                removed: AtomicFlag::new(false),
                 reaper: reaper.clone(),
             }
         };
@@ -129,10 +127,6 @@ impl Opened {
     #[inline]
     pub(crate) fn raw(&self) -> *mut sys::ib_device {
         self.raw
-    }
-
-    pub(crate) fn mark_removed(&self) {
-        self.removed.store(true, Release);
     }
 }
 
@@ -171,11 +165,6 @@ impl Device {
     #[inline]
     pub fn limits(&self) -> &Limits {
         &self.0.limits
-    }
-
-    /// Whether its removal has begun, and is waiting for this value to be dropped.
-    pub fn is_removed(&self) -> bool {
-        self.0.removed.load(Acquire)
     }
 
     #[inline]

@@ -31,7 +31,7 @@ mod recv_buffer;
 mod region;
 mod send;
 mod stats;
-pub mod testing;
+mod testing;
 
 pub use client::{Client, ClientHandle, DeviceEvents};
 pub use completion::{Next, Polled, Status, BATCH};

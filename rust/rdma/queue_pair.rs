@@ -327,9 +327,7 @@ pub struct QueuePair(Deferred<Control>);
 
 impl QueuePair {
     /// Makes a queue pair on a `port` of `device`, and its two queues. It sleeps.
-    ///
-    /// `M` is the memory that requests may carry, and `T` a tag that comes back with them.
-    pub fn new<M: Memory, T: Send + 'static>(
+    pub(crate) fn new<M: Memory, T: Send + 'static>(
         device: &Device,
         port: u32,
         config: &Config,

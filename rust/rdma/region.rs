@@ -101,7 +101,8 @@ impl Region {
     /// Takes the first `len` bytes of `memory`, in place of any that it had. It sleeps.
     ///
     /// It fails with `EBUSY` if the key may be valid, and with `EMSGSIZE` unless the bytes lie in
-    /// few enough pages with gaps only between pages.
+    /// few enough pages with gaps only between pages. Where a page is larger than the chunks of a
+    /// `Bytes`, that must therefore be one piece.
     pub fn bind(&mut self, memory: impl Memory, len: usize, access: Access) -> Result {
         self.unbind()?;
         let way = match access {

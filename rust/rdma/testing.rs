@@ -11,7 +11,7 @@ pub(crate) use controls::Controls;
 
 wire::named_enum! {
     /// A family of fallible steps.
-    pub enum Step {
+    pub(crate) enum Step {
         /// Setting up a connection, from either side.
         Connect = "connect",
         /// Allocating and posting receive buffers.
@@ -26,7 +26,7 @@ wire::named_enum! {
 impl Step {
     /// Fails with `ENOMEM` if a test has asked for this step to.
     #[inline]
-    pub fn check(self) -> Result {
+    pub(crate) fn check(self) -> Result {
         #[cfg(CONFIG_RDMA_ULP_TEST)]
         if controls::should_fail(self) {
             return Err(ENOMEM);

@@ -26,7 +26,7 @@ use wire::rds::private_data::Features;
 const LEAN_SEND_RING: usize = 119;
 const LEAN_RECV_RING: usize = 255;
 
-/// A transfer takes 64 KiB in each request. More would double the size of rxe's queue.
+/// A transfer takes this many pages in each request. More would double the size of rxe's queue.
 const SEND_SPANS: usize = 17;
 
 /// What this host is willing to do on `device`.

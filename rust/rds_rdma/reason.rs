@@ -78,7 +78,7 @@ impl From<Status> for Reason {
             Status::RemoteRefusal => Cause::RemoteRefusal,
             Status::Unanswered => Cause::Unanswered,
             Status::Unmappable | Status::NotPosted => Cause::PostFailed,
-            Status::Other(_) => Cause::CompletionError,
+            _ => Cause::CompletionError,
         })
     }
 }

@@ -376,6 +376,8 @@ impl Endpoint {
     }
 
     /// Makes a queue pair for this connection, ready for receive buffers. It sleeps.
+    ///
+    /// `M` is the memory that requests may carry, and `T` a tag that comes back with them.
     pub fn queue_pair<M: Memory, T: Send + 'static>(
         &self,
         config: &Config,

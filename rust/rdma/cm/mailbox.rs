@@ -13,7 +13,7 @@ use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 
 wire::named_enum! {
-    /// What happens to a connection. Each is given at most once, and in this order.
+    /// What happens to a connection. Those that wait together are given once each, in this order.
     pub enum Event {
         /// The peer's address is resolved.
         AddressResolved = "address_resolved",
