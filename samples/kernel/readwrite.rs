@@ -16,6 +16,7 @@ mod link;
 use core::net::Ipv4Addr;
 use kernel::prelude::*;
 use kernel_ext::bytes::{Bytes, CHUNK};
+use kernel_ext::chunk::Chunk;
 use link::{pattern, Link, Server, HEAD_LEN};
 use rdma_ulp::{Access, Client, Direction, Local, Region, Remote, SendFlags, Transfer};
 
@@ -91,7 +92,9 @@ fn lend(link: &Link) -> Result {
     receive(link)?;
     loop {
         region.rotate_key()?;
-        region.bind(pattern(u32::MAX, LENT)?, LENT, Access::ReadWrite)?;
+        // In one piece, since a region can have gaps only between pages.
+        let memory = Bytes::from(Chunk::from_elem(0xff, LENT, GFP_KERNEL)?);
+        region.bind(memory, LENT, Access::ReadWrite)?;
         region = link
             .execute(|room| room.register(region, ()))?
             .region

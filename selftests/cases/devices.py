@@ -82,7 +82,7 @@ def deleted_under_rdma(a, b):
 def idle_socket_holds_region_and_messages(a, b):
     target = Target(b, a, 64 * KIB)
     pinned = a.pinned_pages()
-    old = [target.owner.get_mr(target.remote.address, length) for length in (PAGE, 64 * KIB) * 3]
+    old = [target.owner.get_mr(target.remote.address, length) for length in (4 * KIB, 64 * KIB) * 3]
     unread = Flow(b.socket(), a.socket(), count=36, reading=False)
     unread.sender.result()
     greet(target.user, target.owner)
@@ -95,7 +95,7 @@ def idle_socket_holds_region_and_messages(a, b):
         target.owner.get_mr(target.remote.address, PAGE)
     a.add_device()
     greet(target.user, target.owner)
-    new = [target.owner.get_mr(target.remote.address, length) for length in (PAGE, 64 * KIB) * 6]
+    new = [target.owner.get_mr(target.remote.address, length) for length in (4 * KIB, 64 * KIB) * 6]
     check(not set(old) & set(new), "a key that the socket holds was issued again")
     greet(target.owner, target.user)
     target.cookie = old[1]

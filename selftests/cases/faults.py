@@ -13,7 +13,7 @@ from harness.remote import Job
 from harness.storm import reset_at_random
 from harness.sweep import sweep
 from harness.traffic import Flow, Traffic, connect, exchange, greet
-from harness.uapi import KIB, PAGE, Status
+from harness.uapi import KIB, Status
 
 INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300}
 
@@ -63,7 +63,7 @@ def each_step_of_registration(a, b, kind):
     pinned = a.pinned_pages()
 
     def register(step):
-        for length in PAGE, 40 * KIB:
+        for length in 4 * KIB, 40 * KIB:
             cookie = lend_after_a_failure(target, length)
             greet(target.owner, target.user)
             transfer_unless_dropped(target, length, step)
@@ -111,7 +111,7 @@ def count_failures(sock, address, count):
     failures = 0
     for number in range(count):
         try:
-            sock.free_mr(sock.get_mr(address, (PAGE, 40 * KIB)[number % 2]))
+            sock.free_mr(sock.get_mr(address, (4 * KIB, 40 * KIB)[number % 2]))
         except OSError:
             failures += 1
     return failures

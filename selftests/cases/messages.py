@@ -60,7 +60,7 @@ def send_zeros(sock, to, length):
 def short_buffer(a, b):
     left, right = connect(a, b)
     data = pattern(1, 40000)
-    for room in 0, 1, PAGE - 1, PAGE, PAGE + 1, 16 * KIB + 1, len(data) - 1:
+    for room in 0, 1, 4 * KIB - 1, 4 * KIB, 4 * KIB + 1, 16 * KIB + 1, len(data) - 1:
         for flags, length in (0, room), (socket.MSG_TRUNC, len(data)):
             left.send(right.name, data)
             check_equal(right.receive_into([room], flags), (length, data[:room], True), f"a read into {room} bytes")

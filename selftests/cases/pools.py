@@ -9,7 +9,7 @@ from harness.operations import Target
 from harness.rds_socket import unless_busy
 from harness.registry import test
 from harness.remote import Job
-from harness.uapi import KIB, MIB, PAGE, Status
+from harness.uapi import KIB, MIB, Status
 
 LARGE, SMALL = 3, 5
 TINY = {"rds_ib_mr_1m_pool_size": LARGE, "rds_ib_mr_8k_pool_size": SMALL}
@@ -26,7 +26,7 @@ def check_capacity(sock, address):
     """Large regions first, since a small one may borrow from their pool."""
     def both():
         sock.free_mr(0)
-        taken = take_all(sock, address, 64 * KIB), take_all(sock, address, PAGE)
+        taken = take_all(sock, address, 64 * KIB), take_all(sock, address, 4 * KIB)
         for cookie in sum(taken, []):
             sock.free_mr(cookie)
         check(len(taken[0]) <= LARGE and len(taken[1]) <= SMALL, f"the pools gave {list(map(len, taken))} regions")

@@ -13,7 +13,7 @@ from harness.uapi import INVALIDATE, KIB, MIB, PAGE, READ, USE_ONCE, WRITE, Stat
 
 @test(ours="b", variants={"plain": [False], "for_dest": [True]})
 def get_mr(a, b, for_destination):
-    target = Target(a, b, 64 * KIB)
+    target = Target(a, b, 64 * KIB + PAGE)
     for offset, length in (0, 1), (123, 8000), (PAGE - 1, 2), (5, 60000):
         with during(f"{length} bytes at {offset}"):
             cookie = target.owner.get_mr(target.remote.address + offset, length, 0, for_destination and a.address)
@@ -74,12 +74,13 @@ def largest(a, b):
     """siw registers 256 pages at most, and rxe more than the core allows."""
     target = Target(a, b, MIB + 3 * PAGE)
     pinned = b.pinned_pages()
-    too_long = [(0, MIB + PAGE + 1)] + [(1, MIB), (0, MIB + 1)] * (b.link == "siw")
+    tight = b.link == "siw" and 256 * PAGE <= MIB
+    too_long = [(0, MIB + PAGE + 1)] + [(1, MIB), (0, MIB + 1)] * tight
     for offset, length in too_long:
         with during(f"{length} bytes at {offset}"), fails_with(errno.EMSGSIZE):
             target.owner.get_mr(target.remote.address + offset, length)
     check_equal(b.pinned_pages(), pinned, "pinned pages")
-    for offset, length in (0, MIB), (1, MIB - (b.link == "siw")):
+    for offset, length in (0, MIB), (1, MIB - tight):
         target.lend(offset, length)
         target.round_trip(length, offset + 1, offset)
 
@@ -123,7 +124,7 @@ def check_dead(target):
 @test(ours="b", variants={"when_freed": [0, INVALIDATE], "when_registered": [INVALIDATE, 0]})
 def invalidated(a, b, register_flags, free_flags):
     target = Target(a, b, 64 * KIB)
-    for length in PAGE, 64 * KIB:
+    for length in 4 * KIB, 64 * KIB:
         target.cookie = target.owner.get_mr(target.remote.address, length, register_flags)
         target.owner.send(target.user.name, b"ready")
         target.user.expect(b"ready")
@@ -138,7 +139,7 @@ def dead_once_unpinned(a, b, how):
     pinned = b.pinned_pages()
     holder = b.socket()
     target.cookie = holder.get_mr(target.remote.address, 64 * KIB)
-    check_equal(b.pinned_pages(), pinned + 16, "pinned pages")
+    check_equal(b.pinned_pages(), pinned + 64 * KIB // PAGE, "pinned pages")
     greet(target.owner, target.user)
     target.round_trip(64 * KIB, 1)
     if how == "close":
@@ -183,7 +184,7 @@ def same_buffer_again(a, b):
     target = Target(a, b, 24 * KIB)
     resets, count = b.reconnects(), rounds(25 if b.ours else 5)
     for seed in range(count):
-        length = (PAGE, 24 * KIB)[seed % 2]
+        length = (4 * KIB, 24 * KIB)[seed % 2]
         cookie = target.lend(0, length)
         target.round_trip(length, 2 * seed)
         target.owner.free_mr(cookie, INVALIDATE if seed % 3 else 0)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The numbers and layouts of <linux/rds.h>."""
 import enum
+import mmap
 import struct
 
 AF_RDS = 21
@@ -52,7 +53,7 @@ CONNECTION6 = struct.Struct("=QQ16s16s16sB")
 IB_CONNECTION = struct.Struct("=4s4s16s16s5IBB2sI")
 IB_CONNECTION6 = struct.Struct("=16s16s16s16s5IBB2sI")
 
-PAGE = 4096
+PAGE = mmap.PAGESIZE
 KIB = 1 << 10
 MIB = 1 << 20
 ALL_BITS = (1 << 64) - 1
