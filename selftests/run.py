@@ -7,6 +7,7 @@ import sys
 from harness import boot, registry, runner, standalone
 
 LINKS = "rxe", "siw"
+KSFT_SKIP = 4
 
 
 def main():
@@ -38,6 +39,9 @@ def main():
         for name in dict.fromkeys(test.name for _, test, _, _ in runs):
             print(name)
         return 0
+    if reason := standalone.obstacle():
+        print(f"KTAP version 1\n1..0 # SKIP {reason}")
+        return KSFT_SKIP
     with standalone.link():
         return runner.run(runs, dict(word.split("=", 1) for word in options.parameter))
 

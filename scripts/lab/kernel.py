@@ -64,8 +64,8 @@ def packaged_source(root: Root, package: str = PACKAGE) -> Source:
                       log, lambda output: output.strip().rpartition("\n")[2])
         except LabError:
             if "is not offered" in log.read_text():
-                raise LabError(f"Debian no longer offers {package}: "
-                               "pass KERNEL_SRC=<a Linux 7.3 source tree>") from None
+                advice = ": pass KERNEL_SRC=<a Linux 7.3 source tree>" if package == PACKAGE else ""
+                raise LabError(f"Debian no longer offers {package}{advice}") from None
             raise
 
     path = cache.ensure(cache.entry("source", package, SUITE), fetch)

@@ -51,8 +51,10 @@ def graft_builtin(root: Root) -> None:
 def graft_kselftest(root: Root) -> None:
     workshop = Workshop(root, graft.grafted_kernel(root, "graft-module"))
     short_step("building the kselftests", workshop.command(["scripts/matrix/kselftest.sh", "kselftest-all"]))
-    # `make kselftest` succeeds whatever the tests say.
-    require_passes(in_guests(workshop, "scripts/matrix/kselftest.sh kselftest", TIMEOUT="2400"))
+    said = in_guests(workshop, "scripts/matrix/kselftest.sh kselftest", TIMEOUT="2400")
+    # `make kselftest` succeeds whatever the tests say. It quotes their output, and gives its verdict with no plan.
+    require_passes("\n".join(line.removeprefix("# ") for line in said.splitlines() if line.startswith("# ")))
+    require_passes(f"1..1\n{said}")
 
 
 def gcc_without_ipv6(root: Root) -> None:

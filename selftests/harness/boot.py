@@ -21,7 +21,7 @@ def features(on_link):
     arguments = variable("APPEND") or system.read("/proc/cmdline")
     present = {on_link: True, "two guests": variable("GUESTS") == "2", "one guest": variable("GUESTS") != "2",
                "relay": variable("RELAY") == "1", "icount": variable("ICOUNT") == "1",
-               "test build": variable("BUILD") == "test", "production build": variable("BUILD", "test") != "test",
+               "test build": variable("BUILD") == "test", "production build": variable("BUILD") == "production",
                "pmem": "memmap=" in arguments, "sdp": variable("MODULE", "rust") == "rust",
                "kmemleak": "kmemleak=on" in arguments, "lab": "GUESTS" in os.environ}
     return {feature for feature, there in present.items() if there}

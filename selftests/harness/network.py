@@ -30,12 +30,24 @@ def delete_device(name):
         system.run(f"rdma link delete {name}")
 
 
-def add_address(address, netdev):
-    system.run(f"ip address add {address} dev {netdev}" + (" nodad" if ":" in address else ""))
+def add_address(address, netdev, *flags):
+    system.run(f"ip address add {address} dev {netdev} {' '.join(flags)}" + (" nodad" if ":" in address else ""))
     if ":" in address:
         # A worker finishes the job, and until then the address cannot be bound.
         local = f"ip -6 route show table local {address.split('/')[0]} dev {netdev}"
         wait_for(lambda: system.run(local), f"{address} to be usable")
+
+
+def route_across(address6, owner, other):
+    """IPv6 heeds the device that a sender asks for only among routes of one metric, so the local one loses its lead."""
+    system.run(f"ip route delete local {address6} dev {owner} table local metric 0")
+    system.run(f"ip route append local {address6} dev {owner} table local metric 1")
+    system.run(f"ip route append {address6} dev {other} metric 1")
+
+
+def fix_neighbour(address, owner, other):
+    mac = system.read(f"/sys/class/net/{owner}/address")
+    system.run(f"ip neighbour replace {address} lladdr {mac} dev {other} nud permanent")
 
 
 def add_veth_pair(netdevs, addresses):
@@ -47,6 +59,5 @@ def add_veth_pair(netdevs, addresses):
         add_address(f"{address}/32", netdev)
         system.run(f"ip link set {netdev} up")
     for netdev, far_netdev, far_address in zip(netdevs, netdevs[::-1], addresses[::-1]):
-        far_mac = system.read(f"/sys/class/net/{far_netdev}/address")
         system.run(f"ip route add {far_address}/32 dev {netdev}")
-        system.run(f"ip neighbour add {far_address} lladdr {far_mac} dev {netdev} nud permanent")
+        fix_neighbour(far_address, far_netdev, netdev)
