@@ -181,6 +181,24 @@ def limits(a: Host, b: Host) -> None:
             a.sdp_tune(**{setting: -1})
 
 
+@test(**APART)
+def unread_data_counts_as_a_connection(a: Host, b: Host) -> None:
+    """A peer could otherwise fill any number of sockets, and end their connections."""
+    listener = listen(b)
+    a.sdp_tune(max_connections=1)
+    left, right = join(a, listener)
+    right.write_all(1000)
+    wait_for(lambda: left.unread() == 1000, "the bytes to arrive")
+    right.abort()
+    wait_for(lambda: a.rdma_resources()[f"{a.device} qp"] == b.rdma_resources()[f"{b.device} qp"] == (a.link == "rxe"),
+             "the queue pairs to be destroyed")
+    with fails_with(errno.ENOBUFS):
+        join(a, listener)
+    left.close()
+    fresh = a.stream()
+    wait_for(lambda: fresh.connect_ex(listener.getsockname()) == 0, "the closed socket to stop counting")
+
+
 @test(needs=["sdp"])
 def many_connections(a: Host, b: Host) -> None:
     listener, count = listen(b), rounds(20)
