@@ -11,6 +11,7 @@ endif
 # What more than one protocol can use is a module of its own, which exports its Rust symbols.
 shared-crates := $(addprefix rust/,sys/lib.o wire/lib.o kernel_ext/lib.o rdma/lib.o)
 
+# Built in, modules start in the order of these lines, and this one must be first.
 obj-$(CONFIG_RDMA_ULP) += rdma_ulp.o
 rdma_ulp-y := $(shared-crates) rust/sys/shims.o rust/sys/exports.o
 
