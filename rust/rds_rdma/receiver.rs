@@ -269,17 +269,19 @@ pub(crate) fn top_up(path: &Path) -> Result {
     let shortfall = |receiver: &KBox<Receiver>| {
         (
             receiver.due(path).min(BATCH),
+            receiver.spare.len(),
             receiver.fragment,
             receiver.queue.device().clone(),
         )
     };
     let mut fresh = KVec::with_capacity(BATCH, GFP_KERNEL)?;
     while !path.has_failed() {
-        let Some((count @ 1.., fragment, device)) = path.receiver.lock().as_ref().map(shortfall)
+        let Some((due @ 1.., spare, fragment, device)) =
+            path.receiver.lock().as_ref().map(shortfall)
         else {
             break;
         };
-        let allocated: Result = (0..count).try_for_each(|_| {
+        let allocated: Result = (spare..due).try_for_each(|_| {
             Ok(fresh.push(new_buffer(&device, fragment, GFP_KERNEL)?, GFP_KERNEL)?)
         });
         let stats = &path.transport().stats;

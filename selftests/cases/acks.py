@@ -28,6 +28,16 @@ def piggybacked(a, b):
     check(bare < 40, f"{bare} bare acks for 40 answered requests")
 
 
+@test(ours="ab", needs=["two guests"], variants={"extended": [1], "plain": [0]})
+def asked_for_unless_grants_carry_them(a, b, extensions):
+    a.tune(extensions=extensions)
+    left, right = connect(a, b)
+    before = b.count("recv_ack_required")
+    Flow(left, right, [64], 200).finish()
+    asked = b.count("recv_ack_required") - before
+    check((asked == 0) == bool(extensions), f"{asked} acks were asked for")
+
+
 def close(sock):
     sock.close()
 

@@ -195,6 +195,18 @@ def window_follows_the_load(a, b):
     exchange(*ends, count=rounds(24))
 
 
+@test(ours="ab", needs=["two guests"])
+def a_trickle_reuses_its_buffers(a, b):
+    left, right = connect(a, b)
+    allocated = []
+    for _ in range(3):
+        left.send(right.name, b"drip")
+        right.expect(b"drip")
+        wait_for(lambda: posted(b, a) >= FIRST_WINDOW, "a tick to refill the window")
+        allocated.append(b.count("ib_rx_total_frags"))
+    check_equal(allocated, allocated[:1] * 3, "chunks allocated")
+
+
 def completions_while_idle(host):
     """Over more than the heartbeat's period, once the last ack has gone."""
     time.sleep(1)

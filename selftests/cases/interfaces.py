@@ -173,8 +173,9 @@ def counters_count(a, b):
     a.tune(max_send_wr=8)
     ends = a.socket(), b.socket()
     moved(a, ["ib_evt_handler_call", "ib_tasklet_call", "ib_tx_cq_event", "ib_rx_cq_event", "ib_tx_ring_full",
-              "ib_rx_refill_from_cq", "ib_rx_refill_from_thread", "ib_rx_total_frags", "ib_rx_total_incs",
-              "recv_ack_required"], lambda: exchange(*ends, [256 * KIB, 100], 24))
+              "ib_rx_refill_from_cq", "ib_rx_refill_from_thread", "ib_rx_total_frags", "ib_rx_total_incs"],
+          lambda: exchange(*ends, [256 * KIB, 100], 24))
+    moved(a, ["recv_ack_required"], lambda: exchange(ends[0], b.socket(send_buffer=8 * KIB), [8 * KIB], 2))
     moved(a, ["ib_ack_send_piggybacked"], lambda: exchange(*ends, count=120))
     target = Target(b, a, 64 * KIB)
 

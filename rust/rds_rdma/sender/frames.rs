@@ -137,9 +137,10 @@ impl Sender {
         if header.is_congestion_map() {
             return;
         }
-        // Where replies already carry the acks, a bare one would be a waste.
-        let needs_ack = traits.wants_ack()
-            && (!self.outbound.is_all_acknowledged() || message.socket_is_filling());
+        // Where replies or grants already carry the acks, a bare one would be a waste.
+        let are_carried =
+            || self.features.has(Features::WINDOW) || self.outbound.is_all_acknowledged();
+        let needs_ack = traits.wants_ack() && (!are_carried() || message.socket_is_filling());
         if needs_ack || traits.holds_lasting_region() {
             header.flags |= flags::ACK_REQUIRED;
         }

@@ -8,6 +8,8 @@ pub const IDLE_BUFFERS: usize = 6;
 pub const BUSY_BUFFERS: usize = 128;
 /// A longer chain of buffers saves little more.
 const LONGEST_CHAIN: usize = 16;
+/// The first doubling saves most of the grants, so later ones are slower to repay.
+const LEAST_TURNOVERS: usize = 8;
 
 /// The receive window of one connection.
 #[derive(Debug)]
@@ -57,7 +59,10 @@ impl Window {
             self.pressed = true;
             // A trickle also runs short in the end. The larger the window, the more often it must
             // turn over within a tick to repay new buffers.
-            let turnovers = (self.target / IDLE_BUFFERS).max(1).saturating_pow(2);
+            let turnovers = match self.target / IDLE_BUFFERS {
+                0 | 1 => 1,
+                growth => growth.saturating_pow(2).max(LEAST_TURNOVERS),
+            };
             if self.frames >= self.target.saturating_mul(turnovers) {
                 self.target = self.target.saturating_mul(2).min(self.ceiling);
             }

@@ -7,9 +7,13 @@ use wire::rds::window::{Window, BUSY_BUFFERS, IDLE_BUFFERS};
 
 fn busy() -> Window {
     let mut window = Window::new(1024, true);
-    for target in [12, 24, 48, 96, 128, 128] {
-        window.received(window.target().pow(3) / IDLE_BUFFERS.pow(2), true);
+    let mut sent = 0;
+    for (frames, target) in [(6, 12), (96, 24), (384, 48), (3072, 96), (24576, 128)] {
+        window.received(frames - sent - 1, true);
+        assert!(window.target() < target);
+        window.received(1, true);
         assert_eq!(window.target(), target);
+        sent = frames;
     }
     assert_eq!((window.tick(128), window.target()), (0, 128));
     window
@@ -47,7 +51,7 @@ fn neither_a_trickle_nor_a_peer_with_credits_grows_it() {
 fn a_few_windowfuls_grow_it_only_a_little() {
     let mut window = Window::new(1024, true);
     (0..30).for_each(|_| window.received(3, true));
-    assert_eq!(window.target(), 24);
+    assert_eq!(window.target(), 12);
 }
 
 #[test]
