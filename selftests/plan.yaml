@@ -37,7 +37,7 @@
 # The first test adds an iWARP device under a loaded module, when the connection manager sets up every listener again.
 - name: no-ipv6
   variables: {GUESTS: 1, BUILD: production, APPEND: ipv6.disable=1}
-  command: selftests/run.py iwarp.both_kinds_of_device messages.sizes sdp_protocol.sizes
+  command: selftests/run.py iwarp.both_kinds_of_device messages.sizes sdp_protocol.beside_rds
 
 - name: icount
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
