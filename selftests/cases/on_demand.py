@@ -5,7 +5,7 @@ import mmap
 import os
 
 from harness import system, uapi
-from harness.checks import check, check_equal, fails_with, wait_for
+from harness.checks import check, fails_with, wait_for
 from harness.operations import Target
 from harness.registry import test
 from harness.traffic import greet
@@ -49,7 +49,7 @@ def region(a, b):
     pinned = b.pinned_pages()
     for length in SIZE, 20000:
         cookie = target.lend(0, length)
-        check_equal(b.pinned_pages(), pinned, "pinned pages, with a region that must pin none")
+        wait_for(lambda: b.pinned_pages() == pinned, "no page to be pinned, although the region is live")
         target.round_trip(length, length)
         target.refused(uapi.WRITE, [(0, 1)], length)
         greet(target.user, target.owner)

@@ -139,9 +139,12 @@ def dead_once_unpinned(a, b, how):
     pinned = b.pinned_pages()
     holder = b.socket()
     target.cookie = holder.get_mr(target.remote.address, 64 * KIB)
-    check_equal(b.pinned_pages(), pinned + 64 * KIB // PAGE, "pinned pages")
+    lent = pinned + 64 * KIB // PAGE
+    check_equal(b.pinned_pages(), lent, "pinned pages")
     greet(target.owner, target.user)
     target.round_trip(64 * KIB, 1)
+    # In one guest they are in the same count.
+    wait_for(lambda: b.pinned_pages() == lent, "the pages of the transfers to be unpinned")
     if how == "close":
         holder.close()
     else:

@@ -137,10 +137,12 @@ impl Sender {
         if header.is_congestion_map() {
             return;
         }
-        // Where replies or grants already carry the acks, a bare one would be a waste.
-        let are_carried =
-            || self.features.has(Features::WINDOW) || self.outbound.is_all_acknowledged();
-        let needs_ack = traits.wants_ack() && (!are_carried() || message.socket_is_filling());
+        // Where replies or grants already carry the acks, a bare one would be a waste. Grants are
+        // too rare for an operation, whose pages stay pinned until its ack.
+        let needs_ack = traits.wants_ack() && {
+            let by_grants = self.features.has(Features::WINDOW) && !traits.has_operations();
+            !(by_grants || self.outbound.is_all_acknowledged()) || message.socket_is_filling()
+        };
         if needs_ack || traits.holds_lasting_region() {
             header.flags |= flags::ACK_REQUIRED;
         }
