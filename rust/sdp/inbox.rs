@@ -238,14 +238,23 @@ impl Reader {
         len - left
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn discard(&mut self, len: usize) {
         self.offset += len;
-        loop {
-            let first = self.chunks.iter().next().map(|chunk| chunk.len());
-            let Some(rest) = first.and_then(|len| self.offset.checked_sub(len)) else {
-                return;
-            };
+        if self.beyond_first().is_some() {
+            self.drop_consumed();
+        }
+    }
+
+    /// How far past the first chunk it has come, if it is done with that.
+    #[inline(always)]
+    fn beyond_first(&self) -> Option<usize> {
+        self.offset.checked_sub(self.chunks.iter().next()?.len())
+    }
+
+    #[inline(never)]
+    fn drop_consumed(&mut self) {
+        while let Some(rest) = self.beyond_first() {
             self.offset = rest;
             if let Some(mut chunk) = self.chunks.pop().filter(|chunk| chunk.capacity() == CHUNK) {
                 chunk.clear();
