@@ -380,6 +380,8 @@ impl Control {
             .encode();
         self.endpoint =
             Some(request.accept(&link.queue_pair, &link::parameters(reply.as_bytes()))?);
+        // The time that a busy host took to answer is not the peer's.
+        self.since = Some(Time::now());
         heed_ack(path, data.ack, &terms, self.last_terms);
         Ok(link.start(path, terms)?)
     }

@@ -184,6 +184,6 @@ def dead_peer_on_an_idle_connection(a, b):
     start = time.monotonic()
     wait_for(lambda: not a.connected(b.address), "the dead peer to be noticed", 2 * PATIENCE)
     figures(seconds_to_notice=time.monotonic() - start)
-    check_equal(a.drops(b.address) > drops, True, "a drop is shown")
+    wait_for(lambda: a.drops(b.address) > drops, "the drop to be shown, once the link has been torn down")
     relay.heal()
     exchange(*ends)
