@@ -44,7 +44,7 @@
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
 
 # Each debug boot has two processors in all: with more than the host has cores, they spin while they wait for each other.
-# A test takes ten seconds or more here, so the first boot has only one for each kind of fault, most on one link.
+# Tests are slow here, so the first boot has only one for each kind of fault, most on one link.
 - name: debug
   seconds: 300
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 3000}
@@ -58,7 +58,7 @@
 
 - name: debug-single
   slow: true
-  seconds: 1200
+  seconds: 400
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 6000}
   command: >
     selftests/run.py --link rxe --link siw
@@ -66,12 +66,18 @@
     regions.same_buffer_again regions.mapped_* regions.largest regions.dead_once_* regions.outlives_reconnects
     messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight
     addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
-    interfaces.info_* iwarp.both_kinds_of_device sdp_like_tcp.scripted_connections sdp_like_tcp.scripted_endings
-    sdp_like_tcp.scripted_data
+    interfaces.info_* iwarp.both_kinds_of_device
+
+# Never with siw. That takes a TCP socket's callback lock with softirqs on, so when a TCP listener is closed on
+# waiting connections, lockdep reports the two and turns itself off.
+- name: debug-like-tcp
+  slow: true
+  variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 1800}
+  command: selftests/run.py sdp_like_tcp.scripted_connections sdp_like_tcp.scripted_endings sdp_like_tcp.scripted_data
 
 - name: debug-pair
   slow: true
-  seconds: 4000
+  seconds: 2100
   variables: {GUESTS: 2, KERNEL: debug, CPUS: 1, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 12000}
   command: >
     selftests/run.py --link rxe --link siw

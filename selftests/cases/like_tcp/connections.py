@@ -8,7 +8,7 @@ from socket import MSG_DONTWAIT, MSG_WAITALL, SHUT_RD, SHUT_RDWR, SHUT_WR
 from typing import Any
 
 from harness.checks import wait_for
-from harness.differential import Trial
+from harness.differential import Trial, outcome
 from harness.sdp import sockets
 from harness.stream import Blocked, Stream
 
@@ -111,7 +111,11 @@ def full_backlog(t: Trial) -> None:
         t.keep(listener.take())
     late.await_event("OUT")
     t.see(late.error)
-    t.note(t.keep(listener.take()).getpeername() == late.getsockname())
+    peer = outcome(t.keep(listener.take()).getpeername)
+    if t.on_sdp and peer != late.getsockname():
+        # On iWARP the request that was given up is accepted, if it was on its way.
+        peer = t.keep(listener.take()).getpeername()
+    t.note(peer == late.getsockname())
 
 
 def in_child(work: Callable[[], Any]) -> int:
