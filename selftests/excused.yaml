@@ -16,3 +16,6 @@
 
 - match: ["^rds_rdma: `.*' invalid for parameter `"]
   reason: The module loader logs a bad parameter at error level.
+
+- match: ['SOFTIRQ-safe -> SOFTIRQ-unsafe lock order detected', 'clock-AF_INET.* at: inet_child_forget', 'siw_qp_llp_data_ready']
+  reason: siw takes a TCP socket's callback lock with softirqs on, which conflicts with closing a TCP listener on waiting connections.

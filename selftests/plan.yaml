@@ -68,8 +68,7 @@
     addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
     interfaces.info_* iwarp.both_kinds_of_device
 
-# Never with siw. That takes a TCP socket's callback lock with softirqs on, so when a TCP listener is closed on
-# waiting connections, lockdep reports the two and turns itself off.
+# Never with siw: these would always provoke its report in excused.yaml, after which lockdep is off.
 - name: debug-like-tcp
   slow: true
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 1800}
