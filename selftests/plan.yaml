@@ -55,6 +55,7 @@
     regions.same_buffer_again@siw atomics.plain@rxe pools.many_tasks@rxe
     credits.larger_than_window_extended@siw congestion.own_ports@rxe
     sdp_sockets.also_accept@rxe sdp_protocol.many_connections@rxe sdp_protocol.beside_rds@siw sdp_zero_copy.read_by_the_peer
+    lockdep@siw
 
 - name: debug-single
   slow: true
@@ -66,13 +67,13 @@
     regions.same_buffer_again regions.mapped_* regions.largest regions.dead_once_* regions.outlives_reconnects
     messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight
     addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
-    interfaces.info_* iwarp.both_kinds_of_device
+    interfaces.info_* iwarp.both_kinds_of_device lockdep@siw
 
 # Never with siw: these would always provoke its report in excused.yaml, after which lockdep is off.
 - name: debug-like-tcp
   slow: true
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 1800}
-  command: selftests/run.py sdp_like_tcp.scripted_connections sdp_like_tcp.scripted_endings sdp_like_tcp.scripted_data
+  command: selftests/run.py sdp_like_tcp.scripted_connections sdp_like_tcp.scripted_endings sdp_like_tcp.scripted_data lockdep
 
 - name: debug-pair
   slow: true
@@ -80,7 +81,7 @@
   variables: {GUESTS: 2, KERNEL: debug, CPUS: 1, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 12000}
   command: >
     selftests/run.py --link rxe --link siw
-    faults.each_* faults.thousands_* faults.ring_runs_empty_* devices unloading outages bad_frames handshake
+    faults.each_* faults.own_delay_* faults.thousands_* faults.ring_runs_empty_* devices unloading outages bad_frames handshake
     extensions.broken_* credits.throttled_sender_is_idle regions.mapped_for_a_peer_that_is_down
     interfaces.info_of_connections_that_are_not iwarp.unlike_devices_do_not_connect observing.poll_mode_workqueue
-    sdp_faults sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits memory_leaks@siw
+    sdp_faults sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits memory_leaks@siw lockdep@siw

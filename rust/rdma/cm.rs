@@ -18,6 +18,7 @@ mod request;
 mod roll;
 mod service;
 
+pub(crate) use endpoint::MAX_DEPTH;
 pub use endpoint::{Endpoint, Parameters};
 pub use listener::{Fabrics, Listener};
 pub use mailbox::{Event, PrivateData, Wake};

@@ -414,6 +414,7 @@ impl QueuePair {
         let Some((beacon, peer)) = self.beacon().zip(peer) else {
             return Ok(());
         };
+        Step::Connect.check()?;
         let nudger = self.0.nudger.as_ref().filter(|_| is_active);
         // SAFETY: `Verbs` made the queue pair with room for this, and drops the beacon after it.
         unsafe { beacon.light(self.0.verbs.raw, peer, nudger.map(|job| &**job.trigger())) }

@@ -142,7 +142,7 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     #[inline]
     pub fn has_room(&self) -> bool {
         let ring = &self.0.ring;
-        ring.has_room() && ring.transfer.is_none() && ring.sinks.holding_back == 0
+        ring.has_room() && ring.transfer.is_none() && !ring.awaits_reads()
     }
 
     /// The right to stage one request.
@@ -249,7 +249,7 @@ impl<M: Memory, T> Room<'_, M, T> {
             work.map(|()| Work::Send {
                 inline,
                 solicited: flags.solicited,
-                fenced: flags.fenced,
+                fenced: flags.fenced && requests.needs_fences(),
             }),
         );
         if confirming.is_some() {
@@ -297,16 +297,13 @@ impl<M: Memory, T> Room<'_, M, T> {
 
     /// Stages the registration of a bound region. Its key works from the next request on.
     pub fn register(self, region: Region, tag: T) {
-        // When rxe sends a request again it also repeats the registrations behind it, which then
-        // fail. It holds an invalidation back until all before it is done, so one goes first.
-        let may_be_repeated = self.0.device.is_rxe() && self.0.order.used() != 0;
+        let may_be_repeated = self.0.may_repeat_registration();
         let stale_key = match region.is_invalid() {
             true => may_be_repeated.then_some(region.0.registered_key),
             false => Some(region.remote().key),
         };
         if let Some(key) = stale_key.filter(|_| self.can_use(&region)) {
-            let work = Work::Invalidate { key, fenced: false };
-            self.0.stage(Slot::new(None, false), Ok(work));
+            self.0.stage_invalidation(key);
         }
         let work = Work::register(&region.0.mr, region.0.access);
         self.change_key(region, KeyState::Valid, work, Slot::new(Some(tag), true));

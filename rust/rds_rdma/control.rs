@@ -270,8 +270,7 @@ impl Control {
             &link.queue_pair,
             &link::parameters(request.encode().as_bytes()),
         )?;
-        self.phase = Phase::Dialling(offer);
-        path.trace_state(self.phase.name());
+        self.enter(path, Phase::Dialling(offer));
         Ok(())
     }
 

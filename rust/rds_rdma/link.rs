@@ -152,7 +152,8 @@ impl Link {
         });
         path.set_up();
         self.adapter.set_ready(path);
-        sender::resume(path, |sender| sender.open(is_active));
+        let is_wary = endpoint.forbids_early_probes();
+        sender::resume(path, |sender| sender.open(is_active, is_wary));
     }
 
     pub(crate) fn terms(&self) -> Option<Terms> {

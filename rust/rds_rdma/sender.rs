@@ -63,6 +63,8 @@ pub(crate) struct Sender {
     features: Features,
     gate: Gate,
     has_heard: bool,
+    /// The peer cannot answer a probe until it has sent a frame.
+    is_wary: bool,
     pack: Pack,
     underway: Option<Underway>,
     /// Messages whose operations have been taken and not finished.
@@ -91,6 +93,7 @@ impl Sender {
             features: Features::NONE,
             gate: Gate::Shut,
             has_heard: false,
+            is_wary: false,
             pack: Pack::default(),
             underway: None,
             operations: 0,
@@ -118,16 +121,22 @@ impl Sender {
         (self.fragment, self.features) = (terms.fragment, terms.features);
     }
 
-    pub(crate) fn open(&mut self, is_active: bool) {
+    pub(crate) fn open(&mut self, is_active: bool, is_wary: bool) {
+        self.is_wary = is_wary;
         let iwarp = self.queue.device().limits().iwarp;
         self.gate = if iwarp && !is_active && !self.has_heard {
             Gate::AwaitingPeer
         } else {
             Gate::Open
         };
-        if iwarp && is_active {
+        if is_wary || (iwarp && is_active) {
             self.outbound.want_ack();
         }
+    }
+
+    /// Whether probes, and the operations that they confirm, can go.
+    fn may_probe(&self) -> bool {
+        self.gate == Gate::Open && (self.has_heard || !self.is_wary)
     }
 
     #[inline]
@@ -271,14 +280,14 @@ impl Sender {
         self.reap_unsignalled();
         self.pack.trim();
         let activity = core::mem::replace(&mut self.activity, NO_ACTIVITY);
-        let waiting = waiting || self.gate == Gate::AwaitingPeer && self.is_awaited;
+        let waiting = waiting || !self.may_probe() && (self.is_awaited || self.is_wary);
         match self.watchdog.tick(Activity {
             waiting,
             ..activity
         }) {
             Health::Stalled => fail(path, Cause::Stalled),
             Health::Slow => path.transport().stats.count(Counter::SendStalled),
-            Health::Silent if self.features.has(Features::HEARTBEAT) && self.gate == Gate::Open => {
+            Health::Silent if self.features.has(Features::HEARTBEAT) && self.may_probe() => {
                 if let Some(room) = self.queue.room() {
                     room.probe(Tag::Probe);
                 }

@@ -157,8 +157,13 @@ impl Keeper {
         }
         let listen = |wildcard: IpAddr| {
             let (at, wake) = ((wildcard, port).into(), acceptor.clone());
-            Listener::new(client, at, Fabrics::Iwarp, WAITING_REQUESTS, BUSY, wake)
-                .inspect_err(|error| pr_warn!("cannot listen at {:?}: {:?}\n", at, error))
+            match Listener::new(client, at, Fabrics::Iwarp, WAITING_REQUESTS, BUSY, wake) {
+                Err(error) if error != EAFNOSUPPORT => {
+                    pr_warn!("cannot listen at {:?}: {:?}\n", at, error);
+                    Err(error)
+                }
+                listening => listening,
+            }
         };
         let reaper = Reaper::new(c"sdp")?;
         let shared = reaper.share();
@@ -167,9 +172,10 @@ impl Keeper {
             log: Ration::new()?,
             iwarp_port: port,
             listener: listen(Ipv4Addr::UNSPECIFIED.into())?,
-            listener_ipv6: kernel_ext::system::has_ipv6()
-                .then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok())
-                .flatten(),
+            listener_ipv6: match listen(Ipv6Addr::UNSPECIFIED.into()) {
+                Err(error) if error == EAFNOSUPPORT => None,
+                listening => Some(listening?),
+            },
             ports <- new_mutex!(Ports::default(), "sdp::ports"),
             drivers <- new_mutex!(RBTree::new(), "sdp::drivers"),
             charges: Atomic::new(0),

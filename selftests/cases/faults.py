@@ -14,8 +14,11 @@ from harness.storm import reset_at_random
 from harness.sweep import sweep
 from harness.traffic import Flow, Traffic, connect, exchange, greet
 from harness.uapi import KIB, Status
+from harness.victim import Victim
 
 INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300}
+# On either side, this step of connecting makes one of its completion queues.
+STEP_OF_QUEUE_PAIR = 3
 
 
 @test(**INJECTING, variants={"connect": [1], "accept": [-1]})
@@ -30,6 +33,37 @@ def each_step_of(a, b, order):
         greet(sock, sink)
         sock.close()
     sweep(a, "connect", first_message)
+
+
+@test(**INJECTING, variants={"connect": [1], "accept": [-1]})
+def each_slow_step_of(a, b, order):
+    """An operation that starts a connection succeeds, whichever end is ready first."""
+    source, destination = (a, b)[::order]
+    target = Target(source, destination, KIB)
+    target.lend()
+
+    def first_operation(step):
+        target.user = source.socket(tos=step)
+        target.round_trip(KIB, step)
+    sweep(a, "slow", first_operation, 200)
+    check_equal(a.count("ib_drop_") + b.count("ib_drop_"), 0, "drops")
+
+
+@test(**INJECTING, variants={"connect": [True], "accept": [False]})
+def own_delay_is_not_the_peers(a, b, is_active):
+    """A host so busy that making a queue pair outlasts the limit on an attempt still waits for the answer."""
+    victim, before = Victim(a, b), a.injected()
+    a.inject(f"slow {STEP_OF_QUEUE_PAIR} 5200")
+    if is_active:
+        victim.peer.listen()
+        victim.sock.send(victim.peer.name, b"queued")
+        link = victim.peer.next_request()
+        check(link.accept(), "the module withdrew its request")
+    else:
+        link = victim.peer.attempt()
+        check(link.their_offer(), "the request was refused")
+    victim.check_delivery(link)
+    check_equal((a.injected() - before, a.count("ib_drop_connect_timeout")), (1, 0), "delays and timeouts")
 
 
 @test(**INJECTING)

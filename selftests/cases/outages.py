@@ -11,6 +11,7 @@ from harness.rds_socket import Socket
 from harness.registry import test
 from harness.rig import Rig
 from harness.traffic import Flow, Traffic, connect, exchange, greet
+from harness.uapi import FENCE, NOTIFY, READ, SILENT, WRITE, Status
 
 RELAYED = {"ours": "ab", "needs": ["two guests", "relay"], "seconds": 240}
 # What the module promises, from the end of any outage or loss.
@@ -76,6 +77,48 @@ def registration_behind_a_lost_frame(a, b):
     target.user.expect(b"lost")
     check_equal(target.user.expect(b"").cookie, lending.result(PATIENCE), "the cookie that arrived")
     check_equal(b.count("ib_drop_queue_error"), 0, "failed queue pairs")
+
+
+@test(ours="ab", needs=["two guests", "relay", "rxe"], parameters={"force_read_registration": 1})
+def read_sink_behind_a_lost_frame(a, b):
+    """Nor must it repeat the registration of a read's local end."""
+    target = Target(a, b, 8192)
+    target.lend()
+    for seed in range(2):
+        target.remote.fill(0, 8192, seed)
+        relay.impair(outage=1)
+        target.user.send(target.owner.name, b"lost")
+        target.start(READ | NOTIFY | SILENT, [(0, 8192)])
+        time.sleep(1)
+        relay.heal()
+        check_equal(target.user.status(), Status.SUCCESS, "status")
+        target.local.expect((0, 8192, seed))
+        target.owner.expect(b"lost")
+
+
+def write_many(sock, to, cookie, buffer, flags, count):
+    for token in range(count):
+        sock.rdma(to, WRITE | NOTIFY | flags, cookie, [(buffer.address + token, 1)], token, token)
+
+
+@test(**RELAYED, variants={"plain": [0], "fenced": [FENCE]})
+def deep_queues_of_writes(a, b, flags):
+    """Both ends have asked for many confirmations before either hears of the other's."""
+    targets, count = [Target(a, b, 64), Target(b, a, 64)], 24
+    for target in targets:
+        target.lend()
+        target.local.fill(0, count, 1)
+    drops = a.drops(b.address)
+    relay.impair(delay_ms=400 * SLOWDOWN)
+    for job in [target.user.start(write_many, target.owner.name, target.cookie, target.local, flags, count)
+                for target in targets]:
+        job.result()
+    relay.heal()
+    for target in targets:
+        check_equal([target.user.notification() for _ in range(count)],
+                    [(token, Status.SUCCESS) for token in range(count)], "notifications")
+        target.remote.expect_part(0, count, 1)
+    check_equal(a.drops(b.address), drops, "drops")
 
 
 @test(**RELAYED)

@@ -23,5 +23,6 @@ def features(on_link):
                "relay": variable("RELAY") == "1", "icount": variable("ICOUNT") == "1",
                "test build": variable("BUILD") == "test", "production build": variable("BUILD") == "production",
                "pmem": "memmap=" in arguments, "sdp": variable("MODULE", "rust") == "rust",
-               "kmemleak": "kmemleak=on" in arguments, "lab": "GUESTS" in os.environ}
+               "kmemleak": "kmemleak=on" in arguments, "lockdep": variable("KERNEL") == "debug",
+               "lab": "GUESTS" in os.environ}
     return {feature for feature, there in present.items() if there}

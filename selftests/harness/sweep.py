@@ -7,13 +7,13 @@ from .checks import SLOW_KERNEL, check, during, figures
 MOST_STEPS = 240
 
 
-def sweep(host, kind, workload):
-    """Runs workload(step) with the step'th failing, for every step until the workload has no more of them."""
+def sweep(host, kind, workload, amount=1):
+    """Runs workload(step) with the step'th failing or slow, for every step until the workload has no more of them."""
     before = host.injected()
     for step in itertools.count(1, 5 if SLOW_KERNEL else 1):
         check(step < MOST_STEPS, f"the workload has more than {MOST_STEPS} {kind} steps")
         with during(f"failing {kind} step {step}"):
-            host.inject(f"{kind} {step}")
+            host.inject(f"{kind} {step} {amount}")
             workload(step)
             if host.disarm():
                 break

@@ -24,7 +24,7 @@ use kernel_ext::reaper::Deferred;
 use kernel_ext::thread::Thread;
 
 /// Each outstanding read that a queue pair can serve costs it memory.
-const MAX_DEPTH: u8 = 16;
+pub(crate) const MAX_DEPTH: u8 = 16;
 /// A TCP connection that is closed before a siw peer has accepted it frees that peer's listener. So
 /// a connect is interrupted only when it has long gone unanswered.
 const DIAL_GRACE_MS: Msecs = 2000;

@@ -9,7 +9,8 @@
 use super::beacon::Beacon;
 use super::chain::{Chain, Work};
 use super::heads::Heads;
-use super::transfer::{Sinks, Underway};
+use super::transfer::{Sinks, Underway, SINKS};
+use crate::cm::MAX_DEPTH;
 use crate::completion::Completion;
 use crate::dma::{self, Way};
 use crate::queue_pair::Verbs;
@@ -26,11 +27,16 @@ const LARGEST_STEP: usize = 3;
 /// A completion is asked for after this many bytes, so that large buffers come back soon, and a
 /// slow link is not taken for a stalled one.
 const MAX_UNSIGNALLED_BYTES: usize = 256 << 10;
+/// siw answers no read while one of its own waits for room among those that are outstanding, so two
+/// hosts could wait for each other. This many probes leave room for the reads of one transfer.
+const MOST_PROBES: u8 = MAX_DEPTH - SINKS as u8;
 
 pub(super) enum Held {
     Nothing,
     /// A sink, by its index, that is free again when this request finishes.
     Sink(u8),
+    /// One of [`MOST_PROBES`].
+    Probe,
     /// A region, and the state of its key if this request succeeds.
     Region(Region, KeyState),
 }
@@ -87,6 +93,8 @@ pub(crate) struct Requests<M: Memory, T> {
     chain: Chain,
     pub(super) sinks: Sinks,
     beacon: Option<Arc<Beacon>>,
+    /// On iWARP, those that have not been given back.
+    probes: u8,
     pub(super) transfer: Option<Underway<M, T>>,
     max_unsignalled: usize,
     pub(super) unsignalled: usize,
@@ -127,6 +135,7 @@ impl<M: Memory, T> Requests<M, T> {
             chain: Chain::new(),
             sinks: Sinks::new(device, device.limits().iwarp || config.register_read_sinks)?,
             beacon: verbs.beacon.clone(),
+            probes: 0,
             transfer: None,
             // A run that nothing will complete must leave room for the request that does.
             max_unsignalled: config.max_unsignalled.min((capacity - LARGEST_STEP) / 2),
@@ -148,6 +157,30 @@ impl<M: Memory, T> Requests<M, T> {
     #[inline]
     pub(super) fn has_room(&self) -> bool {
         self.order.free() >= LARGEST_STEP && self.failure.is_none()
+    }
+
+    /// Whether iWARP's reads hold back whatever would follow them.
+    #[inline]
+    pub(super) fn awaits_reads(&self) -> bool {
+        self.sinks.holding_back != 0 || self.probes >= MOST_PROBES
+    }
+
+    /// On iWARP nothing is staged behind an unfinished transfer's read. A fence could then wait
+    /// only for probes, during which siw would answer none of the peer's.
+    pub(super) fn needs_fences(&self) -> bool {
+        let limits = self.device.limits();
+        !limits.iwarp || limits.atomics
+    }
+
+    /// When rxe sends a request again it also repeats the registrations behind it, which then fail.
+    /// It holds an invalidation back until all before it is done, so one must go first.
+    pub(super) fn may_repeat_registration(&self) -> bool {
+        self.device.is_rxe() && self.order.used() != 0
+    }
+
+    pub(super) fn stage_invalidation(&mut self, key: u32) {
+        let work = Work::Invalidate { key, fenced: false };
+        self.stage(Slot::new(None, false), Ok(work));
     }
 
     /// The place for the next segment of the request that is being made.
@@ -268,7 +301,10 @@ impl<M: Memory, T> Requests<M, T> {
         let (sink, remote) = aimed.unwrap_or((empty, Remote::default()));
         // iWARP wants one segment in every read, and some other adapters take length 0 for 2 GiB.
         let added = match self.device.limits().iwarp {
-            true => self.add_borrowed(&mut slot, sink),
+            true => {
+                (slot.held, self.probes) = (Held::Probe, self.probes + 1);
+                self.add_borrowed(&mut slot, sink)
+            }
             false => Ok(()),
         };
         self.stage(
@@ -375,6 +411,10 @@ impl<M: Memory, T> Requests<M, T> {
         }
         let region = match core::mem::replace(&mut slot.held, Held::Nothing) {
             Held::Nothing => None,
+            Held::Probe => {
+                self.probes -= 1;
+                None
+            }
             Held::Sink(sink) => {
                 // SAFETY: This request invalidated it. After a failure the sinks are gone.
                 unsafe { self.sinks.put_back(sink) };

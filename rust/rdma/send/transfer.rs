@@ -9,7 +9,7 @@ use crate::{dma, Device, Done, LocalKey, Remote, Status};
 use kernel::prelude::*;
 use kernel_ext::memory::{Cursor, Memory};
 
-const SINKS: usize = 2;
+pub(super) const SINKS: usize = 2;
 const SINK_PAGES: usize = 64;
 /// Well under what any device takes in one request.
 const LONGEST_REQUEST: usize = 1 << 23;
@@ -73,7 +73,7 @@ impl<M, T> Underway<M, T> {
 ///
 /// # Invariants
 ///
-/// The key of a region that is not busy is invalid, and no request names it.
+/// The key of a region that is not busy is invalid, and no request uses its pages.
 pub(super) struct Sinks {
     /// Each with whether it is busy.
     regions: KVec<(FastMr, bool)>,
@@ -127,6 +127,13 @@ struct Piece<M, T> {
 
 impl<M: Memory, T> Requests<M, T> {
     pub(super) fn begin_transfer(&mut self, rest: Transfer<M>, tag: Option<T>) {
+        // Only the first sink lacks an invalidation before it. Any sink's key will do: it is
+        // invalid by the time that this runs.
+        if rest.direction == Direction::Read && self.may_repeat_registration() {
+            if let Some((sink, _)) = self.sinks.regions.first() {
+                self.stage_invalidation(sink.remote().key);
+            }
+        }
         self.transfer = Some(Underway {
             rest,
             cursor: Cursor::default(),

@@ -7,15 +7,19 @@ use kernel::debugfs::Scope;
 use kernel::fmt;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use kernel::time::{delay::fsleep, Delta};
 use kernel::uaccess::UserSliceReader;
 
 const DISARMED: usize = usize::MAX;
+const LONGEST_DELAY_MS: i64 = 60_000;
 
 static LIVE: [Atomic<i64>; Object::ALL.len()] = [const { Atomic::new(0) }; Object::ALL.len()];
 static ARMED: Atomic<usize> = Atomic::new(DISARMED);
 /// Steps to pass before the first failure.
 static SPARED: Atomic<i64> = Atomic::new(0);
 static FAILURES_LEFT: Atomic<i64> = Atomic::new(0);
+/// Unless it is 0, the step takes this long instead of failing.
+static DELAY_MS: Atomic<i64> = Atomic::new(0);
 static INJECTED: Atomic<u64> = Atomic::new(0);
 
 pub(super) fn count(object: Object, change: i64) {
@@ -25,13 +29,21 @@ pub(super) fn count(object: Object, change: i64) {
 }
 
 pub(super) fn should_fail(step: Step) -> bool {
-    let fails = ARMED.load(Relaxed) == step as usize
+    let is_hit = ARMED.load(Relaxed) == step as usize
         && SPARED.fetch_sub(1, Full) <= 0
         && FAILURES_LEFT.fetch_sub(1, Full) > 0;
-    if fails {
-        INJECTED.add(1, Relaxed);
+    if !is_hit {
+        return false;
     }
-    fails
+    INJECTED.add(1, Relaxed);
+    match (step, DELAY_MS.load(Relaxed)) {
+        // Only these steps may all sleep.
+        (Step::Connect, delay @ 1..) => {
+            fsleep(Delta::from_millis(delay));
+            false
+        }
+        _ => true,
+    }
 }
 
 fn show_objects((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -49,7 +61,7 @@ fn show_fault((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
     )
 }
 
-/// Takes `off`, or `STEP N [TIMES]`.
+/// Takes `off`, `STEP N [TIMES]`, or `slow N MILLISECONDS`.
 fn set_fault((): &(), reader: &mut UserSliceReader) -> Result {
     let mut buffer = [0; 64];
     let text = buffer.get_mut(..reader.len()).ok_or(EINVAL)?;
@@ -60,14 +72,18 @@ fn set_fault((): &(), reader: &mut UserSliceReader) -> Result {
     if name == "off" {
         return Ok(());
     }
-    let step = Step::ALL
-        .iter()
-        .find(|step| step.name() == name)
-        .ok_or(EINVAL)?;
     let positive = |word: &str| word.parse::<i64>().ok().filter(|&n| n > 0).ok_or(EINVAL);
     SPARED.store(positive(words.next().ok_or(EINVAL)?)? - 1, Relaxed);
-    FAILURES_LEFT.store(words.next().map_or(Ok(1), positive)?, Relaxed);
-    ARMED.xchg(*step as usize, Full);
+    let amount = words.next().map(positive).transpose()?;
+    let named = Step::ALL.iter().find(|step| step.name() == name);
+    let (step, times, delay) = match (named, amount) {
+        (Some(&step), times) => (step, times.unwrap_or(1), 0),
+        (None, Some(delay @ ..=LONGEST_DELAY_MS)) if name == "slow" => (Step::Connect, 1, delay),
+        _ => return Err(EINVAL),
+    };
+    FAILURES_LEFT.store(times, Relaxed);
+    DELAY_MS.store(delay, Relaxed);
+    ARMED.xchg(step as usize, Full);
     Ok(())
 }
 

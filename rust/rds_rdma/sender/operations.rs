@@ -70,7 +70,8 @@ fn decode(request: AtomicRequest) -> (Atomic, Remote) {
 
 impl Sender {
     pub(crate) fn take_operations(&mut self, path: &Path, message: &Message) -> Result {
-        if self.is_preoccupied() || !self.stage_pack(path) || !self.queue.has_room() {
+        let must_wait = self.is_preoccupied() || !self.may_probe();
+        if must_wait || !self.stage_pack(path) || !self.queue.has_room() {
             return Err(self.turn_away(path));
         }
         self.operations += 1;

@@ -4,7 +4,7 @@
 
 use super::handshake::Lane;
 
-/// An attempt is given up after this long.
+/// An attempt is given up after waiting this long for a route, or for the peer.
 pub const ATTEMPT_TIMEOUT_MS: u64 = 5000;
 /// An attempt of this age gives way to any request.
 pub const HUNG_ATTEMPT_MS: u64 = 2000;
@@ -16,7 +16,7 @@ pub enum Own {
     Nothing,
     /// Our own request, not yet answered.
     Connecting {
-        /// How long ago the attempt began.
+        /// How long it has waited, for a route or else for the answer.
         age_ms: u64,
     },
     /// An earlier request of the peer's that we accepted, not yet established.

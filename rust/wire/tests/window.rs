@@ -15,6 +15,7 @@ fn busy() -> Window {
         assert_eq!(window.target(), target);
         sent = frames;
     }
+    window.received(1 << 20, true);
     assert_eq!((window.tick(128), window.target()), (0, 128));
     window
 }

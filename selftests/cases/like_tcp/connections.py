@@ -9,6 +9,8 @@ from typing import Any
 
 from harness.checks import wait_for
 from harness.differential import Trial, outcome
+from harness.host import place_of
+from harness.network import link_of
 from harness.sdp import sockets
 from harness.stream import Blocked, Stream
 
@@ -112,7 +114,7 @@ def full_backlog(t: Trial) -> None:
     late.await_event("OUT")
     t.see(late.error)
     peer = outcome(t.keep(listener.take()).getpeername)
-    if t.on_sdp and peer != late.getsockname():
+    if t.on_sdp and link_of(place_of("a").device) == "siw" and peer != late.getsockname():
         # On iWARP the request that was given up is accepted, if it was on its way.
         peer = t.keep(listener.take()).getpeername()
     t.note(peer == late.getsockname())
