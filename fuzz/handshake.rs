@@ -2,6 +2,7 @@
 
 //! Private data, and the negotiation that follows from it.
 
+use wire::beacon::Notice;
 use wire::rds::credits::MAX_RING;
 use wire::rds::handshake::{Lane, Offer, Refusal, Terms};
 use wire::rds::private_data::{Features, PrivateData, Version};
@@ -18,6 +19,7 @@ pub fn check(input: &[u8]) -> Result<(), Refusal> {
         device_fragment: usize::from(settings >> 4) * 3000,
         flow_control,
     };
+    check_notice(bytes);
     let peer = PrivateData::parse(bytes, ipv6).ok_or(Refusal::Malformed)?;
     assert_eq!(
         PrivateData::parse(peer.encode().as_bytes(), ipv6),
@@ -34,6 +36,17 @@ pub fn check(input: &[u8]) -> Result<(), Refusal> {
         check_reply(&terms, &peer);
     }
     Ok(())
+}
+
+/// Random bytes would hardly ever end in the mark, so they are also tried with it.
+fn check_notice(bytes: &[u8]) {
+    let marked = [bytes, b"ulpprobe"].concat();
+    assert_eq!(Notice::split(&marked).is_some(), bytes.len() >= 8);
+    for data in [bytes, &marked] {
+        if let Some((own, notice)) = Notice::split(data) {
+            assert_eq!([own, &notice.encode()].concat(), data);
+        }
+    }
 }
 
 fn check_workable(terms: &Terms, offer: &Offer, peer: &PrivateData) {

@@ -8,6 +8,7 @@ import random
 import sys
 import time
 
+from cases.faults import count_failures
 from harness import registry, relay, runner
 from harness.batches import Batches
 from harness.checks import PATIENCE, check, during, figures, note
@@ -44,10 +45,13 @@ class Soak:
             time.sleep(self.dice.uniform(0, 0.03))
 
     def fail_a_step(self, host):
-        kind = self.dice.choice(("connect", "refill", "post"))
+        kind = self.dice.choice(("connect", "refill", "post", "register"))
         host.inject(f"{kind} {self.dice.randrange(1, 12)} {self.dice.randrange(1, 4)}")
         if kind == "connect":
             host.reset()
+        elif kind == "register":
+            target = self.target_of(host)
+            target.owner.call(count_failures, target.remote.address, 12)
         time.sleep(0.2)
         host.disarm()
 
@@ -82,9 +86,12 @@ class Soak:
                 self.lend_again(host)
         self.counts[harm.__name__] += 1
 
+    def target_of(self, owner):
+        return self.batches[owner is self.hosts[0]].target
+
     def lend_again(self, host):
         """A region does not outlive its device."""
-        target = self.batches[host is self.hosts[0]].target
+        target = self.target_of(host)
         target.owner.free_mr(target.cookie)
         target.lend()
 

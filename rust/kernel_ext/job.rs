@@ -2,6 +2,7 @@
 
 //! Work that runs on request, never twice at once, and can be stopped for good.
 
+mod marks;
 mod poll_mode;
 mod softirq;
 

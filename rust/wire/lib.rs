@@ -15,6 +15,7 @@
     clippy::arithmetic_side_effects
 )]
 
+pub mod beacon;
 pub mod names;
 pub mod rds;
 pub mod ring;

@@ -54,7 +54,7 @@ def check_unbindable(host, address, **options):
         host.socket(address, transport=None, **options)
 
 
-@test(needs=["rxe"])
+@test()
 def plain_ethernet(a):
     a.run_afterwards("ip link delete rds_plain")
     for command in "link add rds_plain type dummy", "address add 10.87.9.1/24 dev rds_plain", "link set rds_plain up":

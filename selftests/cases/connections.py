@@ -56,7 +56,7 @@ def bind_while_accepting(a, b):
     binder = a.start(bind_repeatedly, addresses)
     binder.reach(1)
     sink = a.socket()
-    for tos in range(1, 1 + rounds(12)):
+    for tos in range(1, 13):
         b.socket(tos=tos).send(sink.name, b"%d" % tos)
         sink.expect(b"%d" % tos)
     figures(binds=binder.stop())

@@ -19,6 +19,8 @@ NOT_OF_A_DEVICE = "cm_ids", "recv_buffers"
 def delete(host):
     seconds = host.delete_device()
     check(seconds < 5 * SLOWDOWN, f"deleting the device took {seconds:.1f} s")
+    left = {name: count for name, count in host.live_objects().items() if name not in NOT_OF_A_DEVICE}
+    check_equal(left, {}, "what is left of the device")
     return seconds
 
 
@@ -65,14 +67,20 @@ def deleted_while_connecting(a, b):
 
 @test(ours="ab", needs=["two guests"])
 def deleted_under_rdma(a, b):
-    """a both issues operations and lends memory when its device goes. Its old key is of no use afterwards."""
+    """a has traffic, unread messages, operations and lent memory when its device goes. Its old key is then dead."""
     issuing, lending = Batches(a, b), Batches(b, a)
+    unread = Flow(b.socket(), a.socket(), count=12, reading=False)
+    unread.sender.result()
+    traffic = Traffic(a, b)
     for batches in issuing, lending:
         batches.start()
     delete(a)
+    unread.start_reading()
+    unread.finish()
     a.add_device()
     issuing.check()
     lending.check(list(Status))
+    traffic.finish()
     lending.target.lend()
     figures(**issuing.finish())
     lending.finish()
@@ -87,8 +95,6 @@ def idle_socket_holds_region_and_messages(a, b):
     unread.sender.result()
     greet(target.user, target.owner)
     figures(deletion_s=delete(a))
-    left = {name: count for name, count in a.live_objects().items() if name not in NOT_OF_A_DEVICE}
-    check_equal(left, {}, "what is left of the device")
     unread.start_reading()
     unread.finish()
     with fails_with(errno.ENODEV, errno.EAGAIN):

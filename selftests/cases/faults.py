@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """Failing each fallible step in turn, and RDMA under forced drops. Faults are injected on host a."""
 import errno
+import itertools
 import random
 import time
 
+from cases.pools import TINY, check_capacity
 from harness import uapi
 from harness.batches import Batches
 from harness.checks import check, check_equal, during, figures, rounds, wait_for
@@ -91,7 +93,7 @@ def each_post_of_rdma(a, b):
     batches.finish()
 
 
-@test(**INJECTING, variants={"register": ["register"], "post": ["post"]})
+@test(**INJECTING, parameters=TINY, variants={"register": ["register"], "post": ["post"]})
 def each_step_of_registration(a, b, kind):
     target = Target(b, a, 40 * KIB)
     pinned = a.pinned_pages()
@@ -105,6 +107,7 @@ def each_step_of_registration(a, b, kind):
         target.owner.free_mr(0)
         wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
     sweep(a, kind, register)
+    a.socket().call(check_capacity, a.buffer(64 * KIB).address)
 
 
 def lend_after_a_failure(target, length):
@@ -151,7 +154,7 @@ def count_failures(sock, address, count):
     return failures
 
 
-@test(**INJECTING, parameters={"rds_ib_mr_1m_pool_size": 4, "rds_ib_mr_8k_pool_size": 4})
+@test(**INJECTING, parameters=TINY)
 def thousands_of_failed_registrations(a, b):
     target, count = Target(b, a, 40 * KIB), rounds(2000)
     pinned = a.pinned_pages()
@@ -189,8 +192,10 @@ def rdma_cut_at_random(a, b):
     start = time.monotonic()
     batches.run_undisturbed()
     span = time.monotonic() - start
-    for number in range(rounds(25)):
-        with during(f"round {number}"):
+    for number in itertools.count():
+        if number >= rounds(25) and batches.statuses[Status.DROPPED]:
+            break
+        with during(f"round {number}, after {batches.statuses[Status.DROPPED]} operations were cut"):
             batches.start()
             time.sleep(dice.uniform(0, span / 2))
             dice.choice((a, b)).reset()

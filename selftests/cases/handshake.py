@@ -4,7 +4,7 @@ import struct
 import time
 
 from harness import wire
-from harness.checks import check, check_equal, during, figures, rounds, wait_for
+from harness.checks import RECOVERY_SECONDS, check, check_equal, during, figures, rounds, wait_for
 from harness.pattern import pattern
 from harness.registry import test
 from harness.victim import Victim
@@ -190,7 +190,7 @@ def request_left_unanswered(a, b):
     victim.sock.send(victim.peer.name, b"queued")
     victim.peer.next_request()
     start = time.monotonic()
-    link = victim.peer.next_request()
+    link = victim.peer.next_request(RECOVERY_SECONDS)
     figures(seconds_to_next_attempt=time.monotonic() - start)
     check(link.accept(), "the second attempt did not complete")
     check_equal(link.next_message()[1], b"queued", "the message")
@@ -205,7 +205,9 @@ def request_then_silence(a, b):
     wait_for(lambda: a.connections(b.address), "the request to arrive")
     start = time.monotonic()
     victim.check_delivery(victim.peer.connect())
-    figures(seconds_to_connect=time.monotonic() - start)
+    seconds = time.monotonic() - start
+    figures(seconds_to_connect=seconds)
+    check(seconds < RECOVERY_SECONDS, f"the second attempt took {seconds:.1f} s")
     victim.check_bystanders()
 
 

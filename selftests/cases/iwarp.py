@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What is special about iWARP, and living beside other devices and transports."""
-from harness import network, uapi, undo
-from harness.checks import check, check_equal, wait_for
+from harness import network, uapi, undo, wire
+from harness.checks import check, check_equal, during, wait_for
 from harness.registry import test
 from harness.traffic import Flow, connect, exchange
 from harness.victim import Victim
@@ -30,6 +30,19 @@ def passive_side_waits_its_turn(a, b):
     check_equal(link.received_frames(), [], "frames sent before the initiator's first")
     link.send_frame()
     check_equal(link.next_message()[1], b"first", "the message")
+
+
+@test(ours="ab", needs=["siw", "two guests"])
+def odd_probe_notices(a, b):
+    """A false or cut notice after the private data harms nothing."""
+    victim = Victim(a, b)
+    for tos, notice in enumerate([bytes(8) + b"ulpprobe", b"\xff" * 8 + b"ulpprobe", b"ulpprob", b"lpprobe"]):
+        with during(notice):
+            victim.check_delivery(victim.peer.connect(data=wire.pack_offer(victim.peer.offer(tos=tos)) + notice))
+    for data in b"ulpprobe", bytes(7) + b"ulpprobe", bytes(8) + b"ulpprobe":
+        with during(data):
+            victim.check_refused("", data=data)
+    victim.check_bystanders()
 
 
 @test(ours="ab", needs=["two guests"])

@@ -58,6 +58,17 @@ def region(a, b):
         greet(target.user, target.owner)
 
 
+@test(ours="ab", needs=["pmem", "rxe", "test build"])
+def failed_registration(a, b):
+    target = Target(a, b, SIZE)
+    target.remote = b.call(dax_buffer_at_zero)
+    b.inject("register 1")
+    with fails_with(errno.ENOMEM):
+        target.owner.get_mr(target.remote.address, SIZE)
+    target.lend()
+    target.round_trip(SIZE, 1)
+
+
 @test(ours="a", needs=["pmem"])
 def local_buffer(a, b):
     target = Target(a, b, SIZE)

@@ -4,7 +4,7 @@ import time
 
 from harness import relay
 from harness.batches import Batches
-from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, figures, rounds, wait_for
+from harness.checks import PATIENCE, RECOVERY_SECONDS, SLOWDOWN, check, check_equal, during, figures, rounds, wait_for
 from harness.operations import Target
 from harness.races import send_first_from_both
 from harness.rds_socket import Socket
@@ -14,8 +14,6 @@ from harness.traffic import Flow, Traffic, connect, exchange, greet
 from harness.uapi import FENCE, NOTIFY, READ, SILENT, WRITE, Status
 
 RELAYED = {"ours": "ab", "needs": ["two guests", "relay"], "seconds": 240}
-# What the module promises, from the end of any outage or loss.
-RECOVERY_SECONDS = 10 * SLOWDOWN
 
 
 def heal_and_time(traffic):
@@ -109,7 +107,7 @@ def deep_queues_of_writes(a, b, flags):
         target.lend()
         target.local.fill(0, count, 1)
     drops = a.drops(b.address)
-    relay.impair(delay_ms=400 * SLOWDOWN)
+    relay.impair(delay_ms=1000)
     for job in [target.user.start(write_many, target.owner.name, target.cookie, target.local, flags, count)
                 for target in targets]:
         job.result()

@@ -2,7 +2,11 @@
 """A connection may end with an error, but never with wrong, missing or doubled bytes, a hang or a leak."""
 import contextlib
 import errno
+import itertools
+import math
+import os
 import random
+import signal
 import time
 
 from harness import relay
@@ -10,8 +14,8 @@ from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, fails
 from harness.host import Host
 from harness.registry import test
 from harness.stream import Blocked, Stream
-from harness.stream_traffic import (ENDINGS, ENDLESS_MS, SMALL_BUFFERS, Duplex, await_no_connections, connect, drops,
-                                    exchange, greet, join, listen)
+from harness.stream_traffic import (ENDINGS, ENDLESS_MS, READS, SMALL_BUFFERS, Duplex, await_no_connections, connect,
+                                    drain, drops, exchange, greet, join, listen, pour)
 from harness.sweep import sweep
 from harness.uapi import KIB
 
@@ -21,6 +25,7 @@ RELAYED = {"needs": ["sdp", "two guests", "relay"], "seconds": 300}
 CONNECT_ERRORS = *ENDINGS, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENOMEM
 KEEPALIVE = {"SO_KEEPALIVE": 1, "TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 2}
 SMALL_ZERO_COPY = {"zero_copy_threshold": 32 * KIB, "zero_copy_wait_ms": 200}
+CUT_WRITES = 100, 20000, 100 * KIB, 1
 
 
 def try_to_join(host: Host, listener: Stream) -> tuple[Stream, Stream] | None:
@@ -93,7 +98,7 @@ def reset_after(host: Host, seconds: float) -> None:
 def reset_at_any_stage(a: Host, b: Host) -> None:
     for host in a, b:
         host.sdp_tune(**SMALL_ZERO_COPY)
-    listener, dice, writes, broken = listen(b), random.Random(1), [100, 20000, 100 * KIB, 1], 0
+    listener, dice, writes, broken = listen(b), random.Random(1), CUT_WRITES, 0
     for _ in range(2):
         start = time.monotonic()
         Duplex(*join(a, listener), len(writes), writes).finish()
@@ -109,6 +114,57 @@ def reset_at_any_stage(a: Host, b: Host) -> None:
     exchange(a, b)
 
 
+def talk(sock: Stream, seconds: float) -> None:
+    end, sizes = time.monotonic() + seconds, itertools.cycle(CUT_WRITES)
+    while time.monotonic() < end:
+        sock.write(next(sizes))
+        sock.read(64 * KIB)
+
+
+def talk_then(sock: Stream, seconds: float, ending: str) -> None:
+    if ending != "kill":
+        talk(sock, seconds)
+        return getattr(sock, ending)()
+    if (pid := os.fork()) == 0:
+        try:
+            talk(sock, math.inf)
+        finally:
+            os._exit(1)
+    sock.close()
+    time.sleep(seconds)
+    os.kill(pid, signal.SIGKILL)
+    check_equal(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), -signal.SIGKILL, "how the talker ended")
+
+
+@test(**APART)
+def cut_at_random(a: Host, b: Host) -> None:
+    """Either end closes, aborts or is killed under traffic. The other reads nothing wrong, and is told."""
+    for host in a, b:
+        host.sdp_tune(**SMALL_ZERO_COPY)
+    listener, dice, pinned = listen(b), random.Random(1), (a.pinned_pages(), b.pinned_pages())
+    for _, ending, order in itertools.product(range(rounds(4)), ("close", "abort", "kill"), (1, -1)):
+        with during(f"{ending} at the {'connecting' if order == 1 else 'accepting'} end"):
+            leaver, survivor = join(a, listener)[::order]
+            reader, writer = survivor.start(drain, READS), survivor.start(pour, CUT_WRITES, None)
+            leaver.call(talk_then, 0.3 * SLOWDOWN * dice.random() ** 2, ending)
+            reader.result(PATIENCE)
+            check(writer.result(PATIENCE), "writing to a closed socket ended without an error")
+            survivor.close()
+    await_no_connections(a, b)
+    wait_for(lambda: (a.pinned_pages(), b.pinned_pages()) == pinned, "the pages to be unpinned")
+    exchange(a, b)
+
+
+def clog(ends: tuple[Stream, Stream]) -> int:
+    """Leaves the first with bytes that it cannot send. Returns how many it has written."""
+    wait_for(lambda: ends[0].fill() and ends[1].unread() >= 64 * KIB, "the peer's buffer to fill")
+    return ends[0].fill()
+
+
+def orphans(host: Host) -> int:
+    return sum(line.get("orphan") == "1" for line in host.sdp_sockets())
+
+
 @test(**APART)
 def device_deleted(a: Host, b: Host) -> None:
     listeners = listen(a), listen(a, "0.0.0.0")
@@ -116,11 +172,19 @@ def device_deleted(a: Host, b: Host) -> None:
     unread, idle, lending = (connect(a, b) for _ in range(3))
     unread[1].write_all(50000)
     wait_for(lambda: unread[0].unread() == 50000, "the bytes to arrive")
+    closed, lingering = (connect(a, b, **SMALL_BUFFERS) for _ in range(2))
+    a.sdp_tune(close_timeout_ms=ENDLESS_MS)
+    for ends in closed, lingering:
+        clog(ends)
+    closed[0].close()
+    linger = lingering[0].set(SO_LINGER=3600).start(Stream.close)
+    wait_for(lambda: orphans(a) == 2, "two closed sockets to be shown")
     unaccepted, busy = b.stream().dial(names[0]), Duplex(*connect(a, b, **SMALL_BUFFERS))
     busy.advance()
     a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
     pinned_writer, reader = lending[0].call(Blocked, "write_all", 512 * KIB), idle[0].call(Blocked, "read", 1)
     connecting = a.stream().call(Blocked, "connect", (a.absent_neighbour(), 9))
+    check(linger.running(), "a close did not linger")
     seconds = a.delete_device()
     check(seconds < 5 * SLOWDOWN, f"deleting the device took {seconds:.1f} s")
     left = {name: count for name, count in a.live_objects().items() if name not in ("cm_ids", "recv_buffers")}
@@ -129,6 +193,8 @@ def device_deleted(a: Host, b: Host) -> None:
         reader.result()
     with fails_with(errno.ECONNABORTED, errno.EHOSTUNREACH):
         connecting.result()
+    linger.result(PATIENCE)
+    wait_for(lambda: not orphans(a), "the closed sockets to go")
     wait_for(pinned_writer.has_returned, "a write of pinned pages to return")
     unread[0].read_all(50000)
     with fails_with(errno.ECONNABORTED):
@@ -136,7 +202,7 @@ def device_deleted(a: Host, b: Host) -> None:
     check(errno.ECONNABORTED in busy.outcome()[0], "traffic did not end with ECONNABORTED")
     with fails_with(errno.ENETUNREACH):
         a.stream().connect((b.address, 9))
-    check(drops(a).get("device_removed", 0) >= 5, f"drops: {drops(a)}")
+    check(drops(a).get("device_removed", 0) >= 7, f"drops: {drops(a)}")
     unaccepted.close()
     a.add_device()
     a.sdp_tune(zero_copy_wait_ms=20)
@@ -161,8 +227,7 @@ def unloaded_under_the_peer(a: Host, b: Host) -> None:
             listener = listen(a)
             name = listener.getsockname()
             stuck, half_closed, flooded = (connect(a, b, **SMALL_BUFFERS) for _ in range(3))
-            wait_for(lambda: stuck[0].fill() and stuck[1].unread() >= 64 * KIB, "the peer's buffer to fill")
-            written = stuck[0].fill()
+            written = clog(stuck)
             flood = flooded[1].start(write_for_ever)
             flooded[0].read_all(50000)
             callers = [b.stream().blocking(False) for _ in range(4)]

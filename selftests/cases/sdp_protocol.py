@@ -2,6 +2,7 @@
 """SDP's buffered path, judged by its counters and by every byte."""
 import errno
 import os
+import random
 import socket
 import time
 
@@ -55,6 +56,27 @@ def fill_both(a: Host, b: Host, ends: tuple[Stream, Stream], piece: int) -> list
         await_silence(a, b)
         return written if [end.fill(piece) for end in ends] == written else None
     return wait_for(stuck, "the buffers to fill", 3 * PATIENCE)
+
+
+def read_with_pauses(sock: Stream, total: int) -> None:
+    dice = random.Random(sock.peer_port())
+    while sock.received < total:
+        time.sleep(dice.uniform(0, 0.3))
+        sock.read_all(min(total - sock.received, dice.randrange(1, total)))
+
+
+@test(needs=["sdp"], seconds=240)
+def many_starved_streams(a: Host, b: Host) -> None:
+    """With the smallest buffers and readers that pause, no sender misses the credit that it waits for."""
+    listener, total = listen(b, SO_RCVBUF=1), 100 * KIB
+    pairs = [join(a, listener, SO_SNDBUF=1) for _ in range(rounds(64))]
+    jobs = [left.start(Stream.write_all, *[total // 5] * 5) for left, _ in pairs]
+    wait_for(lambda: all(right.unread() for _, right in pairs), "each stream to start")
+    await_silence(a, b)
+    check(all(job.running() for job in jobs), "a writer never had to wait")
+    for job in jobs + [right.start(read_with_pauses, total) for _, right in pairs]:
+        job.result(2 * PATIENCE)
+    check_equal((drops(a), drops(b)), ({}, {}), "drops")
 
 
 @test(**APART)

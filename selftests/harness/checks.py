@@ -9,6 +9,8 @@ SLOW_KERNEL = os.environ.get("KERNEL") == "debug"
 SLOWDOWN = 4 if SLOW_KERNEL else 1
 # Seconds after which something that should be immediate counts as hung.
 PATIENCE = int(os.environ.get("PATIENCE", 30)) * SLOWDOWN
+# What the module promises, from the end of any outage, loss or hung attempt.
+RECOVERY_SECONDS = 10 * SLOWDOWN
 
 
 class Failure(Exception):

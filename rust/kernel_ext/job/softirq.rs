@@ -2,6 +2,7 @@
 
 //! Runs a job in the `irq_poll` softirq, which costs half of what a BH workqueue does.
 
+use super::marks::{Marks, BUSY, STOPPED};
 use super::Trigger;
 use core::mem::offset_of;
 use kernel::prelude::*;
@@ -9,11 +10,6 @@ use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
 use kernel::time::{delay::fsleep, Delta};
 use kernel::types::Opaque;
 
-/// A run has been asked for since the last one began.
-const WANTED: u32 = 1;
-/// A run is on its way or under way.
-const BUSY: u32 = 2;
-const STOPPED: u32 = 4;
 /// What a run takes from the softirq's budget of 256.
 const COST: c_int = 16;
 
@@ -28,14 +24,15 @@ pub(super) struct Softirq {
     state: Atomic<u32>,
 }
 
-/// Returns the old value.
-#[inline]
-fn update(state: &Atomic<u32>, change: impl Fn(u32) -> u32) -> u32 {
-    let mut old = state.load(Relaxed);
-    while let Err(current) = state.cmpxchg(old, change(old), Full) {
-        old = current;
+impl Marks for Atomic<u32> {
+    #[inline]
+    fn update(&self, change: impl Fn(u32) -> u32) -> u32 {
+        let mut old = self.load(Relaxed);
+        while let Err(current) = self.cmpxchg(old, change(old), Full) {
+            old = current;
+        }
+        old
     }
-    old
 }
 
 impl Softirq {
@@ -51,14 +48,7 @@ impl Softirq {
 
     #[inline]
     pub(super) fn request(&self) {
-        let ask = |state| {
-            if state & STOPPED == 0 {
-                WANTED | BUSY
-            } else {
-                state
-            }
-        };
-        if update(&self.state, ask) & (BUSY | STOPPED) == 0 {
+        if self.state.request() {
             // SAFETY: We made it busy, so the kernel does not have it, and `stop` waits.
             unsafe { sys::ulp_softirq_raise(self.raw.get()) };
         }
@@ -71,7 +61,7 @@ impl Softirq {
 
     /// Refuses requests, and waits until no run is left.
     pub(super) fn stop(&self) {
-        update(&self.state, |state| state | STOPPED);
+        self.state.refuse_requests();
         while self.state.load(Acquire) & BUSY != 0 {
             fsleep(Delta::from_micros(50));
         }
@@ -87,21 +77,14 @@ impl Softirq {
         // atomic is borrowed by the update that ends that.
         unsafe {
             let state = &(*poll.cast::<Self>()).state;
-            if update(state, |state| state & !WANTED) & STOPPED == 0 {
+            if state.begin_run() {
                 (*poll
                     .byte_sub(offset_of!(Trigger, softirq))
                     .cast::<Trigger>())
                 .call_body();
             }
             sys::irq_poll_complete(poll);
-            let finish = |state| {
-                if state == WANTED | BUSY {
-                    state
-                } else {
-                    state & STOPPED
-                }
-            };
-            if update(state, finish) == WANTED | BUSY {
+            if state.end_run() {
                 sys::irq_poll_sched(poll);
             }
         }

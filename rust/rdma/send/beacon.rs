@@ -3,8 +3,8 @@
 //! One byte that an iWARP peer may always read and write, which gets round two faults of siw.
 //!
 //! A read of no bytes needs no key, but siw answers one that finds it busy with the key and length
-//! of its previous request, and ends the connection. So each end names a beacon at the end of its
-//! private data: a be32 key, a be32 address and [`MARK`]. A peer that names none gets empty reads.
+//! of its previous request, and ends the connection. So each end names a beacon in a [`Notice`]
+//! at the end of its private data. A peer that names none gets empty reads.
 //!
 //! What reaches siw while it is still accepting is not read until more arrives, and the accepting
 //! end may not speak first. So the connecting end nudges: it writes no bytes, a few times. It must
@@ -21,8 +21,8 @@ use kernel_ext::bytes::Bytes;
 use kernel_ext::chunk::Chunk;
 use kernel_ext::job::Trigger;
 use kernel_ext::memory::Cursor;
+use wire::beacon::Notice;
 
-const MARK: &[u8; 8] = b"ulpprobe";
 /// The wait before each nudge.
 const NUDGES: [Msecs; 4] = [50, 200, 800, 3200];
 
@@ -57,18 +57,15 @@ impl Beacon {
     /// What follows the protocol's private data.
     pub(crate) fn notice(&self) -> [u8; 16] {
         let Remote { key, address } = self.region.remote();
-        let mark = u64::from_be_bytes(*MARK);
-        (u128::from(key) << 96 | u128::from(address) << 64 | u128::from(mark)).to_be_bytes()
+        // The address of a region's first byte is its offset in its page.
+        let address = address as u32;
+        Notice { key, address }.encode()
     }
 
     /// Parts a peer's private data into the protocol's own and its beacon, if it names one.
     pub(crate) fn split(data: &[u8]) -> Option<(&[u8], Remote)> {
-        let (rest, address) = data.strip_suffix(MARK)?.split_last_chunk()?;
-        let (rest, key) = rest.split_last_chunk()?;
-        let (key, address) = (
-            u32::from_be_bytes(*key),
-            u32::from_be_bytes(*address).into(),
-        );
+        let (rest, Notice { key, address }) = Notice::split(data)?;
+        let address = address.into();
         Some((rest, Remote { key, address }))
     }
 

@@ -2,11 +2,13 @@
 
 //! The host tests of the `wire` crate. Every random choice is seeded.
 
+mod beacon;
 mod credits;
 mod credits_loom;
 mod frame;
 mod handshake;
 mod header;
+mod job_loom;
 mod mainline;
 mod names;
 mod outbound;

@@ -51,8 +51,9 @@ def reading_and_writing(t: Trial) -> None:
     left.write(10)
     left.shutdown(SHUT_WR)
     t.settle(right)
-    t.see(right.read, 1000, MSG_WAITALL)
-    t.see(right.read, 1000, MSG_WAITALL)
+    for t.context in "the last bytes", "the end":
+        for flags in MSG_PEEK, MSG_PEEK, MSG_WAITALL:
+            t.see(right.read, 1000, flags)
 
 
 def files_and_pipes(t: Trial) -> None:
