@@ -43,8 +43,7 @@
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
 
-# Each debug boot has two processors in all: with more than the host has cores, they spin while they wait for each other.
-# Tests are slow here, so the first boot has only one for each kind of fault, most on one link.
+# Tests are slow on the debug kernel, so the first boot has only a sample of those for one guest, most on one link.
 - name: debug
   seconds: 300
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 3000}
@@ -59,15 +58,17 @@
 
 - name: debug-single
   slow: true
-  seconds: 400
-  variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 6000}
+  seconds: 700
+  variables:
+    {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, APPEND: kmemleak=on memmap=64M!512M, TIMEOUT: 6000}
   command: >
     selftests/run.py --link rxe --link siw
-    connections congestion credits acks.tail_* faults pools atomics.plain atomics.masked
+    connections congestion credits acks.tail_* faults pools atomics.plain atomics.masked atomics.bad_target on_demand
     regions.same_buffer_again regions.mapped_* regions.largest regions.dead_once_* regions.outlives_reconnects
-    messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight
+    regions.invalidated_* regions.only_the_* regions.use_once_* regions.bad_arguments regions.before_any_connection
+    messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight transfers.wrong_key_*
     addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
-    interfaces.info_* iwarp.both_kinds_of_device lockdep@siw
+    interfaces.info_* iwarp.both_kinds_of_device sdp_protocol.many_starved_streams memory_leaks@siw lockdep@siw
 
 # Never with siw: these would always provoke its report in excused.yaml, after which lockdep is off.
 - name: debug-like-tcp
@@ -75,13 +76,27 @@
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 1800}
   command: selftests/run.py sdp_like_tcp.scripted_connections sdp_like_tcp.scripted_endings sdp_like_tcp.scripted_data lockdep
 
+- name: debug-teardown
+  slow: true
+  seconds: 700
+  variables: {GUESTS: 2, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, APPEND: kmemleak=on, TIMEOUT: 6000}
+  command: >
+    selftests/run.py --link rxe --link siw
+    devices unloading sdp_faults.reset_at_any_stage sdp_faults.cut_at_random sdp_faults.device_deleted
+    sdp_faults.unloaded_under_the_peer sdp_zero_copy.interrupted sdp_zero_copy.declined_or_cancelled
+    memory_leaks@siw lockdep@siw
+
+# A reboot wipes what kmemleak and lockdep know, so on each link it comes first and they come last.
 - name: debug-pair
   slow: true
   seconds: 2100
-  variables: {GUESTS: 2, KERNEL: debug, CPUS: 1, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 12000}
+  variables: {GUESTS: 2, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 12000}
   command: >
     selftests/run.py --link rxe --link siw
-    faults.each_* faults.own_delay_* faults.thousands_* faults.ring_runs_empty_* devices unloading outages bad_frames handshake
-    extensions.broken_* credits.throttled_sender_is_idle regions.mapped_for_a_peer_that_is_down
-    interfaces.info_of_connections_that_are_not iwarp.unlike_devices_do_not_connect observing.poll_mode_workqueue
-    sdp_faults sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits memory_leaks@siw lockdep@siw
+    outages.peer_reboots faults.each_* faults.own_delay_* faults.thousands_* faults.ring_runs_empty_* outages
+    bad_frames handshake connections.peer_* extensions.broken_* extensions.incarnations
+    credits.throttled_sender_is_idle credits.receive_memory_cap regions.mapped_for_a_peer_that_is_down
+    transfers.cancelled interfaces.info_of_connections_that_are_not observing.poll_mode_workqueue
+    iwarp.unlike_devices_do_not_connect iwarp.*passive_side* iwarp.odd_probe_notices
+    sdp_faults.each_* sdp_faults.loss sdp_faults.peer_falls_silent sdp_faults.handshake_never_completes
+    sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits sdp_protocol.unread_data_* memory_leaks lockdep

@@ -201,6 +201,9 @@ impl<T: Transport> Drop for Registration<T> {
         unsafe { ManuallyDrop::drop(&mut self.0) };
         // SAFETY: The core's queue outlives this module. Last puts of messages may be running.
         unsafe { sys::__flush_workqueue(sys::rds_wq) };
+        // SAFETY: It has no requirements. A reader on another transport's socket does not hold this
+        // module, and may still be returning from freeing our last message.
+        unsafe { sys::ulp_rds_wait_for_preempted_tasks() };
         INSTANCE.store(0, Release);
     }
 }

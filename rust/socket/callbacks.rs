@@ -303,6 +303,17 @@ unsafe extern "C" fn get_option<S: Stream>(
     })
 }
 
+/// The result of a send or a receive of at most `room` bytes. The kernel indexes by that count, and
+/// takes one error for a promise to finish later.
+#[inline]
+fn moved(outcome: Result<usize>, room: usize) -> c_int {
+    from_result(|| match outcome {
+        Ok(count) => Ok(count.min(room).try_into()?),
+        Err(error) if error == EIOCBQUEUED => Err(EIO),
+        Err(error) => Err(error),
+    })
+}
+
 unsafe extern "C" fn send<S: Stream>(
     socket: *mut sys::socket,
     message: *mut sys::msghdr,
@@ -313,12 +324,13 @@ unsafe extern "C" fn send<S: Stream>(
         let from = IovIterSource::from_raw(&raw mut (*message).msg_iter);
         (open::<S>(socket), from, (*message).msg_flags)
     };
+    let room = from.len();
     let sent = stream.send(&socket, from, Flags(flags));
     if sent == Err(EPIPE) && flags & sys::MSG_NOSIGNAL == 0 {
         // SAFETY: The current task is alive.
         unsafe { sys::send_sig(sys::SIGPIPE as c_int, current!().as_ptr(), 0) };
     }
-    from_result(|| Ok(sent?.try_into()?))
+    moved(sent, room)
 }
 
 unsafe extern "C" fn receive<S: Stream>(
@@ -336,16 +348,20 @@ unsafe extern "C" fn receive<S: Stream>(
     if flags.0 & sys::MSG_ERRQUEUE != 0 {
         return EAGAIN.to_errno();
     }
-    from_result(|| match stream.receive(&socket, to, flags)? {
-        Received::Bytes(len) => Ok(len.try_into()?),
-        Received::Urgent(_) if to.is_empty() => {
-            *flags_back |= sys::MSG_OOB | sys::MSG_TRUNC;
-            Ok(0)
-        }
-        Received::Urgent(byte) => {
-            *flags_back |= sys::MSG_OOB;
-            let is_given = flags.discard() || to.copy_to_iter(&[byte]) == 1;
-            is_given.then_some(1).ok_or(EFAULT)
-        }
-    })
+    let room = to.len();
+    let received = stream
+        .receive(&socket, to, flags)
+        .and_then(|received| match received {
+            Received::Bytes(len) => Ok(len),
+            Received::Urgent(_) if to.is_empty() => {
+                *flags_back |= sys::MSG_OOB | sys::MSG_TRUNC;
+                Ok(0)
+            }
+            Received::Urgent(byte) => {
+                *flags_back |= sys::MSG_OOB;
+                let is_given = flags.discard() || to.copy_to_iter(&[byte]) == 1;
+                is_given.then_some(1).ok_or(EFAULT)
+            }
+        });
+    moved(received, room)
 }

@@ -28,8 +28,8 @@ impl<S: Stream> Drop for Tables<S> {
 
 /// Lets programs make sockets of a family.
 ///
-/// Each socket holds the module, so this is dropped when the module is unloaded. Dropped at any
-/// other time, it leaks what sockets may still use. It is the last step of a module's `init`.
+/// Each socket holds the module, so this is dropped when the module is unloaded, or when its
+/// `init` fails. Dropped at any other time, it leaks what sockets may still use.
 ///
 /// # Invariants
 ///
@@ -87,7 +87,8 @@ impl<S: Stream> Registration<S> {
             let tables = Self::slot()?.load(Acquire) as *const Tables<S>;
             // SAFETY: They are ours, and are freed only when nothing holds the module.
             let tables = unsafe { tables.as_ref() }.ok_or(EAFNOSUPPORT)?;
-            // SAFETY: The module is held. A socket would not outlast a failure of its `init`.
+            // SAFETY: The module is held, which a failing `init` waits for as it drops the
+            // registration. A socket would not outlast that.
             if !unsafe { sys::ulp_module_await_live(tables.family.owner) } {
                 return Err(EAFNOSUPPORT);
             }
@@ -117,14 +118,18 @@ impl<S: Stream> Drop for Registration<S> {
     fn drop(&mut self) {
         let tables = self.0.as_ptr();
         // SAFETY: By the invariant they are registered, and alive.
-        let is_unloading = unsafe {
+        let is_unused = unsafe {
             sys::sock_unregister(S::FAMILY.into());
-            sys::ulp_module_is_going((*tables).family.owner)
+            sys::ulp_module_await_unheld((*tables).family.owner)
         };
-        if let (true, Ok(slot)) = (is_unloading, Self::slot()) {
+        if let (true, Ok(slot)) = (is_unused, Self::slot()) {
             slot.store(0, Release);
             // SAFETY: Nothing holds the module, so there is no socket, and none is being made.
             drop(unsafe { KBox::from_raw(tables) });
+        } else {
+            // SAFETY: It is registered, and the tables are never dropped. Its sockets need only its
+            // memory, while the kernel's list would go on naming the module after it has gone.
+            unsafe { sys::proto_unregister((*tables).proto) };
         }
     }
 }

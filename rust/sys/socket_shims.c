@@ -66,9 +66,22 @@ bool ulp_module_await_live(struct module *module)
 	return true;
 }
 
-bool ulp_module_is_going(struct module *module)
+/* Says whether nothing holds it. Only while it is loading will that soon be so. */
+bool ulp_module_await_unheld(struct module *module)
 {
 #ifdef MODULE
+#ifdef CONFIG_MODULE_UNLOAD
+	for (;; msleep(10)) {
+		/* The loader has one reference, which it puts after changing the state. */
+		bool is_unheld = module_refcount(module) <= 1;
+
+		smp_rmb();
+		if (READ_ONCE(module->state) != MODULE_STATE_COMING)
+			break;
+		if (is_unheld)
+			return true;
+	}
+#endif
 	return READ_ONCE(module->state) == MODULE_STATE_GOING;
 #else
 	return false;
