@@ -70,7 +70,6 @@ bool ulp_module_await_live(struct module *module)
 bool ulp_module_await_unheld(struct module *module)
 {
 #ifdef MODULE
-#ifdef CONFIG_MODULE_UNLOAD
 	for (;; msleep(10)) {
 		/* The loader has one reference, which it puts after changing the state. */
 		bool is_unheld = module_refcount(module) <= 1;
@@ -81,7 +80,6 @@ bool ulp_module_await_unheld(struct module *module)
 		if (is_unheld)
 			return true;
 	}
-#endif
 	return READ_ONCE(module->state) == MODULE_STATE_GOING;
 #else
 	return false;

@@ -23,6 +23,19 @@ class Developers(MakeCase):
         done = self.make("run", SHARE=folder, CMD="insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg")
         self.assertIn("successor: after 41 comes 42", done.stdout)
 
+    def test_a_rogue_socket_family_cannot_harm_the_kernel(self):
+        self.make("modules")
+        folder = self.directory(dir=PROJECT / "build")
+        self.make("toolchain", CMD=f"""set -e
+            built=$PWD/build/modules/fast-production
+            cp -r scripts/tests/rogue /tmp/rogue
+            grep -w rdma_ulp $built/Module.symvers >/tmp/rogue/layer.symvers
+            make -s -C /lab/kernel LLVM=1 M=/tmp/rogue RDMA_ULP=$built CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
+            cp /tmp/rogue/rogue_stream.ko /tmp/rogue/in_guest.py build/{folder.name}""")
+        done = self.make("run", SHARE=folder, CMD="modprobe rdma_ulp && python3 $SHARE/in_guest.py 2>&1 && dmesg")
+        self.assertIn("Ran 3 tests", done.stdout)
+        self.assertNotRegex(done.stdout, "BUG|Oops|WARNING")
+
     def test_the_reference_builds(self):
         self.make("doc")
         self.assertIn("wait_event", (PROJECT / "build/doc/rdma_ulp/cm/struct.Endpoint.html").read_text())
