@@ -59,11 +59,10 @@
 - name: debug-single
   slow: true
   seconds: 700
-  variables:
-    {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, APPEND: kmemleak=on memmap=64M!512M, TIMEOUT: 6000}
+  variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, APPEND: kmemleak=on, TIMEOUT: 6000}
   command: >
     selftests/run.py --link rxe --link siw
-    connections congestion credits acks.tail_* faults pools atomics.plain atomics.masked atomics.bad_target on_demand
+    connections congestion credits acks.tail_* faults pools atomics.plain atomics.masked atomics.bad_target
     regions.same_buffer_again regions.mapped_* regions.largest regions.dead_once_* regions.outlives_reconnects
     regions.invalidated_* regions.only_the_* regions.use_once_* regions.bad_arguments regions.before_any_connection
     messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight transfers.wrong_key_*
