@@ -17,7 +17,7 @@ impl Notice {
     /// What follows the protocol's private data.
     pub fn encode(self) -> [u8; 16] {
         let mark = u128::from(u64::from_be_bytes(*MARK));
-        (u128::from(self.key) << 96 | u128::from(self.address) << 64 | mark).to_be_bytes()
+        ((u128::from(self.key) << 96) | (u128::from(self.address) << 64) | mark).to_be_bytes()
     }
 
     /// Parts private data into the protocol's own and a notice, if it ends in one.

@@ -4,7 +4,7 @@ import time
 
 from harness import relay
 from harness.batches import Batches
-from harness.checks import PATIENCE, RECOVERY_SECONDS, SLOWDOWN, check, check_equal, during, figures, rounds, wait_for
+from harness.checks import PATIENCE, RECOVERY_SECONDS, check, check_equal, during, figures, rounds, wait_for
 from harness.operations import Target
 from harness.races import send_first_from_both
 from harness.rds_socket import Socket
