@@ -99,9 +99,9 @@ def write_many(sock, to, cookie, buffer, flags, count):
         sock.rdma(to, WRITE | NOTIFY | flags, cookie, [(buffer.address + token, 1)], token, token)
 
 
-@test(**RELAYED, variants={"plain": [0], "fenced": [FENCE]})
+@test(**RELAYED, variants={"silent": [SILENT], "fenced": [FENCE]})
 def deep_queues_of_writes(a, b, flags):
-    """Both ends have asked for many confirmations before either hears of the other's."""
+    """Both ends have asked for many confirmations before either hears of the other's. Silent ones need no credit."""
     targets, count = [Target(a, b, 64), Target(b, a, 64)], 24
     for target in targets:
         target.lend()
