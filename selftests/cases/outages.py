@@ -17,11 +17,12 @@ RELAYED = {"ours": "ab", "needs": ["two guests", "relay"], "seconds": 240}
 
 
 def heal_and_time(traffic):
-    """Ends the fault, and returns the seconds until messages arrive again in both directions."""
+    """Ends the fault, and returns the seconds until a message sent after that has arrived in each direction."""
     relay.heal()
-    seconds = traffic.time_to_resume()
-    check(seconds < RECOVERY_SECONDS, f"traffic resumed {seconds:.1f} s after the fault ended")
+    start = time.monotonic()
     traffic.advance()
+    seconds = time.monotonic() - start
+    check(seconds < RECOVERY_SECONDS, f"traffic resumed {seconds:.1f} s after the fault ended")
     return seconds
 
 
