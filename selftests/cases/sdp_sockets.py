@@ -11,9 +11,10 @@ from harness.checks import PATIENCE, check, check_equal, during, fails_with
 from harness.host import Host
 from harness.registry import test
 from harness.stream import Blocked, Stream, checked
-from harness.stream_traffic import greet
+from harness.stream_traffic import exchange, greet
 
 CLONE_NEWNET = 0x40000000
+SPARE_PORT = 18636
 
 
 def create(kind: int, protocol: int) -> None:
@@ -56,6 +57,22 @@ def check_creation(host: Host) -> None:
 @test(needs=["sdp"])
 def creation(a: Host) -> None:
     a.call(check_creation)
+
+
+def load_beside_a_holder_of_the_port(host: Host) -> None:
+    host.sdp_unload()
+    for family in socket.AF_INET, socket.AF_INET6:
+        with during(family.name), socket.create_server(("", SPARE_PORT), family=family):
+            status, output = system.attempt(f"modprobe sdp iwarp_port={SPARE_PORT}")
+            check(status != 0 and os.strerror(errno.EADDRINUSE) in output, f"modprobe gave {status}: {output}")
+    host.sdp_load()
+
+
+@test(needs=["sdp", "siw"])
+def iwarp_port_taken(a: Host, b: Host) -> None:
+    """Loading fails, and does not leave one address family unserved."""
+    a.call(load_beside_a_holder_of_the_port)
+    exchange(a, b)
 
 
 def check_both_kinds(host: Host) -> None:
