@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """kmemleak's verdict on all that ran earlier in the boot. Name this group last."""
-import os
-
 from harness import kernel_log, leaks
 from harness.checks import check
+from harness.host import one_for_each_kernel
 from harness.registry import test
 from harness.traffic import connect, exchange
 
@@ -19,6 +18,5 @@ def none_found(a, b):
     exchange(*ends)
     for sock in ends:
         sock.close()
-    kernels = (a, b) if "ROLE" in os.environ else (a,)
-    reports = sum((job.result() for job in [host.start(scan) for host in kernels]), [])
+    reports = sum((job.result() for job in [host.start(scan) for host in one_for_each_kernel(a, b)]), [])
     check(not reports, f"{len(reports)} leaks, among them:\n" + "\n".join(reports[:3]))

@@ -4,13 +4,12 @@ import contextlib
 import errno
 import itertools
 import math
-import os
 import random
-import signal
 import time
 
 from harness import relay
 from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, fails_with, figures, rounds, wait_for
+from harness.children import hand_over, kill
 from harness.host import Host
 from harness.registry import test
 from harness.stream import Blocked, Stream
@@ -125,15 +124,9 @@ def talk_then(sock: Stream, seconds: float, ending: str) -> None:
     if ending != "kill":
         talk(sock, seconds)
         return getattr(sock, ending)()
-    if (pid := os.fork()) == 0:
-        try:
-            talk(sock, math.inf)
-        finally:
-            os._exit(1)
-    sock.close()
+    pid = hand_over(sock, talk, math.inf)
     time.sleep(seconds)
-    os.kill(pid, signal.SIGKILL)
-    check_equal(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), -signal.SIGKILL, "how the talker ended")
+    check(kill(pid), "the talker ended before it was killed")
 
 
 @test(**APART)

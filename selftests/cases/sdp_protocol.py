@@ -8,7 +8,7 @@ import time
 
 from harness import relay, sdp, system, traffic
 from harness.checks import PATIENCE, check, check_equal, during, fails_with, figures, rounds, wait_for
-from harness.host import Host
+from harness.host import Host, one_for_each_kernel
 from harness.registry import test
 from harness.stream import Stream
 from harness.stream_traffic import (SMALL_BUFFERS, Duplex, Growth, await_no_connections, connect, drops, exchange,
@@ -34,8 +34,7 @@ def sizes(a: Host, b: Host) -> None:
     check_equal(growth["tx_adverts"], 0, "adverts with zero copy turned off")
     moved += exchange(a, a)
     await_no_connections(a, b)
-    kernels = (a, b) if "ROLE" in os.environ else (a,)
-    counted = {name: sum(host.sdp_counters()[name] for host in kernels)
+    counted = {name: sum(host.sdp_counters()[name] for host in one_for_each_kernel(a, b))
                for name in ("tx_bytes", "rx_bytes", "connects", "accepts", "closes")}
     check_equal(counted, {"tx_bytes": moved, "rx_bytes": moved, "connects": 3, "accepts": 3, "closes": 6}, "counters")
     check_equal((drops(a), drops(b)), ({}, {}), "drops")
@@ -296,7 +295,7 @@ def beside_rds(a: Host, b: Host) -> None:
     messages.advance()
     stream.advance()
     moved, reconnects = stream.finish(), a.reconnects()
-    for host in (a, b) if "ROLE" in os.environ else (a,):
+    for host in one_for_each_kernel(a, b):
         host.sdp_unload()
     messages.advance()
     stream = Duplex(*connect(a, b, **SMALL_BUFFERS))

@@ -3,11 +3,11 @@
 import ctypes
 import errno
 import mmap
-import os
 import signal
 import socket
 
 from harness.checks import PATIENCE, check, check_equal, during, fails_with, figures, wait_for
+from harness.children import hand_over, kill
 from harness.host import Host
 from harness.pattern import check_bytes
 from harness.registry import test
@@ -124,20 +124,8 @@ def handle_signal(host: Host) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: None)
 
 
-def write_in_child(sock: Stream) -> int:
-    """The child is left with the only descriptor."""
-    if (pid := os.fork()) == 0:
-        try:
-            sock.write(MIB)
-        finally:
-            os._exit(0)
-    sock.close()
-    return pid
-
-
-def kill(host: Host, pid: int) -> int:
-    os.kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+def kill_on(host: Host, pid: int) -> bool:
+    return kill(pid)
 
 
 def with_bad_memory(sock: Stream, call: str, protection: int) -> int:
@@ -169,9 +157,9 @@ def interrupted(a: Host, b: Host) -> None:
             right.close()
     with during("the writer is killed"):
         left, right = connect(a, b)
-        pid = left.call(write_in_child)
+        pid = left.call(hand_over, Stream.write, MIB)
         right.await_event("IN")
-        check_equal(a.call(kill, pid), -signal.SIGKILL, "how the writer ended")
+        check(a.call(kill_on, pid), "the writer ended before it was killed")
         try:
             while right.read(MIB):
                 pass

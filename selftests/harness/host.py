@@ -22,6 +22,10 @@ def place_of(role):
     return Place(*(os.environ[name].split("%")[0] for name in names))
 
 
+def one_for_each_kernel(a, b):
+    return (a, b) if "ROLE" in os.environ else (a,)
+
+
 class Host(Remote):
     constants = ("role", "module", "ours", "link", "pid", *Place._fields)
 

@@ -3,11 +3,10 @@
 import os
 import signal
 import socket
-from collections.abc import Callable
 from socket import MSG_DONTWAIT, MSG_WAITALL, SHUT_RD, SHUT_RDWR, SHUT_WR
-from typing import Any
 
 from harness.checks import wait_for
+from harness.children import in_child, kill
 from harness.differential import Trial, outcome
 from harness.host import place_of
 from harness.network import link_of
@@ -120,17 +119,6 @@ def full_backlog(t: Trial) -> None:
     t.note(peer == late.getsockname())
 
 
-def in_child(work: Callable[[], Any]) -> int:
-    if (pid := os.fork()) == 0:
-        status = 1
-        try:
-            work()
-            status = 0
-        finally:
-            os._exit(status)
-    return pid
-
-
 def shared_descriptors(t: Trial) -> None:
     left, right = t.pair()
     copy = t.keep(Stream(fd=os.dup(left.fileno())))
@@ -143,8 +131,7 @@ def shared_descriptors(t: Trial) -> None:
     child = in_child(signal.pause)
     copy.close()
     t.see(right.recv, 100, MSG_DONTWAIT)
-    os.kill(child, signal.SIGKILL)
-    os.waitpid(child, 0)
+    kill(child)
     t.see(right.recv, 100)
     listener = t.listener()
     children = [in_child(lambda: listener.take().write(1000)) for _ in range(3)]
