@@ -154,7 +154,7 @@ impl FastMr {
     ///
     /// # Safety
     ///
-    /// The key is invalid, and no request names the region.
+    /// The key is invalid, and no request points to the region. An invalidation only copies a key.
     pub(crate) unsafe fn rotate_key(&mut self) {
         let variant = self.mr.remote_key().wrapping_add(1) & 0xff;
         // SAFETY: The region is alive, and the driver is not looking at it.
@@ -235,7 +235,7 @@ impl FastMr {
     ///
     /// # Safety
     ///
-    /// The key is invalid, and no request names the region.
+    /// The key is invalid, and no request points to the region. An invalidation only copies a key.
     pub(crate) unsafe fn unmap(&mut self) {
         self.mapping.clear();
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every interleaving of those who request, run and stop a job of `kernel_ext`.
+//! The interleavings of those who request, run and stop a job of `kernel_ext`.
 
 #[path = "../../kernel_ext/job/marks.rs"]
 mod marks;
