@@ -83,17 +83,28 @@ def resets(t: Trial) -> None:
             for letter in order:
                 t.see(raises, signal.SIGPIPE, *calls[letter])
             try_everything(t, left)
-    t.context = "blocked"
+
+
+def resets_under_calls(t: Trial) -> None:
     left, right = t.pair()
     reader = Blocked(left, "read", 1)
     right.abort()
     t.see(reader.result)
+    t.context = "a write that has taken nothing reports it"
     left, right = t.pair(**SMALL_BUFFERS)
-    writer = Blocked(left, "write_all", *[1000] * 1000)
-    right.await_event("IN")
+    fill_for_good(left, right)
+    writer = Blocked(left.set(**SMALL_BUFFERS), "write", 1)
     right.close()
-    wait_for(writer.has_returned, "the reset to end a write")
-    t.note(left.events())
+    t.see(writer.result)
+    t.note((left.events(), left.error()))
+    for length in 200 * KIB, 4 * MIB:
+        t.context = f"a write that has taken part of {length} leaves it pending"
+        left, right = t.pair(**SMALL_BUFFERS)
+        writer = Blocked(left, "write", length)
+        right.await_event("IN")
+        right.close()
+        t.see(lambda: 0 < writer.result() < length)
+        t.note((left.events(), left.error()))
 
 
 def lingering(t: Trial) -> None:
@@ -114,4 +125,4 @@ def lingering(t: Trial) -> None:
             t.see(closing.result, PATIENCE / 2)
 
 
-SCRIPTS = [half_close, resets, lingering]
+SCRIPTS = [half_close, resets, resets_under_calls, lingering]
