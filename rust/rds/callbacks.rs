@@ -154,9 +154,10 @@ unsafe extern "C" fn send<T: Transport>(
     };
     let sent = message.len_before(cursor.index) + cursor.offset;
     let header = if header_sent == 0 { HEADER_LEN } else { 0 };
-    match T::send(&path, &message, Position { sent, cursor }) {
-        // The core trusts the count.
-        Ok(taken) if header + taken != 0 => (header + taken.min(message.len() - sent)) as c_int,
+    let taken = T::send(&path, &message, Position { sent, cursor });
+    // The core trusts the count.
+    match taken.map(|taken| header + taken.min(message.len() - sent)) {
+        Ok(count) if count != 0 => count as c_int,
         _ => WAIT,
     }
 }

@@ -42,7 +42,7 @@ impl<T: Transport> Drop for Incoming<T> {
             Payload::Short(..) => 0,
             Payload::Long(_, memory) => memory,
         };
-        T::consumed(&self.path, Self::OVERHEAD + memory);
+        T::consumed(&self.path, memory.saturating_add(Self::OVERHEAD));
     }
 }
 
