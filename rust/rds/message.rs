@@ -128,6 +128,9 @@ impl List {
 
 /// A message. As [`Memory`] it is its payload.
 ///
+/// One with operations leaks if it outlives its [`Registration`](crate::Registration) and is then
+/// dropped under a spinlock.
+///
 /// # Invariants
 ///
 /// It counts a reference to a message that the core has finished making, whose payload is `list`.

@@ -150,8 +150,9 @@ impl<T: Transport> Registration<T> {
         INSTANCE
             .cmpxchg(0, ptr::from_ref::<Inner<T>>(&inner) as usize, Full)
             .map_err(|_| EEXIST)?;
-        // SAFETY: The structure is pinned, and `drop` undoes both before it is freed.
+        // SAFETY: The structure is pinned, and `drop` undoes all three before it is freed.
         unsafe {
+            sys::ulp_rds_begin_deferred_puts();
             sys::rds_trans_register(inner.raw.get());
             info::register::<T>();
         }
@@ -199,8 +200,8 @@ impl<T: Transport> Drop for Registration<T> {
         drop(closed);
         // SAFETY: The field is not used again, and no socket or connection is left to call for it.
         unsafe { ManuallyDrop::drop(&mut self.0) };
-        // SAFETY: The core's queue outlives this module. Last puts of messages may be running.
-        unsafe { sys::__flush_workqueue(sys::rds_wq) };
+        // SAFETY: It has no requirements. Last puts of messages may be running.
+        unsafe { sys::ulp_rds_end_deferred_puts() };
         // SAFETY: It has no requirements. A reader on another transport's socket does not hold this
         // module, and may still be returning from freeing our last message.
         unsafe { sys::ulp_rds_wait_for_preempted_tasks() };

@@ -89,16 +89,38 @@ static void put_in_worker(struct work_struct *work)
 	rds_message_put(container_of(work, struct rds_message, m_unpin_work));
 }
 
+static bool puts_are_awaited;
+
+void ulp_rds_begin_deferred_puts(void)
+{
+	WRITE_ONCE(puts_are_awaited, true);
+}
+
+void ulp_rds_end_deferred_puts(void)
+{
+	WRITE_ONCE(puts_are_awaited, false);
+	synchronize_rcu();
+	flush_workqueue(rds_wq);
+}
+
+/* A work item that nobody waits for could outlive this code, so then the message leaks. */
+static void defer_last_put(struct rds_message *message)
+{
+	guard(rcu)();
+	if (READ_ONCE(puts_are_awaited)) {
+		INIT_WORK(&message->m_unpin_work, put_in_worker);
+		queue_work(rds_wq, &message->m_unpin_work);
+	}
+}
+
 /* The core takes any task for one that may sleep, which one under a spinlock is not. */
 void ulp_rds_put_message(struct rds_message *message)
 {
 	if ((!message->rdma.op_active && !message->atomic.op_active) ||
-	    !in_task() || ulp_may_sleep()) {
+	    !in_task() || ulp_may_sleep())
 		rds_message_put(message);
-	} else if (!refcount_dec_not_one(&message->m_refcount)) {
-		INIT_WORK(&message->m_unpin_work, put_in_worker);
-		queue_work(rds_wq, &message->m_unpin_work);
-	}
+	else if (!refcount_dec_not_one(&message->m_refcount))
+		defer_last_put(message);
 }
 
 void ulp_rds_count(enum ulp_rds_counter counter, u64 amount)

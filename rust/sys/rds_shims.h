@@ -48,6 +48,8 @@ struct ulp_rds_request ulp_rds_operation(const struct rds_message *message,
 struct scatterlist *ulp_rds_payload(const struct rds_message *message,
 				    unsigned int *count);
 struct rds_message *ulp_rds_message_of(void *operation, bool atomic);
+void ulp_rds_begin_deferred_puts(void);
+void ulp_rds_end_deferred_puts(void);
 void ulp_rds_put_message(struct rds_message *message);
 void ulp_rds_count(enum ulp_rds_counter counter, u64 amount);
 bool ulp_rds_transition(struct rds_connection *conn, int from, int to);

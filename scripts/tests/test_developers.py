@@ -23,7 +23,8 @@ class Developers(MakeCase):
         done = self.make("run", SHARE=folder, CMD="insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg")
         self.assertIn("successor: after 41 comes 42", done.stdout)
 
-    def test_a_rogue_socket_family_cannot_harm_the_kernel(self):
+    def run_with_rogues(self, command):
+        """Builds the modules of `rogue`, and returns what the command prints in a guest that must come to no harm."""
         self.make("modules")
         folder = self.directory(dir=PROJECT / "build")
         self.make("toolchain", CMD=f"""set -e
@@ -31,10 +32,17 @@ class Developers(MakeCase):
             cp -r scripts/tests/rogue /tmp/rogue
             grep -w rdma_ulp $built/Module.symvers >/tmp/rogue/layer.symvers
             make -s -C /lab/kernel LLVM=1 M=/tmp/rogue RDMA_ULP=$built CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
-            cp /tmp/rogue/rogue_stream.ko /tmp/rogue/in_guest.py build/{folder.name}""")
-        done = self.make("run", SHARE=folder, CMD="modprobe rdma_ulp && python3 $SHARE/in_guest.py 2>&1 && dmesg")
-        self.assertIn("Ran 3 tests", done.stdout)
+            cp /tmp/rogue/*.ko /tmp/rogue/*.py build/{folder.name}""")
+        done = self.make("run", SHARE=folder, CMD=f"{command} 2>&1 && dmesg")
         self.assertNotRegex(done.stdout, "BUG|Oops|WARNING")
+        return done.stdout
+
+    def test_a_rogue_socket_family_cannot_harm_the_kernel(self):
+        self.assertIn("Ran 3 tests", self.run_with_rogues("modprobe rdma_ulp && python3 $SHARE/use_stream.py"))
+
+    def test_a_rogue_rds_transport_cannot_harm_the_kernel(self):
+        printed = self.run_with_rogues("rmmod rds_rdma && PYTHONPATH=selftests python3 $SHARE/use_transport.py")
+        self.assertIn("Ran 2 tests", printed)
 
     def test_the_reference_builds(self):
         self.make("doc")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Uses the rogue module beside this file. It loads modules, so run it only in a test guest."""
+"""Uses the rogue socket family beside this file. It loads modules, so run it only in a test guest."""
 
 import ctypes
 import errno
