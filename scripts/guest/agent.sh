@@ -12,8 +12,12 @@ exec 3<>/dev/virtio-ports/lab.control
 prepare() {
 	# The host reads warnings and worse on the console.
 	echo 5 >/proc/sys/kernel/printk
-	# Its scans are slow, and the tests ask for their own.
-	[[ $(</proc/cmdline) != *kmemleak=on* ]] || echo scan=off >/sys/kernel/debug/kmemleak
+	if [[ $(</proc/cmdline) == *kmemleak=on* ]]; then
+		# Its scans are slow, and the tests ask for their own.
+		echo scan=off >/sys/kernel/debug/kmemleak
+		# A mere count of leaks has no signature to judge it by.
+		echo 1 >/sys/module/kmemleak/parameters/verbose
+	fi
 	mount -t tmpfs tmpfs /tmp
 	ln -sfn /proc/self/fd/1 /dev/stdout
 	ln -sfn /proc/self/fd/2 /dev/stderr

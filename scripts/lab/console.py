@@ -11,7 +11,7 @@ from .report import LabError
 TITLE = re.compile("|".join([
     r"\bWARNING:", r"\bBUG:", r"kernel BUG at", r"\bOops\b", r"\bUBSAN:", r"Kernel panic", r"rust_kernel: panicked",
     r"general protection fault", r"INFO: task .* blocked", r"INFO: .*detected (expedited )?stall",
-    r"INFO: trying to register non-static key", r"kmemleak: \d+ new suspected", r"^BUG \S+ \(.*\):",
+    r"INFO: trying to register non-static key", r"unreferenced object 0x", r"^BUG \S+ \(.*\):",
     r"refcount_t: ", r"list_(add|del) corruption", r"Out of memory: Killed", r"page allocation failure",
     r"unregister_netdevice: waiting for",
 ]))

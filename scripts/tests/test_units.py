@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The parts of the lab that need no guest."""
 
+import runpy
 import socket
 import time
 import unittest
@@ -13,7 +14,7 @@ from lab.ktap import Result, Verdict
 from lab.relay import LENGTH, Faults, Relay
 from lab.report import LabError
 from lab.suites import status_problems
-from support import MakeCase
+from support import PROJECT, MakeCase
 
 CYCLE = "[ 1.0] WARNING: possible circular locking dependency detected\n[ 1.1]  rds_ib_laddr_check+0x1/0x2\n"
 
@@ -23,7 +24,7 @@ class Console(unittest.TestCase):
         for title in ["WARNING: net/rds/send.c:1 at f+0x1/0x2, CPU#0: a/1", "BUG: KASAN: slab-use-after-free in f",
                       "Oops: general protection fault", "Kernel panic - not syncing: x", "kernel BUG at a.c:1!",
                       "INFO: task rmmod:5 blocked for more than 120 seconds.", "rust_kernel: panicked at a.rs:1:1:",
-                      "rcu: INFO: rcu_sched self-detected stall on CPU", "kmemleak: 2 new suspected memory leaks",
+                      "rcu: INFO: rcu_sched self-detected stall on CPU", "unreferenced object 0x10 (size 64):",
                       "watchdog: BUG: soft lockup - CPU#0 stuck", "BUG kmalloc-8 (Not tainted): Poison overwritten"]:
             self.assertEqual([it.title for it in console.reports(f"[   1.5] fine\n[   2.5] {title}\n")], [title])
 
@@ -44,6 +45,19 @@ class Console(unittest.TestCase):
     def test_an_excuse_needs_a_reason_and_a_signature(self):
         for entry in {"match": ["x"]}, {"reason": "x"}, {"reason": "x", "match": "x"}, {"reason": "x", "match": ["("]}:
             self.assertRaises(LabError, console.parse_excuses, [entry])
+
+
+class GuestLog(unittest.TestCase):
+    def setUp(self):
+        self.log = runpy.run_path(str(PROJECT / "selftests/harness/kernel_log.py"))
+
+    def test_a_long_report_is_no_flood_and_hides_none(self):
+        def count(*lines):
+            return self.log["lines_outside_reports"]([(4, line) for line in lines])
+        report, flood = ["WARNING: x", *["detail"] * 400, " </TASK>"], ["noise"] * 300
+        self.assertEqual(count("before", *report, "after"), 2)
+        self.assertEqual(count(*report, *flood, " </TASK>"), 301)
+        self.assertEqual(count("WARNING: with no stack trace", *flood), 301)
 
 
 class Listed:

@@ -86,7 +86,7 @@ class Keeper(Remote):
         """The new lines of the log, and what is wrong with them."""
         records = self.log.take()
         complaints = kernel_log.complaints(records, self.module)
-        if self.module == "rust" and len(records) > MOST_LOG_LINES:
+        if self.module == "rust" and kernel_log.lines_outside_reports(records) > MOST_LOG_LINES:
             complaints.append(f"{len(records)} lines were logged")
         return [line for _, line in records], complaints
 

@@ -39,6 +39,18 @@ def complaints(records, kind):
     return ["\n".join(report) for report in found if not is_excused(report, kind)]
 
 
+def lines_outside_reports(records):
+    """Their number. A report is judged by its signature, however long it is, and ends with its stack trace."""
+    count, report_start = 0, None
+    for _, line in records:
+        if REPORT.search(line):
+            report_start = count
+        count += 1
+        if "</TASK>" in line and report_start is not None:
+            count, report_start = report_start, None
+    return count
+
+
 class KernelLog:
     def __init__(self):
         self.fd = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
