@@ -20,7 +20,7 @@
 - match: ['SOFTIRQ-safe -> SOFTIRQ-unsafe lock order detected', 'clock-AF_INET.* at: inet_child_forget', 'siw_(qp|cm)_llp_data_ready']
   reason: siw takes a TCP socket's callback lock with softirqs on, which conflicts with closing a TCP listener on waiting connections.
 
-- match: ['inconsistent lock state', 'lock\(clock-AF_INET\)', '_raw_read_lock\S*\n(.*\? .*\n)*.* siw_cm_llp_data_ready']
+- match: ['inconsistent lock state', 'lock\(clock-AF_INET\)', '_raw_read_lock\S*\n(.*\? .*\n)*[^?\n]* siw_cm_llp_data_ready']
   reason: The same fault of siw, where lockdep meets its two halves in the other order.
 
 - match: ['unreferenced object', 'kmemdup\S*\n.* cm_event_handler\S* \[iw_cm\]\n.* siw_proc_mpareq']

@@ -7,7 +7,7 @@ import time
 import unittest
 import xml.etree.ElementTree
 
-from lab import cache, console, ktap, testing
+from lab import cache, console, ktap, testing, toolchain
 from lab.bench import benchmark, chart, profile, rows, tables
 from lab.bench.results import Entry
 from lab.ktap import Result, Verdict
@@ -41,6 +41,17 @@ class Console(unittest.TestCase):
         self.assertEqual(left(CYCLE.replace("laddr_check", "xmit"), "c"), 1)
         self.assertEqual(left(CYCLE + "[ 2.0] BUG: another\n", "c"), 1)
         self.assertEqual(left(CYCLE.splitlines()[0] + "\n" + CYCLE, "c"), 1)
+
+    def test_a_stale_frame_of_siw_excuses_no_other_caller(self):
+        excuses = console.parse_excuses(toolchain.root().load_yaml(PROJECT / "selftests/excused.yaml"))
+
+        def left(caller):
+            lines = ["WARNING: inconsistent lock state", " lock(clock-AF_INET);", "_raw_read_lock+0x37/0x50",
+                     "? siw_cm_llp_data_ready+0x30/0xf0 [siw]", caller]
+            log = "".join(f"[ 1.0]  {line}\n" for line in lines)
+            return len(console.unexcused(console.reports(log), excuses, "rust"))
+        self.assertEqual(left("siw_cm_llp_data_ready+0x30/0xf0 [siw]"), 0)
+        self.assertEqual(left("wake+0x1/0x2 [sdp]"), 1)
 
     def test_an_excuse_needs_a_reason_and_a_signature(self):
         for entry in {"match": ["x"]}, {"reason": "x"}, {"reason": "x", "match": "x"}, {"reason": "x", "match": ["("]}:
