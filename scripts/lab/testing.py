@@ -19,6 +19,7 @@ PLAN = PROJECT / "selftests/plan.yaml"
 LOGS = BUILD / "logs"
 SHOWN_LINES = 100
 SHOWN_FAILURES = 5
+BRIEF_LINES, BRIEF_WIDTH = 6, 200
 NOT_RUN = "not run"
 LABELS = {Verdict.PASSED: "ok  ", Verdict.FAILED: "FAIL", Verdict.SKIPPED: "skip"}
 
@@ -82,13 +83,12 @@ def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
     return results
 
 
-def explain(suite: Suite, failures: Sequence[Result]) -> None:
-    """Last of all, since the end of a long output may be all that is kept of it."""
+def explain(suite: Suite, failures: Sequence[Result], most_lines: int, width: int | None = None) -> None:
     log = (LOGS / f"{suite.name}.log").read_text()
     ending = [text for text in log.splitlines() if not text.startswith(("ok ", "not ok ", "# figures:"))]
     for result in reversed([result for result in failures if not result.remark.startswith(NOT_RUN)][:SHOWN_FAILURES]):
-        for text in ktap.diagnostics(log, result)[:SHOWN_LINES] or ending[-SHOWN_LINES:]:
-            print(f"     {suite.name}| {text}")
+        for text in ktap.diagnostics(log, result)[:most_lines] or ending[-most_lines:]:
+            print(f"     {suite.name}| {text[:width]}")
         print(line(suite, result))
 
 
@@ -120,8 +120,10 @@ def run(variables: Variables) -> int:
     fast = sum(suite.kernel != "debug" for suite in order)
     alone = max(1, min(at_once, parallel.cores() // 2))
     outcomes = parallel.run_all(tasks[:fast], at_once) + parallel.run_all(tasks[fast:], alone)
-    for suite, results in zip(order, outcomes):
-        explain(suite, [result for result in results if result.verdict is Verdict.FAILED])
+    # The end of a long output may be all that is kept of it, so each cause is given again in brief.
+    for most_lines, width in (SHOWN_LINES, None), (BRIEF_LINES, BRIEF_WIDTH):
+        for suite, results in zip(order, outcomes):
+            explain(suite, [result for result in results if result.verdict is Verdict.FAILED], most_lines, width)
     everything = [result for results in outcomes for result in results]
     print(summary(everything))
     return int(any(result.verdict is Verdict.FAILED for result in everything))
