@@ -11,7 +11,7 @@ use kernel::sync::Arc;
 use kernel_ext::job::Trigger;
 use kernel_ext::owner::Ref;
 use rdma_ulp::cm::Request;
-use wire::sdp::hello::{Hello, Refusal, BUSY};
+use wire::sdp::hello::{Hello, Refusal, BUSY, REFUSED};
 use wire::sdp::SERVICE_BASE;
 
 /// Requests that one run takes from each listener.
@@ -41,7 +41,7 @@ pub(crate) fn refuse(host: &Host, request: Request, refusal: Refusal) {
     host.stats.count_refusals(refusal, 1);
     request.reject(match refusal {
         Refusal::Busy | Refusal::NoMemory => BUSY,
-        _ => &[],
+        _ => REFUSED,
     });
 }
 

@@ -55,6 +55,8 @@ struct Driver {
     endpoint: Option<Endpoint>,
     queue_pair: Option<QueuePair>,
     ticket: Option<Ticket>,
+    /// How many requests in a row have ended without an answer.
+    hang_ups: u8,
     born: Time,
     clock: timers::Clock,
 }
@@ -112,6 +114,7 @@ fn spawn(connection: &Arc<Connection>, brief: impl FnOnce(&mut Driver)) -> Resul
         endpoint: None,
         queue_pair: None,
         ticket: None,
+        hang_ups: 0,
         born: Time::now(),
         clock: timers::Clock::new(),
     })?;

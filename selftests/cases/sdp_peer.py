@@ -9,9 +9,9 @@ from harness.checks import PATIENCE, check, check_equal, during, fails_with, fig
 from harness.host import Host
 from harness.pattern import check_bytes, pattern
 from harness.registry import test
-from harness.sdp_peer import (ABORT_CONN, ADVERT, BSDH, BUFFERS, CH_RCV_BUF, CH_RCV_BUF_ACK, DATA, DISCONN, HELLO,
-                              HELLO_ACK, RDMA_RD_COMPL, SEND_SM, SIZE, SRC_AVAIL, SRC_AVAIL_CANCEL, URGENT_PRESENT,
-                              WORD, Link, Peer, hello_ack, packed)
+from harness.sdp_peer import (ABORT_CONN, ADVERT, BSDH, BUFFERS, BUSY, CH_RCV_BUF, CH_RCV_BUF_ACK, DATA, DISCONN, HELLO,
+                              HELLO_ACK, RDMA_RD_COMPL, REFUSED, SEND_SM, SIZE, SRC_AVAIL, SRC_AVAIL_CANCEL,
+                              URGENT_PRESENT, WORD, Link, Peer, hello_ack, packed)
 from harness.stream import Blocked, Stream
 from harness.stream_traffic import ENDLESS_MS, Growth, connect, drops, greet, line_of, listen
 from harness.uapi import KIB, MIB
@@ -118,11 +118,13 @@ def bad_hellos(a: Host, b: Host) -> None:
     cases = [(change, reason, peer.hello(port, **change)) for reason in fields for change in fields[reason]]
     cases += [(f"{length} bytes", "bad_hello", peer.hello(port)[:length]) for length in (0, 1, 16, 91, 92, 93)]
     cases += [("noise", "bad_hello", dice.randbytes(length)) for length in (94, 239)]
+    said = set()
     for name, reason, data in cases:
         with during(name):
             growth = Growth(a)
-            check(not peer.is_accepted(data), "the request was accepted")
+            said.add(peer.rejection_of(data))
             check_equal(growth[f"reject_{reason}"], 1, f"reject_{reason}")
+    check_equal(said - {b""}, {REFUSED}, "what the rejections say")
     check_equal(victim.listener.events(), "", "the listener's events")
     # No number that a peer names may become an allocation.
     link, sock = victim.join(size=2**32 - 1, wanted_size=2**32 - 1, bufs=65535, adverts=255, version=0x2f)
@@ -155,10 +157,6 @@ def bad_replies(a: Host, b: Host) -> None:
             link.accept(reply)
             check_fails(sock, "ECONNREFUSED")
             link.wait_for_end()
-    for data in b"", b"\xff" * 148:
-        sock, link = request()
-        link.reject(data)
-        check_fails(sock, "ECONNREFUSED")
 
     sock, link = request()
     hello = link.handshake()
@@ -172,7 +170,30 @@ def bad_replies(a: Host, b: Host) -> None:
     a.sdp_tune(connect_timeout_ms=1000)
     with during("no answer"), fails_with(errno.ETIMEDOUT):
         a.stream().connect(name)
-    wait_for(lambda: drops(a) == {"bad_reply": len(replies), "rejected": 2, "connect_timeout": 1}, "the drops")
+    wait_for(lambda: drops(a) == {"bad_reply": len(replies), "connect_timeout": 1}, "the drops")
+
+
+@test(**PEER)
+def rejections(a: Host, b: Host) -> None:
+    """siw can lose what a rejection says, so one that says nothing may have been a `busy`."""
+    peer = b.call(Peer, a.address)
+    peer.listen()
+
+    def connect_through(*answers: bytes) -> tuple[str | None, int]:
+        """Accepts once they are used up. Returns the socket's error, and how many requests it has made."""
+        sock, requests = a.stream().blocking(False), 0
+        sock.connect_ex((b.address, 7000))
+        while (link := wait_for(lambda: peer.take_request() or "OUT" in sock.events(), "a request")) is not True:
+            link.reject(answers[requests]) if requests < len(answers) else link.accept(hello_ack())
+            requests += 1
+        return sock.error(), requests
+    check_equal(connect_through(*[b""] * 4), (None, 5), "after four without data")
+    check_equal(connect_through(*[b"", BUSY] * 5), (None, 11), "after five that were not in a row")
+    check_equal(connect_through(*[b""] * 9), ("ECONNREFUSED", 5), "after five in a row")
+    for data in REFUSED, b"\xff" * 148:
+        error, requests = connect_through(*[data] * 9)
+        check(error == "ECONNREFUSED" and requests < 5, f"{error} after {requests} rejections that say {data[:12]!r}")
+    check_equal(drops(a), {"rejected": 3}, "drops")
 
 
 def control(mid: int, *words: int) -> dict[str, Any]:

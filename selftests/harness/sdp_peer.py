@@ -15,6 +15,7 @@ from .remote import Remote
 IWARP_PORT = 18635
 HELLO, HELLO_ACK, DISCONN, ABORT_CONN, SEND_SM, RDMA_RD_COMPL = 0x00, 0x01, 0x02, 0x03, 0x04, 0x06
 SRC_AVAIL_CANCEL, CH_RCV_BUF, CH_RCV_BUF_ACK, SRC_AVAIL, DATA = 0x08, 0x0b, 0x0c, 0xfe, 0xff
+BUSY, REFUSED = b"sdp:busy", b"sdp:refused"
 URGENT_PRESENT, URGENT_PENDING = 0x01, 0x02
 BSDH, WORD, ADVERT = struct.Struct("!BBHIII"), struct.Struct("!I"), struct.Struct("!IIQ")
 # Followed by the destination's port, as on iWARP.
@@ -60,6 +61,7 @@ class Link(Remote):
         event = self.endpoint.event()
         check(event, "a connect request got no answer")
         if event.type != verbs.ESTABLISHED:
+            self.theirs = event.data
             self.close()
             return False
         self.theirs = HelloAck(*ACK_LAYOUT.unpack(event.data))
@@ -197,11 +199,11 @@ class Peer(Remote):
         link.endpoint.connect(data)
         return link
 
-    def is_accepted(self, data: bytes) -> bool:
+    def rejection_of(self, data: bytes) -> bytes:
+        """What it says, which siw may have lost."""
         link = self.request(data)
-        accepted = link.await_reply()
-        link.close()
-        return accepted
+        check(not link.await_reply(), "the request was accepted")
+        return link.handshake()
 
     def connect(self, port: int, speak_first: bool = True, **fields: Any) -> Link:
         link = self.request(self.hello(port, **fields))
@@ -214,8 +216,12 @@ class Peer(Remote):
         self.listener = verbs.Endpoint.listen(self.local, IWARP_PORT)
 
     def next_request(self) -> Link:
-        event = self.listener.event()
-        check(event and event.type == verbs.CONNECT_REQUEST, "no connect request came")
+        return wait_for(self.take_request, "a connect request")
+
+    def take_request(self) -> Link | None:
+        if not (event := self.listener.event(0)):
+            return None
+        check_equal(event.type, verbs.CONNECT_REQUEST, "CM event")
         link = Link(event.request)
         link.theirs = Hello(*HELLO_LAYOUT.unpack_from(event.data))
         link.their_bufs = link.theirs.bufs

@@ -301,6 +301,9 @@ impl Endpoint {
     }
 
     /// What the peer sent with its request, reply or rejection.
+    ///
+    /// siw loses an answer that arrives together with the close of its TCP connection. That shows
+    /// as a rejection with no data and the status `ECONNRESET`.
     pub fn peer_data(&self) -> PrivateData {
         self.id.mailbox.greeting().data
     }

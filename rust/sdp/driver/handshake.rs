@@ -20,6 +20,9 @@ const LEAST_PAUSE_MS: i64 = 20;
 const MOST_PAUSE_MS: i64 = 1000;
 /// InfiniBand's reason for a rejection when the peer knows our queue pair from before a reboot.
 const STALE_CONNECTION: i32 = 10;
+/// So many requests in a row that end without an answer are a refusal. One is not: siw leaves an
+/// answer unread if TCP hands it over together with the close that follows it.
+const MOST_HANG_UPS: u8 = 5;
 
 impl Driver {
     /// Takes every step that is due, and every event.
@@ -56,15 +59,10 @@ impl Driver {
                 return Ok(());
             }
             Event::Rejected if !is_dialling => Cause::PeerClosed,
-            Event::Rejected
-                if endpoint.peer_data().starts_with(BUSY) || status == STALE_CONNECTION =>
-            {
-                let pause = (i64::from(self.age()) / 4).clamp(LEAST_PAUSE_MS, MOST_PAUSE_MS);
-                (self.endpoint, self.queue_pair) = (None, None);
-                self.stage = Stage::Dial(self.age().saturating_add(pause as Msecs));
-                return Ok(());
+            Event::Rejected => {
+                let data = endpoint.peer_data();
+                return self.ask_again(&data, status);
             }
-            Event::Rejected => Cause::Rejected,
             Event::AddressError | Event::RouteError => Cause::NoRoute,
             // The last message of the handshake never came, but frames have.
             Event::Unreachable if !is_dialling && self.ticket.is_none() => return Ok(()),
@@ -76,6 +74,20 @@ impl Driver {
             Event::DeviceRemoved => Cause::DeviceRemoved,
         };
         Err(cause.into())
+    }
+
+    /// Takes a rejection of our request. It fails if that is final.
+    fn ask_again(&mut self, data: &[u8], status: i32) -> Result<(), Reason> {
+        let has_hung_up = data.is_empty() && status == ECONNRESET.to_errno();
+        self.hang_ups = if has_hung_up { self.hang_ups + 1 } else { 0 };
+        let may_pass = has_hung_up && self.hang_ups < MOST_HANG_UPS;
+        if !(may_pass || data.starts_with(BUSY) || status == STALE_CONNECTION) {
+            return Err(Cause::Rejected.into());
+        }
+        let pause = (i64::from(self.age()) / 4).clamp(LEAST_PAUSE_MS, MOST_PAUSE_MS);
+        (self.endpoint, self.queue_pair) = (None, None);
+        self.stage = Stage::Dial(self.age().saturating_add(pause as Msecs));
+        Ok(())
     }
 
     fn resolve(&mut self) -> Result {

@@ -16,6 +16,8 @@ pub const ACK_LEN: usize = 196;
 pub const LEAST_SIZE: u32 = LONGEST_HEAD as u32 + 4;
 /// The data of a rejection that asks for the request to be made again later. Our own convention.
 pub const BUSY: &[u8] = b"sdp:busy";
+/// The data of any other rejection, since on iWARP one without data may be a lost [`BUSY`].
+pub const REFUSED: &[u8] = b"sdp:refused";
 
 const HELLO: u8 = 0x00;
 const HELLO_ACK: u8 = 0x01;
