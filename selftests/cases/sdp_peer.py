@@ -178,6 +178,7 @@ def rejections(a: Host, b: Host) -> None:
     """siw can lose what a rejection says, so one that says nothing may have been a `busy`."""
     peer = b.call(Peer, a.address)
     peer.listen()
+    a.sdp_tune(connect_timeout_ms=ENDLESS_MS)
 
     def connect_through(*answers: bytes) -> tuple[str | None, int]:
         """Accepts once they are used up. Returns the socket's error, and how many requests it has made."""
