@@ -94,7 +94,8 @@
   variables: {GUESTS: 2, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, RELAY: 1, APPEND: kmemleak=on, TIMEOUT: 12000}
   command: >
     selftests/run.py --link rxe --link siw
-    outages.peer_reboots faults.each_* faults.own_delay_* faults.thousands_* faults.ring_runs_empty_* outages
+    outages.peer_reboots sdp_faults.peer_reboots
+    faults.each_* faults.own_delay_* faults.thousands_* faults.ring_runs_empty_* outages
     bad_frames handshake connections.peer_* extensions.broken_* extensions.incarnations
     credits.throttled_sender_is_idle credits.receive_memory_cap regions.mapped_for_a_peer_that_is_down
     transfers.cancelled interfaces.info_of_connections_that_are_not observing.poll_mode_workqueue

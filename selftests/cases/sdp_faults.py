@@ -12,6 +12,7 @@ from harness.checks import PATIENCE, SLOWDOWN, check, check_equal, during, fails
 from harness.children import hand_over, kill
 from harness.host import Host
 from harness.registry import test
+from harness.rig import Rig
 from harness.stream import Blocked, Stream
 from harness.stream_traffic import (ENDINGS, ENDLESS_MS, READS, SMALL_BUFFERS, Duplex, await_no_connections, connect,
                                     drain, drops, exchange, greet, join, listen, pour)
@@ -295,6 +296,33 @@ def peer_falls_silent(a: Host, b: Host) -> None:
     figures(seconds_to_unload=time.monotonic() - start)
     relay.heal()
     exchange(a, b)
+
+
+@test(needs=["sdp", "two guests", "lab", "relay"], seconds=400)
+def peer_reboots(a: Host, b: Host) -> None:
+    """The peer comes back with the queue pair numbers and ports of connections that we still hold."""
+    listener = listen(a)
+    old = [join(b, listener) for _ in range(2)] + [connect(a, b)[::-1] for _ in range(2)]
+    for ends in old:
+        greet(*ends)
+        ends[0].write_all(1000)
+        wait_for(lambda: ends[1].unread() == 1000, "the last data")
+    # Or the peer's process, which ends first, could close them in good order.
+    relay.impair(outage=1)
+    b = Rig.current.reboot_b()
+    relay.heal()
+    b.sdp_load()
+    for _ in old:
+        Duplex(*join(b, listener), 4).finish()
+    beside = Duplex(*connect(a, b))
+    for _, sock in old:
+        sock.set(**KEEPALIVE).read_all(1000)
+    for _, sock in old:
+        with fails_with(errno.ECONNRESET, errno.ETIMEDOUT):
+            sock.read(1)
+    beside.advance()
+    beside.finish()
+    figures(**drops(a))
 
 
 @test(needs=["sdp", "two guests", "relay", "rxe"])

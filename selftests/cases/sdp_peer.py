@@ -6,6 +6,7 @@ import socket
 from typing import Any
 
 from harness.checks import PATIENCE, check, check_equal, during, fails_with, figures, rounds, wait_for
+from harness.children import hand_over, kill_on
 from harness.host import Host
 from harness.pattern import check_bytes, pattern
 from harness.registry import test
@@ -18,6 +19,8 @@ from harness.uapi import KIB, MIB
 
 PEER = {"needs": ["sdp", "two guests", "siw"], "seconds": 240}
 LARGE = 256 * KIB
+# How long the module waits for the answer to a cancelled advert.
+ADVERT_SECONDS = 30
 
 
 class Victim:
@@ -306,6 +309,30 @@ def bad_zero_copy(a: Host, b: Host) -> None:
                 link.close()
             else:
                 check(False, "the peer read memory that is not lent to it")
+    wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
+    victim.check_unharmed()
+
+
+@test(**PEER)
+def advert_never_answered(a: Host, b: Host) -> None:
+    """The peer may still read the writer's memory, so only the end of the connection lets the call return."""
+    victim, pinned = Victim(a, b), a.pinned_pages()
+    (link, sock), (killed_link, killed_sock) = victim.join(), victim.join()
+    a.sdp_tune(zero_copy_wait_ms=200)
+    sock.limit_waits(0)
+    writer = sock.call(Blocked, "write_once", LARGE)
+    link.expect(SRC_AVAIL)
+    link.expect(SRC_AVAIL_CANCEL)
+    child = killed_sock.call(hand_over, Stream.write, LARGE)
+    killed_link.expect(SRC_AVAIL)
+    check(a.call(kill_on, child), "a write that nobody read returned")
+    check(not writer.has_returned(), "a killed writer waited as long as a live one")
+    with fails_with(errno.ETIMEDOUT):
+        check(writer.result(ADVERT_SECONDS + PATIENCE) < LARGE, "a write that nobody read succeeded")
+        sock.write(1)
+    for each in link, killed_link:
+        each.wait_for_end()
+    wait_for(lambda: drops(a) == {"stalled": 2}, "the drops")
     wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
     victim.check_unharmed()
 

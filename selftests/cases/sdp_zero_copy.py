@@ -7,7 +7,7 @@ import signal
 import socket
 
 from harness.checks import PATIENCE, check, check_equal, during, fails_with, figures, wait_for
-from harness.children import hand_over, kill
+from harness.children import hand_over, kill_on
 from harness.host import Host
 from harness.pattern import check_bytes
 from harness.registry import test
@@ -122,10 +122,6 @@ def declined_or_cancelled(a: Host, b: Host) -> None:
 
 def handle_signal(host: Host) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: None)
-
-
-def kill_on(host: Host, pid: int) -> bool:
-    return kill(pid)
 
 
 def with_bad_memory(sock: Stream, call: str, protection: int) -> int:

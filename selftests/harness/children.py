@@ -27,3 +27,8 @@ def kill(pid):
     """Returns whether it was still running."""
     os.kill(pid, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
+
+
+def kill_on(_host: object, pid: int) -> bool:
+    """For Host.call, since only its parent can wait for a child."""
+    return kill(pid)
