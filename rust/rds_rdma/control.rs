@@ -20,7 +20,7 @@ use rdma_ulp::cm::{Endpoint, Event};
 use rds::State;
 use wire::rds::handshake::{Offer, Refusal, Terms};
 use wire::rds::private_data::{Features, PrivateData};
-use wire::rds::race::{self, Own, Verdict, ATTEMPT_TIMEOUT_MS};
+use wire::rds::race::{self, Own, Serial, Verdict, ATTEMPT_TIMEOUT_MS};
 use wire::rds::{PORT, PORT_IPV6};
 use wire::watchdog::TICK_MS;
 
@@ -80,6 +80,10 @@ pub(crate) struct Control {
     /// The last link came up, so the peer too is about to connect.
     was_up: bool,
     was_rejected: bool,
+    /// Of our latest request.
+    serial: Serial,
+    /// What the peer said in the request that we last accepted, or in its last reply.
+    peer_serial: Serial,
 }
 
 impl Control {
@@ -266,10 +270,9 @@ impl Control {
             link.prime(path)?,
             self.was_rejected,
         );
-        endpoint.connect(
-            &link.queue_pair,
-            &link::parameters(request.encode().as_bytes()),
-        )?;
+        self.serial = self.serial.next(path.transport().incarnation as u8);
+        let request = request.with_serial(self.serial).encode();
+        endpoint.connect(&link.queue_pair, &link::parameters(request.as_bytes()))?;
         self.enter(path, Phase::Dialling(offer));
         Ok(())
     }
@@ -284,6 +287,7 @@ impl Control {
             .ok_or(Cause::BadReply)?;
         let terms = offer.conclude(&reply).map_err(|_| Cause::BadReply)?;
         endpoint.establish(&link.queue_pair)?;
+        self.peer_serial = reply.serial();
         heed_ack(path, reply.ack, &terms, self.last_terms);
         link.start(path, terms)?;
         self.come_up(path, Some(Time::now()));
@@ -313,7 +317,9 @@ impl Control {
                 return self.dial_if_stranded(path);
             }
         };
+        let is_given_up = terms.extended && petition.data.serial().is_given_up_by(self.peer_serial);
         let own = match self.phase {
+            Phase::Accepting | Phase::Up(_) if is_given_up => Own::Successor,
             Phase::Idle | Phase::Yielding | Phase::Lingering => Own::Nothing,
             Phase::Resolving | Phase::Dialling(_) => {
                 stats.count(Counter::ConnectRaced);
@@ -376,7 +382,9 @@ impl Control {
         };
         let reply = terms
             .private_data(link::lane(path), path.last_received(), posted)
+            .with_serial(self.serial)
             .encode();
+        self.peer_serial = data.serial();
         self.endpoint =
             Some(request.accept(&link.queue_pair, &link::parameters(reply.as_bytes()))?);
         // The time that a busy host took to answer is not the peer's.

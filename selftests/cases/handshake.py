@@ -79,7 +79,7 @@ def odd_private_data(a, b):
         with during(f"private data {data.hex()}"):
             victim.check_refused("", data=data)
     check_equal(a.connections(b.address), [], "connections to the peer")
-    for tos, fields in enumerate([{"reserved": 0xff}, {"fragment": 1}, {"fragment": 0xffff}, {"marker": b"\xff" * 4},
+    for tos, fields in enumerate([{"serial": 0xff}, {"fragment": 1}, {"fragment": 0xffff}, {"marker": b"\xff" * 4},
                                   {"credits": 0xffffffff}]):
         with during(fields):
             victim.check_delivery(victim.peer.connect(tos=tos, **fields))
@@ -148,7 +148,7 @@ def plain_wire_for_a_plain_peer(a, b):
     victim = Victim(a, b)
     link = victim.peer.connect()
     answer = link.their_offer()
-    check_equal((answer.reserved, answer.fragment, answer.marker), (0, 0, bytes(4)), "reserved fields of the answer")
+    check_equal((answer.serial, answer.fragment, answer.marker), (0, 0, bytes(4)), "reserved fields of the answer")
     check_equal(answer.credits > 0, a.link == "siw", "credits in the answer")
     messages = [pattern(length, length) for length in (10, 20, 30, 0, 3 * wire.FRAGMENT + 1, 40)]
     for data in messages:
@@ -180,6 +180,42 @@ def yields_to_a_plain_peer(a, b, order):
     victim.peer.next_request()
     check_equal(victim.peer.connect().next_message()[1], b"queued", "the message")
     check(victim.host.count("ib_connect_raced") > 0, "ib_connect_raced did not count")
+
+
+@test(**PEER)
+def request_that_was_given_up(a, b):
+    """It may come after the reply or the request that took its place, and must leave that connection alone."""
+    victim, marked = Victim(a, b), {"marker": wire.marker(0)}
+    victim.peer.listen()
+    victim.sock.send(victim.peer.name, b"queued")
+    link = victim.peer.next_request()
+    check(link.accept(serial=9, **marked), "the connection did not come up")
+    check_equal(link.next_message()[1], b"queued", "the message")
+    for latest in 9, 10:
+        for serial in latest, latest - 3:
+            with during(f"request {serial} after {latest}"):
+                victim.check_refused("raced", serial=serial, **marked)
+                victim.check_delivery(link)
+        old, link = link, victim.peer.attempt(serial=latest + 1, **marked)
+        check(link.their_offer(), "a later request was refused")
+        victim.check_delivery(link)
+        old.wait_for_end()
+    victim.check_bystanders()
+
+
+@test(**PEER)
+def reply_names_the_request_given_up(a, b):
+    """The module has the higher address here, and so yields."""
+    victim = Victim(b, a)
+    victim.peer.listen()
+    victim.sock.send(victim.peer.name, b"queued")
+    first = victim.peer.next_request()
+    first.reject(b"")
+    serial = victim.peer.next_request().their_offer().serial
+    check_equal(serial, first.their_offer().serial % 255 + 1, "the second request's number")
+    link = victim.peer.connect(marker=wire.marker(0))
+    check_equal(link.their_offer().serial, serial, "the number in the reply")
+    check_equal(link.next_message()[1], b"queued", "the message")
 
 
 @test(**PEER)

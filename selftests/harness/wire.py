@@ -25,7 +25,7 @@ Header = collections.namedtuple("Header", "sequence ack length sport dport flags
                                 defaults=(0, 0, 0, 0, 0, 0, 0, bytes(4), 0, bytes(16)))
 
 OFFER = struct.Struct("!BBHBBHQI4s")
-Offer = collections.namedtuple("Offer", "source target major minor minors tos reserved fragment ack credits marker",
+Offer = collections.namedtuple("Offer", "source target major minor minors tos serial fragment ack credits marker",
                                defaults=(3, 1, 3, 0, 0, 0, 0, 0, bytes(4)))
 
 

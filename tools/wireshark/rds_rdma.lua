@@ -45,6 +45,7 @@ declare("uint32", "cm.credits", "Receive buffers")
 declare("uint8", "cm.features", "Extensions", base.HEX)
 declare("uint8", "cm.fragment_shift", "Base 2 logarithm of the fragment size")
 declare("uint8", "cm.window", "Receive window")
+declare("uint8", "cm.serial", "Number of the sender's latest request")
 for group, bits in pairs({ flags = FLAGS, ["cm.features"] = FEATURES }) do
     for _, bit in ipairs(bits) do
         declare("bool", group .. "." .. bit[2], bit[2], 8, nil, bit[1])
@@ -171,7 +172,9 @@ local function dissect_private_data(bytes, _, root)
             })
             if bytes(at + 20, 1):uint() == MARKER then
                 add_bits(tree, "cm.features", FEATURES, bytes(at + 21, 1))
-                add_all(tree, bytes, { { "cm.fragment_shift", at + 22, 1 }, { "cm.window", at + 23, 1 } })
+                add_all(tree, bytes, {
+                    { "cm.serial", at + 5, 1 }, { "cm.fragment_shift", at + 22, 1 }, { "cm.window", at + 23, 1 },
+                })
             end
             return true
         end

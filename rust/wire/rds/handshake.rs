@@ -4,6 +4,7 @@
 
 use super::credits::MAX_RING;
 use super::private_data::{Extension, Features, PrivateData, Version};
+use super::race::Serial;
 use super::{BASE_FRAGMENT, MAX_FRAGMENT};
 use core::net::IpAddr;
 
@@ -26,7 +27,7 @@ crate::named_enum! {
         PeerLimit = "peer_limit",
         /// Too many requests are waiting.
         Backlog = "backlog",
-        /// Our own attempt wins the race.
+        /// Our own attempt wins the race, or the peer has given the request up.
         Raced = "raced",
         /// The device cannot be used, or memory is short.
         Resources = "resources",
@@ -182,6 +183,7 @@ impl Terms {
                 features: self.features,
                 fragment_shift: self.fragment.trailing_zeros() as u8,
                 credits: u8::try_from(posted).unwrap_or(u8::MAX),
+                serial: Serial::NONE,
             }),
         }
     }

@@ -2,6 +2,7 @@
 
 //! The private data of a connect request and of its reply.
 
+use super::race::Serial;
 use core::fmt;
 use core::net::IpAddr;
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
@@ -90,7 +91,7 @@ impl fmt::Debug for Features {
     }
 }
 
-/// What this implementation puts in mainline's padding.
+/// What this implementation puts in mainline's unused bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extension {
     /// Offered in a request, agreed in a reply.
@@ -99,6 +100,8 @@ pub struct Extension {
     pub fragment_shift: u8,
     /// Receive buffers posted, for [`Features::WINDOW`].
     pub credits: u8,
+    /// Of the sender's latest request, which may be this one.
+    pub serial: Serial,
 }
 
 /// The private data, decoded.
@@ -131,7 +134,7 @@ struct AfterAddresses {
     minor: u8,
     minor_mask: U16,
     tos: u8,
-    reserved: u8,
+    serial: u8,
     fragment: U16,
     ack: U64,
     credits: U32,
@@ -190,8 +193,20 @@ impl PrivateData {
                 features: Features::from_bits(features),
                 fragment_shift,
                 credits,
+                serial: Serial(rest.serial),
             }),
         })
+    }
+
+    /// Of the sender's latest request, if it has the marker.
+    pub fn serial(&self) -> Serial {
+        self.extension.map_or(Serial::NONE, |e| e.serial)
+    }
+
+    /// Sets that, if it has the marker.
+    pub fn with_serial(self, serial: Serial) -> Self {
+        let extension = self.extension.map(|e| Extension { serial, ..e });
+        Self { extension, ..self }
     }
 
     /// Encodes it. Both addresses are of one family.
@@ -211,7 +226,7 @@ impl PrivateData {
             minor: self.version.1,
             minor_mask: self.minor_mask.into(),
             tos: self.tos,
-            reserved: 0,
+            serial: self.serial().0,
             fragment: self.fragment.into(),
             ack: self.ack.into(),
             credits: self.credits.into(),

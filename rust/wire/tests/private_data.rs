@@ -4,6 +4,7 @@ use crate::support::{hex, lane, low, seeded};
 use proptest::prelude::*;
 use wire::rds::handshake::Lane;
 use wire::rds::private_data::{Extension, Features, PrivateData, Version, MAX_LEN};
+use wire::rds::race::Serial;
 
 const AFTER_ADDRESSES: &str = "04 01 0003 05 00 4000 0102030405060708 0a0b0c0d";
 
@@ -49,9 +50,24 @@ fn the_extension_fills_the_padding() {
         features: Features::ALL,
         fragment_shift: 15,
         credits: 6,
+        serial: Serial::NONE,
     };
     let golden = format!("c0000201 c0000202 {AFTER_ADDRESSES} a1 1f 0f 06");
-    assert_golden(sample(low(), Some(extension)), &golden);
+    let data = sample(low(), Some(extension));
+    assert_golden(data, &golden);
+    let numbered = golden.replace("05 00 4000", "05 77 4000");
+    assert_golden(data.with_serial(Serial(0x77)), &numbered);
+}
+
+#[test]
+fn without_the_marker_a_serial_is_neither_sent_nor_heeded() {
+    let (plain, golden) = (
+        sample(low(), None),
+        format!("c0000201 c0000202 {AFTER_ADDRESSES} 00000000"),
+    );
+    assert_golden(plain.with_serial(Serial(0x77)), &golden);
+    let numbered = hex(&golden.replace("05 00 4000", "05 77 4000"));
+    assert_eq!(PrivateData::parse(&numbered, false), Some(plain));
 }
 
 #[test]

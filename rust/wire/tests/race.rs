@@ -4,7 +4,7 @@ use crate::support::{high, lane, low, seeded};
 use proptest::prelude::*;
 use std::net::IpAddr;
 use wire::rds::handshake::Lane;
-use wire::rds::race::{settle, Own, Verdict, HUNG_ATTEMPT_MS};
+use wire::rds::race::{settle, Own, Serial, Verdict, GIVEN_UP_REQUESTS, HUNG_ATTEMPT_MS};
 
 const FRESH: Own = Own::Connecting { age_ms: 0 };
 
@@ -39,11 +39,34 @@ fn other_states_do_not_depend_on_the_peer() {
         let verdict = |own| settle(&lane, own, extended);
         assert_eq!(verdict(Own::Nothing), Verdict::Accept);
         assert_eq!(verdict(Own::Accepting), Verdict::Accept);
+        assert_eq!(verdict(Own::Successor), Verdict::Reject);
         assert_eq!(verdict(Own::Established { crossed: true }), Verdict::Reject);
         assert_eq!(
             verdict(Own::Established { crossed: false }),
             Verdict::Replace
         );
+    }
+}
+
+#[test]
+fn earlier_requests_are_given_up_and_later_ones_are_not() {
+    for seed in 0..=u8::MAX {
+        let first = Serial::NONE.next(seed);
+        let serials: Vec<_> = std::iter::successors(Some(first), |last| Some(last.next(seed)))
+            .take(200)
+            .collect();
+        assert!(serials[..3].iter().all(|it| it.is_given_up_by(serials[2])));
+        assert!(!serials[3..].iter().any(|it| it.is_given_up_by(serials[2])));
+        assert!(!serials.contains(&Serial::NONE));
+        assert!(!first.is_given_up_by(Serial::NONE) && !Serial::NONE.is_given_up_by(first));
+    }
+}
+
+#[test]
+fn a_restarted_peer_is_refused_only_a_few_times() {
+    for latest in (0..=u8::MAX).map(Serial) {
+        let refused = (0..=u8::MAX).filter(|&it| Serial(it).is_given_up_by(latest));
+        assert!(refused.count() <= GIVEN_UP_REQUESTS.into());
     }
 }
 

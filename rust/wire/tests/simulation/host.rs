@@ -13,7 +13,7 @@ use crate::support::{high, low};
 use std::mem::replace;
 use wire::rds::handshake::Lane;
 use wire::rds::private_data::PrivateData;
-use wire::rds::race::{settle, Own, Verdict, ATTEMPT_TIMEOUT_MS};
+use wire::rds::race::{settle, Own, Serial, Verdict, ATTEMPT_TIMEOUT_MS};
 use wire::watchdog::TICK_MS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +49,12 @@ pub struct Host {
     back_off: Time,
     connect_is_queued: bool,
     was_rejected: bool,
+    serial: Serial,
+    peer_serial: Serial,
+}
+
+fn serial_of(data: &[u8]) -> Serial {
+    PrivateData::parse(data, false).unwrap().serial()
 }
 
 impl Host {
@@ -64,6 +70,8 @@ impl Host {
             back_off: 0,
             connect_is_queued: false,
             was_rejected: false,
+            serial: Serial::NONE,
+            peer_serial: Serial::NONE,
         }
     }
 
@@ -147,6 +155,7 @@ impl Host {
             LinkEvent::Reply(reply) => {
                 out.fabric.signal(peer, Event::On(id, LinkEvent::Ready));
                 out.seen.connections += 1;
+                self.peer_serial = serial_of(&reply);
                 self.establish(out, Some(&reply));
             }
             LinkEvent::Ready => self.establish(out, None),
@@ -290,13 +299,24 @@ impl Host {
                 since: out.fabric.now,
             },
         );
+        // Each boot starts alike, which is the worst case.
+        self.serial = self.serial.next(0);
         let data = self.call(out, |t, cx| t.request(cx, after_rejection));
+        let data = self.numbered(&data);
         out.fabric
             .signal(self.peer(), Event::Request { link, data });
     }
 
+    fn numbered(&self, data: &[u8]) -> Vec<u8> {
+        let data = PrivateData::parse(data, false).unwrap();
+        data.with_serial(self.serial).encode().as_bytes().to_vec()
+    }
+
     fn judge(&mut self, out: &mut Outside, id: LinkId, request: &[u8], crossed: Option<LinkId>) {
+        let heeds = matches!(self.setup.module, Module::Ours(offer) if offer.extensions.is_some());
+        let is_given_up = heeds && serial_of(request).is_given_up_by(self.peer_serial);
         let own = match self.stage() {
+            Some(Stage::Accepting | Stage::Up) if is_given_up => Own::Successor,
             None => Own::Nothing,
             Some(Stage::Connecting { since }) => Own::Connecting {
                 age_ms: (out.fabric.now - since) / MS,
@@ -331,6 +351,8 @@ impl Host {
         self.close(out);
         self.open(out, id, Stage::Accepting);
         let reply = self.call(out, |t, cx| t.accept(cx, request));
+        let reply = self.numbered(&reply);
+        self.peer_serial = serial_of(request);
         out.fabric
             .signal(self.peer(), Event::On(id, LinkEvent::Reply(reply)));
     }

@@ -221,6 +221,24 @@ fn a_simultaneous_connect_makes_one_connection_at_once() {
 }
 
 #[test]
+fn the_losers_request_does_no_harm_however_late_it_comes() {
+    for seed in seeds(20) {
+        let mut world = World::new(Scenario::new(seed, false, defaults));
+        world.handle(1, Event::Send { len: 64 });
+        world.run_until(|world| world.out.attempts == 1);
+        let Some((0, late @ Event::Request { .. })) = world.out.fabric.next(SECOND) else {
+            panic!("the higher address has sent no request");
+        };
+        world.handle(0, Event::Send { len: 64 });
+        world.run_for(SECOND);
+        world.handle(0, late);
+        world.run_for(SECOND);
+        world.check_delivered();
+        assert_eq!((world.out.attempts, world.out.seen.replaced), (2, 0));
+    }
+}
+
+#[test]
 fn the_c_module_wins_a_simultaneous_connect() {
     let hosts = |rng: &mut Rng| [any_of_ours(rng), Setup::c(false, false, rng)];
     for seed in seeds(100) {
