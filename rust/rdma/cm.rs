@@ -21,7 +21,7 @@ mod service;
 pub(crate) use endpoint::MAX_DEPTH;
 pub use endpoint::{Endpoint, Parameters};
 pub use listener::{Fabrics, Listener};
-pub use mailbox::{Event, PrivateData, Wake};
+pub use mailbox::{Event, PrivateData, Wake, PORT_TRIES};
 pub use request::Request;
 pub(crate) use roll::Roll;
 pub use service::Service;

@@ -16,7 +16,7 @@ use crate::{receiver, sender, Path};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Full, Relaxed, Release};
 use kernel_ext::system::Time;
-use rdma_ulp::cm::{Endpoint, Event};
+use rdma_ulp::cm::{Endpoint, Event, PORT_TRIES};
 use rds::State;
 use wire::rds::handshake::{Offer, Refusal, Terms};
 use wire::rds::private_data::{Features, PrivateData};
@@ -80,6 +80,8 @@ pub(crate) struct Control {
     /// The last link came up, so the peer too is about to connect.
     was_up: bool,
     was_rejected: bool,
+    /// How many of this attempt's requests have found their port taken.
+    taken_ports: u8,
     /// Of our latest request.
     serial: Serial,
     /// What the peer said in the request that we last accepted, or in its last reply.
@@ -139,7 +141,7 @@ impl Control {
         }
         self.let_go(path);
         self.enter(path, Phase::Idle);
-        self.was_up = was_up;
+        (self.was_up, self.taken_ports) = (was_up, 0);
         let by_the_core = (!matches!(phase, Phase::Idle)).then_some(Cause::Core.into());
         let Some(reason) = path.take_failure().or(by_the_core) else {
             return;
@@ -231,6 +233,11 @@ impl Control {
                 .ok_or(ENOTCONN)?
                 .resolve_route(path.tos(), ATTEMPT_MS)?),
             (Event::RouteResolved, Phase::Resolving) => self.dial(path),
+            (Event::PortTaken, Phase::Dialling(_)) if self.taken_ports + 1 < PORT_TRIES => {
+                self.taken_ports += 1;
+                self.let_go(path);
+                Ok(self.resolve(path)?)
+            }
             (Event::Replied, Phase::Dialling(offer)) => self.conclude(path, &offer),
             (Event::Established, Phase::Accepting) => {
                 self.come_up(path, None);

@@ -27,6 +27,7 @@ wire::named_enum! {
         DeviceRemoved = "device_removed",
         AddressChanged = "address_changed",
         NoRoute = "no_route",
+        NoPort = "no_port",
         Unreachable = "unreachable",
         Rejected = "rejected",
         Timeout = "connect_timeout",
@@ -59,6 +60,7 @@ impl Reason {
                 return None
             }
             Event::AddressError | Event::RouteError => Cause::NoRoute,
+            Event::PortTaken => Cause::NoPort,
             Event::ConnectError => Cause::SetupFailed,
             Event::Unreachable => Cause::Unreachable,
             Event::Rejected => Cause::Rejected,

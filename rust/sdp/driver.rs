@@ -57,6 +57,8 @@ struct Driver {
     ticket: Option<Ticket>,
     /// How many requests in a row have ended without an answer.
     hang_ups: u8,
+    /// How many in a row have found their port taken.
+    taken_ports: u8,
     born: Time,
     clock: timers::Clock,
 }
@@ -115,6 +117,7 @@ fn spawn(connection: &Arc<Connection>, brief: impl FnOnce(&mut Driver)) -> Resul
         queue_pair: None,
         ticket: None,
         hang_ups: 0,
+        taken_ports: 0,
         born: Time::now(),
         clock: timers::Clock::new(),
     })?;

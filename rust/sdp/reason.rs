@@ -15,6 +15,7 @@ wire::named_enum! {
         PeerClosed = "peer_closed",
         Rejected = "rejected",
         NoRoute = "no_route",
+        NoPort = "no_port",
         ConnectTimeout = "connect_timeout",
         Unanswered = "retries_exceeded",
         Keepalive = "keepalive",
@@ -49,6 +50,7 @@ impl Reason {
             Cause::Reset | Cause::DeviceRemoved | Cause::AddressChanged => ECONNABORTED,
             Cause::Rejected | Cause::BadReply => ECONNREFUSED,
             Cause::NoRoute => EHOSTUNREACH,
+            Cause::NoPort => EADDRNOTAVAIL,
             Cause::NoMemory | Cause::SetupFailed => ENOBUFS,
             Cause::ConnectTimeout
             | Cause::Unanswered

@@ -14,6 +14,7 @@ pub(crate) fn expect(endpoint: &Endpoint, wanted: Event) -> Result {
     match endpoint.wait_event(PATIENCE)? {
         event if event == wanted => Ok(()),
         Event::Rejected => Err(ECONNREFUSED),
+        Event::PortTaken => Err(EADDRINUSE),
         _ => Err(EHOSTUNREACH),
     }
 }

@@ -11,7 +11,7 @@ use kernel::time::msecs_to_jiffies;
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::job::{Context, Job};
 use kernel_ext::{lock::BhLock, new_bh_lock, new_job};
-use rdma_ulp::cm::{Endpoint, Event, Fabrics, Listener, Parameters, Request, Wake};
+use rdma_ulp::cm::{Endpoint, Event, Fabrics, Listener, Parameters, Request, Wake, PORT_TRIES};
 use rdma_ulp::{Client, Config, Next, Poll, QueuePair, Received, RecvBuffer, RecvQueue};
 use rdma_ulp::{Region, Room, SendQueue};
 
@@ -139,6 +139,13 @@ impl Link {
         peer: Ipv4Addr,
         port: u16,
     ) -> Result<Self> {
+        (0..PORT_TRIES)
+            .map(|_| Self::dial(client, local, peer, port))
+            .find(|dialled| !matches!(dialled, Err(error) if *error == EADDRINUSE))
+            .unwrap_or(Err(EADDRNOTAVAIL))
+    }
+
+    fn dial(client: &Client, local: Ipv4Addr, peer: Ipv4Addr, port: u16) -> Result<Self> {
         let mut endpoint = resolve(client, local, peer, port)?;
         let (queue_pair, handle) = prepare(&endpoint)?;
         endpoint.connect(&queue_pair, &Parameters::new(&[]))?;

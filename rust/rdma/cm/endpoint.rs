@@ -465,12 +465,8 @@ impl Endpoint {
         self.id.dialler = Some(Thread::spawn(c"rdma_ulp_dial", move || {
             let connected = connect();
             drop(number);
-            match connected {
-                Ok(()) => {}
-                Err(error) if error == ECONNREFUSED => {
-                    mailbox.file(Event::Rejected, error.to_errno())
-                }
-                Err(error) => mailbox.file(Event::Unreachable, error.to_errno()),
+            if let Err((event, status)) = connected.map_err(Event::of_failed_dial) {
+                mailbox.file(event, status.to_errno());
             }
         })?);
         Ok(())

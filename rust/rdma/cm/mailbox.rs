@@ -29,6 +29,10 @@ wire::named_enum! {
         AddressError = "address_error",
         /// There is no route.
         RouteError = "route_error",
+        /// No request was sent, because TCP is using the local port. The connection manager picks
+        /// ports without regard to TCP, on which siw runs. Try again from a new endpoint: see
+        /// [`PORT_TRIES`].
+        PortTaken = "port_taken",
         /// Setting up failed.
         ConnectError = "connect_error",
         /// The peer does not answer.
@@ -45,6 +49,24 @@ wire::named_enum! {
         DeviceRemoved = "device_removed",
     }
 }
+
+impl Event {
+    /// What it means, and with what status, that sending an iWARP request has failed so.
+    pub(super) fn of_failed_dial(error: Error) -> (Self, Error) {
+        let is_in = |errors: &[Error]| errors.contains(&error);
+        match error {
+            _ if error == ECONNREFUSED => (Self::Rejected, error),
+            _ if is_in(&[ECONNRESET, EPIPE]) => (Self::Rejected, ECONNRESET),
+            _ if is_in(&[EADDRINUSE, EADDRNOTAVAIL]) => (Self::PortTaken, error),
+            _ if is_in(&[EHOSTUNREACH, ENETUNREACH]) => (Self::Unreachable, EHOSTUNREACH),
+            _ if error == ETIMEDOUT => (Self::Unreachable, error),
+            _ => (Self::ConnectError, error),
+        }
+    }
+}
+
+/// So many [`Event::PortTaken`] in a row show that next to no port is free.
+pub const PORT_TRIES: u8 = 32;
 
 /// Tells a protocol that there is something to take. It is called under a lock, and must only
 /// schedule.

@@ -10,7 +10,7 @@ use crate::link::{Link, Pollers, Queues, FIRST_SIZE};
 use crate::reason::{Cause, Reason};
 use kernel::prelude::*;
 use kernel::time::Msecs;
-use rdma_ulp::cm::{Event, Parameters, Request};
+use rdma_ulp::cm::{Event, Parameters, Request, PORT_TRIES};
 use wire::sdp::hello::{Buffers, Hello, Refusal, BUSY, HELLO_LEN};
 use wire::sdp::SERVICE_BASE;
 
@@ -63,6 +63,12 @@ impl Driver {
                 let data = endpoint.peer_data();
                 return self.ask_again(&data, status);
             }
+            Event::PortTaken if self.taken_ports + 1 < PORT_TRIES => {
+                self.taken_ports += 1;
+                self.dial_after(0);
+                return Ok(());
+            }
+            Event::PortTaken => Cause::NoPort,
             Event::AddressError | Event::RouteError => Cause::NoRoute,
             // The last message of the handshake never came, but frames have.
             Event::Unreachable if !is_dialling && self.ticket.is_none() => return Ok(()),
@@ -85,9 +91,14 @@ impl Driver {
             return Err(Cause::Rejected.into());
         }
         let pause = (i64::from(self.age()) / 4).clamp(LEAST_PAUSE_MS, MOST_PAUSE_MS);
-        (self.endpoint, self.queue_pair) = (None, None);
-        self.stage = Stage::Dial(self.age().saturating_add(pause as Msecs));
+        self.taken_ports = 0;
+        self.dial_after(pause as Msecs);
         Ok(())
+    }
+
+    fn dial_after(&mut self, pause: Msecs) {
+        (self.endpoint, self.queue_pair) = (None, None);
+        self.stage = Stage::Dial(self.age().saturating_add(pause));
     }
 
     fn resolve(&mut self) -> Result {
