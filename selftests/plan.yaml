@@ -99,6 +99,6 @@
     bad_frames handshake connections.peer_* extensions.broken_* extensions.incarnations
     credits.throttled_sender_is_idle credits.receive_memory_cap regions.mapped_for_a_peer_that_is_down
     transfers.cancelled interfaces.info_of_connections_that_are_not observing.poll_mode_workqueue
-    iwarp.unlike_devices_do_not_connect iwarp.*passive_side* iwarp.odd_probe_notices
+    iwarp.unlike_devices_do_not_connect iwarp.*passive_side* iwarp.odd_probe_notices tcp_ports
     sdp_faults.each_* sdp_faults.loss sdp_faults.peer_falls_silent sdp_faults.handshake_never_completes
     sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits sdp_protocol.unread_data_* memory_leaks lockdep

@@ -2,14 +2,15 @@
 """The connection manager picks a local port without regard to TCP, from which siw then has to get it."""
 import errno
 
-from harness.checks import check_equal, fails_with, wait_for
+from harness.checks import check_equal, during, fails_with, wait_for
 from harness.host import Host
 from harness.registry import test
 from harness.stream import Stream
 from harness.stream_traffic import drops, greet, join, listen
 from harness.traffic import exchange
+from harness.victim import Victim
 
-PORTS = range(20000, 20200)
+PORTS = range(29000, 29200)
 CONNECTS = 12
 
 
@@ -39,6 +40,16 @@ def rds_waits_for_a_free_one(a: Host, b: Host) -> None:
         holder.close()
     right.expect(b"kept")
     exchange(left, right)
+
+
+@test(ours="ab", needs=["siw", "two guests"])
+def peer_finds_a_free_one(a: Host, b: Host) -> None:
+    """Any other test with the peer would otherwise fail now and then."""
+    victim = Victim(a, b)
+    holders = b.call(occupy, 2)
+    for tos in range(CONNECTS):
+        with during(f"{len(holders)} ports taken"):
+            victim.check_delivery(victim.peer.connect(tos=tos))
 
 
 @test(needs=["sdp", "siw", "two guests"])

@@ -173,10 +173,8 @@ class Peer(Remote):
 
     def request(self, data=None, receives=RECEIVES, **fields):
         """Sends a connect request, and leaves its answer unread."""
-        link = Link(self, verbs.Endpoint.resolve(self.local, self.remote, self.port))
-        link.endpoint.prepare(receives)
-        link.endpoint.connect(wire.pack_offer(self.offer(**fields)) if data is None else data)
-        return link
+        data = wire.pack_offer(self.offer(**fields)) if data is None else data
+        return Link(self, verbs.Endpoint.dial(self.local, self.remote, self.port, receives, data))
 
     def attempt(self, data=None, **fields):
         """One connect request: the link, whose their_offer() is None if it was refused."""

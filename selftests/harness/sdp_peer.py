@@ -194,10 +194,7 @@ class Peer(Remote):
 
     def request(self, data: bytes) -> Link:
         """Leaves the answer unread."""
-        link = Link(verbs.Endpoint.resolve(self.local, self.remote, IWARP_PORT))
-        link.endpoint.prepare(RECEIVES)
-        link.endpoint.connect(data)
-        return link
+        return Link(verbs.Endpoint.dial(self.local, self.remote, IWARP_PORT, RECEIVES, data))
 
     def rejection_of(self, data: bytes) -> bytes:
         """What it says, which siw may have lost."""

@@ -2,6 +2,7 @@
 """A user-space RDMA endpoint, on verbs_peer.c."""
 import collections
 import ctypes
+import errno
 import functools
 
 from . import system
@@ -12,6 +13,7 @@ REJECTED = 8
 ESTABLISHED = 9
 DISCONNECTED = 10
 RECEIVE_BYTES = 72 * 1024
+PORT_TRIES = 32
 
 Event = collections.namedtuple("Event", "type data request")
 
@@ -40,8 +42,18 @@ class Endpoint:
         return cls(library().peer_listen(address.encode(), b"%d" % port))
 
     @classmethod
-    def resolve(cls, source, target, port):
-        return cls(library().peer_resolve(source.encode(), target.encode(), b"%d" % port))
+    def dial(cls, source, target, port, receives, data):
+        """Sends a request. siw cannot, from a local port that TCP happens to be using."""
+        for tries_left in reversed(range(PORT_TRIES)):
+            endpoint = cls(library().peer_resolve(source.encode(), target.encode(), b"%d" % port))
+            endpoint.prepare(receives)
+            try:
+                endpoint.invoke("connect", data, len(data))
+                return endpoint
+            except OSError as error:
+                endpoint.close()
+                if not tries_left or error.errno not in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):
+                    raise
 
     def invoke(self, name, *args):
         check(self.handle, "the endpoint is closed")
@@ -58,9 +70,6 @@ class Endpoint:
 
     def prepare(self, receives):
         self.invoke("prepare", receives)
-
-    def connect(self, data):
-        self.invoke("connect", data, len(data))
 
     def accept(self, data):
         self.invoke("accept", data, len(data))
