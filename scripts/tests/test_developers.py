@@ -44,6 +44,12 @@ class Developers(MakeCase):
         printed = self.run_with_rogues("rmmod rds_rdma && PYTHONPATH=selftests python3 $SHARE/use_transport.py")
         self.assertIn("Ran 2 tests", printed)
 
+    def test_a_route_query_never_meets_the_removal_of_its_device(self):
+        printed = self.run_with_rogues("""insmod $SHARE/rogue_route.ko address=$ADDR_A &
+            until dmesg | grep -q 'rogue_route: ready' || ! kill -0 $!; do sleep 0.1; done
+            rdma link delete rxe_a; wait; true""")
+        self.assertIn("rogue_route: held", printed)
+
     def test_the_reference_builds(self):
         self.make("doc")
         self.assertIn("wait_event", (PROJECT / "build/doc/rdma_ulp/cm/struct.Endpoint.html").read_text())

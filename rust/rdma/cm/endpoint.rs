@@ -117,6 +117,10 @@ pub(super) struct Id {
     pub(super) mailbox: Arc<Mailbox>,
     /// Makes a request whose call may block for minutes.
     dialler: Option<Thread>,
+    /// Held from the route query on, so that the connection manager hears of the device's removal
+    /// only once `raw` is gone. It cancels a query without a lock, and crashes if that races with
+    /// destroying the id.
+    routed_on: Option<Device>,
     entry: Option<Entry>,
     client: ClientHandle,
 }
@@ -230,6 +234,7 @@ impl Endpoint {
             arrival: None,
             mailbox,
             dialler: None,
+            routed_on: None,
             entry: None,
             client: client.clone(),
         };
@@ -342,10 +347,13 @@ impl Endpoint {
         })
     }
 
-    /// Starts on the way to [`Event::RouteResolved`], for a type of service.
+    /// Starts on the way to [`Event::RouteResolved`], for a type of service. It fails with `ENODEV`
+    /// if the device is leaving.
     pub fn resolve_route(&mut self, tos: u8, timeout: Msecs) -> Result {
         Step::Connect.check()?;
-        // SAFETY: The id is alive, and the connection manager checks its state.
+        self.id.routed_on = Some(self.device()?);
+        // SAFETY: The id is alive, the connection manager checks its state, and the device stays
+        // until the id is destroyed.
         to_result(unsafe {
             sys::rdma_set_service_type(self.raw()?, tos.into());
             sys::rdma_resolve_route(self.raw()?, timeout as c_ulong)
