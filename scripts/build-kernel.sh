@@ -1,16 +1,17 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, in the toolchain root: build-kernel.sh [MAKE VARIABLE...] -- FRAGMENT...
-# Builds /lab/source into /lab/kernel, configured by tinyconfig and the fragments.
+# Usage, in the toolchain root: build-kernel.sh BASE GOALS [MAKE VARIABLE...] -- FRAGMENT...
+# Makes the GOALS of /lab/source in /lab/kernel, configured by the target BASE and the fragments.
 set -euo pipefail
-kbuild=(make -C /lab/source O=/lab/kernel)
+base=$1 goals=$2 kbuild=(make -C /lab/source O=/lab/kernel)
+shift 2
 while [ "$1" != -- ]; do
 	kbuild+=("$1")
 	shift
 done
 shift
 
-"${kbuild[@]}" tinyconfig
+"${kbuild[@]}" "$base"
 /lab/source/scripts/kconfig/merge_config.sh -m -O /lab/kernel /lab/kernel/.config "$@"
 "${kbuild[@]}" olddefconfig
 if ! grep -q '^CONFIG_RUST=y' /lab/kernel/.config; then
@@ -18,6 +19,5 @@ if ! grep -q '^CONFIG_RUST=y' /lab/kernel/.config; then
 	echo "this source cannot be configured with CONFIG_RUST"
 	exit 1
 fi
-image=bzImage
-! grep -q '^CONFIG_ARM64=y' /lab/kernel/.config || image=Image
-"${kbuild[@]}" -j"$(nproc)" $image modules
+# shellcheck disable=SC2086
+"${kbuild[@]}" -j"$(nproc)" $goals

@@ -4,6 +4,8 @@
 # Copies the project into a Linux source tree, replacing an earlier graft, and hooks it into the build.
 set -euo pipefail
 project=$(realpath "$(dirname "$0")/..")
+# shellcheck source=scripts/kernel-tree.sh
+. "$project/scripts/kernel-tree.sh"
 CODE=net/rdma_ulp
 TESTS=tools/testing/selftests/net/rds_rdma
 # A file, the line of RDS in it, and ours to follow that. Built in, we must also start after rds.
@@ -30,7 +32,8 @@ copy() {
 tree=${1:-}
 tree=${tree/#\~\//$HOME/}
 [ -f "$tree/net/rds/rds.h" ] || refuse "not a whole kernel source tree: it has no net/rds/rds.h"
-reason=$("$project/scripts/check-version.sh" "$tree") || refuse "$reason"
+reason=$(unsupported "$tree")
+[ -z "$reason" ] || refuse "$reason"
 for ((at = 0; at < ${#HOOKS[@]}; at += 3)); do
 	grep -qs "${HOOKS[at + 1]}" "$tree/${HOOKS[at]}" || refuse "${HOOKS[at]} has no line for RDS to put ours after"
 	[ -w "$tree/${HOOKS[at]}" ] || refuse "${HOOKS[at]} cannot be written"

@@ -43,6 +43,11 @@
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
 
+- name: slow-rxe
+  seconds: 100
+  variables: {GUESTS: 1, BUILD: test, SLOW_RXE: 1, TIMEOUT: 900}
+  command: selftests/run.py slow_rxe
+
 # Tests are slow on the debug kernel, so the first boot has only a sample of those for one guest, most on one link.
 - name: debug
   seconds: 300

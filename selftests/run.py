@@ -7,18 +7,18 @@ import sys
 from harness import boot, registry, runner, standalone
 
 LINKS = "rxe", "siw"
-KSFT_SKIP = 4
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tests", nargs="*", metavar="NAME",
-                        help="a test, a group or a glob; NAME@LINK for one link only (default: all that fit this boot)")
+                        help="a test, a group or a glob; NAME@LINK for one link only (default: all)")
     parser.add_argument("--only", action="append", metavar="GLOB", default=[],
                         help="of those, only the ones that match; may be repeated")
     parser.add_argument("--without", action="append", metavar="GLOB", default=[],
                         help="of those, leave out the ones that match; may be repeated")
-    parser.add_argument("--list", action="store_true", help="print the names and run nothing")
+    parser.add_argument("--list", action="store_true", help="print the names of those that fit this boot, and run nothing")
+    parser.add_argument("--list-all", action="store_true", help="the same, with those that would be skipped")
     parser.add_argument("--link", action="append", choices=LINKS, default=[],
                         help="run on this kind of device, replacing the guest's; may be repeated")
     parser.add_argument("--parameter", action="append", metavar="NAME=VALUE", default=[],
@@ -35,13 +35,13 @@ def main():
         tests = [test for test in registry.named([name for name, _, its_link in patterns if its_link in ("", link)])
                  if registry.matches(test, options.only or ["*"]) and not registry.matches(test, options.without)]
         runs += runner.schedule(tests, link)
-    if options.list:
-        for name in dict.fromkeys(test.name for _, test, _, _ in runs):
+    if options.list or options.list_all:
+        for name in dict.fromkeys(run.test.name for run in runs if options.list_all or not run.unfit):
             print(name)
         return 0
     if reason := standalone.obstacle():
         print(f"KTAP version 1\n1..0 # SKIP {reason}")
-        return KSFT_SKIP
+        return runner.KSFT_SKIP
     with standalone.link():
         return runner.run(runs, dict(word.split("=", 1) for word in options.parameter))
 

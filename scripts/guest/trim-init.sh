@@ -17,7 +17,7 @@ grep() { [[ $* != */proc/cmdline ]] && command grep "$@"; }
 
 mount() {
 	case ${*: -1} in
-	/etc/?* | /var/* | /sys/fs/cgroup | /sys/kernel/config | /sys/kernel/security) ;;
+	/etc/?* | /var/* | /sys/kernel/config | /sys/kernel/security) ;;
 	*) command mount "$@" ;;
 	esac
 }

@@ -49,11 +49,11 @@ def soak(variables: Variables) -> int:
 def fuzz(variables: Variables) -> int:
     seconds = number(variables, "DURATION", 180, 1, 1_000_000)
     seed = number(variables, "SEED", 0, 0, (1 << 32) - 1)
-    return subprocess.run(Workshop.open("fast").command(["scripts/fuzz.sh", str(seconds), str(seed)])).returncode
+    return subprocess.run(Workshop.open().command(["scripts/fuzz.sh", str(seconds), str(seed)])).returncode
 
 
 def lint(_: Variables) -> int:
-    workshop = Workshop.open("fast")
+    workshop = Workshop.open()
     status = subprocess.run(workshop.command(["scripts/lint.sh"])).returncode
     for build in ("production", "test"):
         say(f"clippy on the kernel crates, {build} build")
@@ -69,7 +69,7 @@ def modules(variables: Variables) -> int:
 
 
 def doc(_: Variables) -> int:
-    workshop = Workshop.open("fast")
+    workshop = Workshop.open()
     argv = ["scripts/build-docs.sh", inside(workshop.modules("production")), inside(BUILD / "doc")]
     short_step("building the reference", workshop.command(argv))
     say(f"the reference is at {BUILD}/doc/rdma_ulp/index.html")

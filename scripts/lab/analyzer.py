@@ -34,7 +34,7 @@ def add_our_crates(crates: list[dict[str, Any]], modules: str) -> None:
 
 
 def run(_: Variables) -> int:
-    workshop = Workshop.open("fast")
+    workshop = Workshop.open()
     modules = inside(workshop.modules("production"))
     done = subprocess.run(workshop.command(["bash", "-c", DESCRIBE]), stdout=subprocess.PIPE, text=True)
     if done.returncode:

@@ -2,13 +2,14 @@
 """Builds the checkout's modules and programs in the toolchain root, into build/."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import cache, kernel, toolchain
 from .kernel import Kernel
 from .report import short_step
+from .settings import default_kernel
 from .toolchain import PROJECT, Root
 
 BUILD = PROJECT / "build"
@@ -28,9 +29,9 @@ class Workshop:
     kernel: Kernel
 
     @staticmethod
-    def open(flavour: str) -> "Workshop":
+    def open(flavour: str | None = None) -> "Workshop":
         root = toolchain.root()
-        return Workshop(root, kernel.kernel(root, flavour))
+        return Workshop(root, kernel.kernel(root, flavour or default_kernel()))
 
     def command(self, argv: Sequence[str], **mounts: Path) -> list[str]:
         cargo = cache.directory() / "cargo"
@@ -38,13 +39,10 @@ class Workshop:
         environment = {**CARGO_ENVIRONMENT, "KSRC": "/lab/source"}
         return self.root.command(argv, {**self.kernel.mounts, "cargo": cargo, **mounts}, environment)
 
-    def modules(self, build: str, clippy: bool = False, copy_to: Path | None = None) -> Path:
+    def _kbuild(self, name: str, argv: Callable[[str], Sequence[str]], copy_to: Path | None) -> Path:
         """A guest gets copies of the modules, so that a later build cannot change them under it."""
-        name = f"{self.kernel.flavour}-{build}{'-clippy' if clippy else ''}"
-        output = BUILD / "modules" / name
+        output = BUILD / "modules" / f"{self.kernel.flavour}-{name}"
         output.parent.mkdir(parents=True, exist_ok=True)
-        arguments = [*self.kernel.make_variables, *(["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else [])]
-        arguments += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
         with cache.locked(output):
             # Time stamps do not tell Kbuild that this is another kernel.
             built_for = output / f".for-{self.kernel.build.name}"
@@ -52,12 +50,23 @@ class Workshop:
                 shutil.rmtree(output, ignore_errors=True)
                 output.mkdir()
                 built_for.touch()
-            short_step(f"building the modules ({name})",
-                       self.command(["scripts/build-modules.sh", "/lab/kernel", inside(output), "-s", *arguments]))
+            short_step(f"building the modules ({output.name})",
+                       self.command([*argv(inside(output)), *self.kernel.make_variables]))
             if copy_to:
                 for module in output.glob("*.ko"):
                     shutil.copy(module, copy_to)
         return output
+
+    def modules(self, build: str, clippy: bool = False, copy_to: Path | None = None) -> Path:
+        arguments = ["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else []
+        arguments += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
+        # Debug information makes a module ten times as large, and a guest reads all of it at each load.
+        arguments += ["CONFIG_DEBUG_INFO="] if self.kernel.flavour == "stock" else []
+        return self._kbuild(f"{build}{'-clippy' if clippy else ''}",
+                            lambda output: ["scripts/build-modules.sh", "/lab/kernel", output, "-s", *arguments], copy_to)
+
+    def slow_rxe(self, copy_to: Path) -> None:
+        self._kbuild("slow-rxe", lambda output: ["scripts/slow-rxe/build.sh", output], copy_to)
 
     def programs(self) -> None:
         output = BUILD / "bin"

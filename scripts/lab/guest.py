@@ -59,7 +59,7 @@ class Guest:
         else:
             (self.home / "command").write_bytes(os.fsencode(command))
         argv = machine.virtme_command(self.settings, self.role, f"/lab/run/{self.home.name}",
-                                      workshop.kernel.release, terminal=command is None)
+                                      workshop.kernel, terminal=command is None)
         # virtme-ng opens its outputs again by name, which only a pipe takes well.
         self._process = subprocess.Popen(workshop.command(argv, run=self.run_directory, share=share),
                                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The kernel's source and the lab's builds of it."""
+"""The kernel's source, Debian's build of it, and the lab's."""
 
 import os
 import subprocess
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache
-from .report import LabError, long_step
+from . import archive, cache
+from .report import LabError, last_line, long_step
 from .toolchain import CONFIG, PROJECT, SUITE, Root
 
-PACKAGE = "linux-source-7.3"
+STOCK_RECIPE = ("stock-kernel.sh", "make-metadata.sh", "make-initramfs.sh", "guest/initramfs-init.sh")
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,19 @@ class Flavour:
     fragments: tuple[str, ...]
     objects: int
     make_variables: tuple[str, ...] = ("LLVM=1",)
+    base: str = "tinyconfig"
+    goals: str = "bzImage modules"
 
 
 FLAVOURS = {
     "fast": Flavour(("fast.config",), 1750),
-    "debug": Flavour(("fast.config", "debug.config"), 1750),
+    "debug": Flavour(("fast.config", "debug.config"), 1900),
+    "cfi": Flavour(("fast.config", "cfi.config"), 1500),
+    "defconfig": Flavour(("defconfig.config",), 20, make_variables=(), base="x86_64_defconfig",
+                         goals="modules_prepare"),
     "minimal": Flavour(("minimal.config",), 700, make_variables=()),
-    "arm64": Flavour(("minimal.config", "arm64.config"), 1100, make_variables=("LLVM=1", "ARCH=arm64")),
+    "arm64": Flavour(("minimal.config", "arm64.config"), 1100, make_variables=("LLVM=1", "ARCH=arm64"),
+                     goals="Image modules"),
 }
 
 
@@ -51,22 +57,20 @@ class Kernel:
         return {"source": self.source, "kernel": self.build}
 
     @property
+    def has_initramfs(self) -> bool:
+        return (self.build / "initramfs").exists()
+
+    @property
     def release(self) -> str:
         return (self.build / "include/config/kernel.release").read_text().strip()
 
 
-def packaged_source(root: Root, package: str = PACKAGE) -> Source:
+def packaged_source(root: Root, package: str = archive.SOURCE) -> Source:
     def fetch(path: Path) -> None:
-        log = cache.log_of(path)
-        try:
-            long_step(f"fetching and unpacking {package} (about a minute)",
-                      root.command(["scripts/fetch-source.sh", package, SUITE], {"source": path}),
-                      log, lambda output: output.strip().rpartition("\n")[2])
-        except LabError:
-            if "is not offered" in log.read_text():
-                advice = ": pass KERNEL_SRC=<a Linux 7.3 source tree>" if package == PACKAGE else ""
-                raise LabError(f"Debian no longer offers {package}{advice}") from None
-            raise
+        version = archive.source_version(archive.offer(root), package)
+        long_step(f"fetching and unpacking {package} {version} (about a minute)",
+                  root.command(["scripts/fetch-source.sh", package, version], {"source": path}),
+                  cache.log_of(path), last_line)
 
     path = cache.ensure(cache.entry("source", package, SUITE), fetch)
     return Source(path, (path / ".package-version").read_text(), mutable=False)
@@ -97,11 +101,41 @@ def compile_kernel(root: Root, target: Kernel, flavour: Flavour, duration: str) 
 
     fragments = [f"/lab/project/{(CONFIG / name).relative_to(PROJECT)}" for name in flavour.fragments]
     long_step(f"building the {target.flavour} kernel in {target.build} ({duration} on two cores)",
-              root.command(["scripts/build-kernel.sh", *flavour.make_variables, "--", *fragments], target.mounts),
+              root.command(["scripts/build-kernel.sh", flavour.base, flavour.goals, *flavour.make_variables, "--",
+                            *fragments], target.mounts),
               cache.log_of(target.build), progress)
 
 
+def stock(root: Root) -> Kernel:
+    """Debian's binary kernel, of the version of the source in the cache."""
+    def entry(tree: Source) -> Path:
+        recipe = [(PROJECT / "scripts" / name).read_text() for name in STOCK_RECIPE]
+        return cache.entry("kernel-stock", tree.identity, root.compilers(), *recipe)
+
+    def fetch(_: Path) -> None:
+        if not (found := archive.stock_packages(offered, tree.identity.strip())):
+            raise LabError(f"Debian no longer offers a kernel for {archive.SOURCE}: pass KERNEL=fast, to build one")
+        release, packages = found
+        long_step(f"fetching Debian's kernel {release}, and making its Rust metadata and siw (about 3 minutes)",
+                  root.command(["scripts/stock-kernel.sh", release, *packages], result.mounts),
+                  cache.log_of(result.build), last_line)
+
+    if os.environ.get("KERNEL_SRC"):
+        raise LabError("KERNEL=stock is Debian's build of its own source: with KERNEL_SRC=, pass KERNEL=fast")
+    tree = packaged_source(root)
+    if not (entry(tree) / cache.WHOLE).exists():
+        offered = archive.offer(root)
+        if archive.source_version(offered, archive.SOURCE) != tree.identity.strip():
+            (tree.path / cache.WHOLE).unlink()
+            tree = packaged_source(root)
+    result = Kernel("stock", tree.path, entry(tree), ())
+    cache.ensure(result.build, fetch)
+    return result
+
+
 def kernel(root: Root, name: str) -> Kernel:
+    if name == "stock":
+        return stock(root)
     flavour, tree = FLAVOURS[name], source(root)
     path = cache.entry(f"kernel-{name}", tree.identity, root.compilers(), *settings(flavour.fragments))
     result = Kernel(name, tree.path, path, flavour.make_variables)

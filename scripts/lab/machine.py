@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from .kernel import Kernel
 from .settings import Settings
 
 KVM_CREATE_VM = 0xAE01
@@ -47,7 +48,7 @@ def environment(settings: Settings, role: str, boot: int) -> dict[str, str]:
         "GUESTS": str(settings.guests), "MODULE": settings.module, "LOADED_MODULE": settings.module_of(role),
         "LINK": settings.link, "KERNEL": settings.kernel, "BUILD": settings.build, "MTU": str(settings.mtu),
         "ICOUNT": str(int(settings.icount)), "RELAY": str(int(settings.relay)), "SEED": str(settings.seed),
-        "BOOT": str(boot),
+        "BOOT": str(boot), "SLOW_RXE": str(int(settings.slow_rxe)),
     }
     for end, addresses in ENDS.items():
         variables |= {f"{name}_{end.upper()}": value for name, value in addresses.items()}
@@ -104,7 +105,7 @@ def qemu_options(settings: Settings, role: str, home: str, terminal: bool) -> li
     return options
 
 
-def virtme_command(settings: Settings, role: str, home: str, release: str, terminal: bool) -> list[str]:
+def virtme_command(settings: Settings, role: str, home: str, kernel: Kernel, terminal: bool) -> list[str]:
     """`home` is the guest's own directory, as the toolchain root sees it."""
     kernel_arguments = [
         "root=/dev/root", "rootflags=version=9p2000.L,trans=virtio,access=any,cache=loose,msize=512000",
@@ -112,7 +113,7 @@ def virtme_command(settings: Settings, role: str, home: str, release: str, termi
         # The debug kernel boots much faster on one processor. The agent starts the others.
         *(["maxcpus=1"] if settings.kernel == "debug" else []),
         "BASH_ENV=/lab/project/scripts/guest/trim-init.sh",
-        f"virtme_link_mods=/lab/run/{settings.module_of(role)}/lib/modules/{release}",
+        f"virtme_link_mods=/lab/run/{settings.module_of(role)}/lib/modules/{kernel.release}",
         *settings.append,
     ]
     return [
@@ -124,4 +125,5 @@ def virtme_command(settings: Settings, role: str, home: str, release: str, termi
         *(f"--kopt={argument}" for argument in kernel_arguments),
         "--script-sh", f"exec env -i /lab/project/scripts/guest/agent.sh {home}",
         "--qemu-opts", *qemu_options(settings, role, home, terminal),
+        *(["-initrd", "/lab/kernel/initramfs"] if kernel.has_initramfs else []),
     ]

@@ -4,9 +4,8 @@
 import sys
 from collections.abc import Sequence
 
-from . import ktap
 from .build import Workshop, inside
-from .suites import Progress, Record, Suite, listing, on_host, only_flags
+from .suites import Progress, Record, Suite, ktap_on_host, listing, only_flags
 
 RUNNER = "selftests/misuse/run.py"
 
@@ -21,6 +20,4 @@ class Misuse(Suite):
     def run(self, only: Sequence[str], progress: Progress) -> Record:
         workshop = Workshop.open(self.kernel)
         argv = [RUNNER, "--kernel=/lab/kernel", f"--modules={inside(workshop.modules('production'))}"]
-        record = on_host(workshop.command([*argv, *only_flags(only)]), ktap.result, progress)
-        record.problems += ktap.parse(record.log)[1]
-        return record
+        return ktap_on_host(workshop.command([*argv, *only_flags(only)]), progress)

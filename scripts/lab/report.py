@@ -23,6 +23,10 @@ def tail(log: Path, lines: int = 30) -> str:
     return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
 
 
+def last_line(output: str) -> str:
+    return " ".join(output.strip().rpartition("\n")[2].split())
+
+
 def long_step(what: str, argv: Sequence[str], log: Path, progress: Callable[[str], str]) -> None:
     """Runs argv with its output in log. `progress` turns the output so far into how far it is."""
     say(what)

@@ -20,8 +20,8 @@ from .settings import Settings
 from .toolchain import PROJECT
 
 EXCUSED = PROJECT / "selftests/excused.yaml"
-BOOT_LIMIT_S = {"fast": 300, "debug": 900}
-POWER_OFF_LIMIT_S = {"fast": 60, "debug": 180}
+BOOT_LIMIT_S = {"stock": 300, "fast": 300, "debug": 900}
+POWER_OFF_LIMIT_S = {"stock": 60, "fast": 60, "debug": 180}
 DUMP_LIMIT_S = 10
 POLL_S = 0.05
 SHOWN_REPORTS = 3
@@ -53,9 +53,10 @@ class Output:
 
 
 class Captured(Output):
-    """Keeps the stdout of each guest's last boot apart, and all output together."""
+    """Keeps the stdout of each guest's last boot apart, and all output together, which `log` gets as it comes."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: Sink = lambda _: None) -> None:
+        self._log = log
         self._stdout: dict[str, bytearray] = {}
         self._all = bytearray()
 
@@ -69,7 +70,11 @@ class Captured(Output):
         return sink
 
     def stderr(self, role: str, boot: int) -> Sink:
-        return lambda data: self._all.extend(b"b| " + data if role == "b" else data)
+        def sink(data: bytes) -> None:
+            marked = b"b| " + data if role == "b" else data
+            self._all.extend(marked)
+            self._log(marked)
+        return sink
 
     def text(self, role: str) -> str:
         return self._stdout.get(role, bytearray()).decode(errors="replace")
@@ -129,6 +134,8 @@ class Session:
         self._reboot_request = self._share / "reboot-b"
         if settings.module != "c" and not workshop.kernel.has_ours:
             workshop.modules(settings.build, copy_to=self._directory / "modules")
+        if settings.slow_rxe:
+            workshop.slow_rxe(copy_to=self._directory / "modules")
         workshop.programs()
         for module in {settings.module_of(role) for role in settings.roles}:
             install = ["scripts/install-guest-modules.sh", f"/lab/run/{module}", module, "/lab/run/modules"]

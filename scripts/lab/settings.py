@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The variables of `make run`, checked."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from .report import LabError
 
 Variables = Mapping[str, str]
 NAMES = ("GUESTS", "MODULE", "LINK", "KERNEL", "BUILD", "MTU", "CPUS", "MEMORY", "TIMEOUT", "ICOUNT", "SHARE",
-         "APPEND", "RELAY", "SEED")
+         "APPEND", "RELAY", "SEED", "SLOW_RXE")
 
 
 def choice(variables: Variables, name: str, *allowed: str) -> str:
@@ -19,6 +20,11 @@ def choice(variables: Variables, name: str, *allowed: str) -> str:
     if value not in allowed:
         raise LabError(f"{name}={value} is not one of {', '.join(allowed)}")
     return value
+
+
+def default_kernel() -> str:
+    """Debian's own, unless the user has given a source to build one from."""
+    return "fast" if os.environ.get("KERNEL_SRC") else "stock"
 
 
 def switch(variables: Variables, name: str) -> bool:
@@ -68,13 +74,14 @@ class Settings:
     append: tuple[str, ...]
     relay: bool
     seed: int
+    slow_rxe: bool
 
     @staticmethod
     def parse(variables: Variables) -> "Settings":
         guests = int(choice(variables, "GUESTS", "1", "2"))
-        kernel = choice(variables, "KERNEL", "fast", "debug")
+        kernel = choice(variables, "KERNEL", "stock", "fast", "debug") if variables.get("KERNEL") else default_kernel()
         icount = switch(variables, "ICOUNT")
-        one_cpu = icount or (guests == 2 and kernel == "fast")
+        one_cpu = icount or (guests == 2 and kernel != "debug")
         settings = Settings(
             guests=guests,
             module=choice(variables, "MODULE", "rust", "c", "mixed"),
@@ -90,6 +97,7 @@ class Settings:
             append=kernel_arguments(variables.get("APPEND", "")),
             relay=switch(variables, "RELAY"),
             seed=number(variables, "SEED", 1, 0, (1 << 63) - 1),
+            slow_rxe=switch(variables, "SLOW_RXE"),
         )
         if guests == 1 and settings.module == "mixed":
             raise LabError("MODULE=mixed needs GUESTS=2: a kernel holds one rds_rdma")

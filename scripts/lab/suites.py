@@ -23,28 +23,39 @@ from .toolchain import PROJECT
 HOST_LIMIT_S = 1500
 CARGO_RESULT = re.compile(r"test (.+) \.\.\. (ok|FAILED|ignored)\b,? ?(.*)")
 CARGO_VERDICTS = {"ok": Verdict.PASSED, "FAILED": Verdict.FAILED, "ignored": Verdict.SKIPPED}
-Progress = Callable[[Result], None]
+KSFT_SKIP = 4
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a suite's output and results go, as they come."""
+
+    log: Sink
+    result: Callable[[Result], None]
 
 
 @dataclass
 class Record:
     results: list[Result]
     problems: list[str]
-    log: str
 
 
 class Suite(ABC):
     name: str
     # A rough duration, so that the longest can start first.
     seconds: float = 60
-    # The kernel that it needs built.
-    kernel = "fast"
+    # The kernel that it needs.
+    kernel = settings.default_kernel()
     # Under emulation it takes so long that it runs only when it is asked for.
     slow = False
 
     @abstractmethod
     def tests(self) -> list[str]:
         ...
+
+    def tests_or_skips(self) -> list[str]:
+        """With those that it would report as skipped."""
+        return self.tests()
 
     @abstractmethod
     def run(self, only: Sequence[str], progress: Progress) -> Record:
@@ -65,22 +76,31 @@ def listing(argv: Sequence[str], what: str, **variables: str) -> list[str]:
     return done.stdout.splitlines()
 
 
-def on_host(argv: Sequence[str], parse: Callable[[str], Result | None], progress: Progress) -> Record:
-    record = Record([], [], "")
+def on_host(argv: Sequence[str], parse: Callable[[str], Result | None], progress: Progress) -> tuple[Record, str]:
+    """Returns the output too."""
+    record, output = Record([], []), ""
     limited = ["setpriv", "--pdeathsig", "TERM", "timeout", "--foreground", "--kill-after=10", str(HOST_LIMIT_S), *argv]
     with subprocess.Popen(limited, cwd=PROJECT, env=host_environment(), stdin=subprocess.DEVNULL, text=True,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process:
         for line in process.stdout or ():
-            record.log += line
+            output += line
+            progress.log(line.encode())
             if found := parse(line):
                 record.results.append(found)
-                progress(found)
+                progress.result(found)
     record.problems += status_problems(process.returncode, record.results)
+    return record, output
+
+
+def ktap_on_host(argv: Sequence[str], progress: Progress) -> Record:
+    record, output = on_host(argv, ktap.result, progress)
+    record.problems += ktap.parse(output)[1]
     return record
 
 
 def status_problems(status: int, results: Sequence[Result]) -> list[str]:
-    explained = any(result.verdict is Verdict.FAILED for result in results)
+    verdicts = {result.verdict for result in results}
+    explained = Verdict.FAILED in verdicts or (status == KSFT_SKIP and verdicts == {Verdict.SKIPPED})
     return [f"the exit status was {status}"] if status and not explained else []
 
 
@@ -102,7 +122,7 @@ class Cargo(Suite):
             return Result(match[1], CARGO_VERDICTS[match[2]], match[3]) if match else None
 
         argv = [*self.COMMAND, *(["--exact", *only] if only else [])]
-        record = on_host(Workshop.open(self.kernel).command(argv), parse, progress)
+        record, _ = on_host(Workshop.open(self.kernel).command(argv), parse, progress)
         if not record.results:
             record.problems.append("no test ran")
         return record
@@ -119,14 +139,12 @@ class Script(Suite):
         return listing([*self._argv, "--list"], self.name)
 
     def run(self, only: Sequence[str], progress: Progress) -> Record:
-        record = on_host([*self._argv, *only_flags(only)], ktap.result, progress)
-        record.problems += ktap.parse(record.log)[1]
-        return record
+        return ktap_on_host([*self._argv, *only_flags(only)], progress)
 
 
 class Watched(session.Captured):
     def __init__(self, progress: Progress) -> None:
-        super().__init__()
+        super().__init__(progress.log)
         self._progress = progress
 
     def stdout(self, role: str, boot: int) -> Sink:
@@ -138,7 +156,7 @@ class Watched(session.Captured):
             *lines, unfinished[:] = (unfinished + data).split(b"\n")
             for line in lines:
                 if role == "a" and (found := ktap.result(line.decode(errors="replace"))):
-                    self._progress(found)
+                    self._progress.result(found)
         return sink
 
 
@@ -157,10 +175,16 @@ class Boot(Suite):
         self.kernel = self._settings.kernel
 
     def tests(self) -> list[str]:
+        return self._listing("--list")
+
+    def tests_or_skips(self) -> list[str]:
+        return self._listing("--list-all")
+
+    def _listing(self, option: str) -> list[str]:
         given = self._settings
         defaults = {"GUESTS": str(given.guests), "MODULE": given.module, "LINK": given.link, "KERNEL": given.kernel,
                     "BUILD": given.build}
-        return listing(["bash", "-c", f"{self._command} --list"], self.name, **(defaults | self._variables))
+        return listing(["bash", "-c", f"{self._command} {option}"], self.name, **(defaults | self._variables))
 
     def run(self, only: Sequence[str], progress: Progress) -> Record:
         output = Watched(progress)
@@ -168,4 +192,5 @@ class Boot(Suite):
         outcome = session.run(self._settings, f"{self._command} {shlex.join(only_flags(only))}", output, extra)
         results, problems = ktap.parse(output.text("a"))
         problems += outcome.problems + status_problems(outcome.status, results)
-        return Record(results, problems, output.everything() + outcome.explanation())
+        progress.log(outcome.explanation().encode())
+        return Record(results, problems)

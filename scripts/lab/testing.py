@@ -12,7 +12,7 @@ from .ktap import Result, Verdict
 from .misuse import Misuse
 from .report import LabError, say
 from .settings import Variables, patterns
-from .suites import Boot, Cargo, Record, Script, Suite
+from .suites import Boot, Cargo, Progress, Record, Script, Suite
 from .toolchain import PROJECT
 
 PLAN = PROJECT / "selftests/plan.yaml"
@@ -54,7 +54,8 @@ def choose(suites: Sequence[Suite], boots: Sequence[str], tests: Sequence[str],
     for suite in suites:
         if isinstance(suite, Cargo) and not unmatched:
             continue
-        names = [name for name in suite.tests() if any(fnmatchcase(name, pattern) for pattern in tests)]
+        offered = suite.tests_or_skips() if boots else suite.tests()
+        names = [name for name in offered if any(fnmatchcase(name, pattern) for pattern in tests)]
         if fresh := [name for name in names if boots or name not in taken]:
             chosen[suite] = fresh
         taken.update(names)
@@ -70,21 +71,24 @@ def line(suite: Suite, result: Result) -> str:
 
 def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
     started = time.monotonic()
-    try:
-        record = suite.run(only, lambda result: print(line(suite, result) + "\n", end="", flush=True))
-    except LabError as error:
-        record = Record([], [str(error)], "")
+    log = LOGS / f"{suite.name}.log"
+    with log.open("wb", buffering=0) as file:
+        def write(data: bytes) -> None:
+            file.write(data)
+
+        try:
+            record = suite.run(only, Progress(write, lambda it: print(line(suite, it) + "\n", end="", flush=True)))
+        except LabError as error:
+            record = Record([], [str(error)])
     results = record.results
     if record.problems:
         results = [*results, Result("the run as a whole", Verdict.FAILED, "; ".join(record.problems))]
-    log = LOGS / f"{suite.name}.log"
-    log.write_text(record.log)
     say(f"{suite.name}: {summary(results)} in {time.monotonic() - started:.0f} s; see {log.relative_to(PROJECT)}")
     return results
 
 
 def explain(suite: Suite, failures: Sequence[Result], most_lines: int, width: int | None = None) -> None:
-    log = (LOGS / f"{suite.name}.log").read_text()
+    log = (LOGS / f"{suite.name}.log").read_text(errors="replace")
     ending = [text for text in log.splitlines() if not text.startswith(("ok ", "not ok ", "# figures:"))]
     for result in reversed([result for result in failures if not result.remark.startswith(NOT_RUN)][:SHOWN_FAILURES]):
         for text in ktap.diagnostics(log, result)[:most_lines] or ending[-most_lines:]:
@@ -126,4 +130,5 @@ def run(variables: Variables) -> int:
             explain(suite, [result for result in results if result.verdict is Verdict.FAILED], most_lines, width)
     everything = [result for results in outcomes for result in results]
     print(summary(everything))
-    return int(any(result.verdict is Verdict.FAILED for result in everything))
+    verdicts = {result.verdict for result in everything}
+    return int(Verdict.FAILED in verdicts or Verdict.PASSED not in verdicts)

@@ -10,6 +10,9 @@ if ! command -v dpkg-deb >/dev/null; then
 	echo "dpkg-deb is missing: install the package dpkg" >&2
 	exit 1
 fi
+# shellcheck source=scripts/kernel-tree.sh
+. scripts/kernel-tree.sh
+architecture=$(dpkg --print-architecture)
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
@@ -29,27 +32,55 @@ pack() {
 	dpkg-deb --root-owner-group --build "$stage/$1" "$output"
 }
 
-# Usage: hook NAME ACTIONS COMMAND
+# Usage: hook NAME, with the body of a `case $1` on standard input
 hook() {
 	# shellcheck disable=SC2016
-	printf '#!/bin/sh\nset -e\ncase $1 in\n%s) %s ;;\nesac\n' "$2" "$3" |
-		install -D /dev/stdin "$stage/rds-rust-dkms/DEBIAN/$1"
+	printf '#!/bin/sh\nset -e\ncase $1 in\n%s\nesac\n' "$(cat)" | install -D /dev/stdin "$dkms/DEBIAN/$1"
+}
+
+# apt takes the backports' metapackage only if it is installed already. Failing that it takes the first of
+# these that exists, which is the point release that the source is of.
+headers() {
+	local point
+	echo -n "linux-headers-$architecture (>= $SUPPORTED~)"
+	for point in {30..1}; do
+		echo -n " | linux-headers-$SUPPORTED.$point+deb13-$architecture"
+	done
 }
 
 mkdir -p "$output"
-source=$stage/rds-rust-dkms/usr/src/rds-rust-$version
-mkdir -p "$source"
-cp -r --parents Kbuild Kconfig rust samples/kernel scripts/{build-modules,check-version}.sh "$source"
-sed "s/@VERSION@/$version/" scripts/packaging/dkms.conf >"$source/dkms.conf"
-hook postinst configure "/usr/lib/dkms/common.postinst rds-rust $version /usr/share/rds-rust-dkms '' \"\$2\""
-hook prerm 'remove | upgrade | deconfigure' \
-	"[ -z \"\$(dkms status rds-rust/$version)\" ] || dkms remove rds-rust/$version --all"
-pack rds-rust-dkms all "dkms (>= 3.0.11), make" "RDS and SDP over RDMA in Rust: source of the kernel modules"
+dkms=$stage/rds-rust-dkms
+source=/usr/src/rds-rust-$version
+builder=$source/scripts/packaging/build-for-kernels.sh
+mkdir -p "$dkms$source"
+cp -r --parents Kbuild Kconfig rust samples/kernel scripts/{build-modules,check-kernel,kernel-tree,make-metadata}.sh \
+	scripts/packaging/{build-for-kernels,keep-c-module}.sh "$dkms$source"
+sed "s/@VERSION@/$version/" scripts/packaging/dkms.conf >"$dkms$source/dkms.conf"
+DESTDIR=$dkms PREFIX=/usr scripts/packaging/install.sh loader
+mv "$dkms/etc/modprobe.d" "$dkms/usr/lib"
+hook postinst <<-END
+	configure) [ -d /var/lib/dkms/rds-rust/$version ] || dkms add rds-rust/$version; $builder ;;
+	triggered) $builder ;;
+END
+hook prerm <<-END
+	remove | upgrade | deconfigure) [ ! -d /var/lib/dkms/rds-rust/$version ] || dkms remove rds-rust/$version --all ;;
+END
+# A kernel, its headers and its source come in any order. A trigger runs once they are all there.
+printf 'interest-noawait %s\n' /usr/lib/modules /lib/modules "$PACKAGED_SOURCE" >"$dkms/DEBIAN/triggers"
+install -D /dev/stdin "$dkms/etc/kernel/postinst.d/rds-rust" <<-END
+	#!/bin/sh
+	# For a kernel's own 'make install'. A packaged kernel is served by a trigger.
+	[ -n "\$DPKG_MAINTSCRIPT_PACKAGE" ] || [ ! -x $builder ] || $builder "\$1"
+END
+echo /etc/kernel/postinst.d/rds-rust >"$dkms/DEBIAN/conffiles"
+pack rds-rust-dkms "$architecture" \
+	"dkms (>= 3.0.11), make, openssl, rustc (>= 1.85), rust-src, bindgen, rustfmt, linux-source-$SUPPORTED, $(headers)" \
+	"RDS and SDP over RDMA in Rust: source of the kernel modules"
 
 DESTDIR=$stage/rds-rust-tools PREFIX=/usr scripts/packaging/install.sh tools
 # Debian's zsh looks in site-functions only under /usr/local.
 mv "$stage"/rds-rust-tools/usr/share/zsh/{site-functions,vendor-completions}
 gzip -9n "$stage"/rds-rust-tools/usr/share/man/man1/*.1
 libc=$(grep -rhaoE 'GLIBC_[0-9.]+' "$stage"/rds-rust-tools/usr/{bin,lib} | sort -V | tail -1)
-pack rds-rust-tools "$(dpkg --print-architecture)" "libc6 (>= ${libc#GLIBC_}), libgcc-s1" \
+pack rds-rust-tools "$architecture" "libc6 (>= ${libc#GLIBC_}), libgcc-s1" \
 	"rdsctl, to inspect and measure RDS and SDP, and sdp-run, to use SDP"

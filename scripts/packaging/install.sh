@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, from the checkout: install.sh modules|tools|uninstall
-# The Makefile sets KDIR, O, PREFIX and DESTDIR.
+# Usage, from the checkout: install.sh modules|loader|tools|uninstall
+# The Makefile sets KDIR, O, PREFIX and DESTDIR. MODULE_KEY and MODULE_CERT may name a key to sign with.
 set -euo pipefail
 shopt -s nullglob
 umask 022
@@ -17,19 +17,20 @@ root=${root/#\~\//$HOME/}
 : "${PREFIX:?is set by the Makefile}"
 prefix=$root${PREFIX/#\~\//$HOME/}
 
-refuse() {
-	echo "$*" >&2
-	exit 1
-}
+loader=$prefix/lib/rds-rust/load-module
+loader_conf=$root/etc/modprobe.d/zz-rds-rust.conf
+kdir=${KDIR:-}
+kdir=${kdir/#\~\//$HOME/}
+# shellcheck source=scripts/kernel-tree.sh
+. scripts/kernel-tree.sh
 
 find_release() {
-	KDIR=${KDIR/#\~\//$HOME/}
-	if [ -f "$KDIR/include/config/kernel.release" ]; then
-		release=$(<"$KDIR/include/config/kernel.release")
-	elif [[ $KDIR =~ /lib/modules/([^/]+)/build/?$ ]]; then
+	if [ -f "$kdir/include/config/kernel.release" ]; then
+		release=$(<"$kdir/include/config/kernel.release")
+	elif [[ $kdir =~ /lib/modules/([^/]+)/build/?$ ]]; then
 		release=${BASH_REMATCH[1]}
 	else
-		refuse "KDIR=$KDIR: cannot tell this kernel's release: it has no include/config/kernel.release"
+		refuse "cannot tell this kernel's release: it has no include/config/kernel.release"
 	fi
 	updates=$root/lib/modules/$release/updates
 }
@@ -41,15 +42,54 @@ reindex() {
 	fi
 }
 
+# Sets key and certificate, or neither: the user's, the kernel tree's own, or that of DKMS.
+find_key() {
+	local own
+	key='' certificate=''
+	[ -n "$(setting MODULE_SIG)" ] || return 0
+	own=$(setting MODULE_SIG_KEY)
+	[[ $own == /* ]] || own=$kdir/$own
+	if [ -n "${MODULE_KEY:-}" ]; then
+		key=$MODULE_KEY certificate=${MODULE_CERT:-$MODULE_KEY}
+	elif [ -f "$own" ] && [ -f "$kdir/certs/signing_key.x509" ]; then
+		key=$own certificate=$kdir/certs/signing_key.x509
+	elif [ -r "$root/var/lib/dkms/mok.key" ]; then
+		key=$root/var/lib/dkms/mok.key certificate=$root/var/lib/dkms/mok.pub
+	fi
+}
+
+enforces_signatures() {
+	[ -z "$(setting MODULE_SIG_FORCE)" ] || return 0
+	[ -z "$root" ] && [ "$release" = "$(uname -r)" ] &&
+		grep -qsE '^Y$|\[(integrity|confidentiality)\]' /sys/module/module/parameters/sig_enforce /sys/kernel/security/lockdown
+}
+
+install_loader() {
+	install -D scripts/packaging/load-module.sh "$loader"
+	sed "s|@LOADER@|'${loader#"$root"}'|" scripts/packaging/modprobe.conf | install -D -m 644 /dev/stdin "$loader_conf"
+}
+
 install_modules() {
-	local built=("${MODULES[@]/%/.ko}") file
-	built=("${built[@]/#/"$O/"}")
+	local file
 	find_release
-	# They must be of one build, so none is replaced unless all are there.
-	for file in "${built[@]}"; do
-		[ -f "$file" ] || refuse "$file has not been built"
+	find_key
+	if [ -z "$key" ] && enforces_signatures; then
+		refuse "this kernel enforces signatures, and there is no key: name one that it trusts as MODULE_KEY= and MODULE_CERT="
+	fi
+	stage=$(mktemp -d)
+	trap 'rm -rf "$stage"' EXIT
+	# They must be of one build, so none is replaced unless all are ready. Some kernels get no rds_rdma.
+	for file in "${MODULES[@]/%/.ko}"; do
+		if [ -f "$O/$file" ]; then
+			cp "$O/$file" "$stage"
+			[ -z "$key" ] || "$kdir/scripts/sign-file" "$(setting MODULE_SIG_HASH)" "$key" "$certificate" "$stage/$file"
+		elif [ "$file" != rds_rdma.ko ]; then
+			refuse "$O/$file has not been built"
+		fi
 	done
-	install -D -m 644 -t "$updates" "${built[@]}"
+	install_loader
+	rm -f "$updates/rds_rdma.ko"
+	install -D -m 644 -t "$updates" "$stage"/*.ko
 	reindex
 }
 
@@ -77,6 +117,11 @@ uninstall() {
 	done
 	# Whoever installed only the tools may have no right to the modules' index.
 	[ -z "$removed" ] || reindex
+	# Every kernel's modules share the loader.
+	if [ -e "$loader" ] && ! compgen -G "$root/lib/modules/*/updates/rdma_ulp.ko" >/dev/null; then
+		rm -f "$loader_conf" "$loader"
+		rmdir "${loader%/*}"
+	fi
 	rm -f "$prefix/bin/rdsctl" "$prefix"/share/man/man1/rdsctl{,-*}.1 "${COMPLETIONS[@]/#/"$prefix/share/"}"
 	rm -f "$prefix"/{bin/sdp-run,lib/sdp-run/libsdp_preload.so,share/man/man1/sdp-run.1}
 	[ ! -d "$prefix/lib/sdp-run" ] || rmdir --ignore-fail-on-non-empty "$prefix/lib/sdp-run"
@@ -84,7 +129,8 @@ uninstall() {
 
 case $1 in
 modules) install_modules ;;
+loader) install_loader ;;
 tools) install_tools ;;
 uninstall) uninstall ;;
-*) refuse "usage: install.sh modules|tools|uninstall" ;;
+*) refuse "usage: install.sh modules|loader|tools|uninstall" ;;
 esac

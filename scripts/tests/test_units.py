@@ -73,7 +73,8 @@ class GuestLog(unittest.TestCase):
 
 class Listed:
     def __init__(self, name, *tests):
-        self.name, self.tests = name, lambda: tests
+        self.name = name
+        self.tests = self.tests_or_skips = lambda: tests
 
 
 class Counting(unittest.TestCase):

@@ -1,8 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Removing and reloading the module, with the peer none the wiser."""
+import contextlib
 import errno
+import glob
+import os
 import time
 
+from harness import module, sdp
 from harness.checks import check, during, fails_with, figures, rounds, wait_for
 from harness.registry import test
 from harness.remote import Job
@@ -29,6 +33,47 @@ def refused_while_in_use(a):
     with fails_with(errno.EAGAIN):
         a.unload()
     greet(left, right)
+
+
+def hold_files_over_unloading(host):
+    """Returns the files that were held."""
+    names = "sdp", "rds_rdma"
+    patterns = [f"{directory}/*" for directory in (sdp.DEBUGFS, module.DEBUGFS, sdp.SYSCTLS, module.SYSCTLS)]
+    patterns += [f"/sys/module/{name}/{part}" for name in names for part in ("version", "parameters/*")]
+    held = {path: os.open(path, os.O_RDONLY if os.stat(path).st_mode & 0o400 else os.O_WRONLY)
+            for pattern in patterns for path in glob.glob(pattern)}
+    for name in names:
+        module.unload(name)
+    # The layer may refuse, since the files' operations are its own.
+    with contextlib.suppress(BlockingIOError):
+        module.unload("rdma_ulp")
+    for descriptor in held.values():
+        with fails_with(errno.EIO, errno.ENOENT, errno.ENODEV, errno.EBADF):
+            os.read(descriptor, 100)
+        with fails_with(errno.EIO, errno.ENOENT, errno.ENODEV, errno.EBADF):
+            os.write(descriptor, b"all")
+        os.close(descriptor)
+    return list(held)
+
+
+@test(ours="a")
+def with_files_open(a):
+    a.sdp_load()
+    held = a.call(hold_files_over_unloading)
+    check({f"{sdp.DEBUGFS}/sockets", f"{module.DEBUGFS}/reset"} < set(held), f"only {held} were open")
+
+
+def unload_layer_under_its_files(host):
+    module.unload()
+    for name in "objects", "fault":
+        with open(f"{module.LAYER_DEBUGFS}/{name}"), fails_with(errno.EAGAIN):
+            module.unload("rdma_ulp")
+    module.unload("rdma_ulp")
+
+
+@test(ours="a", needs=["test build"])
+def layer_stays_while_its_files_are_open(a):
+    a.call(unload_layer_under_its_files)
 
 
 @test(ours="a", needs=["two guests"])

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs tests and reports them as KTAP."""
+import collections
 import os
 import time
 
@@ -7,17 +8,24 @@ from . import agent, boot, registry
 from .checks import check_equal, note
 from .rig import Rig
 
+# `unfit` says why the test is skipped, or is empty.
+Run = collections.namedtuple("Run", "label test link roles unfit")
+KSFT_SKIP = 4
+
 
 def schedule(tests, link=None):
-    """Each run as (label, test, link, roles). With unlike modules, a test runs in both roles if it can."""
+    """With unlike modules, a test runs in both roles if it can."""
     modules = boot.modules()
     link = link or boot.link()
     runs, features = [], boot.features(link)
     for test in sorted(tests, key=lambda test: test.adds_connections and "c" in modules.values()):
+        fitting = []
         for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
             kinds = [modules[role] for role in roles]
             if test.needs <= features and registry.fits(test, kinds):
-                runs.append((f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles))
+                fitting.append(Run(f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles, ""))
+        lacking = ", ".join(sorted(test.needs - features)) or "another MODULE"
+        runs += fitting or [Run(f"{test.name} {link}", test, link, None, f"needs {lacking}")]
     return runs
 
 
@@ -37,12 +45,12 @@ def run(runs, parameters):
 def report(rig, runs, parameters):
     print(f"1..{len(runs)}", flush=True)
     note(f"by their symbols, a runs the {rig.kinds['a']} module and b the {rig.kinds['b']} module")
-    if not runs:
-        note("none of the chosen tests applies to this boot")
-        return 1
     failed, link_in_use = 0, None
-    for number, (label, test, link, roles) in enumerate(runs, 1):
+    for number, (label, test, link, roles, unfit) in enumerate(runs, 1):
         start = time.monotonic()
+        if unfit:
+            print(f"ok {number} {label} # SKIP {unfit}", flush=True)
+            continue
         if rig.broken:
             failed += 1
             print(f"not ok {number} {label} # not run: an earlier test left a kernel stuck", flush=True)
@@ -53,5 +61,6 @@ def report(rig, runs, parameters):
         passed = rig.run(test, roles, parameters)
         failed += not passed
         print(f"{'ok' if passed else 'not ok'} {number} {label} # {time.monotonic() - start:.1f} s", flush=True)
-    note(f"Totals: pass:{len(runs) - failed} fail:{failed} xfail:0 xpass:0 skip:0 error:0")
-    return 1 if failed else 0
+    skipped = sum(bool(run.unfit) for run in runs)
+    note(f"Totals: pass:{len(runs) - failed - skipped} fail:{failed} xfail:0 xpass:0 skip:{skipped} error:0")
+    return 1 if failed else KSFT_SKIP if skipped == len(runs) else 0

@@ -21,7 +21,7 @@ def obstacle():
         if not shutil.which(program):
             return f"{program} is missing"
     for name in MODULES:
-        status, steps = system.attempt(f"modprobe --show-depends {name}")
+        status, steps = system.attempt(f"modprobe --ignore-install --show-depends {name}")
         if status or f"/{name}.ko" not in steps:
             return f"{name} is not installed as a module"
     return None

@@ -25,7 +25,9 @@ class Findings:
 
 def settings_of(stage: Stage, module: str, variables: Variables) -> Settings:
     clock = {"GUESTS": "2", "ICOUNT": "0"} if stage.wall_clock else {"GUESTS": "1", "ICOUNT": "1", "CPUS": "1"}
-    return Settings.parse({"TIMEOUT": str(TIMEOUT_S), **variables, **dict(stage.variables), **clock, "MODULE": module})
+    # Debian's kernel has no SMC, one of SDP's rivals.
+    defaults = {"TIMEOUT": str(TIMEOUT_S), "KERNEL": "fast"}
+    return Settings.parse({**defaults, **variables, **dict(stage.variables), **clock, "MODULE": module})
 
 
 def measure(rows: Sequence[Row], module: str, variables: Variables, wrapper: str = "", then: str = "true") -> Findings:
