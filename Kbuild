@@ -2,31 +2,48 @@
 
 ifdef KBUILD_EXTMOD
 CONFIG_RDMA_ULP := m
-CONFIG_RDS_RDMA_RUST := m
+CONFIG_RDS_RDMA_RUST := $(if $(CONFIG_RDS),m)
 CONFIG_RDMA_SDP := m
 CONFIG_RDMA_ULP_SAMPLES := m
 rustflags-$(CONFIG_RDMA_ULP_TEST) += --cfg CONFIG_RDMA_ULP_TEST
 endif
+
+RDS_HEADERS ?= $(srctree)/net/rds
+ifneq ($(CONFIG_RDS_RDMA_RUST),)
+ccflags-y += -I$(RDS_HEADERS) -DRDMA_ULP_WITH_RDS
+# Our code would compile against such a core, and free its rds_transport while connections still point at it.
+ifneq ($(shell grep -ls rds_conn_wait_conns_freed $(RDS_HEADERS)/rds.h),)
+$(error this RDS core counts references to connections, as Linux 7.5 does, and rds_rdma does not call rds_conn_wait_conns_freed)
+endif
+endif
+
+# Rust's symbols do not change with a type's layout, and much is inlined across modules. So a hash of the
+# source goes into every symbol, and modules of two builds cannot be linked.
+release-version := 0.2.0
+source-hash := $(shell cd $(src) && find Kbuild rust -name tests -prune -o \( -name '*.rs' -o -name '*.[ch]' -o -name 'Kbuild*' \) \
+	! -name '*generated*' -print | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c -12)
+build-id := $(release-version)+$(source-hash)$(if $(CONFIG_RDMA_ULP_TEST),.test)
+rustflags-y += -Cmetadata=$(build-id)
 
 # What more than one protocol can use is a module of its own, which exports its Rust symbols.
 shared-crates := $(addprefix rust/,sys/lib.o wire/lib.o kernel_ext/lib.o rdma/lib.o)
 
 # Built in, modules start in the order of these lines, and this one must be first.
 obj-$(CONFIG_RDMA_ULP) += rdma_ulp.o
-rdma_ulp-y := $(shared-crates) rust/sys/shims.o rust/sys/exports.o
+rdma_ulp-y := $(shared-crates) $(addprefix rust/sys/,shims.o debugfs_shims.o exports.o version_rdma_ulp.o)
 
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
-rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o
+rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o rust/sys/version_rds_rdma.o
 
 obj-$(CONFIG_RDMA_SDP) += sdp.o
-sdp-y := rust/socket/lib.o rust/sdp/lib.o rust/sys/socket_shims.o
+sdp-y := rust/socket/lib.o rust/sdp/lib.o rust/sys/socket_shims.o rust/sys/version_sdp.o
 
 obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o
 rdma_readwrite-y := samples/kernel/readwrite.o
 rdma_floor-y := samples/kernel/floor.o
 
-ccflags-y += -I$(srctree)/net/rds -I$(src)/rust/sys -I$(obj)/rust/sys
+ccflags-y += -I$(src)/rust/sys -I$(obj)/rust/sys
 rustflags-$(CLIPPY:1=y) += -Dwarnings
 
 # $(call crate,NAME,OBJECT,CRATES THAT IT USES)

@@ -13,6 +13,7 @@ pub mod address;
 pub mod bytes;
 pub mod chunk;
 pub mod counters;
+pub mod debugfs;
 pub mod fifo;
 pub mod job;
 pub mod lock;

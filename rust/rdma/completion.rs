@@ -183,11 +183,8 @@ impl CompletionQueue {
     /// Asks for a notification. Returns whether a completion may have slipped in before that.
     #[inline]
     fn arm(&self, which: sys::ib_cq_notify_flags) -> bool {
-        // SAFETY: The device and the queue are alive.
-        unsafe {
-            let arm = (*self.device.raw()).ops.req_notify_cq;
-            arm.is_some_and(|arm| arm(self.raw, which | sys::IB_CQ_REPORT_MISSED_EVENTS) > 0)
-        }
+        // SAFETY: `self.raw` is a live CQ (type invariant).
+        unsafe { sys::ulp_req_notify_cq(self.raw, which | sys::IB_CQ_REPORT_MISSED_EVENTS) > 0 }
     }
 
     /// One run of the poller: batches under a budget, re-arm, and look again for what was missed.

@@ -29,6 +29,7 @@ mod queue_pair;
 mod recv;
 mod recv_buffer;
 mod region;
+mod rxe;
 mod send;
 mod stats;
 mod testing;
@@ -63,9 +64,10 @@ struct Layer {
 impl kernel::Module for Layer {
     fn init(_: &'static ThisModule) -> Result<Self> {
         Ok(Self {
-            _controls: testing::Controls::new()?,
             // SAFETY: This runs once, and before any module that depends on this one.
             _registration: unsafe { client::Registration::new() }?,
+            // Last, since an open file would not keep a module whose `init` fails.
+            _controls: testing::Controls::new()?,
         })
     }
 }

@@ -9,23 +9,18 @@
 use crate::completion::CompletionQueue;
 use crate::send::Beacon;
 use crate::testing::{Object, Step};
-use crate::{Device, Done, Next, RecvQueue, Remote, SendQueue};
+use crate::{rxe, Device, Done, Next, RecvQueue, Remote, SendQueue};
 use core::mem::ManuallyDrop;
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::sync::{Arc, SetOnce};
-use kernel::time::{delay::fsleep, Delta};
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::memory::Memory;
 use kernel_ext::new_job;
 use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::reaper::Deferred;
-
-/// Within one host, rxe hands over a packet from a task that can be preempted, and then touches the
-/// queue pair without holding it. This lets such a task finish before the queue pair is destroyed.
-const LOOPBACK_GRACE: Delta = Delta::from_millis(10);
 
 /// The sizes and habits of a queue pair. Sizes are cut to what the device allows.
 #[derive(Clone, Copy, Debug)]
@@ -121,7 +116,7 @@ pub(crate) struct Verbs {
     raw: *mut sys::ib_qp,
     /// Held by whoever has given the queue pair's number to a call that may not have used it yet.
     number_in_use: Owner<()>,
-    talks_to_itself: AtomicFlag,
+    peer_is_on_same_device: AtomicFlag,
     events: Arc<Events>,
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
@@ -201,7 +196,7 @@ impl Verbs {
         Ok(Self {
             raw,
             number_in_use,
-            talks_to_itself: AtomicFlag::new(false),
+            peer_is_on_same_device: AtomicFlag::new(false),
             events,
             send_completions,
             recv_completions,
@@ -242,12 +237,24 @@ impl Verbs {
         self.raw
     }
 
+    /// After this the device touches no buffer.
+    fn release_buffers(&mut self) {
+        if self.device.is_rxe() {
+            // Destroying it takes a grace period, which is left to the worker that drops `self`.
+            // SAFETY: `self.raw` is a live QP of rxe, and `&mut self` shows that its queues are gone.
+            unsafe { rxe::reset(self.raw) };
+        } else {
+            self.destroy();
+        }
+    }
+
     fn destroy(&mut self) {
         let raw = core::mem::replace(&mut self.raw, ptr::null_mut());
         if !raw.is_null() {
             self.number_in_use.wait_until_unshared();
-            if self.talks_to_itself.load(Relaxed) {
-                fsleep(LOOPBACK_GRACE);
+            if self.device.is_rxe() {
+                // SAFETY: `raw` is a live QP of rxe, and `&mut self` shows that its queues are gone.
+                unsafe { rxe::quiesce(raw, self.peer_is_on_same_device.load(Relaxed)) };
             }
             // SAFETY: It is ours by the invariant.
             unsafe { sys::ib_destroy_qp_user(raw, ptr::null_mut()) };
@@ -420,8 +427,10 @@ impl QueuePair {
         unsafe { beacon.light(self.0.verbs.raw, peer, nudger.map(|job| &**job.trigger())) }
     }
 
-    pub(crate) fn set_talks_to_itself(&self, it_does: bool) {
-        self.0.verbs.talks_to_itself.store(it_does, Relaxed);
+    pub(crate) fn set_rxe_peer(&self, gid: &[u8; 16]) {
+        // SAFETY: The device is registered while we hold it, and `gid` is a GID's 16 bytes.
+        let is_own = unsafe { sys::ulp_device_has_roce_gid(self.device().raw(), gid.as_ptr()) };
+        self.0.verbs.peer_is_on_same_device.store(is_own, Relaxed);
     }
 
     pub(crate) fn hold_number(&self) -> Ref<()> {
@@ -446,7 +455,7 @@ impl QueuePair {
         self.0.pollers.recv.stop();
     }
 
-    /// Destroys the queue pair, then gives back every request that `send` still holds, in order.
+    /// Ends the queue pair, then gives back every request that `send` still holds, in order.
     ///
     /// It sleeps. On iWARP it waits for the queue pair's [`Endpoint`](crate::cm::Endpoint) to let
     /// go, so close that first. Queues of another queue pair are merely dropped.
@@ -466,8 +475,8 @@ impl QueuePair {
         let ring = send.0.into_ring();
         // The three handles and the jobs' bodies were the only holders.
         if let Some(mut verbs) = Arc::into_unique_or_drop(verbs) {
-            verbs.destroy();
-            // SAFETY: The queue pair is destroyed.
+            verbs.release_buffers();
+            // SAFETY: The device has let go of every buffer.
             unsafe { ManuallyDrop::into_inner(ring).give_back_all(give_back) };
         }
     }

@@ -164,7 +164,7 @@ unsafe extern "C" fn send<T: Transport>(
 
 unsafe extern "C" fn send_transfer<T: Transport>(
     connection: *mut sys::rds_connection,
-    operation: *mut sys::rds_message__bindgen_ty_1_rm_rdma_op,
+    operation: *mut sys::rm_rdma_op,
 ) -> c_int {
     // SAFETY: As in `send`. The operation is part of its message.
     let (path, message) = unsafe {
@@ -182,7 +182,7 @@ unsafe extern "C" fn send_transfer<T: Transport>(
 
 unsafe extern "C" fn send_atomic<T: Transport>(
     connection: *mut sys::rds_connection,
-    operation: *mut sys::rds_message__bindgen_ty_1_rm_atomic_op,
+    operation: *mut sys::rm_atomic_op,
 ) -> c_int {
     // SAFETY: As in `send`. The operation is part of its message.
     let (path, message) = unsafe {

@@ -204,7 +204,7 @@ impl<T: Transport> Drop for Registration<T> {
         unsafe { sys::ulp_rds_end_deferred_puts() };
         // SAFETY: It has no requirements. A reader on another transport's socket does not hold this
         // module, and may still be returning from freeing our last message.
-        unsafe { sys::ulp_rds_wait_for_preempted_tasks() };
+        unsafe { sys::ulp_synchronize_rcu_tasks() };
         INSTANCE.store(0, Release);
     }
 }

@@ -6,23 +6,22 @@ use crate::reason::Cause;
 use crate::{Handle, Path};
 use core::fmt::{self, Formatter};
 use core::net::IpAddr;
-use kernel::debugfs::Scope;
 use kernel::prelude::*;
 use kernel::sync::SetOnce;
-use kernel::uaccess::UserSliceReader;
+use kernel_ext::debugfs::{Directory, File};
 use rds::State;
 use wire::rds::handshake::Lane;
 
-pub(crate) struct Files(Pin<KBox<Scope<SetOnce<Handle>>>>);
+pub(crate) struct Files(Directory<SetOnce<Handle>>);
 
 impl Files {
     /// They show no connection until [`Files::show`].
     pub(crate) fn new() -> Result<Self> {
-        let directory = Scope::dir(SetOnce::new(), c"rds_rdma", |transport, directory| {
-            directory.read_callback_file(c"connections", transport, &list);
-            directory.write_only_callback_file(c"reset", transport, &reset);
-        });
-        KBox::pin_init(directory, GFP_KERNEL).map(Self)
+        let files = [
+            File::read_only(c"connections", list),
+            File::write_only(c"reset", reset),
+        ];
+        Directory::new(c"rds_rdma", SetOnce::new(), files).map(Self)
     }
 
     pub(crate) fn show(&self, transport: Handle) {
@@ -127,11 +126,8 @@ fn parse_order(text: &str) -> Result<Option<Lane>> {
     }
 }
 
-fn reset(transport: &SetOnce<Handle>, reader: &mut UserSliceReader) -> Result {
-    let mut buffer = [0; 128];
-    let text = buffer.get_mut(..reader.len()).ok_or(EINVAL)?;
-    reader.read_slice(text)?;
-    let lane = parse_order(core::str::from_utf8(text)?)?;
+fn reset(transport: &SetOnce<Handle>, text: &str) -> Result {
+    let lane = parse_order(text)?;
     let mut named = paths(transport)?;
     named.retain(|path| lane.is_none_or(|lane| lane == crate::link::lane(path)));
     // All are marked first, so that none takes its other half's farewell for the reason.

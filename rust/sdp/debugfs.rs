@@ -6,22 +6,19 @@ use crate::connection::Connection;
 use crate::host::Host;
 use crate::reason::Reason;
 use core::fmt::{self, Formatter};
-use kernel::debugfs::Scope;
 use kernel::prelude::*;
-use kernel::uaccess::UserSliceReader;
+use kernel_ext::debugfs::{Directory, File};
 use kernel_ext::owner::Ref;
 
-pub(crate) struct Files(#[expect(dead_code)] Pin<KBox<Scope<Ref<Host>>>>);
+pub(crate) type Files = Directory<Ref<Host>>;
 
-impl Files {
-    pub(crate) fn new(host: Ref<Host>) -> Result<Self> {
-        let directory = Scope::dir(host, c"sdp", |host, directory| {
-            directory.read_callback_file(c"sockets", host, &list_sockets);
-            directory.read_callback_file(c"counters", host, &list_counters);
-            directory.write_only_callback_file(c"reset", host, &reset);
-        });
-        KBox::pin_init(directory, GFP_KERNEL).map(Self)
-    }
+pub(crate) fn create(host: Ref<Host>) -> Result<Files> {
+    let files = [
+        File::read_only(c"sockets", list_sockets),
+        File::read_only(c"counters", list_counters),
+        File::write_only(c"reset", reset),
+    ];
+    Directory::new(c"sdp", host, files)
 }
 
 fn list_counters(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
@@ -84,11 +81,8 @@ fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     )
 }
 
-fn reset(host: &Ref<Host>, reader: &mut UserSliceReader) -> Result {
-    let mut buffer = [0; 32];
-    let text = buffer.get_mut(..reader.len()).ok_or(EINVAL)?;
-    reader.read_slice(text)?;
-    let id = match core::str::from_utf8(text)?.trim_ascii() {
+fn reset(host: &Ref<Host>, text: &str) -> Result {
+    let id = match text.trim_ascii() {
         "all" => None,
         id => Some(id.parse().map_err(|_| EINVAL)?),
     };

@@ -67,7 +67,7 @@ impl kernel::Module for Sdp {
         acceptor.start(move |again| acceptor::answer_requests(&shared, again))?;
         // After a failure it must stop before the host waits for it.
         let acceptor = acceptor;
-        let files = debugfs::Files::new(host.share())?;
+        let files = debugfs::create(host.share())?;
         Ok(Self {
             _family: socket::Registration::new(module, host.share())?,
             _files: files,

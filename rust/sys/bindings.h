@@ -2,5 +2,7 @@
 /* What bindgen reads. */
 
 #include "shims.h"
-#include "rds_shims.h"
 #include "socket_shims.h"
+#ifdef RDMA_ULP_WITH_RDS
+#include "rds_shims.h"
+#endif

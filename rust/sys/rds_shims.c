@@ -215,11 +215,6 @@ bool ulp_rds_is_in_first_namespace(struct rds_connection *conn)
 #error "CONFIG_MODULE_UNLOAD is needed: without it nothing counts the sockets that use the transport"
 #endif
 
-void ulp_rds_wait_for_preempted_tasks(void)
-{
-	synchronize_rcu_tasks();
-}
-
 /*
  * Each socket holds the transport's module, as does the loader until the module is live. rmmod finds none, but one can
  * bind while a load is failing. Returns false for built-in code, which has no count.

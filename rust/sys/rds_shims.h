@@ -63,7 +63,6 @@ void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
 bool ulp_rds_socket_is_filling(struct rds_message *message);
 void ulp_rds_stamp_arrival(struct rds_incoming *incoming);
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
-void ulp_rds_wait_for_preempted_tasks(void);
 bool ulp_rds_wait_for_sockets(struct module *owner);
 
 void ulp_rds_trace_cm(const struct rds_connection *conn, const char *event,

@@ -306,3 +306,31 @@ u32 ulp_gid_interface(const struct ib_gid_attr *gid)
 	return IS_ERR(device) ? 0 : device->ifindex;
 }
 EXPORT_SYMBOL_GPL(ulp_gid_interface);
+
+bool ulp_device_has_roce_gid(struct ib_device *device, const u8 *gid)
+{
+	const struct ib_gid_attr *found;
+	union ib_gid wanted;
+
+	memcpy(wanted.raw, gid, sizeof(wanted.raw));
+	found = rdma_find_gid(device, &wanted, IB_GID_TYPE_ROCE_UDP_ENCAP,
+			      NULL);
+	if (IS_ERR(found))
+		return false;
+	rdma_put_gid_attr(found);
+	return true;
+}
+EXPORT_SYMBOL_GPL(ulp_device_has_roce_gid);
+
+/* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
+int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+EXPORT_SYMBOL_GPL(ulp_req_notify_cq);
+
+void ulp_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+EXPORT_SYMBOL_GPL(ulp_synchronize_rcu_tasks);

@@ -14,6 +14,7 @@ void ulp_spin_unlock_bh(spinlock_t *lock);
 bool ulp_spin_trylock_bh(spinlock_t *lock);
 bool ulp_in_task(void);
 bool ulp_may_sleep(void);
+void ulp_synchronize_rcu_tasks(void);
 
 void ulp_init_work(struct work_struct *work, work_func_t func);
 void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
@@ -69,5 +70,18 @@ void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 			     enum dma_data_direction direction);
 bool ulp_uses_virt_dma(struct ib_device *device);
 u32 ulp_gid_interface(const struct ib_gid_attr *gid);
+bool ulp_device_has_roce_gid(struct ib_device *device, const u8 *gid);
+int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
+
+struct ulp_debugfs_callbacks {
+	int (*show)(const void *entry, struct seq_file *out);
+	int (*store)(const void *entry, const char *text, size_t len);
+};
+
+struct dentry *ulp_debugfs_create_dir(const char *name);
+void ulp_debugfs_create_file(const char *name, umode_t mode,
+			     struct dentry *directory,
+			     const struct ulp_debugfs_callbacks *entry);
+void ulp_debugfs_remove(struct dentry *directory);
 
 #endif

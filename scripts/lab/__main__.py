@@ -64,7 +64,7 @@ def lint(_: Variables) -> int:
 def modules(variables: Variables) -> int:
     settings = Settings.parse(variables)
     clippy = switch(variables, "CLIPPY")
-    say(f"the modules are in {Workshop.open(settings.kernel).modules(settings.build, clippy)}")
+    say(f"the modules are in {Workshop.open(settings.kernel).modules(settings.build, clippy=clippy)}")
     return 0
 
 

@@ -16,7 +16,7 @@ KBUILD_CRATE = re.compile(r"^\$\(eval \$\(call crate,(\w+),([\w/]+)\.o,?([\w ]*)
 # What Kbuild gives every crate.
 GIVEN = ["core", "kernel", "pin_init", "zerocopy", "zerocopy_derive"]
 # Asked for an external module that has no crates, the kernel lists only its own.
-DESCRIBE = ('mkdir /tmp/none && touch /tmp/none/Kbuild && make -s -C /lab/kernel LLVM=1 M=/tmp/none rust-analyzer >&2 '
+DESCRIBE = ('mkdir /tmp/none && touch /tmp/none/Kbuild && make -s -C /lab/kernel "$@" M=/tmp/none rust-analyzer >&2 '
             '&& cat /tmp/none/rust-project.json')
 
 
@@ -36,7 +36,8 @@ def add_our_crates(crates: list[dict[str, Any]], modules: str) -> None:
 def run(_: Variables) -> int:
     workshop = Workshop.open()
     modules = inside(workshop.modules("production"))
-    done = subprocess.run(workshop.command(["bash", "-c", DESCRIBE]), stdout=subprocess.PIPE, text=True)
+    argv = ["bash", "-c", DESCRIBE, "-", *workshop.kernel.make_variables]
+    done = subprocess.run(workshop.command(argv), stdout=subprocess.PIPE, text=True)
     if done.returncode:
         raise LabError("the kernel could not describe its crates")
     project = json.loads(done.stdout)

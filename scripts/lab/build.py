@@ -36,7 +36,8 @@ class Workshop:
     def command(self, argv: Sequence[str], **mounts: Path) -> list[str]:
         cargo = cache.directory() / "cargo"
         cargo.mkdir(exist_ok=True)
-        environment = {**CARGO_ENVIRONMENT, "KSRC": "/lab/source"}
+        environment = {**CARGO_ENVIRONMENT, "KSRC": "/lab/source", "KERNEL": self.kernel.flavour,
+                       "KERNEL_VARIABLES": " ".join(self.kernel.make_variables)}
         return self.root.command(argv, {**self.kernel.mounts, "cargo": cargo, **mounts}, environment)
 
     def _kbuild(self, name: str, argv: Callable[[str], Sequence[str]], copy_to: Path | None) -> Path:
@@ -57,13 +58,14 @@ class Workshop:
                     shutil.copy(module, copy_to)
         return output
 
-    def modules(self, build: str, clippy: bool = False, copy_to: Path | None = None) -> Path:
-        arguments = ["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else []
+    def modules(self, build: str, *variables: str, clippy: bool = False, copy_to: Path | None = None) -> Path:
+        arguments = [*variables, *(["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else [])]
         arguments += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
         # Debug information makes a module ten times as large, and a guest reads all of it at each load.
         arguments += ["CONFIG_DEBUG_INFO="] if self.kernel.flavour == "stock" else []
-        return self._kbuild(f"{build}{'-clippy' if clippy else ''}",
-                            lambda output: ["scripts/build-modules.sh", "/lab/kernel", output, "-s", *arguments], copy_to)
+        name = f"{build}{'-clippy' if clippy else ''}"
+        return self._kbuild(name, lambda output: ["scripts/build-modules.sh", "/lab/kernel", output, "-s", *arguments],
+                            copy_to)
 
     def slow_rxe(self, copy_to: Path) -> None:
         self._kbuild("slow-rxe", lambda output: ["scripts/slow-rxe/build.sh", output], copy_to)

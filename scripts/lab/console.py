@@ -13,7 +13,7 @@ TITLE = re.compile("|".join([
     r"general protection fault", r"INFO: task .* blocked", r"INFO: .*detected (expedited )?stall",
     r"INFO: trying to register non-static key", r"unreferenced object 0x", r"^BUG \S+ \(.*\):",
     r"refcount_t: ", r"list_(add|del) corruption", r"Out of memory: Killed", r"page allocation failure",
-    r"unregister_netdevice: waiting for",
+    r"unregister_netdevice: waiting for", r"CFI failure",
 ]))
 TIME_STAMP = re.compile(r"^\[ *\d+\.\d+\] ?")
 END = "---[ end "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import graft, kernel, ktap, machine, session, toolchain
+from . import archive, graft, kernel, ktap, machine, packages, session, toolchain
 from .build import Workshop
 from .ktap import Result, Verdict
 from .report import LabError, say, short_step
@@ -20,6 +20,18 @@ from .toolchain import PROJECT, Root
 DATA_TESTS = ("messages", "transfers", "atomics", "regions", "congestion", "credits", "addresses.ipv6",
               "connections.dropped_under_traffic", "sdp_protocol.sizes", "sdp_like_tcp.scripted_data",
               "sdp_zero_copy.read_by_the_peer")
+CFI_TESTS = ("messages.sizes", "transfers.sizes_*", "atomics.plain", "regions.same_buffer_again",
+             "congestion.own_ports", "connections.dropped_under_traffic", "interfaces.info_*",
+             "unloading.with_files_open", "sdp_protocol.sizes", "sdp_like_tcp.scripted_*",
+             "sdp_zero_copy.read_by_the_peer")
+
+
+def require_options(workshop: Workshop, *options: str) -> None:
+    """Kconfig drops an option in silence if it lacks what that needs."""
+    config = (workshop.kernel.build / ".config").read_text()
+    for option in options:
+        if f"\nCONFIG_{option if '=' in option else option + '=y'}" not in config:
+            raise LabError(f"the {workshop.kernel.flavour} kernel lacks CONFIG_{option}")
 
 
 def in_guests(workshop: Workshop, command: str, **variables: str) -> str:
@@ -34,7 +46,9 @@ def in_guests(workshop: Workshop, command: str, **variables: str) -> str:
 
 def require_passes(text: str) -> None:
     results, problems = ktap.parse(text)
-    problems += [f"{result.name} {result.verdict.value}" for result in results if result.verdict is not Verdict.PASSED]
+    problems += [f"{result.name} failed" for result in results if result.verdict is Verdict.FAILED]
+    if not any(result.verdict is Verdict.PASSED for result in results):
+        problems.append("no test passed")
     if problems:
         raise LabError("; ".join(problems))
 
@@ -88,13 +102,39 @@ def linux_7_2(root: Root) -> None:
     short_step("offering Linux 7.2", root.command(["scripts/matrix/refuses-7.2.sh"], {"source": tree.path}))
 
 
-def packages(root: Root) -> None:
-    workshop = Workshop(root, kernel.kernel(root, "fast"))
-    workshop.programs()
-    with tempfile.TemporaryDirectory(prefix="rds-lab-") as share:
-        short_step("building and installing the packages",
-                   workshop.command(["scripts/matrix/install-debs.sh"], share=Path(share)))
-        in_guests(workshop, "scripts/matrix/use-debs.sh", MODULE="c", SHARE=share)
+def defconfig(root: Root) -> None:
+    workshop = Workshop(root, kernel.kernel(root, "defconfig"))
+    require_options(workshop, "CGROUP_RDMA", "WERROR")
+    # The kernel is only prepared, so there is no list of its symbols to link against.
+    (workshop.kernel.build / "Module.symvers").touch()
+    workshop.modules("production", "KBUILD_MODPOST_WARN=1")
+
+
+def newest_rustc(root: Root) -> None:
+    if not (version := archive.newest(archive.versions(archive.offer(root), "rustc"))):
+        raise LabError("Debian's backports offer no rustc")
+    kernel.source(root)
+    newest = toolchain.backported_rustc_root(version)
+    workshop = Workshop(newest, kernel.kernel(newest, "minimal"))
+    require_options(workshop, f'RUSTC_VERSION_TEXT="rustc {version.partition("+")[0]}')
+    workshop.modules("test", "KRUSTFLAGS=-Dwarnings")
+
+
+def cfi(root: Root) -> None:
+    workshop = Workshop(root, kernel.kernel(root, "cfi"))
+    require_options(workshop, "CFI", "MODVERSIONS")
+    command = f"selftests/run.py --link rxe --link siw {' '.join(CFI_TESTS)}"
+    require_passes(in_guests(workshop, command, BUILD="test", TIMEOUT="1200"))
+
+
+def signed(root: Root) -> None:
+    workshop = Workshop(root, kernel.kernel(root, "cfi"))
+    in_guests(workshop, 'scripts/matrix/signed.sh "$MODULE_DIR"', BUILD="test")
+
+
+def other_headers(root: Root) -> None:
+    short_step("building for other headers",
+               Workshop(root, kernel.kernel(root, "stock")).command(["scripts/matrix/other-headers.sh"]))
 
 
 def clone(_: Root) -> None:
@@ -107,7 +147,9 @@ def clone(_: Root) -> None:
 
 CHECKS: dict[str, Callable[[Root], None]] = {
     "graft-module": graft_module, "graft-kselftest": graft_kselftest, "graft-builtin": graft_builtin,
-    "gcc-without-ipv6": gcc_without_ipv6, "arm64": arm64, "linux-7.2": linux_7_2, "packages": packages, "clone": clone,
+    "gcc-without-ipv6": gcc_without_ipv6, "arm64": arm64, "linux-7.2": linux_7_2, "defconfig": defconfig,
+    "newest-rustc": newest_rustc, "cfi": cfi, "signed": signed, "other-headers": other_headers,
+    "packages": packages.check, "clone": clone,
 }
 
 

@@ -113,12 +113,27 @@ class Root:
         return json.loads(result.stdout)
 
 
+def root_of(what: str, names: Sequence[str], *options: str) -> Root:
+    return Root(cache.ensure(cache.entry("root", SUITE, *names, *options),
+                             lambda path: bootstrap(what, path, names, "--variant=apt", *options)))
+
+
 def root(*more_lists: str) -> Root:
     check_host()
-    names = packages("packages.txt", *more_lists)
-    what = "the toolchain (about 350 packages, 3 minutes, 3 GiB)"
-    return Root(cache.ensure(cache.entry("root", SUITE, *names),
-                             lambda path: bootstrap(what, path, names, "--variant=apt")))
+    return root_of("the toolchain (about 390 packages, 2 minutes, 3 GiB)", packages("packages.txt", *more_lists))
+
+
+def clean_root() -> Root:
+    return root_of("a clean Debian", packages("debian-packages.txt"))
+
+
+def backported_rustc_root(version: str) -> Root:
+    names = [*packages("newest-rustc-packages.txt"),
+             *(f"{name}={version}" for name in ("rustc", "rustfmt", "rust-src", "libstd-rust-dev")),
+             f"libstd-rust-{'.'.join(version.split('.')[:2])}={version}"]
+    lists = '"$1"/etc/apt/sources.list'
+    add_backports = f"sh -s {lists} >{lists}.d/backports.list <<'END'\n{(PROJECT / 'scripts/backports.sh').read_text()}END"
+    return root_of(f"rustc {version}", names, f"--setup-hook={add_backports}")
 
 
 def foreign_root(architecture: str) -> Path:

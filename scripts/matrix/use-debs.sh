@@ -1,24 +1,82 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, in one guest that has what install-debs.sh left at $SHARE: use-debs.sh
-# shellcheck disable=SC2153 # The lab sets the addresses.
+# The first process of the guest of boot-debian.sh. It runs each step that is named on its console.
+# shellcheck disable=SC2153,SC2317 # The lab sets the addresses, and names the functions.
 set -eEuo pipefail
 trap 'echo "use-debs: line $LINENO failed: $BASH_COMMAND" >&2' ERR
-PATH=$SHARE/usr/bin:$PATH
+trap 'echo o >/proc/sysrq-trigger; sleep 60' EXIT
+# shellcheck source=/dev/null
+. /lab/run/environment
+PATH=/usr/sbin:/usr/bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t debugfs debugfs /sys/kernel/debug
+mount -t tmpfs tmpfs /tmp
+ln -s /proc/self/fd /dev/fd
+ip link set lo up
+modprobe rdma_rxe
+/lab/project/scripts/guest/network.sh
 
-# Usage: reload_finds installed|removed rust|c
-reload_finds() {
-	rmmod rds_rdma
-	mount --bind "$SHARE/$1" /lib/modules
-	modprobe rds_rdma
-	[ "$(rdsctl status | sed -n 's/^rds_rdma: //p')" = "$2" ]
+traffic() {
+	rdsctl bench serve --once "$ADDR_B" &
+	rdsctl bench run --local "$ADDR_A" --size 64,8K --count 200 --check all "$ADDR_B"
+	wait $!
 }
 
-reload_finds installed rust
-rdsctl bench serve --once "$ADDR_B" &
-rdsctl bench run --local "$ADDR_A" --size 64,8K --count 200 --check all "$ADDR_B"
-wait $!
-said=$(sdp-run --verbose python3 -c "import socket; socket.create_server(('$ADDR_B', 4000))" 2>&1)
-[[ $said == *"listen $ADDR_B:4000 over SDP and TCP" ]]
-rmmod sdp
-reload_finds removed c
+# Usage: loaded rust|c
+loaded() {
+	[ "$(rdsctl status | sed -n 's/^rds_rdma: //p')" = "$1" ]
+}
+
+both_protocols() {
+	modprobe rds_rdma rds_ib_retry_count=5
+	loaded rust
+	grep -qx 5 /sys/module/rds_rdma/parameters/rds_ib_retry_count
+	[[ $(rdsctl status) == *"build: $(modinfo -F version rds_rdma)"* ]]
+	traffic
+	rdsctl bench socket serve "$ADDR_B" &
+	rdsctl bench socket run --size 8K --count 200 --check all "$ADDR_B"
+	wait $!
+	[ "$(rdsctl stats sdp_rx_bytes | awk 'NR == 2 { print $2 }')" -gt $((200 << 13)) ]
+	sdp-run rdsctl bench socket serve --family tcp --port 4791 "$ADDR_B" &
+	until [[ $(</sys/kernel/debug/sdp/sockets) == *"$ADDR_B:4791 remote=none state=listen"* ]]; do kill -0 $!; done
+	kill $!
+	wait $! || true
+	modprobe -r sdp
+}
+
+builds_do_not_mix() {
+	local before said
+	before=$(</sys/module/rdma_ulp/version)
+	[ "$(modinfo -F version sdp)" != "$before" ]
+	said=$(! modprobe sdp 2>&1)
+	[[ $said == *"rdma_ulp of $before is in use"* ]]
+	said=$(! modprobe --ignore-install sdp 2>&1)
+	[[ $said == *"Unknown symbol"* ]]
+	traffic
+	rmmod rds_rdma
+}
+
+signatures_enforced() {
+	modprobe rds_rdma rds_ib_retry_count=5
+	loaded c
+	grep -qx 5 /sys/module/rds_rdma/parameters/rds_ib_retry_count
+	traffic
+}
+
+c_module_is_back() {
+	PATH=$PATH:/lab/project/build/bin
+	modprobe -r rds_rdma
+	rmmod rdma_ulp
+	modprobe rds_rdma
+	loaded c
+	traffic
+}
+
+while echo "use-debs: ready" && read -r step; do
+	# The host has changed the root under us.
+	echo 3 >/proc/sys/vm/drop_caches
+	hash -r
+	"$step"
+done

@@ -21,7 +21,7 @@ depmod
 
 # The lab has built both already, and a guest would take many minutes to do it again.
 make_prebuilt() {
-	make -s --assume-old=host-modules --assume-old=tools O=build/modules/fast-production PREFIX="$prefix" "$@"
+	make -s --assume-old=host-modules --assume-old=tools O="build/modules/$KERNEL-production" PREFIX="$prefix" "$@"
 }
 
 # Usage: reload_finds rust|c RDSCTL

@@ -17,7 +17,7 @@ class Developers(MakeCase):
             (folder / name).write_text("\n".join(re.findall(rf"```{language}\n(.*?)```", guide, re.DOTALL)))
         self.make("toolchain", CMD=f"""set -e
             cp -r build/{folder.name} /tmp/elsewhere
-            make -s -C /lab/kernel LLVM=1 M=/tmp/elsewhere RDMA_ULP=$PWD/build/modules/fast-production \
+            make -s -C /lab/kernel $KERNEL_VARIABLES M=/tmp/elsewhere RDMA_ULP=$PWD/build/modules/$KERNEL-production \
                 KRUSTFLAGS=-Dwarnings modules
             cp /tmp/elsewhere/successor.ko build/{folder.name}""")
         done = self.make("run", SHARE=folder, CMD="insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg")
@@ -28,10 +28,10 @@ class Developers(MakeCase):
         self.make("modules")
         folder = self.directory(dir=PROJECT / "build")
         self.make("toolchain", CMD=f"""set -e
-            built=$PWD/build/modules/fast-production
+            built=$PWD/build/modules/$KERNEL-production
             cp -r scripts/tests/rogue /tmp/rogue
             grep -w rdma_ulp $built/Module.symvers >/tmp/rogue/layer.symvers
-            make -s -C /lab/kernel LLVM=1 M=/tmp/rogue RDMA_ULP=$built CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
+            make -s -C /lab/kernel $KERNEL_VARIABLES M=/tmp/rogue RDMA_ULP=$built CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
             cp /tmp/rogue/*.ko /tmp/rogue/*.py build/{folder.name}""")
         done = self.make("run", SHARE=folder, CMD=f"{command} 2>&1 && dmesg")
         self.assertNotRegex(done.stdout, "BUG|Oops|WARNING")

@@ -21,6 +21,26 @@ class Run(MakeCase):
         self.assertEqual(done.stdout, f"{AWKWARD}\nMakefile\n" + "".join(f"{n}\n" for n in range(1, 20001)))
         self.assertEqual((share / "out").read_text(), "from the host\n")
 
+    def test_the_default_guest_is_debians(self):
+        command = """set -e
+            uname -v; modinfo -F signer rds_rdma; cat /sys/fs/cgroup/cgroup.controllers
+            nft add table inet lab; nft list tables; perf version; setpriv --reuid=65534 id -u"""
+        done = self.make("run", CMD=command, MODULE="c", KERNEL_SRC="")
+        self.assertRegex(done.stdout, r"Debian 7\.3.*\n.+\n.*memory.*\ntable inet lab\nperf version.*\n65534\n$")
+
+    def test_the_build_is_named(self):
+        command = "rdsctl --version; modinfo -F version rdma_ulp rds_rdma sdp; rdsctl status | grep ^build"
+        self.assertRegex(self.make("run", CMD=command).stdout, r"^rdsctl (\S+)\n(\1\+\w{12})\n\2\n\2\nbuild: \2\n$")
+
+    def test_modules_of_two_builds_do_not_load_together(self):
+        self.make("modules", BUILD="test")
+        done = self.make("run", CMD="! insmod build/modules/$KERNEL-test/sdp.ko 2>&1 && modprobe sdp")
+        self.assertIn("Unknown symbol", done.stdout)
+
+    def test_a_test_that_does_not_fit_is_skipped(self):
+        done = self.make("run", CMD="selftests/run.py lockdep unloading.refused_while_in_use")
+        self.assertRegex(done.stdout, r"(?s)ok 1 lockdep.stayed_on rxe # SKIP needs lockdep\n.*pass:1 fail:0 .* skip:1 ")
+
     def test_a_kernel_report_fails_the_run(self):
         done = self.make("run", succeeds=False, CMD="echo '<4>WARNING: made up' >/dev/kmsg", MODULE="c")
         self.assertIn("the kernel of guest a reported: WARNING: made up", done.stderr)

@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
 """The parts of the lab that need no guest."""
 
+import contextlib
+import io
 import runpy
 import socket
 import time
 import unittest
+import unittest.mock
 import xml.etree.ElementTree
 
-from lab import cache, console, ktap, testing, toolchain
+from lab import archive, cache, console, ktap, testing, toolchain
 from lab.bench import benchmark, chart, profile, rows, tables
 from lab.bench.results import Entry
 from lab.ktap import Result, Verdict
 from lab.relay import LENGTH, Faults, Relay
 from lab.report import LabError
-from lab.suites import status_problems
+from lab.suites import Script, status_problems
 from support import PROJECT, MakeCase
 
 CYCLE = "[ 1.0] WARNING: possible circular locking dependency detected\n[ 1.1]  rds_ib_laddr_check+0x1/0x2\n"
@@ -111,6 +114,38 @@ class Counting(unittest.TestCase):
         self.assertEqual(testing.choose(suites, ["siw"], []), {siw: []})
         self.assertRaises(LabError, testing.choose, suites, [], ["a.x", "nothing"])
         self.assertRaises(LabError, testing.choose, suites, ["nothing"], [])
+
+
+class Suites(MakeCase):
+    def test_a_log_is_written_as_its_suite_runs(self):
+        folder = self.directory(dir=PROJECT / "build")
+        (folder / "run.py").write_text(f"""import time
+print("1..1\\n# begun", flush=True)
+end = time.monotonic() + 30
+while not (seen := "begun" in open({str(folder / "lab-x.log")!r}).read()) and time.monotonic() < end:
+    time.sleep(0.01)
+print("ok 1 seen" if seen else "not ok 1 seen")""")
+        with unittest.mock.patch.object(testing, "LOGS", folder), contextlib.redirect_stdout(io.StringIO()):
+            self.assertEqual(testing.execute(Script(folder / "test_x.py"), []), [Result("seen", Verdict.PASSED)])
+
+
+class Archive(unittest.TestCase):
+    @staticmethod
+    def release(point):
+        abi, version = f"7.3.{point}+deb13", f"7.3.{point}-1~bpo13+1"
+        names = [f"linux-{part}-{abi}-amd64" for part in ("binary", "binary-unsigned", "base", "modules", "headers")]
+        names += [f"linux-binary-{abi}-cloud-amd64", f"linux-headers-{abi}-common", f"linux-kbuild-{abi}"]
+        return {(name, version) for name in [*names, archive.SOURCE]}
+
+    def test_the_newest_point_release_with_an_image_is_taken(self):
+        offered = self.release(8) | self.release(10) | {(archive.SOURCE, "7.3.11-1~bpo13+1")}
+        version = archive.source_version(offered, archive.SOURCE)
+        self.assertEqual(version, "7.3.10-1~bpo13+1")
+        self.assertEqual(archive.stock_packages(offered, version)[0], "7.3.10+deb13-amd64")
+
+    def test_an_archive_that_has_moved_on_gets_a_remedy(self):
+        with self.assertRaisesRegex(LabError, "no longer offers linux-source-7.3: pass KERNEL_SRC="):
+            archive.source_version({("linux-source-7.4", "7.4.1-1~bpo13+1")}, archive.SOURCE)
 
 
 class Cache(MakeCase):

@@ -426,8 +426,8 @@ impl Endpoint {
             }),
         }?;
         if state == sys::IB_QPS_RTR && queue_pair.device().is_rxe() {
-            let [local, remote] = self.gids();
-            queue_pair.set_talks_to_itself(local == remote);
+            let [_, remote] = self.gids();
+            queue_pair.set_rxe_peer(&remote);
         }
         attributes.min_rnr_timer = sys::IB_RNR_TIMER_000_32 as u8;
         if queue_pair.device().limits().iwarp {

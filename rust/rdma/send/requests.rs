@@ -441,7 +441,7 @@ impl<M: Memory, T> Requests<M, T> {
 
     /// # Safety
     ///
-    /// The queue pair is destroyed, or nothing was ever posted.
+    /// The queue pair is destroyed or in RESET, or nothing was ever posted.
     pub(crate) unsafe fn give_back_all(&mut self, mut give_back: impl FnMut(Done<M, T>)) {
         // Their keys may still be valid, and lead to memory that the slots own.
         self.sinks.deregister();

@@ -3,12 +3,11 @@
 //! The files `objects` and `fault` in debugfs.
 
 use super::{Object, Step};
-use kernel::debugfs::Scope;
 use kernel::fmt;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Full, Relaxed};
 use kernel::time::{delay::fsleep, Delta};
-use kernel::uaccess::UserSliceReader;
+use kernel_ext::debugfs::{Directory, File};
 
 const DISARMED: usize = usize::MAX;
 const LONGEST_DELAY_MS: i64 = 60_000;
@@ -62,11 +61,8 @@ fn show_fault((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
 }
 
 /// Takes `off`, `STEP N [TIMES]`, or `slow N MILLISECONDS`.
-fn set_fault((): &(), reader: &mut UserSliceReader) -> Result {
-    let mut buffer = [0; 64];
-    let text = buffer.get_mut(..reader.len()).ok_or(EINVAL)?;
-    reader.read_slice(text)?;
-    let mut words = core::str::from_utf8(text)?.split_ascii_whitespace();
+fn set_fault((): &(), text: &str) -> Result {
+    let mut words = text.split_ascii_whitespace();
     let name = words.next().ok_or(EINVAL)?;
     ARMED.xchg(DISARMED, Full);
     if name == "off" {
@@ -88,17 +84,17 @@ fn set_fault((): &(), reader: &mut UserSliceReader) -> Result {
 }
 
 pub(crate) struct Controls {
-    _directory: Pin<KBox<Scope<()>>>,
+    _directory: Directory<()>,
 }
 
 impl Controls {
     pub(crate) fn new() -> Result<Self> {
-        let directory = Scope::dir((), c"rdma_ulp", |data, directory| {
-            directory.read_callback_file(c"objects", data, &show_objects);
-            directory.read_write_callback_file(c"fault", data, &show_fault, &set_fault);
-        });
+        let files = [
+            File::read_only(c"objects", show_objects),
+            File::read_write(c"fault", show_fault, set_fault),
+        ];
         Ok(Self {
-            _directory: KBox::pin_init(directory, GFP_KERNEL)?,
+            _directory: Directory::new(c"rdma_ulp", (), files)?,
         })
     }
 }

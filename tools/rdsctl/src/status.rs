@@ -38,6 +38,8 @@ struct Status {
     module: Option<&'static str>,
     /// `None` if it is not loaded.
     sdp: Option<Sdp>,
+    /// Of the loaded RDMA layer, and so of every module on it.
+    build: Option<String>,
     ports: Vec<Port>,
     addresses: Vec<Address>,
     problem: Option<String>,
@@ -176,8 +178,9 @@ fn print(status: &Status) -> Result<()> {
             format!("loaded, listeners: {listeners}, connections: {connections}")
         }
     };
+    let build = status.build.as_deref().unwrap_or("none");
     output::line(format!(
-        "rds_rdma: {module}\nsdp: {sdp}\n\n{ports}\n\n{addresses}"
+        "rds_rdma: {module}\nsdp: {sdp}\nbuild: {build}\n\n{ports}\n\n{addresses}"
     ))
 }
 
@@ -201,6 +204,7 @@ pub fn run(judge_sdp: bool, json: bool) -> Result<()> {
     let status = Status {
         module,
         sdp,
+        build: word("/sys/module/rdma_ulp/version".into()),
         ports,
         addresses,
         problem,
