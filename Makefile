@@ -8,7 +8,7 @@ make run CMD='...'       run a command in a guest that is ready for RDS
 make shell               the same, interactive
 make bench [ROWS=...]    measure RDS beside the C module, and SDP beside its rivals
 make profile ROW=name    profile one row of the benchmark
-make matrix [CHECKS=..]  the graft, other kernels and the packages (up to an hour)
+make matrix [CHECKS=..]  the graft, other kernels and the packages (about two hours)
 make soak [DURATION=s]   random faults under traffic
 make fuzz [DURATION=s]   fuzz the parsers of the wire formats
 make lint                run every linter
@@ -22,8 +22,8 @@ make deb                 build a DKMS package and a tools package
 make graft TREE=<source> copy the project into a kernel source tree
 make clean               remove what was built in this checkout
 
-Guests: GUESTS=1|2 MODULE=rust|c|mixed LINK=rxe|siw KERNEL=fast|debug BUILD=production|test
-        MTU= CPUS= MEMORY= TIMEOUT= ICOUNT=1 SHARE=dir APPEND= RELAY=1 SEED= KERNEL_SRC=dir
+Guests: GUESTS=1|2 MODULE=rust|c|mixed LINK=rxe|siw KERNEL=stock|fast|debug BUILD=production|test
+        MTU= CPUS= MEMORY= TIMEOUT= ICOUNT=1 SHARE=dir APPEND= RELAY=1 SEED= SLOW_RXE=1 KERNEL_SRC=dir
 endef
 export HELP
 

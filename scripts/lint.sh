@@ -43,8 +43,14 @@ unsafe_is_confined() {
 	! grep -nHP '^(?:(?!//).)*(\bunsafe\s*($|[{(]|fn\b|impl\b|trait\b|extern\b)|allow\(unsafe_code\))' "${files[@]}"
 }
 
+# Closing one of its files after rmmod is a use after free.
+avoids_kernel_debugfs() {
+	! grep -nHP '^(?:(?!//).)*\bkernel::debugfs\b' "$@"
+}
+
 check SPDX each '\.(rs|py|sh|c|h|toml|ya?ml|config|txt|lua|md|svg|mk)$|(^|/)(Makefile|Kbuild|Kconfig)$|^\.ci/run$' licensed
 check unsafe each '\.rs$' unsafe_is_confined
+check debugfs each '\.rs$' avoids_kernel_debugfs
 check rustfmt each '\.rs$' rustfmt --check --edition 2021
 check clippy cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
 check shellcheck each '\.sh$|^\.ci/run$' shellcheck --external-sources

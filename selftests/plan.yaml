@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
-# The boots of `make test`: the variables of `make run`, and the command. `seconds` is a rough duration.
+# The boots of `make test`: the variables of `make run`, whose KERNEL is stock, and the command.
+# `seconds` is a rough duration.
 # `make test TEST=name` takes the first boot that has the test.
 # Without KVM, a `slow` one runs only if BOOT= or TEST= asks for it.
 
@@ -59,7 +60,7 @@
     regions.same_buffer_again@siw atomics.plain@rxe pools.many_tasks@rxe
     credits.larger_than_window_extended@siw congestion.own_ports@rxe
     sdp_sockets.also_accept@rxe sdp_protocol.many_connections@rxe sdp_protocol.beside_rds@siw sdp_zero_copy.read_by_the_peer
-    lockdep@siw
+    unloading.with_files_open@rxe lockdep@siw
 
 - name: debug-single
   slow: true
