@@ -17,7 +17,7 @@ def main():
                         help="of those, only the ones that match; may be repeated")
     parser.add_argument("--without", action="append", metavar="GLOB", default=[],
                         help="of those, leave out the ones that match; may be repeated")
-    parser.add_argument("--list", action="store_true", help="print the names of those that fit this boot, and run nothing")
+    parser.add_argument("--list", action="store_true", help="name those that fit this boot, and run nothing")
     parser.add_argument("--list-all", action="store_true", help="the same, with those that would be skipped")
     parser.add_argument("--link", action="append", choices=LINKS, default=[],
                         help="run on this kind of device, replacing the guest's; may be repeated")

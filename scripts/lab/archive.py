@@ -22,7 +22,10 @@ def offer(root: Root) -> Offer:
 
 
 def newest(versions: Iterable[str]) -> str | None:
-    return max(versions, key=lambda version: [int(number) for number in re.findall(r"\d+", version)], default=None)
+    def numbers(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)]
+
+    return max(versions, key=numbers, default=None)
 
 
 def versions(offered: Offer, package: str) -> list[str]:

@@ -131,8 +131,8 @@ def backported_rustc_root(version: str) -> Root:
     names = [*packages("newest-rustc-packages.txt"),
              *(f"{name}={version}" for name in ("rustc", "rustfmt", "rust-src", "libstd-rust-dev")),
              f"libstd-rust-{'.'.join(version.split('.')[:2])}={version}"]
-    lists = '"$1"/etc/apt/sources.list'
-    add_backports = f"sh -s {lists} >{lists}.d/backports.list <<'END'\n{(PROJECT / 'scripts/backports.sh').read_text()}END"
+    lists, script = '"$1"/etc/apt/sources.list', (PROJECT / "scripts/backports.sh").read_text()
+    add_backports = f"sh -s {lists} >{lists}.d/backports.list <<'END'\n{script}END"
     return root_of(f"rustc {version}", names, f"--setup-hook={add_backports}")
 
 

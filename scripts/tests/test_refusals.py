@@ -89,7 +89,8 @@ class Refusals(MakeCase):
 
     def test_a_core_that_counts_references_to_connections(self):
         done = self.make("toolchain", succeeds=False, CMD="""mkdir /tmp/rds
-            echo 'void rds_conn_wait_conns_freed(struct rds_transport *trans);' | cat $KSRC/net/rds/rds.h - >/tmp/rds/rds.h
+            cp $KSRC/net/rds/*.h /tmp/rds
+            echo 'void rds_conn_wait_conns_freed(struct rds_transport *trans);' >>/tmp/rds/rds.h
             scripts/build-modules.sh /lab/kernel /tmp/out RDS_HEADERS=/tmp/rds""")
         self.assertIn("counts references to connections", done.stderr)
 
