@@ -116,7 +116,9 @@ pub(crate) struct Verbs {
     raw: *mut sys::ib_qp,
     /// Held by whoever has given the queue pair's number to a call that may not have used it yet.
     number_in_use: Owner<()>,
-    peer_is_on_same_device: AtomicFlag,
+    /// On rxe: the peer's packets do not pass through the network stack.
+    is_loopback: AtomicFlag,
+    backlog_slot: Option<rxe::BacklogSlot>,
     events: Arc<Events>,
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
@@ -196,7 +198,8 @@ impl Verbs {
         Ok(Self {
             raw,
             number_in_use,
-            peer_is_on_same_device: AtomicFlag::new(false),
+            is_loopback: AtomicFlag::new(false),
+            backlog_slot: None,
             events,
             send_completions,
             recv_completions,
@@ -240,12 +243,16 @@ impl Verbs {
     /// After this the device touches no buffer.
     fn release_buffers(&mut self) {
         if self.device.is_rxe() {
+            self.backlog_slot = rxe::BacklogSlot::take();
+        }
+        if self.backlog_slot.is_some() {
             // Destroying it takes a grace period, which is left to the worker that drops `self`.
             // SAFETY: `self.raw` is a live QP of rxe, and `&mut self` shows that its queues are gone.
             unsafe { rxe::reset(self.raw) };
         } else {
             self.destroy();
         }
+        self.recv_remains = SetOnce::new();
     }
 
     fn destroy(&mut self) {
@@ -254,7 +261,7 @@ impl Verbs {
             self.number_in_use.wait_until_unshared();
             if self.device.is_rxe() {
                 // SAFETY: `raw` is a live QP of rxe, and `&mut self` shows that its queues are gone.
-                unsafe { rxe::quiesce(raw, self.peer_is_on_same_device.load(Relaxed)) };
+                unsafe { rxe::quiesce(raw, self.is_loopback.load(Relaxed)) };
             }
             // SAFETY: It is ours by the invariant.
             unsafe { sys::ib_destroy_qp_user(raw, ptr::null_mut()) };
@@ -427,19 +434,20 @@ impl QueuePair {
         unsafe { beacon.light(self.0.verbs.raw, peer, nudger.map(|job| &**job.trigger())) }
     }
 
-    pub(crate) fn set_rxe_peer(&self, gid: &[u8; 16]) {
-        // SAFETY: The device is registered while we hold it, and `gid` is a GID's 16 bytes.
-        let is_own = unsafe { sys::ulp_device_has_roce_gid(self.device().raw(), gid.as_ptr()) };
-        self.0.verbs.peer_is_on_same_device.store(is_own, Relaxed);
-    }
-
     pub(crate) fn hold_number(&self) -> Ref<()> {
         self.0.verbs.number_in_use.share()
     }
 
     pub(crate) fn modify(&self, attributes: &mut sys::ib_qp_attr, mask: c_int) -> Result {
         // SAFETY: The queue pair is alive, and the attributes are only used during the call.
-        to_result(unsafe { sys::ib_modify_qp(self.0.verbs.raw, attributes, mask) })
+        to_result(unsafe { sys::ib_modify_qp(self.0.verbs.raw, attributes, mask) })?;
+        if mask & sys::IB_QP_AV as c_int != 0 && self.device().is_rxe() {
+            // SAFETY: The QP is alive, and has just been given this path.
+            let is_own =
+                unsafe { sys::ulp_path_is_to_own_mac(self.0.verbs.raw, &attributes.ah_attr) };
+            self.0.verbs.is_loopback.store(is_own, Relaxed);
+        }
+        Ok(())
     }
 
     /// Makes the queue pair fail, and stops the pollers. What had completed by then can still be

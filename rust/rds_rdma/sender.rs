@@ -296,7 +296,7 @@ impl Sender {
         }
     }
 
-    /// Destroys the queue pair, and settles all that the queue held.
+    /// Closes the queue pair, and settles all that the queue held.
     pub(crate) fn close(self, path: &Path, queue_pair: QueuePair, receives: RecvQueue) {
         let Self {
             queue,

@@ -307,20 +307,16 @@ u32 ulp_gid_interface(const struct ib_gid_attr *gid)
 }
 EXPORT_SYMBOL_GPL(ulp_gid_interface);
 
-bool ulp_device_has_roce_gid(struct ib_device *device, const u8 *gid)
+/* Also true if the interface has gone, and there is no telling. */
+bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
+			    const struct rdma_ah_attr *path)
 {
-	const struct ib_gid_attr *found;
-	union ib_gid wanted;
+	u8 own[ETH_ALEN];
 
-	memcpy(wanted.raw, gid, sizeof(wanted.raw));
-	found = rdma_find_gid(device, &wanted, IB_GID_TYPE_ROCE_UDP_ENCAP,
-			      NULL);
-	if (IS_ERR(found))
-		return false;
-	rdma_put_gid_attr(found);
-	return true;
+	return rdma_read_gid_l2_fields(qp->av_sgid_attr, NULL, own) ||
+	       !memcmp(own, path->roce.dmac, ETH_ALEN);
 }
-EXPORT_SYMBOL_GPL(ulp_device_has_roce_gid);
+EXPORT_SYMBOL_GPL(ulp_path_is_to_own_mac);
 
 /* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
 int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)

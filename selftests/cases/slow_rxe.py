@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """Destroying a QP while rxe is handing it a packet, on a copy of rxe that pauses just there."""
-from harness.checks import check, check_equal, figures
+from harness.checks import check, check_equal, figures, wait_for
 from harness.registry import test
 from harness.storm import reset_at_random
+from harness.stream_traffic import await_no_connections, join, listen
 from harness.traffic import Traffic
 
 PARAMETERS = "/sys/module/rdma_rxe/parameters"
 RESETS = 80
+BACKLOG_LIMIT = 256
 
 
 def reset_under_pauses(a, b, pauses, pause_ms):
@@ -35,3 +37,27 @@ def packet_from_the_network(a, b):
 def packet_from_the_same_device(a):
     """It comes in a task, outside RCU, and the pause is longer than a grace period of RCU."""
     reset_under_pauses(a, a, "pauses_in_task", 100)
+
+
+@test(ours="ab", needs=["slow rxe", "rxe", "one guest"], seconds=300)
+def packet_after_a_reset_that_did_not_last(a, b):
+    a.change(f"{PARAMETERS}/error_after_reset", "Y")
+    reset_under_pauses(a, b, "pauses_in_softirq", 30)
+
+
+@test(ours="a", needs=["slow rxe", "rxe", "one guest", "sdp"], seconds=300)
+def closed_qps_do_not_pile_up(a):
+    """Beyond the backlog a connection stays, and so counts against max_connections, until its QP has gone."""
+    beyond = 8
+    listener = listen(a)
+    ends = [end for _ in range((BACKLOG_LIMIT + beyond) // 2) for end in join(a, listener)]
+    listener.close()
+    a.write(f"{PARAMETERS}/qps_held", 0)
+    a.change(f"{PARAMETERS}/hold_closed_qps", "Y")
+    for end in ends:
+        end.close()
+    wait_for(lambda: int(a.read(f"{PARAMETERS}/qps_held")) == len(ends), "every QP to begin its grace period")
+    wait_for(lambda: len(a.sdp_sockets()) <= beyond, "the connections in the backlog to end")
+    check_equal(len(a.sdp_sockets()), beyond, "connections that wait for their QP")
+    a.write(f"{PARAMETERS}/hold_closed_qps", "N")
+    await_no_connections(a, a)

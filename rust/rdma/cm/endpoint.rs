@@ -425,10 +425,6 @@ impl Endpoint {
                 to_result(unsafe { sys::rdma_init_qp_attr(id, &mut attributes, &mut mask) })
             }),
         }?;
-        if state == sys::IB_QPS_RTR && queue_pair.device().is_rxe() {
-            let [_, remote] = self.gids();
-            queue_pair.set_rxe_peer(&remote);
-        }
         attributes.min_rnr_timer = sys::IB_RNR_TIMER_000_32 as u8;
         if queue_pair.device().limits().iwarp {
             attributes.qp_access_flags |=
