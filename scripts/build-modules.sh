@@ -4,7 +4,7 @@
 # Builds the modules for the kernel in KDIR, or says in one line what that kernel lacks.
 set -euo pipefail
 project=$(realpath "$(dirname "$0")/..")
-kdir=${1/#\~\//$HOME/} output=$(realpath -m "$2")
+kdir=$(realpath -sm "${1/#\~\//$HOME/}") output=$(realpath -m "$2")
 shift 2
 # shellcheck source=scripts/kernel-tree.sh
 . "$project/scripts/kernel-tree.sh"
@@ -25,7 +25,7 @@ fi
 # Makes in $output/kernel what the headers lack. Time stamps would not tell that they are another kernel's.
 complete_headers() {
 	local made=$output/kernel identity
-	identity=$(cat "$kdir"/{.config,Module.symvers} <(stat -Lc '%n %s %Y' "$source") | sha256sum)
+	identity="$(fingerprint) $(stat -Lc '%n %s %Y' "$source")"
 	if ! grep -qsxF "$identity" "$made/identity"; then
 		rm -rf "$made"
 		mkdir -p "$made/linux"

@@ -25,6 +25,11 @@ srctree() {
 	echo "${included:-$kdir}"
 }
 
+# Differs between two builds of a kernel, even under one release name.
+fingerprint() {
+	(cd "$kdir" && cat .config Module.symvers && find include/generated/ -name utsversion.h -exec cat {} + 2>/dev/null) | cksum
+}
+
 has_metadata() {
 	[ -f "$kdir/rust/libkernel.rmeta" ]
 }
@@ -53,13 +58,17 @@ version_of() {
 # Usage: unsupported SOURCE_DIRECTORY
 # Prints why we do not support this kernel, or nothing.
 unsupported() {
-	local version why=
-	[ -f "$1/Makefile" ] || return 0
-	version=$(version_of "$1")
-	case ${version%.*} in
+	[ ! -f "$1/Makefile" ] || unsupported_release "$(version_of "$1")"
+}
+
+# The same, for a name such as 7.3.8+deb13-amd64.
+unsupported_release() {
+	local series why=
+	series=$(grep -oE '^[0-9]+\.[0-9]+' <<<"$1") || return 0
+	case $series in
 	"$SUPPORTED") return 0 ;;
 	7.2) why=": its RDS core may sleep when a completion frees a message, and its Rust API lacks kernel::module::this_module" ;;
 	7.5) why=": its RDS core counts references to connections, so a transport must call rds_conn_wait_conns_freed" ;;
 	esac
-	echo "Linux ${version%.*} is not supported, only Linux $SUPPORTED$why"
+	echo "Linux $series is not supported, only Linux $SUPPORTED$why"
 }

@@ -26,18 +26,26 @@ add_kernel() {
 	apt purge "linux-image-$1" "linux-headers-$1"
 }
 
-# The same headers under another name, with one Rust symbol renamed. Only the build can tell.
-add_kernel_with_other_symbols() {
+# Usage: install_package_of_kernel RELEASE VERSION
+install_package_of_kernel() {
+	printf '%s\n' "Package: linux-image-$1" "Version: $2" "Architecture: all" "Maintainer: root <root@localhost>" \
+		"Description: made by a test" >/tmp/package/DEBIAN/control
+	dpkg-deb -Znone --build /tmp/package /tmp/other.deb
+	apt install /tmp/other.deb
+}
+
+# The same headers under another name get the modules. They are then replaced by ones with a Rust symbol
+# renamed, which only the build can tell.
+add_and_replace_kernel() {
 	local other=${release%%+*}-other
 	local modules=/tmp/package/usr/lib/modules/$other
 	mkdir -p "$modules" /tmp/package/DEBIAN
 	cp -RL "/lib/modules/$release/build" "$modules"
 	touch "$modules/modules.order"
+	install_package_of_kernel "$other" 1
+	[[ $(dkms status -k "$other") == *": installed" ]]
 	sed -i '0,/\t_R/s//\t_Rother/' "$modules/build/Module.symvers"
-	printf '%s\n' "Package: linux-image-$other" "Version: 1" "Architecture: all" "Maintainer: root <root@localhost>" \
-		"Description: made by a test" >/tmp/package/DEBIAN/control
-	dpkg-deb -Znone --build /tmp/package /tmp/other.deb
-	apt install /tmp/other.deb
+	install_package_of_kernel "$other" 2
 	skipped "$other" "2 Rust symbols differ"
 	apt purge "linux-image-$other"
 }
@@ -70,7 +78,12 @@ other-kernels)
 	else
 		echo "apt-steps: Debian offers no other point release to be refused"
 	fi
-	add_kernel_with_other_symbols
+	add_and_replace_kernel
+	# With the source gone, modules that were removed could not be built again.
+	mv /usr/src/linux-source-*.tar.xz /tmp
+	dpkg-reconfigure rds-rust-dkms
+	mv /tmp/linux-source-*.tar.xz /usr/src
+	installed "$(dpkg-query --show --showformat='${Version}' rds-rust-dkms)"
 	;;
 remove)
 	apt remove rds-rust-dkms rds-rust-tools

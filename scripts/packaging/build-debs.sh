@@ -49,21 +49,23 @@ headers() {
 }
 
 mkdir -p "$output"
+rm -f "$output"/rds-rust-*.deb
 dkms=$stage/rds-rust-dkms
 source=/usr/src/rds-rust-$version
 builder=$source/scripts/packaging/build-for-kernels.sh
 mkdir -p "$dkms$source"
 cp -r --parents Kbuild Kconfig rust samples/kernel scripts/{build-modules,check-kernel,kernel-tree,make-metadata}.sh \
-	scripts/packaging/{build-for-kernels,keep-c-module}.sh "$dkms$source"
+	scripts/packaging/{build-for-kernels,keep-c-module,note-kernel}.sh "$dkms$source"
 sed "s/@VERSION@/$version/" scripts/packaging/dkms.conf >"$dkms$source/dkms.conf"
-DESTDIR=$dkms PREFIX=/usr scripts/packaging/install.sh loader
-mv "$dkms/etc/modprobe.d" "$dkms/usr/lib"
+DESTDIR=$dkms PREFIX=/usr scripts/packaging/install.sh packaged-loader
 hook postinst <<-END
 	configure) [ -d /var/lib/dkms/rds-rust/$version ] || dkms add rds-rust/$version; $builder ;;
 	triggered) $builder ;;
 END
+# dpkg-reconfigure calls this too, and the source that a kernel's modules were built from may have gone.
 hook prerm <<-END
-	remove | upgrade | deconfigure) [ ! -d /var/lib/dkms/rds-rust/$version ] || dkms remove rds-rust/$version --all ;;
+	remove | upgrade | deconfigure) [ -n "\$DEBCONF_RECONFIGURE" ] || [ ! -d /var/lib/dkms/rds-rust/$version ] ||
+	dkms remove rds-rust/$version --all ;;
 END
 # A kernel, its headers and its source come in any order. A trigger runs once they are all there.
 printf 'interest-noawait %s\n' /usr/lib/modules /lib/modules "$PACKAGED_SOURCE" >"$dkms/DEBIAN/triggers"

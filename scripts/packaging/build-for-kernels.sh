@@ -7,16 +7,25 @@ set -uo pipefail
 shopt -s nullglob
 project=$(realpath "$(dirname "$0")/../..")
 package=rds-rust/${project##*-}
+# shellcheck source=scripts/kernel-tree.sh
+. "$project/scripts/kernel-tree.sh"
 
 say() {
 	echo "rds-rust: $*"
 }
 
 serve() {
-	local release=$1 kdir=/lib/modules/$1/build said
+	local release=$1 kdir=/lib/modules/$1/build said note
 	local skipped="skipping Linux $release, which keeps its own rds_rdma:"
+	# DKMS does not notice that a kernel has been replaced under the same name.
+	for note in /var/lib/dkms/"$package/$release"/*/fingerprint; do
+		[ ! -e "$kdir" ] || [ "$(<"$note")" = "$(fingerprint)" ] || dkms unbuild "$package" -k "$release"
+	done
 	[[ $(dkms status "$package" -k "$release") != *": installed"* ]] || return
-	if [ ! -e "$kdir" ]; then
+	said=$(unsupported_release "$release")
+	if [ -n "$said" ]; then
+		say "$skipped $said"
+	elif [ ! -e "$kdir" ]; then
 		say "$skipped it has no headers: install the package linux-headers-$release"
 	elif ! said=$("$project/scripts/check-kernel.sh" "$kdir" 2>&1 >/dev/null); then
 		say "$skipped ${said#*: }"

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# Usage, from the checkout: install.sh modules|loader|tools|uninstall
+# Usage, from the checkout: install.sh modules|packaged-loader|tools|uninstall
 # The Makefile sets KDIR, O, PREFIX and DESTDIR. MODULE_KEY and MODULE_CERT may name a key to sign with.
 set -euo pipefail
 shopt -s nullglob
@@ -17,7 +17,8 @@ root=${root/#\~\//$HOME/}
 : "${PREFIX:?is set by the Makefile}"
 prefix=$root${PREFIX/#\~\//$HOME/}
 
-loader=$prefix/lib/rds-rust/load-module
+# Root runs it, so it is not under PREFIX, which may be a user's.
+loader=$root/etc/modprobe.d/zz-rds-rust.sh
 loader_conf=$root/etc/modprobe.d/zz-rds-rust.conf
 kdir=${KDIR:-}
 kdir=${kdir/#\~\//$HOME/}
@@ -120,7 +121,6 @@ uninstall() {
 	# Every kernel's modules share the loader.
 	if [ -e "$loader" ] && ! compgen -G "$root/lib/modules/*/updates/rdma_ulp.ko" >/dev/null; then
 		rm -f "$loader_conf" "$loader"
-		rmdir "${loader%/*}"
 	fi
 	rm -f "$prefix/bin/rdsctl" "$prefix"/share/man/man1/rdsctl{,-*}.1 "${COMPLETIONS[@]/#/"$prefix/share/"}"
 	rm -f "$prefix"/{bin/sdp-run,lib/sdp-run/libsdp_preload.so,share/man/man1/sdp-run.1}
@@ -129,8 +129,8 @@ uninstall() {
 
 case $1 in
 modules) install_modules ;;
-loader) install_loader ;;
+packaged-loader) loader=$prefix/lib/rds-rust/load-module loader_conf=$prefix/lib/modprobe.d/zz-rds-rust.conf install_loader ;;
 tools) install_tools ;;
 uninstall) uninstall ;;
-*) refuse "usage: install.sh modules|loader|tools|uninstall" ;;
+*) refuse "usage: install.sh modules|packaged-loader|tools|uninstall" ;;
 esac
