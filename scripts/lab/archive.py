@@ -25,7 +25,8 @@ def newest(versions: Iterable[str]) -> str | None:
     def numbers(version: str) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", version)]
 
-    return max(versions, key=numbers, default=None)
+    ordered = sorted(versions, key=numbers)
+    return ordered[-1] if ordered else None
 
 
 def versions(offered: Offer, package: str) -> list[str]:

@@ -41,6 +41,10 @@ def packet_from_the_same_device(a):
 
 @test(ours="ab", needs=["slow rxe", "rxe", "one guest"], seconds=300)
 def packet_after_a_reset_that_did_not_last(a, b):
+    """The link is slow, so that the peer's packets still arrive when the grace period has ended."""
+    for host in a, b:
+        host.run_afterwards(f"tc qdisc del dev {host.netdev} root")
+        host.run(f"tc qdisc add dev {host.netdev} root netem delay 10ms rate 100mbit")
     a.change(f"{PARAMETERS}/error_after_reset", "Y")
     reset_under_pauses(a, b, "pauses_in_softirq", 30)
 
