@@ -25,8 +25,8 @@ class Flavour:
 
 FLAVOURS = {
     "fast": Flavour(("fast.config",), 1750),
-    "debug": Flavour(("fast.config", "debug.config"), 1900),
-    "cfi": Flavour(("fast.config", "cfi.config"), 1500),
+    "debug": Flavour(("fast.config", "lean.config", "debug.config"), 1500),
+    "cfi": Flavour(("fast.config", "lean.config", "cfi.config"), 1300),
     "defconfig": Flavour(("defconfig.config",), 20, make_variables=(), base="x86_64_defconfig",
                          goals="modules_prepare"),
     "minimal": Flavour(("minimal.config",), 700, make_variables=()),
