@@ -11,3 +11,5 @@ for note in "$1"/**/rds_rdma.ko*.origin; do
 		rm "$note"
 	fi
 done
+# `dkms status` takes even an empty folder for a module that it holds.
+[ ! -d "$1" ] || find "$1" -type d -empty -delete
