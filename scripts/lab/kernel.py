@@ -26,8 +26,8 @@ class Flavour:
 FLAVOURS = {
     "fast": Flavour(("fast.config",), 1750),
     "debug": Flavour(("fast.config", "lean.config", "debug.config"), 1500),
-    "cfi": Flavour(("fast.config", "lean.config", "cfi.config"), 1300),
-    "defconfig": Flavour(("defconfig.config",), 20, make_variables=(), base="x86_64_defconfig",
+    "cfi": Flavour(("fast.config", "lean.config", "cfi.config"), 1450),
+    "defconfig": Flavour(("defconfig.config",), 30, make_variables=(), base="x86_64_defconfig",
                          goals="modules_prepare"),
     "minimal": Flavour(("minimal.config",), 700, make_variables=()),
     "arm64": Flavour(("minimal.config", "arm64.config"), 1100, make_variables=("LLVM=1", "ARCH=arm64"),
