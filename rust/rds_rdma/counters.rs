@@ -46,6 +46,7 @@ wire::named_enum! {
         LargeReused = "rdma_mr_1m_reused",
         CompareSwaps = "atomic_cswp",
         FetchAdds = "atomic_fadd",
+        TickRescues = "tick_rescues",
     }
 }
 

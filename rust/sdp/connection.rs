@@ -3,7 +3,8 @@
 //! A socket's state, which starts before `accept` and outlives `close`, and the ways that it ends.
 
 use crate::backlog::Backlog;
-use crate::host::{Charge, Host};
+use crate::budget::Charge;
+use crate::host::Host;
 use crate::inbox::{Inbox, Reader};
 use crate::link::Link;
 use crate::options::Tuning;
@@ -182,14 +183,14 @@ impl State {
 
     #[inline]
     pub(crate) fn send_limit(&self, host: &Host) -> usize {
-        self.options.send_buffer.min(host.share())
+        self.options.send_buffer.min(host.budget.share())
     }
 
     #[inline]
     pub(crate) fn fill(&self, host: &Host) -> Fill {
         Fill {
             unread: self.inbox.unread(),
-            limit: self.options.receive_buffer.min(host.share()),
+            limit: self.options.receive_buffer.min(host.budget.share()),
         }
     }
 

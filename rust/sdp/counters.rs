@@ -25,6 +25,7 @@ wire::named_enum! {
         Declines = "tx_send_instead",
         Resizes = "resizes",
         Probes = "keepalive_probes",
+        TickRescues = "tick_rescues",
     }
 }
 

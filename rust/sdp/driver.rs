@@ -10,9 +10,10 @@ mod timers;
 
 use crate::acceptor;
 use crate::backlog::Ticket;
+use crate::budget::Charge;
 use crate::connection::{Connection, Phase};
 use crate::counters::Counter;
-use crate::host::{Charge, Host};
+use crate::host::Host;
 use crate::link::Queues;
 use crate::reason::{Cause, Reason};
 use core::net::SocketAddr;

@@ -2,6 +2,7 @@
 
 //! What all sockets share.
 
+use crate::budget::Budget;
 use crate::connection::Connection;
 use crate::counters::Stats;
 use crate::ports::Ports;
@@ -16,40 +17,17 @@ use kernel_ext::job::{Job, Trigger};
 use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::ration::Ration;
 use kernel_ext::reaper::{Deferred, Reaper};
-use kernel_ext::system::total_memory;
 use rdma_ulp::cm::{Fabrics, Listener};
 use rdma_ulp::ClientHandle;
 use wire::sdp::hello::BUSY;
 
 /// Requests that wait to be looked at. Beyond that peers are told to ask again.
 const WAITING_REQUESTS: usize = 256;
-const LEAST_SHARE: usize = 64 << 10;
 
 struct Driven {
     connection: Arc<Connection>,
     /// A job cannot stop itself.
     _job: Deferred<Job>,
-}
-
-/// Counts as one connection.
-pub(crate) struct Charge(Ref<Host>);
-
-impl Charge {
-    /// It fails with `ENOBUFS` if there are too many.
-    pub(crate) fn new(host: &Ref<Host>) -> Result<Self> {
-        let (others, charge) = (host.charges.fetch_add(1, Relaxed), Self(host.clone()));
-        host.divide_memory(others + 1);
-        (others < settings::MAX_CONNECTIONS.get())
-            .then_some(charge)
-            .ok_or(ENOBUFS)
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.0
-            .divide_memory(self.0.charges.fetch_sub(1, Relaxed) - 1);
-    }
 }
 
 #[pin_data]
@@ -64,9 +42,8 @@ pub(crate) struct Host {
     pub(crate) ports: Mutex<Ports>,
     #[pin]
     drivers: Mutex<RBTree<u64, Driven>>,
-    charges: Atomic<usize>,
+    pub(crate) budget: Arc<Budget>,
     last_id: Atomic<u64>,
-    share: Atomic<usize>,
     pub(crate) reaper: Ref<Reaper>,
     pub(crate) client: ClientHandle,
 }
@@ -74,17 +51,6 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn new_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed) + 1
-    }
-
-    /// The most bytes that a connection may buffer in one direction, whatever its options say.
-    #[inline]
-    pub(crate) fn share(&self) -> usize {
-        self.share.load(Relaxed)
-    }
-
-    fn divide_memory(&self, connections: usize) {
-        let share = total_memory() / 8 / connections.max(1);
-        self.share.store(share.max(LEAST_SHARE), Relaxed);
     }
 
     /// Keeps a connection and its job, which `start` is given, until [`Host::dismiss`].
@@ -178,9 +144,8 @@ impl Keeper {
             },
             ports <- new_mutex!(Ports::default(), "sdp::ports"),
             drivers <- new_mutex!(RBTree::new(), "sdp::drivers"),
-            charges: Atomic::new(0),
+            budget: Budget::new()?,
             last_id: Atomic::new(0),
-            share: Atomic::new(usize::MAX),
             reaper: shared,
             client: client.clone(),
         });

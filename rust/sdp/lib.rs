@@ -18,6 +18,8 @@
 
 mod acceptor;
 mod backlog;
+mod budget;
+mod closing;
 mod connection;
 mod counters;
 mod debugfs;
