@@ -2,6 +2,8 @@
 
 //! A user's pages, pinned for a device.
 
+mod memlock;
+
 use crate::memory::{Memory, Span};
 use crate::owner::Ref;
 use crate::reaper::{Deferred, Reaper};
@@ -11,6 +13,7 @@ use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, Release};
 use kernel::sync::Arc;
+use memlock::Charge;
 
 const BORROWED: u32 = 0;
 const PINNED: u32 = 1;
@@ -21,11 +24,13 @@ const REFERENCED: u32 = 2;
 /// It holds each page as `hold` says.
 struct PageList {
     /// Each page, and then each one's address in the linear map.
-    words: KVec<usize>,
+    words: KVVec<usize>,
     hold: Atomic<u32>,
     offset: usize,
     len: usize,
     is_writable: bool,
+    /// `None` only while the list is being made.
+    charge: Option<Charge>,
 }
 
 impl PageList {
@@ -70,6 +75,9 @@ impl Drop for Holder {
 }
 
 /// A range of a user's memory. The pages are unpinned when the last clone is dropped.
+///
+/// Until then they count against the `RLIMIT_MEMLOCK` of the user who pinned them, unless that task
+/// had `CAP_IPC_LOCK`. Past the limit, each way of making one fails with `ENOMEM`.
 #[derive(Clone)]
 pub struct PinnedPages(Arc<Holder>);
 
@@ -101,7 +109,7 @@ impl PinnedPages {
         reaper: &Ref<Reaper>,
     ) -> Result<Self> {
         let (room, mut offset) = (most / PAGE_SIZE + 2, 0);
-        let mut words = KVec::<usize>::with_capacity(2 * room, GFP_KERNEL)?;
+        let mut words = KVVec::<usize>::with_capacity(2 * room, GFP_KERNEL)?;
         let start = words.as_mut_ptr();
         // SAFETY: The caller vouches for the iterator, and there are two words for each page.
         let len = unsafe { sys::ulp_pin_iterator(iterator, most, start, room, &mut offset) };
@@ -114,11 +122,13 @@ impl PinnedPages {
             offset,
             len,
             is_writable,
+            charge: None,
         };
         Self::new(list, reaper)
     }
 
-    fn new(list: PageList, reaper: &Ref<Reaper>) -> Result<Self> {
+    fn new(mut list: PageList, reaper: &Ref<Reaper>) -> Result<Self> {
+        list.charge = Some(Charge::new(list.count())?);
         let holder = Holder(Some(Deferred::new(list, reaper)?));
         Ok(Self(Arc::new(holder, GFP_KERNEL)?))
     }
@@ -136,7 +146,7 @@ impl PinnedPages {
         len: u64,
         reaper: &Ref<Reaper>,
     ) -> Result<Self> {
-        let mut words = KVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
+        let mut words = KVVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
         // SAFETY: The call writes `count` words to each half.
         unsafe {
             let start = words.as_mut_ptr();
@@ -149,6 +159,7 @@ impl PinnedPages {
             offset: start as usize % PAGE_SIZE,
             len: len as usize,
             is_writable: true,
+            charge: None,
         };
         Self::new(list, reaper)
     }

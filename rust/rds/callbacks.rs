@@ -240,7 +240,13 @@ unsafe extern "C" fn get_region<T: Transport>(
         // SAFETY: The core passes the pages of that range, and gives them up with their list if
         // this succeeds.
         sys::ODP_NOT_NEEDED => unsafe {
-            PinnedPages::borrow(list, count, start, len, &inner.reaper.share()).and_then(|pages| {
+            let borrow = || PinnedPages::borrow(list, count, start, len, &inner.reaper.share());
+            let pages = borrow().or_else(|_| {
+                // Regions that the user has freed count against its limit until they are unpinned.
+                inner.transport.flush_regions();
+                borrow()
+            });
+            pages.and_then(|pages| {
                 let region = register(Lendable::Pinned(pages.clone()));
                 pages.settle(region.is_ok());
                 region.inspect(|_| sys::kfree(list.cast()))

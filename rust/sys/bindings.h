@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* What bindgen reads. */
 
+#include "memlock_shims.h"
 #include "shims.h"
 #include "socket_shims.h"
 #ifdef RDMA_ULP_WITH_RDS
