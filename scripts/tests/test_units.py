@@ -221,6 +221,12 @@ class Benchmark(unittest.TestCase):
         entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": []})
         self.assertRegex(tables.render([entry]), r"3,000 \| failed \| +- ")
 
+    def test_the_worst_burst_is_held_to_its_median(self):
+        runs = {module: [{"latency": {"median_us": median, "worst_us": worst}}]
+                for module, median, worst in [("c", 40, 42), ("rust", 30, 105)]}
+        entry = Entry(rows.select(["burst-1x64"], "ROWS")[0], runs)
+        self.assertRegex(tables.render([entry]), r"burst-1x64 +\| +40 \| +42 \| +30 \| +105 \| +3.50 \| missed 3")
+
     def test_sdp_is_held_to_the_cheapest_rival_that_uses_rdma(self):
         costs = {"sdp": 330, "rsockets": 400, "smc": 300, "tcp": 10}
         entries = [Entry(rows.socket_row(family, "stream-64"), {"reference": [{"ns_per_message": cost}]})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .measure import Measurement
-from .rows import MEMORY, Row
+from .rows import BURSTS, MEMORY, Row
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,12 @@ class Entry:
     runs: dict[str, list[Measurement]]
 
     @property
+    def in_bursts(self) -> bool:
+        return self.row.stage.apart == BURSTS.apart
+
+    @property
     def counted(self) -> bool:
-        return self.row != MEMORY and not self.row.stage.wall_clock
+        return self.row != MEMORY and not self.row.stage.wall_clock and not self.in_bursts
 
     def instructions(self, column: str) -> float | None:
         """The guest's clock advances 1 ns for each instruction."""

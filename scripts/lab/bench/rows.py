@@ -72,6 +72,19 @@ def socket_row(family: str, load: str) -> Row:
     return Row(f"socket/{family}/{load}", f"--family {family} --buffers 4m {SOCKET_LOADS[load]}", SOCKETS)
 
 
+BURSTS = Stage(apart="bursts")
+# Messages in a burst, and their size: from one frame to many times the receive window, packed and in fragments.
+BURST_LOADS = [(1, "64"), (12, "64"), (2000, "64"), (150, "1k"), (7, "8k"), (120, "8k"), (8, "70000"), (40, "64k"),
+               (1, "300k"), (3, "1m")]
+# The most that the worst burst should take, as a multiple of the median.
+BURST_GOAL = 3
+
+
+def burst_rows(prefix: str, stage: Stage) -> list[Row]:
+    return [Row(f"{prefix}burst-{count}x{size}", f"--pattern burst --burst {count} --size {size} --count 40", stage)
+            for count, size in BURST_LOADS]
+
+
 # The C module needs 3 GiB for 256 connections, and lets itself have a third of the memory.
 MANY = Stage((("MEMORY", "8192"),), apart="connections")
 MEMORY = Row("memory", "", Stage((("MEMORY", "4096"),), apart="memory"))
@@ -84,6 +97,8 @@ ALL = [
     *(Row(f"connections-{count}", f"--connections {count} --size 64 --count 20480", MANY)
       for count in (1, 4, 16, 64, 256)),
     Row("connections-256-stream-8k", "--connections 256 --size 8k --count 12288", MANY),
+    *burst_rows("", BURSTS),
+    *burst_rows("siw/", replace(BURSTS, variables=(("LINK", "siw"),))),
     *moved("no-extensions", Stage(extensions=False), goal=1.0),
     *moved("mtu-1500", Stage((("MTU", "1500"),)), MESSAGES),
     *moved("siw", Stage((("LINK", "siw"),))),

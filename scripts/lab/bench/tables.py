@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from .measure import Measurement
 from .results import Entry
-from .rows import FAMILIES, MEMORY, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, socket_row
+from .rows import BURST_GOAL, FAMILIES, MEMORY, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, socket_row
 
 Figure = Callable[[Measurement], float]
 MEMORY_LINES = {
@@ -68,6 +68,13 @@ def wall_clock_lines(entry: Entry) -> list[list[str]]:
     return [comparison(entry, f"{name} (messages/s)", field("messages_per_second"), more_is_better=True)]
 
 
+def burst_line(entry: Entry) -> list[str]:
+    median, worst = field("latency", "median_us"), field("latency", "worst_us")
+    ratio = max((worst(run) / median(run) for run in entry.runs.get("rust", [])), default=None)
+    return [entry.row.name, *(cell(entry, column, figure) for column in ("c", "rust") for figure in (median, worst)),
+            f"{ratio:.2f}" if ratio else "-", f"{'missed ' if ratio and ratio > BURST_GOAL else ''}{BURST_GOAL}"]
+
+
 def socket_lines(entries: Sequence[Entry]) -> list[list[str]]:
     """A line for each load, with the families side by side."""
     by_row = {entry.row: entry for entry in entries}
@@ -93,6 +100,8 @@ def render(entries: Sequence[Entry]) -> str:
         table(["Instructions per message", "C", "Rust", "C ÷ Rust", "Goal"],
               [[*comparison(entry, entry.row.name, cost), goal(entry)]
                for entry in counted if "reference" not in entry.runs]),
+        table(["Bursts after pauses (us)", "C, median", "C, worst", "Rust, median", "Rust, worst", "Worst ÷ median",
+               "At most"], [burst_line(entry) for entry in entries if entry.in_bursts]),
         table(["Other transports", "Instructions per message"],
               [[entry.row.name, cell(entry, "reference", cost)] for entry in counted if "reference" in entry.runs]),
         table(["Stream sockets, instructions", *FAMILIES.values(), "SDP ÷ best RDMA rival", "At most"],

@@ -77,6 +77,7 @@ for pattern in stream round-trip rdma-read rdma-write; do
 	expect 0 "^40 messages checked" "${bench[@]}" --pattern $pattern --size 8,4K,64K
 done
 expect 0 '"messages":80' "${bench[@]}" --json --pattern two-way --size 9,5000
+expect 0 "^6 messages checked.*worst" rdsctl bench run --local "$ADDR_A" --pattern burst --burst 3 --count 2 "$ADDR_B"
 expect 0 "^40 messages checked" "${bench[@]}" --connections 3 --sockets 7
 kill $server
 wait $server || true

@@ -5,7 +5,7 @@
 use super::control::{self, Reply, Request};
 use super::messages::{self, Receiver, Sender};
 use super::workload::{Pattern, Workload};
-use super::{rdma, Link};
+use super::{burst, rdma, Link};
 use crate::endpoint::{self, with_port};
 use crate::output;
 use anyhow::{anyhow, bail, Context, Result};
@@ -36,6 +36,7 @@ pub struct Arguments {
 struct Latency {
     median_us: f64,
     p99_us: f64,
+    worst_us: f64,
 }
 
 /// A round trip or an RDMA operation counts as one message; two-way traffic counts both ways.
@@ -59,8 +60,14 @@ impl<'a> Measurement<'a> {
             1
         };
         let [_, measured] = workload.phases();
+        let measured = workload.messages_of(measured);
+        let messages = ways * (measured.end - measured.start);
         let bytes = ways * measured.map(|it| workload.size_of(it) as u64).sum::<u64>();
-        let (messages, seconds) = (ways * workload.count, elapsed.as_secs_f64());
+        let without_pauses = match workload.pattern {
+            Pattern::Burst => times.iter().sum(),
+            _ => elapsed,
+        };
+        let seconds = without_pauses.as_secs_f64();
         times.sort_unstable();
         let percentile = |rank: usize| times[(times.len() * rank).div_ceil(100) - 1];
         let us = |rank| percentile(rank).as_nanos() as f64 / 1e3;
@@ -75,6 +82,7 @@ impl<'a> Measurement<'a> {
             latency: (!times.is_empty()).then(|| Latency {
                 median_us: us(50),
                 p99_us: us(99),
+                worst_us: us(100),
             }),
         }
     }
@@ -90,8 +98,8 @@ impl<'a> Measurement<'a> {
     fn summary(&self) -> String {
         let latency = self.latency.as_ref().map_or(String::new(), |it| {
             format!(
-                ", round trip {:.1} us (median), {:.1} us (99%)",
-                it.median_us, it.p99_us
+                ", round trip {:.1} us (median), {:.1} us (99%), {:.1} us (worst)",
+                it.median_us, it.p99_us, it.worst_us
             )
         });
         format!(
@@ -196,7 +204,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let server = with_port(*peer, data_port);
 
     let mut sender = Sender::new(workload, &data, server);
-    let mut receiver = Receiver::new(workload, &data[0]);
+    let replies = workload.replies();
+    let mut receiver = Receiver::new(&replies, &data[0]);
     let mut rdma = rdma::End::new(workload, &data[0], server);
     let mut phase = |numbers| -> Result<_> {
         let started = Instant::now();
@@ -211,6 +220,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
             Pattern::RdmaRead | Pattern::RdmaWrite => {
                 timed(numbers, |number| rdma.request(number, link.timeout))
             }
+            Pattern::Burst => burst::send(workload, &mut sender, &mut receiver, numbers),
         };
         let times = times.map_err(|error| root_cause(&control, error))?;
         confirmation(&control)?;
@@ -247,6 +257,15 @@ mod tests {
             .latency
             .unwrap();
         assert_eq!((latency.median_us, latency.p99_us), (100.0, 198.0));
+        assert_eq!(latency.worst_us, 200.0);
+    }
+
+    #[test]
+    fn bursts_count_their_messages_and_not_their_pauses() {
+        let bursts = workload("--pattern burst --burst 5 --count 2 --size 1K");
+        let times = vec![Duration::from_secs(1); 2];
+        let found = Measurement::new(&bursts, Duration::from_secs(9), times);
+        assert_eq!((found.messages, found.bytes_per_second), (10, 5120.0));
     }
 
     #[test]

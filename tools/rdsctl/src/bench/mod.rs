@@ -2,6 +2,7 @@
 
 //! `rdsctl bench`: a client tells a server a workload, and the two run it twice, first to warm up.
 
+mod burst;
 mod client;
 mod control;
 mod family;

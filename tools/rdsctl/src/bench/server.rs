@@ -5,7 +5,7 @@
 use super::control::{self, Reply, Request};
 use super::messages::{self, Receiver, Sender};
 use super::workload::Pattern;
-use super::{rdma, Link};
+use super::{burst, rdma, Link};
 use crate::endpoint::{self, with_port};
 use anyhow::{Context, Result};
 use rds_socket::Socket;
@@ -54,7 +54,8 @@ fn serve(
         messages::check_room(workload, &data[0])?;
     }
     let peer = with_port(client, request.data_port);
-    let mut sender = Sender::new(workload, &data, peer);
+    let replies = workload.replies();
+    let mut sender = Sender::new(&replies, &data, peer);
     let mut receiver = Receiver::new(workload, &data[0]);
     let mut rdma = rdma::End::new(workload, &data[0], peer);
     let data_port = data[0].local_address()?.port();
@@ -67,6 +68,7 @@ fn serve(
                 numbers.try_for_each(|number| receiver.receive().and_then(|()| sender.send(number)))
             }
             Pattern::RdmaRead | Pattern::RdmaWrite => numbers.try_for_each(|it| rdma.serve(it)),
+            Pattern::Burst => burst::answer(workload, &mut receiver, &mut sender, numbers),
         }?;
         control::send(control, &Reply::Done, client)?;
     }

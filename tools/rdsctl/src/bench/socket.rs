@@ -69,6 +69,7 @@ impl From<Load> for Workload {
             },
             sizes: load.sizes,
             count: load.count,
+            burst: 1,
             connections: 1,
             sockets: 1,
             check: load.check,

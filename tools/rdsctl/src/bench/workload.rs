@@ -11,6 +11,7 @@ use std::ops::Range;
 const MAX_SIZES: usize = 64;
 const MAX_SOCKETS: u16 = 1000;
 const MAX_CONNECTIONS: u16 = 256;
+const MAX_BURST: u32 = 100_000;
 const MAX_COUNT: u64 = 1 << 40;
 /// The client keeps the time of each exchange.
 const MAX_TIMED_COUNT: u64 = 10_000_000;
@@ -28,6 +29,8 @@ pub enum Pattern {
     RdmaRead,
     /// The client registers memory and the server writes it, one at a time
     RdmaWrite,
+    /// The client pauses for up to 2.6 s and sends a burst, which the server answers
+    Burst,
 }
 
 impl Pattern {
@@ -44,9 +47,13 @@ pub struct Workload {
     /// Bytes in a message, from 8 to 1M; of several, each message takes one at random
     #[arg(long = "size", default_value = "64", value_delimiter = ',', value_parser = parse_size)]
     pub sizes: Vec<usize>,
-    /// Messages, round trips or operations to measure
+    /// Messages, round trips, operations or bursts to measure
     #[arg(long, default_value_t = 10_000)]
     pub count: u64,
+    /// Messages in each burst, up to 100000
+    #[arg(long, default_value_t = 1)]
+    #[serde(default = "one")]
+    pub burst: u32,
     /// Connections that a stream takes turns on, one for each type of service, up to 256
     #[arg(long, default_value_t = 1)]
     pub connections: u16,
@@ -56,6 +63,11 @@ pub struct Workload {
     /// How much of each message to check, beside its length and its place in the order
     #[arg(long, value_enum, default_value = "sample")]
     pub check: Check,
+}
+
+/// An older client sends no `burst`.
+fn one() -> u32 {
+    1
 }
 
 pub fn parse_size(text: &str) -> Result<usize> {
@@ -75,7 +87,7 @@ impl Workload {
     /// The server calls this too, as the workload comes from the network.
     pub fn validate(&self) -> Result<()> {
         let rdma = self.pattern.is_rdma();
-        let timed = rdma || self.pattern == Pattern::RoundTrip;
+        let timed = rdma || matches!(self.pattern, Pattern::RoundTrip | Pattern::Burst);
         let most = if timed { MAX_TIMED_COUNT } else { MAX_COUNT };
         ensure!(
             (1..=most).contains(&self.count),
@@ -107,7 +119,29 @@ impl Workload {
             self.pattern == Pattern::Stream || self.senders() == 1,
             "only a stream can use several sockets or connections"
         );
+        ensure!(
+            (1..=MAX_BURST).contains(&self.burst),
+            "--burst must be from 1 to {MAX_BURST}"
+        );
+        ensure!(
+            self.pattern == Pattern::Burst || self.burst == 1,
+            "--burst needs --pattern burst"
+        );
         Ok(())
+    }
+
+    /// What the server sends.
+    pub fn replies(&self) -> Self {
+        let mut replies = self.clone();
+        if self.pattern == Pattern::Burst {
+            replies.sizes = vec![payload::WORD];
+        }
+        replies
+    }
+
+    /// The numbers of the client's messages in a part of a phase, which may count bursts.
+    pub fn messages_of(&self, numbers: Range<u64>) -> Range<u64> {
+        numbers.start * u64::from(self.burst)..numbers.end * u64::from(self.burst)
     }
 
     /// Message `n` is sent by socket `n % senders`.
@@ -171,6 +205,9 @@ pub mod tests {
             "--sockets 1001",
             "--pattern rdma-read --size 9",
             "--pattern round-trip --sockets 2",
+            "--pattern burst --burst 0",
+            "--pattern burst --burst 100001",
+            "--burst 2",
         ] {
             assert!(workload(flags).validate().is_err(), "{flags}");
         }
