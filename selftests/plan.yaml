@@ -42,7 +42,7 @@
 
 - name: icount
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
-  command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_*
+  command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_* bursts.flush_*
 
 - name: slow-rxe
   seconds: 100

@@ -384,8 +384,10 @@ impl<T: Transport> Path<T> {
         self.queue(unsafe { &raw mut (*self.raw_path()).cp_recv_w }, 0);
     }
 
-    /// Has the core go on sending, from this call if it can. Hold no lock.
-    pub fn restart_sending(&self) {
+    /// Has the core go on sending, from this call. Hold no lock. If it returns `false`, the caller
+    /// must see to it that [`Path::restart_sending`] is called.
+    #[must_use]
+    pub fn try_restart_sending(&self) -> bool {
         // The core would take a task under a lock for one that may sleep.
         // SAFETY: These have no requirements, and the path is alive.
         let status = unsafe {
@@ -394,7 +396,16 @@ impl<T: Transport> Path<T> {
                 false => sys::rds_send_xmit(self.raw_path()),
             }
         };
-        if status == ENOMEM.to_errno() || status == EAGAIN.to_errno() {
+        status != ENOMEM.to_errno() && status != EAGAIN.to_errno()
+    }
+
+    /// Has the core go on sending once its present sender, if any, has finished. It sleeps.
+    ///
+    /// The core's send worker would not wait for that sender, but try again two jiffies later.
+    pub fn restart_sending(&self) {
+        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
+        unsafe { sys::ulp_rds_wait_for_xmit(self.raw()) };
+        if !self.try_restart_sending() {
             // SAFETY: The path is alive.
             self.queue(unsafe { &raw mut (*self.raw_path()).cp_send_w }, 0);
         }

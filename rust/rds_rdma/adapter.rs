@@ -41,6 +41,8 @@ pub(crate) struct Adapter {
     pub(crate) has_errands: AtomicFlag,
     /// Keys that users have been given and that do not work yet.
     pub(crate) unregistered: Atomic<usize>,
+    /// Tasks that sleep until the ledger changes.
+    pub(crate) waiters: Atomic<usize>,
     /// Does for the ledger what needs to sleep.
     pub(crate) janitor: Arc<Trigger>,
     pub(crate) claims: Arc<Claims>,
@@ -70,7 +72,7 @@ impl Adapter {
             users.ready.remove(|user| user == path);
         }
         // Errands may have been left to it.
-        self.janitor.schedule();
+        self.janitor.hasten();
     }
 
     #[inline]
@@ -161,6 +163,7 @@ impl Adapters {
             flushing <- new_mutex!(()),
             has_errands: AtomicFlag::new(false),
             unregistered: Atomic::new(0),
+            waiters: Atomic::new(0),
             janitor: trigger,
             claims: self.claims.clone(),
             stats: self.stats.clone(),

@@ -5,6 +5,7 @@
 use crate::acceptor::Petition;
 use crate::budget::Tally;
 use crate::control::Control;
+use crate::pending::Pending;
 use crate::reason::Reason;
 use crate::receiver::Receiver;
 use crate::sender::Sender;
@@ -83,6 +84,7 @@ pub(crate) struct Connection {
     pub(crate) has_quiet_errand: AtomicFlag,
     /// The core has given the sender something that [`flush`](crate::sender::flush) must see to.
     pub(crate) needs_flush: AtomicFlag,
+    pub(crate) pending: Pending,
     failure: Atomic<usize>,
 }
 
@@ -103,6 +105,7 @@ impl Connection {
             heard: AtomicFlag::new(false),
             has_quiet_errand: AtomicFlag::new(false),
             needs_flush: AtomicFlag::new(false),
+            pending: Pending::new(),
             failure: Atomic::new(NO_FAILURE),
         })
     }

@@ -11,10 +11,9 @@ use crate::counters::Counter;
 use crate::link::{self, Link, Shape};
 use crate::pollers::Pollers;
 use crate::reason::{Cause, Reason};
-use crate::sender::Sender;
 use crate::{receiver, sender, Path};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Full, Relaxed, Release};
+use kernel::sync::atomic::{Relaxed, Release};
 use kernel_ext::system::Time;
 use rdma_ulp::cm::{Endpoint, Event, PORT_TRIES};
 use rds::State;
@@ -124,9 +123,7 @@ impl Control {
             None => {}
         }
         // After the timer is set, which would otherwise replace the one for a new errand.
-        if path.has_quiet_errand.xchg(false, Full) {
-            sender::resume(path, Sender::reap_unsignalled);
-        }
+        sender::attend(path);
     }
 
     pub(crate) fn shut_down(&mut self, path: &Path) {

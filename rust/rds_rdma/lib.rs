@@ -27,6 +27,7 @@ mod counters;
 mod debugfs;
 mod link;
 mod log;
+mod pending;
 mod pollers;
 mod reason;
 mod receiver;

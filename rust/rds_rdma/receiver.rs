@@ -3,15 +3,18 @@
 //! The receiving side of a link: keeps buffers posted, and turns frames into messages.
 
 mod assembly;
+mod refiller;
+
+pub(crate) use refiller::Refiller;
 
 use crate::connection::fail;
 use crate::counters::Counter;
 use crate::link::Shape;
-use crate::{budget, sender, Path};
+use crate::{budget, sender, settings, Path};
 use assembly::{Assembly, Harvest};
 use kernel::alloc::Flags;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Relaxed, Release};
+use kernel::sync::atomic::{Acquire, Full, Relaxed, Release};
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::{Device, Next, RecvBuffer, RecvQueue, BATCH, HEAD_CAPACITY};
 use rds::{CoreCounter, Queue};
@@ -38,6 +41,10 @@ pub(crate) struct Receiver {
     charged: usize,
     /// With this many buffers posted, the peer is sure to wake us before it has to wait for us.
     ample: usize,
+    /// The cap on memory, if it cut the last refill short.
+    capped_by: Option<usize>,
+    /// The last tick found room under that cap, and no refill has followed.
+    is_overdue: bool,
 }
 
 impl Receiver {
@@ -50,6 +57,8 @@ impl Receiver {
             spare: KVec::with_capacity(2 * BATCH, GFP_KERNEL)?,
             charged: 0,
             ample: usize::MAX,
+            capped_by: None,
+            is_overdue: false,
         })
     }
 
@@ -73,6 +82,7 @@ impl Receiver {
         path.transport()
             .receive_memory
             .change(-(self.charged as isize));
+        path.transport().refiller.freed(path);
         self.queue
     }
 
@@ -85,25 +95,29 @@ impl Receiver {
 
     #[inline]
     fn wanted(&self) -> usize {
-        self.window.target().saturating_sub(self.queue.held())
+        self.window.missing(self.queue.held())
+    }
+
+    /// How many of the wanted buffers the cap allows, if each holds `fragment` bytes.
+    #[inline]
+    fn affordable(&self, path: &Path, fragment: usize) -> usize {
+        let cost = fragment + BUFFER_OVERHEAD;
+        let total = &path.transport().receive_memory;
+        budget::affordable(total, &path.unread, self.queue.held(), self.wanted(), cost)
     }
 
     /// How many buffers to post now.
     #[inline]
-    fn due(&self, path: &Path) -> usize {
-        let (wanted, total) = (self.wanted(), &path.transport().receive_memory);
-        let due = budget::affordable(
-            total,
-            &path.unread,
-            self.queue.held(),
-            wanted,
-            self.fragment + BUFFER_OVERHEAD,
-        );
-        if due < wanted {
-            path.transport().stats.count(Counter::MemoryCapped);
-            path.starved.store(true, Relaxed);
+    fn due(&mut self, path: &Path) -> usize {
+        self.capped_by = None;
+        if self.affordable(path, self.fragment) == self.wanted() {
+            return self.wanted();
         }
-        due
+        self.capped_by = Some(settings::receive_memory());
+        self.is_overdue = false;
+        path.transport().stats.count(Counter::MemoryCapped);
+        path.transport().refiller.wait(path);
+        self.affordable(path, self.fragment)
     }
 
     /// Posts up to `count` buffers: the spare ones, and then new ones. Returns whether memory
@@ -137,6 +151,9 @@ impl Receiver {
         let memory = self.memory();
         let change = memory as isize - core::mem::replace(&mut self.charged, memory) as isize;
         path.transport().receive_memory.change(change);
+        if change < 0 {
+            path.transport().refiller.freed(path);
+        }
         pushed.is_ok()
     }
 
@@ -177,23 +194,51 @@ impl Receiver {
         if self.queue.held() == 0 {
             stats.count(Counter::RecvRingEmpty);
         }
-        let wanted = self.wanted();
-        let refilled = path.credits.balance().with_posted(wanted as u16);
-        self.window
-            .received(harvest.data_frames, refilled.grant_is_due());
-        if !self
-            .window
-            .refill_is_due(wanted, harvest.news.ack_required && refilled.grants())
-        {
-            self.spare.truncate(wanted);
+        let is_due = self.window.after_batch(
+            harvest.data_frames,
+            self.queue.held(),
+            path.credits.balance(),
+            harvest.news.ack_required,
+        );
+        if !is_due {
+            self.spare.truncate(self.wanted());
+            // No refill is being held back now, so the next is not for freed memory to start.
+            self.capped_by = None;
             return;
         }
         stats.count(Counter::PollerRefills);
         // A whole ring is too much to allocate without sleeping.
         let due = self.due(path);
         if !self.post(path, due.min(4 * BATCH)) || due > 4 * BATCH {
-            path.request_refill();
+            request_refill(path);
         }
+    }
+
+    /// Whether a tick is to fill the window. It is a rescue if the peer was waiting for that.
+    fn tick_refills(&mut self, path: &Path) -> bool {
+        let transport = path.transport();
+        // In this order: the refiller's job ends after it has requested its refills.
+        let is_scheduled = transport.refiller.is_scheduled();
+        let is_stuck = path.credits.balance().blocks_peer(self.queue.held())
+            && !path.pending.refill.load(Acquire)
+            && !path.has_failed();
+        let is_rescue = match self.capped_by {
+            None => is_stuck,
+            // Nothing tells us of a write to the sysctl.
+            Some(cap) if cap != settings::receive_memory() => false,
+            Some(_) => {
+                // Memory is freed without our lock, so the first tick to find room may be a few
+                // instructions ahead of `Refiller::freed`. It leaves the refill to that.
+                let has_room = is_stuck && self.affordable(path, RecvBuffer::MAX_DATA) != 0;
+                let was_overdue = core::mem::replace(&mut self.is_overdue, has_room);
+                if !has_room || !was_overdue {
+                    return false;
+                }
+                !is_scheduled
+            }
+        };
+        transport.stats.add(Counter::TickRescues, is_rescue.into());
+        true
     }
 }
 
@@ -230,6 +275,8 @@ pub(crate) fn poll(path: &Path) -> Next {
     let Some(receiver) = guard.as_deref_mut() else {
         return Next::Stop;
     };
+    // The fully ordered update of the credits publishes this.
+    path.pending.poll.store(true, Relaxed);
     let mut harvest = Harvest::new(path);
     let mut next = receiver.harvest(path, &mut harvest);
     if harvest.news.heard && next != Next::Stop {
@@ -247,6 +294,7 @@ pub(crate) fn poll(path: &Path) -> Next {
         }
         sender::learn(path, &harvest.news);
     }
+    path.pending.poll.store(false, Release);
     next
 }
 
@@ -264,9 +312,21 @@ pub(crate) fn drain(path: &Path) {
     }
 }
 
-/// Fills the window, from a context that may sleep.
+/// Has [`top_up`] called soon, and the peer told of the new buffers.
+pub(crate) fn request_refill(path: &Path) {
+    path.pending.refill.store(true, Release);
+    path.request_refill();
+}
+
+/// Fills the window, on the connection's workqueue.
 pub(crate) fn top_up(path: &Path) -> Result {
-    let shortfall = |receiver: &KBox<Receiver>| {
+    path.pending.refill.xchg(false, Full);
+    // After `ENOMEM` the core's worker calls again.
+    fill_window(path).inspect_err(|_| path.pending.refill.store(true, Relaxed))
+}
+
+fn fill_window(path: &Path) -> Result {
+    let shortfall = |receiver: &mut Receiver| {
         (
             receiver.due(path).min(BATCH),
             receiver.spare.len(),
@@ -277,7 +337,7 @@ pub(crate) fn top_up(path: &Path) -> Result {
     let mut fresh = KVec::with_capacity(BATCH, GFP_KERNEL)?;
     while !path.has_failed() {
         let Some((due @ 1.., spare, fragment, device)) =
-            path.receiver.lock().as_ref().map(shortfall)
+            path.receiver.lock().as_deref_mut().map(shortfall)
         else {
             break;
         };
@@ -312,10 +372,11 @@ pub(crate) fn tick(path: &Path) -> u16 {
     let Some(receiver) = guard.as_deref_mut() else {
         return 0;
     };
+    let refills = receiver.tick_refills(path);
     let fillers = receiver.window.tick(receiver.queue.held());
     receiver.spare.truncate(receiver.wanted());
-    // Memory may have been freed by the readers of other connections.
-    if receiver.wanted() != 0 {
+    // The poller leaves a few buffers for a longer chain, and the next burst should find them.
+    if refills && receiver.wanted() != 0 {
         path.request_refill();
     }
     fillers

@@ -3,10 +3,12 @@
 //! The sending side of a link.
 //!
 //! The core stages messages, and [`flush`] posts them. Whatever can let more go (a completion,
-//! credits, a tick) ends in [`resume`]. While anything is held back, one of those is sure to come.
+//! credits, a registered key) ends in [`resume`]. While anything is held back, one of those is sure
+//! to come, so nothing waits for the tick.
 
 mod frames;
 mod operations;
+mod rescue;
 
 use crate::adapter::Adapter;
 use crate::connection::fail;
@@ -16,7 +18,7 @@ use crate::regions::Errand;
 use crate::Path;
 use frames::Pack;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Relaxed};
+use kernel::sync::atomic::{Acquire, Full, Relaxed, Release};
 use kernel::sync::Arc;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Either;
@@ -29,7 +31,7 @@ use wire::rds::outbound::{News, Outbound};
 use wire::rds::private_data::Features;
 use wire::watchdog::{Activity, Health, Watchdog};
 
-/// How long an errand that asked for no completion may wait for one.
+/// How long an errand that asked for no completion may wait for one, while no task waits for it.
 const QUIET_ERRAND_MS: u32 = 10;
 
 /// A message's payload, the pages of its operation, or a pack.
@@ -69,6 +71,8 @@ pub(crate) struct Sender {
     underway: Option<Underway>,
     /// Messages whose operations have been taken and not finished.
     operations: usize,
+    /// Unsignalled invalidations that the queue has not given back.
+    quiet_errands: usize,
     /// The core has been turned away, and is owed a restart.
     is_awaited: bool,
     /// Messages can be completed that no new ack will complete.
@@ -97,6 +101,7 @@ impl Sender {
             pack: Pack::default(),
             underway: None,
             operations: 0,
+            quiet_errands: 0,
             is_awaited: false,
             has_finished_some: false,
             watchdog: Watchdog::default(),
@@ -153,9 +158,23 @@ impl Sender {
     fn is_preoccupied(&self) -> bool {
         self.gate != Gate::Open
             || self.outbound.must_greet()
-            || self.underway.as_ref().is_some_and(Underway::has_more)
+            || self.has_unstaged_operations()
             // A key can travel in any payload, and must work when it arrives.
             || self.adapter.has_unregistered_keys()
+    }
+
+    #[inline]
+    fn has_unstaged_operations(&self) -> bool {
+        self.underway.as_ref().is_some_and(Underway::has_more)
+    }
+
+    /// Whether the core has been turned away, and would not be now.
+    #[inline]
+    fn can_restart(&self, path: &Path) -> bool {
+        self.is_awaited
+            && self.queue.has_room()
+            && path.credits.balance().allows(Purpose::Data)
+            && !self.is_preoccupied()
     }
 
     #[cold]
@@ -201,7 +220,26 @@ impl Sender {
                 self.stage_pack(path);
             }
             self.stage_bare_frames(path);
+            // The ack has no credit, and a peer at its cap on memory may grant none for long.
+            if self.outbound.completion_is_wanted()
+                && !self.queue.awaits_completion()
+                && self.stage_probe()
+            {
+                self.outbound.completion_requested();
+            }
         }
+    }
+
+    /// Stages a zero-length read, if the peer answers those and there is room.
+    fn stage_probe(&mut self) -> bool {
+        if !self.features.has(Features::HEARTBEAT) || !self.may_probe() {
+            return false;
+        }
+        let Some(room) = self.queue.room() else {
+            return false;
+        };
+        room.probe(Tag::Probe);
+        true
     }
 
     #[inline(always)]
@@ -220,8 +258,15 @@ impl Sender {
         let Some(errand) = self.adapter.next_errand() else {
             return false;
         };
-        if errand.is_quiet() && !path.has_quiet_errand.xchg(true, Relaxed) {
-            path.wake_after(QUIET_ERRAND_MS);
+        if errand.is_quiet() {
+            self.quiet_errands += 1;
+            // Pairs with `Adapter::begin_waiting`: it sees the flag, or its waiter is seen here.
+            if !path.has_quiet_errand.xchg(true, Full) {
+                path.wake_after(QUIET_ERRAND_MS);
+            }
+            if self.adapter.has_waiters() {
+                self.outbound.want_completion();
+            }
         }
         errand.stage(room, Tag::Errand);
         true
@@ -244,6 +289,7 @@ impl Sender {
                     self.has_finished_some = true;
                 }
                 Some(Tag::Errand(errand)) => {
+                    self.quiet_errands -= usize::from(errand.is_quiet());
                     self.adapter.finish_errand(errand, done.region, done.status)
                 }
                 Some(Tag::Probe) | None => {}
@@ -263,21 +309,24 @@ impl Sender {
     }
 
     /// An ack's completion also gives back what was sent unsignalled.
-    pub(crate) fn reap_unsignalled(&mut self) {
-        if self.queue.has_unsignalled() {
-            self.outbound.want_ack();
+    fn reap_quiet_errands(&mut self) {
+        if self.quiet_errands != 0 && self.queue.has_unsignalled() {
+            self.outbound.want_completion();
         }
     }
 
     fn tick(&mut self, path: &Path, fillers: u16) {
+        if self.needs_rescue(path) {
+            path.transport().stats.count(Counter::TickRescues);
+        }
         if fillers != 0 {
             self.outbound.request_fillers(fillers);
         }
         let waiting = self.queue.awaits_completion();
-        if self.outbound.owes_ack() {
+        // Nobody waits for these: they only free messages that the peer already has.
+        if self.outbound.owes_ack() || self.queue.has_unsignalled() {
             self.outbound.want_ack();
         }
-        self.reap_unsignalled();
         self.pack.trim();
         let activity = core::mem::replace(&mut self.activity, NO_ACTIVITY);
         let waiting = waiting || !self.may_probe() && (self.is_awaited || self.is_wary);
@@ -287,12 +336,8 @@ impl Sender {
         }) {
             Health::Stalled => fail(path, Cause::Stalled),
             Health::Slow => path.transport().stats.count(Counter::SendStalled),
-            Health::Silent if self.features.has(Features::HEARTBEAT) && self.may_probe() => {
-                if let Some(room) = self.queue.room() {
-                    room.probe(Tag::Probe);
-                }
-            }
-            Health::Silent | Health::Fine => {}
+            Health::Silent => _ = self.stage_probe(),
+            Health::Fine => {}
         }
     }
 
@@ -348,12 +393,26 @@ impl Sender {
 /// Runs `action`, posts what can then go, and has the core go on if it can. Hold no lock.
 #[inline]
 pub(crate) fn resume<R>(path: &Path, action: impl FnOnce(&mut Sender) -> R) -> Option<R> {
-    pump_after(path, action, |sender| {
-        sender.is_awaited
-            && sender.queue.has_room()
-            && path.credits.balance().allows(Purpose::Data)
-            && !sender.is_preoccupied()
-    })
+    pump_after(path, action, |sender| sender.can_restart(path))
+}
+
+/// Has [`resume`] called soon. It may be called in any context.
+pub(crate) fn request_resume(path: &Path) {
+    path.pending.resume.store(true, Release);
+    path.wake();
+}
+
+/// Does what other contexts have left to the connection's workqueue. It sleeps.
+pub(crate) fn attend(path: &Path) {
+    if path.has_quiet_errand.xchg(false, Full) {
+        resume(path, Sender::reap_quiet_errands);
+    }
+    if path.pending.resume.xchg(false, Full) {
+        resume(path, |_| ());
+    }
+    if path.pending.restart.xchg(false, Full) {
+        path.restart_sending();
+    }
 }
 
 #[inline]
@@ -373,8 +432,9 @@ fn pump_after<R>(
     if has_finished_some {
         path.acknowledge(path.peer_ack.load(Acquire));
     }
-    if restart {
-        path.restart_sending();
+    if restart && !path.try_restart_sending() {
+        path.pending.restart.store(true, Release);
+        path.wake();
     }
     Some(result)
 }
@@ -409,8 +469,8 @@ pub(crate) fn pump(path: &Path) {
 #[inline]
 pub(crate) fn flush(path: &Path) {
     if path.needs_flush.load(Relaxed) {
-        path.needs_flush.store(false, Relaxed);
-        pump(path);
+        // Under the lock, so that a tick sees the flag for as long as it sees the work.
+        pump_after(path, |_| path.needs_flush.store(false, Relaxed), |_| false);
     }
 }
 

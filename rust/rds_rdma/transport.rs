@@ -7,6 +7,7 @@ use crate::budget::Tally;
 use crate::connection::Connection;
 use crate::counters::Stats;
 use crate::log::Log;
+use crate::receiver::Refiller;
 use crate::regions::Loan;
 use crate::{receiver, sender, Path};
 use core::net::IpAddr;
@@ -24,6 +25,7 @@ pub(crate) struct Rdma {
     pub(crate) stats: Arc<Stats>,
     pub(crate) log: Log,
     pub(crate) receive_memory: Tally,
+    pub(crate) refiller: Refiller,
     /// Tells this load of the module, and so its message numbers, from any other. It is not 0.
     pub(crate) incarnation: u64,
 }
@@ -36,6 +38,7 @@ impl Rdma {
     ) -> Result<Self> {
         Ok(Self {
             client,
+            refiller: Refiller::new(adapters.clone())?,
             adapters,
             stats,
             log: Log::new()?,
@@ -112,9 +115,7 @@ impl Transport for Rdma {
     fn consumed(path: &Path, cost: usize) {
         path.unread.change(-(cost as isize));
         path.transport().receive_memory.change(-(cost as isize));
-        if path.starved.load(Relaxed) && path.starved.xchg(false, Relaxed) {
-            path.request_refill();
-        }
+        path.transport().refiller.freed(path);
     }
 
     fn register(&self, local: Address, path: Option<&Path>, memory: Lendable) -> Result<Loan> {

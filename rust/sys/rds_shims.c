@@ -174,6 +174,21 @@ void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work,
 }
 
 /*
+ * Waits for the rds_send_xmit() that holds RDS_IN_XMIT now, but not for a later one. The limit is for a holder that
+ * sleeps on its last put of a message, until the caller's workqueue has dropped the link.
+ */
+void ulp_rds_wait_for_xmit(struct rds_connection *conn)
+{
+	struct rds_conn_path *path = conn->c_path;
+	unsigned long generation = READ_ONCE(path->cp_send_gen);
+
+	wait_event_timeout(path->cp_waitq,
+			   !test_bit(RDS_IN_XMIT, &path->cp_flags) ||
+				   READ_ONCE(path->cp_send_gen) != generation,
+			   HZ / 10);
+}
+
+/*
  * The core reports an operation at once only if it asked for notice. One that asked only for errors must have its
  * failure reported now, and must not be reported as dropped after it has succeeded.
  */

@@ -58,6 +58,7 @@ bool ulp_rds_is_loopback(const struct rds_connection *conn);
 void ulp_rds_set_bit(unsigned int bit, unsigned long *word);
 void ulp_rds_queue_work(struct rds_connection *conn, struct delayed_work *work,
 			unsigned long delay);
+void ulp_rds_wait_for_xmit(struct rds_connection *conn);
 void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
 			    bool failed);
 bool ulp_rds_socket_is_filling(struct rds_message *message);

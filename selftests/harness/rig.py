@@ -5,7 +5,7 @@ import os
 import signal
 import traceback
 
-from . import agent, relay
+from . import agent, relay, rescues
 from .checks import PATIENCE, Failure, check, note
 from .host import Host
 from .keeper import Keeper
@@ -81,6 +81,8 @@ class Rig:
                 test.function(*self.hosts.values())
                 if "sdp" in test.needs:
                     check(any(keeper.used_sdp() for keeper in self.keepers.values()), "the test never used SDP")
+                if "relay" not in test.needs:
+                    self.on_every_kernel(rescues.check_none)
         except Exception as error:
             problems.append(describe(error))
         try:

@@ -7,7 +7,7 @@ use super::ledger::{Holding, Ledger};
 use super::pool::{Happening, Size};
 use crate::adapter::Adapter;
 use crate::sender;
-use kernel::prelude::*;
+use kernel::sync::atomic::{Full, Relaxed};
 use kernel::sync::CondVarTimeoutResult;
 use kernel::time::{delay::fsleep, msecs_to_jiffies, Delta};
 use kernel_ext::fifo::{Fifo, Node};
@@ -25,22 +25,33 @@ impl Adapter {
         if self.has_errands() && self.ledger.lock().has_runner() {
             self.dispatch(None);
         }
-        if core::mem::take(&mut self.ledger.lock().owes_restart) {
-            self.restart_senders();
+        let mut ledger = self.ledger.lock();
+        if core::mem::take(&mut ledger.owes_restart) {
+            ledger.users.ready.iter().for_each(sender::request_resume);
         }
     }
 
-    fn restart_senders(&self) {
-        let count = self.ledger.lock().users.ready.len();
-        // A link that this misses is restarted by its next tick.
-        let Ok(mut paths) = KVVec::with_capacity(count, GFP_KERNEL) else {
-            return;
-        };
-        for path in self.ledger.lock().users.ready.iter() {
-            let _ = paths.push_within_capacity(path.clone());
+    /// Whether the janitor is about to resume the senders that waited for a key.
+    pub(crate) fn owes_restart(&self) -> bool {
+        self.ledger.lock().owes_restart
+    }
+
+    /// Whether a task may be waiting for an invalidation, which must then be signalled.
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.waiters.load(Relaxed) != 0
+    }
+
+    /// Starts at once the invalidations, and the completions of those, that were left to a timer.
+    fn begin_waiting(&self, ledger: &Ledger) {
+        // Pairs with `Sender::run_errand`: it sees the waiter, or its flag is seen here.
+        self.waiters.fetch_add(1, Full);
+        if self.has_errands() {
+            self.janitor.hasten();
         }
-        for path in &paths {
-            sender::resume(path, |_| ());
+        for path in ledger.users.ready.iter() {
+            if path.has_quiet_errand.load(Relaxed) {
+                path.wake();
+            }
         }
     }
 
@@ -110,14 +121,16 @@ impl Adapter {
         limit_ms: i64,
         mut check: impl FnMut(&mut Ledger) -> Option<R>,
     ) -> Option<R> {
-        let (mut start, mut ledger) = (None, self.ledger.lock());
-        loop {
-            if let Some(result) = check(&mut ledger) {
-                return Some(result);
-            }
-            let left = limit_ms - start.get_or_insert_with(Time::now).elapsed().as_millis();
+        let mut ledger = self.ledger.lock();
+        if let Some(result) = check(&mut ledger) {
+            return Some(result);
+        }
+        self.begin_waiting(&ledger);
+        let start = Time::now();
+        let result = loop {
+            let left = limit_ms - start.elapsed().as_millis();
             if left <= 0 {
-                return None;
+                break None;
             }
             let woken = self
                 .changed
@@ -127,7 +140,12 @@ impl Adapter {
                 fsleep(Delta::from_micros(200));
                 ledger = self.ledger.lock();
             }
-        }
+            if let Some(result) = check(&mut ledger) {
+                break Some(result);
+            }
+        };
+        self.waiters.fetch_sub(1, Relaxed);
+        result
     }
 
     /// Waits for the keys of all that has been freed to die, and unpins their pages.

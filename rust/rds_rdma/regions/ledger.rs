@@ -124,7 +124,7 @@ impl Adapter {
         let runner = self.ledger.lock().runner(preferred);
         match runner {
             Some(path) => sender::pump(&path),
-            None => self.janitor.schedule(),
+            None => self.janitor.hasten(),
         }
     }
 
@@ -139,7 +139,7 @@ impl Adapter {
     pub(super) fn release_senders(&self, ledger: &mut Ledger, errand: &Task) {
         if errand.aim == Aim::KeepPromise && self.unregistered.fetch_sub(1, Release) == 1 {
             ledger.owes_restart = true;
-            self.janitor.schedule();
+            self.janitor.hasten();
         }
     }
 
@@ -150,7 +150,7 @@ impl Adapter {
         let is_wanted = !ledger.is_freed(id) && ledger.device.is_some();
         if aim == Aim::KeepPromise && status == Status::Flushed && is_wanted {
             self.queue(ledger, errand, aim);
-            return self.janitor.schedule();
+            return self.janitor.hasten();
         }
         self.release_senders(ledger, &errand.0);
         if ledger.device.is_none() {
@@ -158,7 +158,7 @@ impl Adapter {
             ledger.bury(id, size);
         } else if status != Status::Success {
             ledger.condemned.push(errand.0);
-            self.janitor.schedule();
+            self.janitor.hasten();
         } else if matches!(aim, Aim::Invalidate | Aim::InvalidateQuietly) {
             ledger.bury(id, size);
             ledger.pool(size).spent.push(errand.0);

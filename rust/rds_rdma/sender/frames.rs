@@ -143,7 +143,12 @@ impl Sender {
             let by_grants = self.features.has(Features::WINDOW) && !traits.has_operations();
             !(by_grants || self.outbound.is_all_acknowledged()) || message.socket_is_filling()
         };
-        if needs_ack || traits.holds_lasting_region() {
+        // Release 0.2.0 can put off a refill, and so its grant, as its window doubles. It never
+        // does when it has to send an ack.
+        let balance = path.credits.balance();
+        let needs_grant = balance.is_low_for(header.message_len(), self.fragment)
+            && self.features.has(Features::WINDOW);
+        if needs_ack || needs_grant || traits.holds_lasting_region() {
             header.flags |= flags::ACK_REQUIRED;
         }
         if traits.is_retransmitted() {

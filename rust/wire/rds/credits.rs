@@ -89,6 +89,21 @@ impl Balance {
         self.ungranted() >= 2 && self.granted() <= self.ungranted()
     }
 
+    /// Whether the peer can send no data until we post more than the `posted` buffers.
+    pub fn blocks_peer(self, posted: usize) -> bool {
+        match self.grants() {
+            true => self.granted() <= 1 && !self.grant_is_due(),
+            false => posted == 0,
+        }
+    }
+
+    /// Whether a message of `len` bytes would leave too few credits for another like it.
+    #[inline]
+    pub fn is_low_for(self, len: usize, fragment: usize) -> bool {
+        let frames = len.div_ceil(fragment.max(1)).max(1);
+        self.is_limited() && usize::from(self.send()) <= frames.saturating_mul(2)
+    }
+
     /// What it would be with `buffers` more posted.
     #[inline]
     pub fn with_posted(self, buffers: u16) -> Self {

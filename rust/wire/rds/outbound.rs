@@ -69,6 +69,7 @@ pub struct Outbound {
     acknowledged: u64,
     ack_wanted: bool,
     ack_in_flight: bool,
+    completion_wanted: bool,
     control: Option<Control>,
     fillers: u16,
     last_sent: u64,
@@ -127,6 +128,22 @@ impl Outbound {
         self.ack_wanted = true;
     }
 
+    /// Has a [`Bare::Ack`] sent for the sake of its completion, so no other frame will do instead.
+    pub fn want_completion(&mut self) {
+        self.completion_wanted = true;
+    }
+
+    /// Whether that ack has yet to go.
+    #[inline]
+    pub fn completion_is_wanted(&self) -> bool {
+        self.completion_wanted
+    }
+
+    /// Notes that another signalled work request has gone in place of that ack.
+    pub fn completion_requested(&mut self) {
+        self.completion_wanted = false;
+    }
+
     /// Notes the completion of a [`Bare::Ack`].
     #[inline]
     pub fn ack_completed(&mut self) {
@@ -157,10 +174,12 @@ impl Outbound {
     /// Whether a frame without data is waiting to go.
     #[inline]
     pub fn has_bare(&self, credits: &Credits<impl Word>) -> bool {
-        self.ack_wanted
-            || self.control.is_some()
-            || self.fillers != 0
-            || credits.balance().grant_is_due()
+        self.ack_is_due(credits) || self.control.is_some() || self.fillers != 0
+    }
+
+    #[inline]
+    fn ack_is_due(&self, credits: &Credits<impl Word>) -> bool {
+        self.ack_wanted || self.completion_wanted || credits.balance().grant_is_due()
     }
 
     /// The frame without data that should go now, if any. The caller has room to post it.
@@ -172,9 +191,10 @@ impl Outbound {
             (control.header(), Bare::Other, grant)
         } else if let Some(grant) = self.next_filler(credits) {
             (Header::default(), Bare::Other, grant)
-        } else if !self.ack_in_flight && (self.ack_wanted || credits.balance().grant_is_due()) {
+        } else if !self.ack_in_flight && self.ack_is_due(credits) {
             let grant = credits.spend(Purpose::Bare)?;
             self.ack_in_flight = true;
+            self.completion_wanted = false;
             (Header::default(), Bare::Ack, grant)
         } else {
             return None;

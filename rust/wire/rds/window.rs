@@ -2,6 +2,8 @@
 
 //! How many receive buffers to keep posted.
 
+use super::credits::Balance;
+
 /// The buffers of an idle connection whose window follows the load.
 pub const IDLE_BUFFERS: usize = 6;
 /// The most that such a window grows to.
@@ -38,6 +40,29 @@ impl Window {
     #[inline]
     pub fn target(&self) -> usize {
         self.target
+    }
+
+    /// How many buffers short of the target `posted` is.
+    #[inline]
+    pub fn missing(&self, posted: usize) -> usize {
+        self.target.saturating_sub(posted)
+    }
+
+    /// Notes a batch with `frames` of data that has left `posted` buffers. Returns whether to
+    /// refill now.
+    #[inline]
+    pub fn after_batch(
+        &mut self,
+        frames: usize,
+        posted: usize,
+        balance: Balance,
+        ack_required: bool,
+    ) -> bool {
+        let refilled = balance.with_posted(self.missing(posted) as u16);
+        self.received(frames, refilled.grant_is_due());
+        // The target may have just doubled. Against its longer chain the earlier shortfall could
+        // wait, and the peer has no credit left for the frame that would prompt another look.
+        self.refill_is_due(self.missing(posted), ack_required && refilled.grants())
     }
 
     /// Whether to post the `missing` buffers now, given whether a frame that could grant them is

@@ -91,6 +91,16 @@ fn any_frame_carries_the_ack() {
 }
 
 #[test]
+fn no_other_frame_stands_in_for_an_ack_whose_completion_is_wanted() {
+    let (mut outbound, credits) = (plain(), credits(None, None));
+    outbound.want_completion();
+    outbound.stamp(&mut message(1, 0), 0);
+    assert!(outbound.has_bare(&credits));
+    assert_eq!(summary(&mut outbound, &credits), [(0, 0, Bare::Ack)]);
+    assert!(!outbound.has_bare(&credits));
+}
+
+#[test]
 fn an_ack_without_a_credit_is_not_forgotten() {
     let (mut outbound, credits) = (plain(), credits(Some(1), Some(4)));
     outbound.learn(&arrival(1, flags::ACK_REQUIRED));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::support::seeded;
+use crate::support::{credits, seeded};
 use proptest::prelude::*;
 use wire::rds::credits::MIN_RING;
 use wire::rds::window::{Window, BUSY_BUFFERS, IDLE_BUFFERS};
@@ -67,6 +67,22 @@ fn a_peer_at_its_last_credit_never_waits_for_a_deferred_refill() {
             );
         }
         assert!(!window.refill_is_due(1, false) && window.refill_is_due(1, true));
+    }
+}
+
+#[test]
+fn the_batch_that_doubles_it_is_refilled_if_it_leaves_the_peer_blocked() {
+    for (earlier_frames, target) in [(5, 6), (95, 12), (383, 24)] {
+        for posted in 0..=2 {
+            let mut window = Window::new(1024, true);
+            window.received(earlier_frames, true);
+            assert_eq!(window.target(), target);
+            let balance = credits(Some(6), Some(posted.min(1)));
+            balance.posted(posted.saturating_sub(1));
+            assert!(balance.balance().blocks_peer(posted.into()));
+            assert!(window.after_batch(1, posted.into(), balance.balance(), false));
+            assert_eq!(window.target(), 2 * target);
+        }
     }
 }
 

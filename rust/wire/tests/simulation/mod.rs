@@ -197,6 +197,47 @@ fn traffic_never_waits_for_a_tick() {
     }
 }
 
+/// Pauses let the ticks shrink the window, and each burst must then arrive long before the next one.
+fn send_bursts(seed: u64, refills_late: bool, most_fragments: usize) {
+    let hosts = |rng: &mut Rng| {
+        defaults(rng).map(|setup| Setup {
+            refills_late,
+            send_ring: 119,
+            ..setup
+        })
+    };
+    let scenario = Scenario::new(seed, false, hosts);
+    let mut world = World::new(scenario);
+    let mut rng = world.out.fabric.rng.fork();
+    for host in &mut world.hosts {
+        host.sockets.has_ample_buffers = true;
+    }
+    world.handle(0, Event::Send { len: 64 });
+    for _ in 0..10 {
+        world.run_for(rng.u64(100 * MS..2 * SECOND));
+        let len = match rng.usize(..=most_fragments) {
+            0 => rng.usize(..600),
+            fragments => fragments * scenario.fragment(),
+        };
+        for _ in 0..rng.usize(1..60) {
+            world.handle(0, Event::Send { len });
+        }
+        world.run_for(100 * MS);
+        world.check_delivered();
+    }
+}
+
+#[test]
+fn a_burst_after_a_pause_never_waits_for_a_tick() {
+    seeds(200).for_each(|seed| send_bursts(seed, false, 12));
+}
+
+/// Only the end of a message can ask for an ack, so this holds for those that fit the credits.
+#[test]
+fn a_peer_that_refills_late_is_made_to_grant() {
+    seeds(200).for_each(|seed| send_bursts(seed, true, 3));
+}
+
 /// Has both ends connect at once. Returns whether one of those two attempts was enough.
 fn race(world: &mut World) -> bool {
     let before = world.out.attempts;

@@ -11,7 +11,7 @@ use std::mem::take;
 use wire::rds::credits::{Credits, Purpose};
 use wire::rds::frame::{Control, Frame, Reassembly};
 use wire::rds::handshake::{Lane, Offer, Terms};
-use wire::rds::header::Header;
+use wire::rds::header::{flags, Header};
 use wire::rds::outbound::{Bare, News, Outbound, Pace};
 use wire::rds::pack::{self, Record, Unpacker, RECORD_LEN};
 use wire::rds::private_data::{Features, PrivateData};
@@ -84,7 +84,7 @@ impl Ours {
 
     fn refill(&mut self, cx: &mut Context) {
         if !cx.starved {
-            let more = self.window.target().saturating_sub(cx.queue_pair.posted());
+            let more = self.window.missing(cx.queue_pair.posted());
             cx.queue_pair.empty_buffers += more;
             self.credits.posted(more as u16);
         }
@@ -160,7 +160,14 @@ impl Ours {
     }
 
     fn send_next(&mut self, cx: &mut Context) -> Option<()> {
-        let (header, offset) = cx.sockets.next().filter(|_| !self.outbound.must_greet())?;
+        let (mut header, offset) = cx.sockets.next().filter(|_| !self.outbound.must_greet())?;
+        let balance = self.credits.balance();
+        if self.terms.features.has(Features::WINDOW)
+            && balance.is_low_for(header.message_len(), self.terms.fragment)
+            && !header.is_congestion_map()
+        {
+            header.flags |= flags::ACK_REQUIRED;
+        }
         let packs = self.terms.features.has(Features::PACK);
         let mut send = Send::default();
         if let Some(record) = Record::of(&header, self.terms.fragment).filter(|_| packs) {
@@ -202,7 +209,7 @@ impl Ours {
 
     /// What follows a completion or the arrival of credits.
     fn resume(&mut self, cx: &mut Context) {
-        if self.awaited == 0 {
+        if self.awaited == 0 || self.outbound.ack_is_wanted() {
             self.send_pack(cx);
         }
         self.send_bare(cx);
@@ -312,17 +319,18 @@ impl Transport for Ours {
             };
             data_frames += usize::from(self.receive(cx, &packet, &mut news));
         }
-        let wanted = self.window.target().saturating_sub(cx.queue_pair.posted());
-        let refilled = self.credits.balance().with_posted(wanted as u16);
-        self.window.received(data_frames, refilled.grant_is_due());
+        let (posted, balance) = (cx.queue_pair.posted(), self.credits.balance());
+        let missing_before = self.window.missing(posted);
+        let mut is_due = self
+            .window
+            .after_batch(data_frames, posted, balance, news.ack_required);
+        if self.setup.refills_late {
+            is_due = self.window.refill_is_due(missing_before, news.ack_required);
+        }
         if self.terms.features.has(Features::WINDOW) {
             cx.seen.largest_window = cx.seen.largest_window.max(self.window.target());
         }
-        let wanted = self.window.target().saturating_sub(cx.queue_pair.posted());
-        if self
-            .window
-            .refill_is_due(wanted, news.ack_required && refilled.grants())
-        {
+        if is_due {
             self.refill(cx);
         }
         self.heard |= news.heard;

@@ -24,6 +24,8 @@ pub struct Setup {
     pub module: Module,
     pub send_ring: usize,
     pub receive_ring: usize,
+    /// As release 0.2.0 does, it judges a refill by the shortfall from before its window grew.
+    pub refills_late: bool,
 }
 
 impl Setup {
@@ -54,6 +56,7 @@ impl Setup {
             module,
             send_ring: *rng.choice(rings).unwrap(),
             receive_ring: *rng.choice(rings).unwrap(),
+            refills_late: false,
         }
     }
 }
@@ -77,6 +80,15 @@ impl Scenario {
             hosts,
             faults,
         }
+    }
+
+    /// The fragment size that its hosts agree on.
+    pub fn fragment(&self) -> usize {
+        let [a, b] = self.hosts.map(|host| match host.module {
+            Module::Ours(offer) => offer.fragment(),
+            Module::C { .. } => wire::rds::BASE_FRAGMENT,
+        });
+        a.min(b)
     }
 
     pub fn agrees_on(&self, feature: Features) -> bool {

@@ -24,6 +24,8 @@ pub struct Sockets {
     sending: Option<(Header, usize)>,
     pub delivered: Vec<Header>,
     pub highest_ack: u64,
+    /// Send buffers never fill, so with `window` the core's requests for acks are left out.
+    pub has_ample_buffers: bool,
 }
 
 impl Sockets {
@@ -31,7 +33,7 @@ impl Sockets {
         self.last_queued += 1;
         let mut header = message(self.last_queued, len);
         header.source_port = self.boot.into();
-        if self.last_queued % ACK_EVERY == 0 {
+        if self.last_queued % ACK_EVERY == 0 && !self.has_ample_buffers {
             header.flags = flags::ACK_REQUIRED;
         }
         self.queue.push_back(header);
