@@ -75,7 +75,7 @@ fn the_batch_that_doubles_it_is_refilled_if_it_leaves_the_peer_blocked() {
     for (earlier_frames, target) in [(5, 6), (95, 12), (383, 24)] {
         for posted in 0..=2 {
             let mut window = Window::new(1024, true);
-            window.received(earlier_frames, true);
+            (0..earlier_frames).for_each(|_| window.received(1, true));
             assert_eq!(window.target(), target);
             let balance = credits(Some(6), Some(posted.min(1)));
             balance.posted(posted.saturating_sub(1));
