@@ -36,7 +36,7 @@ obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
 rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o rust/sys/version_rds_rdma.o
 
 obj-$(CONFIG_RDMA_SDP) += sdp.o
-sdp-y := rust/socket/lib.o rust/sdp/lib.o rust/sys/socket_shims.o rust/sys/version_sdp.o
+sdp-y := rust/socket/lib.o rust/sdp/lib.o rust/sys/account_shims.o rust/sys/socket_shims.o rust/sys/version_sdp.o
 
 obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o

@@ -33,7 +33,9 @@ pub fn check(mut input: &[u8]) -> Result<(), Fault> {
         })?;
         assert_eq!(frame.head().as_bytes().len() + frame.payload, bytes.len());
         posted -= 1;
-        talk.receive(&frame, posted, MOST_SIZE)?;
+        talk.receive(&frame, posted, |asked, _| {
+            asked.clamp(BUFFERS.size, MOST_SIZE)
+        })?;
         unread += frame.payload;
         assert!(unread <= LIMIT + 3 * MOST_BUFFERS * MOST_SIZE as usize);
         assert!(talk.source.taken() <= ADVERT.len && talk.own_size() <= MOST_SIZE as usize);
@@ -41,6 +43,7 @@ pub fn check(mut input: &[u8]) -> Result<(), Fault> {
         let fill = Fill {
             unread,
             limit: LIMIT,
+            affordable: MOST_BUFFERS,
         };
         posted = posted.max(talk.wanted_buffers(fill) as u16);
         for answers in 0.. {

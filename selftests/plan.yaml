@@ -44,6 +44,10 @@
   variables: {GUESTS: 1, ICOUNT: 1, BUILD: production}
   command: selftests/run.py --link rxe --link siw connections.recovery_time regions.idle_link_* bursts.flush_*
 
+- name: little-memory
+  variables: {GUESTS: 1, MEMORY: 512, BUILD: production, TIMEOUT: 900}
+  command: selftests/run.py sdp_limits.fragmented
+
 - name: slow-rxe
   seconds: 100
   variables: {GUESTS: 1, BUILD: test, SLOW_RXE: 1, TIMEOUT: 900}

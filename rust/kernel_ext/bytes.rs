@@ -11,7 +11,7 @@ use kernel::prelude::*;
 
 /// The size of the pieces that [`Bytes`] allocates.
 pub const CHUNK: usize = 4096;
-/// The largest piece that the kernel will work hard to find.
+/// The largest piece that the kernel keeps ready. It may not be found, so have a way to do without.
 pub const LARGE_CHUNK: usize = 8 * CHUNK;
 
 /// A byte string in pieces.
@@ -161,6 +161,19 @@ impl Bytes {
         unsafe { last.inc_len(len) };
         self.len += len;
         true
+    }
+
+    /// How many pieces it has.
+    #[inline]
+    pub fn chunk_count(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.as_ref().map_or(0, KVec::len)
+    }
+
+    /// How many bytes can be appended without a new piece.
+    #[inline]
+    pub fn spare_capacity(&mut self) -> usize {
+        self.last_mut()
+            .map_or(0, |last| last.capacity() - last.len())
     }
 
     /// The memory that its pieces take.

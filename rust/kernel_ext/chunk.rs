@@ -9,6 +9,8 @@ use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 
 /// A piece of data. It cannot grow beyond the capacity that it was made with.
+///
+/// One that is larger than a page is made only if such memory is at hand, whatever the flags.
 pub type Chunk = kernel::alloc::Vec<u8, PageOrSlab>;
 
 /// Makes an empty chunk that, if `len` is the size of a page, is one.

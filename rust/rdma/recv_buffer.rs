@@ -157,13 +157,19 @@ impl RecvBuffer {
     }
 
     /// Has [`RecvBuffer::fill`] give it chunks of [`LARGE_CHUNK`] bytes from now on. A device takes
-    /// those in fewer steps, but where the caller cannot sleep they may not be found.
+    /// those in fewer steps, but while memory is fragmented they cannot be had.
     pub fn use_large_chunks(&mut self) {
         let parts = &mut *self.0;
         if parts.chunk_len() != LARGE_CHUNK {
             (1..PARTS).for_each(|index| drop(parts.release(index)));
             (parts.chunk_shift, parts.whole) = (LARGE_CHUNK.ilog2() as u8, false);
         }
+    }
+
+    /// The size of its chunks.
+    #[inline]
+    pub fn chunk_len(&self) -> usize {
+        self.0.chunk_len()
     }
 
     /// Replaces chunks that were taken, and sets its room for data. Returns how many it allocated.
@@ -280,6 +286,12 @@ impl Received {
     #[inline]
     pub fn chunk_len(&self) -> usize {
         self.buffer.0.chunk_len()
+    }
+
+    /// The bytes of all the chunks that its buffer was posted with.
+    #[inline]
+    pub fn room(&self) -> usize {
+        (self.buffer.0.used - 1) * self.chunk_len()
     }
 
     /// The data from `offset` to the end of the lead or of its chunk. It is empty past the end, or

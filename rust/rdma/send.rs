@@ -138,6 +138,12 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
         self.0.ring.unsignalled != 0
     }
 
+    /// Whether [`Room::probe`] is harmless at any time. An iWARP peer that has named no target for
+    /// probes may end the connection if one finds it busy.
+    pub fn has_safe_probes(&self) -> bool {
+        !self.device().limits().iwarp || self.0.ring.has_probe_target()
+    }
+
     /// Whether [`SendQueue::room`] would succeed. If not, it has failed or awaits a completion.
     #[inline]
     pub fn has_room(&self) -> bool {

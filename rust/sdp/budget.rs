@@ -1,61 +1,277 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits on connections and on their memory.
+//! The limits on connections and on their memory: the host's, each user's and each cgroup's.
+//!
+//! A connection reserves memory before it holds it. What it reserves at the start is enough to keep
+//! it moving, so it waits only for its own data to leave, and never for another connection.
 
-use crate::host::Host;
 use crate::settings;
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::sync::Arc;
-use kernel_ext::owner::Ref;
-use kernel_ext::system::total_memory;
+use kernel_ext::lock::BhLock;
+use kernel_ext::new_bh_lock;
+use socket::Account;
 
-const LEAST_SHARE: usize = 64 << 10;
+/// What a connection takes beside its buffers: its QP, its CQs and our own state. A device's queues
+/// cannot be measured from here, so this is what they come to on rxe.
+const CONNECTION_BYTES: usize = 128 << 10;
+/// What each direction has reserved at least.
+pub(crate) const LEAST_RESERVED: usize = (32usize << 10).next_multiple_of(PAGE_SIZE);
+/// A reservation grows by at least this, so that few writes or frames take the budget's lock.
+const LEAST_STEP: usize = 32 << 10;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+/// What memory is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A connection cannot be made, or cannot go on, without it.
+    Progress,
+    /// It can do without. This leaves a quarter of each limit for progress.
+    Speed,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    connections: usize,
+    send: usize,
+    receive: usize,
+}
+
+impl Usage {
+    fn of(direction: Direction, bytes: usize) -> Self {
+        let mut usage = Self::default();
+        match direction {
+            Direction::Send => usage.send = bytes,
+            Direction::Receive => usage.receive = bytes,
+        }
+        usage
+    }
+
+    fn bytes(self) -> usize {
+        self.connections * CONNECTION_BYTES + self.send + self.receive
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            connections: self.connections + other.connections,
+            send: self.send + other.send,
+            receive: self.receive + other.receive,
+        }
+    }
+
+    fn minus(self, other: Self) -> Self {
+        Self {
+            connections: self.connections - other.connections,
+            send: self.send - other.send,
+            receive: self.receive - other.receive,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Holder {
+    User(u32),
+    Cgroup(u64),
+}
+
+fn holders_of(account: &Account) -> [Holder; 2] {
+    [
+        Holder::User(account.user()),
+        Holder::Cgroup(account.cgroup()),
+    ]
+}
+
+struct Totals {
+    host: Usage,
+    /// Each that has a connection.
+    holders: RBTree<Holder, Usage>,
+}
+
+impl Totals {
+    fn allows(&self, account: &Account, more: Usage, purpose: Purpose) -> bool {
+        let [user, cgroup] = holders_of(account)
+            .map(|holder| self.holders.get(&holder).copied().unwrap_or_default())
+            .map(|usage| usage.plus(more));
+        let host = self.host.plus(more);
+        // A user has at most seven times what is left, so there is always some for the next one.
+        let fits = |part: fn(Usage) -> usize, limit: usize| {
+            let is_fair = |left: usize| left >= limit / 32 && part(user) <= left.saturating_mul(7);
+            let left = limit.checked_sub(part(host));
+            part(more) == 0 || left.is_some_and(|left| account.is_root() || is_fair(left))
+        };
+        let (memory, cgroup_limit) = (settings::MAX_MEMORY.get(), account.limit());
+        // The rest of a cgroup's memory is for its programs.
+        let (memory, cgroup_limit) = match purpose {
+            Purpose::Progress => (memory, cgroup_limit / 4 * 3),
+            Purpose::Speed => (memory / 4 * 3, cgroup_limit / 2),
+        };
+        fits(|usage| usage.connections, settings::MAX_CONNECTIONS.get())
+            && fits(|usage| usage.send, memory)
+            && fits(|usage| usage.receive, memory)
+            && cgroup.bytes() <= cgroup_limit
+    }
+
+    fn replace(&mut self, account: &Account, old: Usage, new: Usage) {
+        self.host = self.host.plus(new).minus(old);
+        for holder in holders_of(account) {
+            let is_unused = self.holders.get_mut(&holder).is_some_and(|usage| {
+                *usage = usage.plus(new).minus(old);
+                usage.connections == 0
+            });
+            if is_unused {
+                self.holders.remove(&holder);
+            }
+        }
+    }
+}
+
+#[pin_data]
 pub(crate) struct Budget {
-    charges: Atomic<usize>,
-    share: Atomic<usize>,
+    #[pin]
+    totals: BhLock<Totals>,
 }
 
 impl Budget {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let budget = Self {
-            charges: Atomic::new(0),
-            share: Atomic::new(usize::MAX),
+        let totals = Totals {
+            host: Usage::default(),
+            holders: RBTree::new(),
         };
-        Ok(Arc::new(budget, GFP_KERNEL)?)
-    }
-
-    /// The most bytes that a connection may buffer in one direction, whatever its options say.
-    #[inline]
-    pub(crate) fn share(&self) -> usize {
-        self.share.load(Relaxed)
-    }
-
-    fn divide_memory(&self, connections: usize) {
-        let share = total_memory() / 8 / connections.max(1);
-        self.share.store(share.max(LEAST_SHARE), Relaxed);
+        let budget = pin_init!(Self {
+            totals <- new_bh_lock!(totals, c"sdp::budget"),
+        });
+        Arc::pin_init(budget, GFP_KERNEL)
     }
 }
 
-/// Counts as one connection.
-pub(crate) struct Charge(Arc<Budget>);
+/// The memory to enter a user and a cgroup in the totals, where that cannot sleep.
+pub(crate) struct Entries([RBTreeNodeReservation<Holder, Usage>; 2]);
+
+impl Entries {
+    pub(crate) fn new() -> Result<Self> {
+        let entry = || RBTreeNodeReservation::new(GFP_KERNEL);
+        Ok(Self([entry()?, entry()?]))
+    }
+}
+
+/// One connection, and the memory that it has reserved. Nothing of it sleeps.
+pub(crate) struct Charge {
+    budget: Arc<Budget>,
+    account: Account,
+    usage: Usage,
+}
 
 impl Charge {
-    /// It fails with `ENOBUFS` if there are too many.
-    pub(crate) fn new(host: &Ref<Host>) -> Result<Self> {
-        let charge = Self(host.budget.clone());
-        let others = host.budget.charges.fetch_add(1, Relaxed);
-        host.budget.divide_memory(others + 1);
-        (others < settings::MAX_CONNECTIONS.get())
-            .then_some(charge)
-            .ok_or(ENOBUFS)
+    /// It fails with `ENOBUFS` past a limit.
+    pub(crate) fn new(budget: &Arc<Budget>, account: Account, entries: Entries) -> Result<Self> {
+        let usage = Usage {
+            connections: 1,
+            send: LEAST_RESERVED,
+            receive: LEAST_RESERVED,
+        };
+        let mut totals = budget.totals.lock();
+        if !totals.allows(&account, usage, Purpose::Progress) {
+            return Err(ENOBUFS);
+        }
+        Self::enter(budget, &mut totals, account, usage, entries)
+    }
+
+    fn enter(
+        budget: &Arc<Budget>,
+        totals: &mut Totals,
+        mut account: Account,
+        usage: Usage,
+        entries: Entries,
+    ) -> Result<Self> {
+        account.set_charged(usage.bytes())?;
+        for (holder, entry) in holders_of(&account).into_iter().zip(entries.0) {
+            if totals.holders.get(&holder).is_none() {
+                let node = entry.into_node(holder, Usage::default());
+                totals.holders.insert(node);
+            }
+        }
+        totals.replace(&account, Usage::default(), usage);
+        Ok(Self {
+            budget: budget.clone(),
+            account,
+            usage,
+        })
+    }
+
+    /// Has another account pay for what is reserved, whatever its limits.
+    pub(crate) fn transfer(&mut self, account: Account, entries: Entries) -> Result {
+        let mut totals = self.budget.totals.lock();
+        let moved = Self::enter(&self.budget, &mut totals, account, self.usage, entries);
+        drop(totals);
+        *self = moved?;
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn reserved(&self, direction: Direction) -> usize {
+        match direction {
+            Direction::Send => self.usage.send,
+            Direction::Receive => self.usage.receive,
+        }
+    }
+
+    pub(crate) fn buffer_memory(&self) -> usize {
+        self.usage.send + self.usage.receive
+    }
+
+    /// Sees to it that at least `bytes` are reserved. Returns whether they are.
+    #[inline]
+    pub(crate) fn reserve(&mut self, direction: Direction, bytes: usize, purpose: Purpose) -> bool {
+        bytes <= self.reserved(direction) || self.grow(direction, bytes, purpose)
+    }
+
+    #[cold]
+    fn grow(&mut self, direction: Direction, bytes: usize, purpose: Purpose) -> bool {
+        if purpose == Purpose::Speed && self.account.is_under_pressure() {
+            return false;
+        }
+        let reserved = self.reserved(direction);
+        let step = match purpose {
+            Purpose::Progress => bytes - reserved,
+            Purpose::Speed => (bytes - reserved).max(LEAST_STEP).max(reserved / 8),
+        };
+        let more = Usage::of(direction, step.next_multiple_of(PAGE_SIZE));
+        let (old, new) = (self.usage, self.usage.plus(more));
+        let mut totals = self.budget.totals.lock();
+        if !totals.allows(&self.account, more, purpose)
+            || self.account.set_charged(new.bytes()).is_err()
+        {
+            return false;
+        }
+        totals.replace(&self.account, old, new);
+        self.usage = new;
+        true
+    }
+
+    /// Gives back what is reserved beyond `bytes`.
+    pub(crate) fn trim(&mut self, direction: Direction, bytes: usize) {
+        let kept = bytes.max(LEAST_RESERVED).next_multiple_of(PAGE_SIZE);
+        let excess = self.reserved(direction).saturating_sub(kept);
+        if excess != 0 {
+            let new = self.usage.minus(Usage::of(direction, excess));
+            let _ = self.account.set_charged(new.bytes());
+            let mut totals = self.budget.totals.lock();
+            totals.replace(&self.account, self.usage, new);
+            self.usage = new;
+        }
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.0
-            .divide_memory(self.0.charges.fetch_sub(1, Relaxed) - 1);
+        let mut totals = self.budget.totals.lock();
+        totals.replace(&self.account, self.usage, Usage::default());
     }
 }

@@ -11,6 +11,7 @@ use crate::options::Tuning;
 use crate::outbox::Outbox;
 use crate::reason::{Cause, Reason};
 use crate::setup::Setup;
+use crate::turn::Turn;
 use crate::zero_copy::{Fetch, Loan, Reluctance};
 use core::net::{Ipv4Addr, SocketAddr};
 use kernel::prelude::*;
@@ -20,8 +21,8 @@ use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::Ref;
 use socket::trace::Label;
-use socket::{events, Handle, Options, Shut};
-use wire::sdp::credits::Fill;
+use socket::{events, Account, Handle, Options, Shut};
+use wire::sdp::credits::{Fill, MOST_BUFFERS};
 use wire::sdp::hello::Hello;
 
 pub(crate) const NOWHERE: SocketAddr =
@@ -46,7 +47,10 @@ pub(crate) enum Phase {
 
 pub(crate) struct State {
     pub(crate) phase: Phase,
+    /// It holds the module, so it stays after `close` until all has been delivered.
     pub(crate) socket: Option<Handle>,
+    /// Who made its socket or accepted it. Until then, its listener's.
+    pub(crate) account: Account,
     /// Its socket has been closed.
     pub(crate) is_orphan: bool,
     /// For a socket that is yet to come.
@@ -61,14 +65,20 @@ pub(crate) struct State {
     pub(crate) has_all_data: bool,
     pub(crate) backlog: Backlog,
     pub(crate) inbox: Inbox,
-    /// It counts among the connections after its driver has gone, for what is unread.
+    /// While it has a driver, and afterwards if something is unread.
     pub(crate) charge: Option<Charge>,
     pub(crate) outbox: Outbox,
     pub(crate) loan: Loan,
-    pub(crate) waiting_writers: usize,
+    /// What had not been delivered when it ended.
+    pub(crate) lost: usize,
+    pub(crate) write_turn: Turn,
+    pub(crate) read_turn: Turn,
     pub(crate) fetch: Fetch,
     pub(crate) link: Option<KBox<Link>>,
     pub(crate) driver: Option<Arc<Trigger>>,
+    /// The job that calls `tick`, and whether a run of it is due.
+    pub(crate) ticker: Option<Arc<Trigger>>,
+    pub(crate) is_ticking: bool,
     /// Why the driver is to end it, or has.
     pub(crate) failure: Option<Reason>,
 }
@@ -89,10 +99,11 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(host: &Ref<Host>) -> Result<Arc<Self>> {
+    pub(crate) fn new(host: &Ref<Host>, account: Account) -> Result<Arc<Self>> {
         let state = State {
             phase: Phase::Idle,
             socket: None,
+            account,
             is_orphan: false,
             early_error: None,
             options: Options::default(),
@@ -106,10 +117,14 @@ impl Connection {
             charge: None,
             outbox: Outbox::default(),
             loan: Loan::new(),
-            waiting_writers: 0,
+            lost: 0,
+            write_turn: Turn::default(),
+            read_turn: Turn::default(),
             fetch: Fetch::Idle,
             link: None,
             driver: None,
+            ticker: None,
+            is_ticking: false,
             failure: None,
         };
         let connection = pin_init!(Self {
@@ -120,14 +135,15 @@ impl Connection {
             state <- new_bh_lock!(state, c"sdp::state"),
             host: host.clone(),
         });
-        Arc::pin_init(connection, GFP_KERNEL)
+        Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
     }
 
     pub(crate) fn child_of(listener: &Self, hello: &Hello) -> Result<Arc<Self>> {
-        let child = Self::new(&listener.host)?;
         let inherited = listener.state.lock();
         let (options, tuning) = (inherited.options, inherited.tuning);
+        let account = inherited.account.sibling();
         drop(inherited);
+        let child = Self::new(&listener.host, account)?;
         let mut state = child.state.lock();
         (state.options, state.tuning) = (options, tuning);
         (state.local, state.remote) = (hello.destination, hello.source);
@@ -182,16 +198,18 @@ impl State {
     }
 
     #[inline]
-    pub(crate) fn send_limit(&self, host: &Host) -> usize {
-        self.options.send_buffer.min(host.budget.share())
-    }
-
-    #[inline]
-    pub(crate) fn fill(&self, host: &Host) -> Fill {
+    pub(crate) fn fill(&self) -> Fill {
         Fill {
             unread: self.inbox.unread(),
-            limit: self.options.receive_buffer.min(host.budget.share()),
+            limit: self.options.receive_buffer,
+            affordable: MOST_BUFFERS,
         }
+    }
+
+    /// The bytes that have been written, and are not known to have reached the peer.
+    pub(crate) fn undelivered(&self) -> usize {
+        let link = self.link.as_deref().filter(|_| self.phase != Phase::Ended);
+        self.lost + self.outbox.len() + link.map_or(0, Link::unconfirmed)
     }
 
     /// Whether the peer has memory for a reader to fetch, with no data due before it.
@@ -201,7 +219,6 @@ impl State {
     }
 
     pub(crate) fn events(&mut self, connection: &Connection) -> u32 {
-        let host = &*connection.host;
         let when = |condition: bool, events: u32| if condition { events } else { 0 };
         let shut = when(self.shut.read, events::READABLE | events::READ_HANG_UP);
         match self.phase {
@@ -209,14 +226,18 @@ impl State {
             Phase::Connecting => return shut,
             _ => {}
         }
-        let enough = self.options.low_water.min(self.fill(host).limit);
+        let enough = match &self.link {
+            // No more will come until some is read.
+            Some(link) if link.is_out_of_budget => 1,
+            _ => self.options.low_water.min(self.options.receive_buffer),
+        };
         let hidden = usize::from(self.inbox.is_at_mark() && !self.options.urgent_inline);
         let is_readable = self.inbox.unread() >= enough + hidden;
         // A program that polls will not read until the data is here.
         if !is_readable && self.has_offer() {
             self.decline_offer(connection);
         }
-        let is_writable = self.shut.write || self.outbox.watch_room(self.send_limit(host));
+        let is_writable = self.shut.write || self.watch_writable(connection);
         shut | when(
             self.shut == BOTH_WAYS || self.phase != Phase::Open,
             events::HANG_UP,
@@ -251,7 +272,13 @@ impl State {
 
     /// Ends it as far as its socket can tell: for its `failure`, or in good order.
     pub(crate) fn conclude(&mut self, connection: &Connection) {
-        let error = self.failure.map(|reason| match reason.error() {
+        self.lost = self.undelivered();
+        // As with TCP, a peer that has closed and then forgets the connection has broken nothing.
+        let is_whole = self.has_all_data && self.lost == 0;
+        let failure = self
+            .failure
+            .filter(|reason| !(is_whole && reason.is_a_disconnect()));
+        let error = failure.map(|reason| match reason.error() {
             error if error == ECONNRESET && self.has_all_data && !self.shut.write => EPIPE,
             error => error,
         });
@@ -265,6 +292,7 @@ impl State {
             _ => Phase::Ended,
         };
         self.enter(connection, phase);
+        self.release_socket();
         self.wake_driver();
     }
 }

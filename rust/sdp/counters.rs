@@ -24,6 +24,8 @@ wire::named_enum! {
         Cancels = "tx_cancels",
         Declines = "tx_send_instead",
         Resizes = "resizes",
+        Shrinks = "shrinks",
+        MemoryLimited = "memory_limited",
         Probes = "keepalive_probes",
         TickRescues = "tick_rescues",
     }

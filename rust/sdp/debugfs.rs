@@ -2,6 +2,7 @@
 
 //! The files `sockets`, `counters` and `reset` under `sdp` in debugfs.
 
+use crate::budget::Charge;
 use crate::connection::Connection;
 use crate::host::Host;
 use crate::reason::Reason;
@@ -74,8 +75,9 @@ fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     )?;
     writeln!(
         f,
-        " sent={sent} received={} orphan={} last_drop={}",
+        " sent={sent} received={} memory={} orphan={} last_drop={}",
         state.inbox.arrived(),
+        state.charge.as_ref().map_or(0, Charge::buffer_memory),
         u8::from(state.is_orphan),
         state.failure.map_or("none", Reason::name)
     )

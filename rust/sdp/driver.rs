@@ -10,7 +10,7 @@ mod timers;
 
 use crate::acceptor;
 use crate::backlog::Ticket;
-use crate::budget::Charge;
+use crate::budget::{Charge, Entries};
 use crate::connection::{Connection, Phase};
 use crate::counters::Counter;
 use crate::host::Host;
@@ -20,7 +20,7 @@ use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::time::Msecs;
-use kernel_ext::job::{Context, Trigger};
+use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::system::Time;
 use rdma_ulp::cm::{Endpoint, Request, Wake};
 use rdma_ulp::{Next, QueuePair};
@@ -50,7 +50,9 @@ struct Driver {
     connection: Arc<Connection>,
     /// Its place among the host's drivers.
     key: u64,
+    /// Once the connection has ended, until its QP is gone.
     charge: Option<Charge>,
+    ticker: Job,
     trigger: Arc<Trigger>,
     stage: Stage,
     endpoint: Option<Endpoint>,
@@ -108,10 +110,16 @@ pub(crate) fn accept(connection: Arc<Connection>, ticket: Ticket, request: Reque
 fn spawn(connection: &Arc<Connection>, brief: impl FnOnce(&mut Driver)) -> Result {
     let (host, job) = (&connection.host, new_job()?);
     let key = host.new_id();
+    let account = connection.state.lock().account.sibling();
+    let charge = Charge::new(&host.budget, account, Entries::new()?)?;
+    let (mut ticker, ticked) = (new_ticker()?, connection.clone());
+    ticker.start(move |_| ticked.state.lock().tick(&ticked))?;
+    let ticker_trigger = ticker.trigger().clone();
     let driver = new_lock(Driver {
         connection: connection.clone(),
         key,
-        charge: Some(Charge::new(host)?),
+        charge: None,
+        ticker,
         trigger: job.trigger().clone(),
         stage: Stage::Done,
         endpoint: None,
@@ -125,7 +133,10 @@ fn spawn(connection: &Arc<Connection>, brief: impl FnOnce(&mut Driver)) -> Resul
     let (shared, mut driver) = (driver.clone(), driver.lock());
     host.engage(key, connection.clone(), job, |job| {
         job.start(move |again| shared.lock().run(again))?;
-        connection.state.lock().driver = Some(job.trigger().clone());
+        let mut state = connection.state.lock();
+        state.driver = Some(job.trigger().clone());
+        state.ticker = Some(ticker_trigger);
+        state.charge = Some(charge);
         Ok(())
     })?;
     brief(&mut driver);
@@ -133,8 +144,12 @@ fn spawn(connection: &Arc<Connection>, brief: impl FnOnce(&mut Driver)) -> Resul
 }
 
 // Generic code must not make a lock class.
-fn new_job() -> Result<kernel_ext::job::Job> {
+fn new_job() -> Result<Job> {
     kernel_ext::new_job!(Context::Background, c"sdp::driver")
+}
+
+fn new_ticker() -> Result<Job> {
+    kernel_ext::new_job!(Context::Background, c"sdp::ticker")
 }
 
 fn new_lock(driver: Driver) -> Result<Arc<Mutex<Driver>>> {
@@ -168,13 +183,12 @@ impl Driver {
 
         let mut guard = connection.state.lock();
         let state = &mut *guard;
-        let mut link = state.link.take();
-        if let Some(link) = &mut link {
+        if let Some(link) = &mut state.link {
             state.loan.settle(link);
         }
         if state.phase != Phase::Ended {
             let is_a_disconnect = state.failure.is_some_and(Reason::is_a_disconnect);
-            match &link {
+            match &state.link {
                 Some(link) if link.has_unstored() => state.failure = Some(Cause::NoMemory.into()),
                 Some(link) if link.talk.is_over() && is_a_disconnect => state.failure = None,
                 _ => {}
@@ -185,12 +199,15 @@ impl Driver {
             Some(reason) => connection.host.stats.count_drop(reason),
             None => connection.host.stats.count(Counter::Closes),
         }
-        state.charge = self.charge.take_if(|_| state.inbox.unread() != 0);
+        self.charge = state.charge.take_if(|_| state.inbox.unread() == 0);
         // A socket whose attempt has failed can start another as soon as it knows.
         state.driver = None;
+        state.ticker = None;
+        state.is_ticking = false;
         if state.phase != Phase::Ended {
             state.conclude(connection);
         }
+        let link = state.link.take();
         drop(guard);
         if let Some(reason) = failure {
             label.dropped(reason.name());
@@ -210,6 +227,7 @@ impl Driver {
     }
 
     fn tear_down(&mut self) {
+        self.ticker.stop();
         self.queue_pair.iter_mut().for_each(QueuePair::stop);
         // The peer's disconnect may be why a queue has failed.
         let _ = (self.shake_hands()).map_err(|reason| self.connection.state.lock().fail(reason));
@@ -227,6 +245,7 @@ impl Driver {
             let mut state = self.connection.state.lock();
             state.loan.write_off();
             state.fetch.write_off();
+            state.trim_memory();
             state.wake(events::PRIVATE);
         }
         self.charge = None;

@@ -24,7 +24,7 @@ struct Mark {
 pub(crate) struct Inbox {
     chunks: Fifo<Chunk>,
     /// An empty one, so that small frames allocate nothing.
-    pub(crate) spare: Option<Node<Chunk>>,
+    spare: Option<Node<Chunk>>,
     /// Offsets in the stream. `chunks` begin at the first.
     handed_over: u64,
     arrived: u64,
@@ -33,6 +33,14 @@ pub(crate) struct Inbox {
     skipped: usize,
     mark: Option<Mark>,
     expects_urgent: bool,
+    /// What its chunks and the reader's take, but for the two spare ones.
+    memory: usize,
+}
+
+#[inline]
+fn memory_of(chunk: &Chunk) -> usize {
+    // The node that links it.
+    chunk.capacity() + 32
 }
 
 fn has_room(chunk: &Chunk) -> bool {
@@ -56,17 +64,42 @@ impl Inbox {
         self.arrived
     }
 
+    #[inline]
+    pub(crate) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// Notes the chunks that `reader` is done with. Returns whether there were any.
+    #[inline]
+    pub(crate) fn collect(&mut self, reader: &mut Reader) -> bool {
+        if reader.freed == 0 {
+            return false;
+        }
+        self.memory -= core::mem::take(&mut reader.freed);
+        if self.spare.is_none() {
+            self.spare = reader.spare.take();
+        }
+        true
+    }
+
     /// Takes in the data of `frame` from `offset` on. After an error, `offset` is where to go on.
     #[inline]
-    pub(crate) fn store(&mut self, frame: &mut Received, offset: &mut usize) -> Result {
+    pub(crate) fn store(
+        &mut self,
+        frame: &mut Received,
+        offset: &mut usize,
+        must_copy: bool,
+    ) -> Result {
         while *offset < frame.data_len() {
             let piece = frame.data_from(*offset);
             // No chunk is kept less than half full.
-            let stored = if 2 * piece.len() >= frame.chunk_len() && *offset % frame.chunk_len() == 0
-            {
+            let is_worth_taking =
+                2 * piece.len() >= frame.chunk_len() && *offset % frame.chunk_len() == 0;
+            let stored = if is_worth_taking && !must_copy {
                 let mut node = Node::new(Chunk::new(), GFP_ATOMIC)?;
                 *node = frame.take_chunk(*offset).ok_or(EINVAL)?;
                 let len = node.len();
+                self.memory += memory_of(&node);
                 self.chunks.push(node);
                 len
             } else {
@@ -82,10 +115,12 @@ impl Inbox {
     #[inline]
     fn append(&mut self, piece: &[u8]) -> Result<usize> {
         if !self.chunks.last_mut().is_some_and(|last| has_room(last)) {
-            self.chunks.push(match self.spare.take() {
+            let chunk = match self.spare.take() {
                 Some(spare) => spare,
                 None => Node::new(Chunk::with_capacity(CHUNK, GFP_ATOMIC)?, GFP_ATOMIC)?,
-            });
+            };
+            self.memory += memory_of(&chunk);
+            self.chunks.push(chunk);
         }
         let copied = self.chunks.last_mut().map(|last| top_up(last, piece));
         copied.filter(|&copied| copied != 0).ok_or(EINVAL)
@@ -140,7 +175,11 @@ impl Inbox {
         self.skipped += 1;
         // A peer may send nothing but urgent bytes, to a program that never reads.
         let first = self.chunks.iter().next().map_or(0, |chunk| chunk.len());
-        if self.handed_over + first as u64 <= self.consumed && self.chunks.pop().is_some() {
+        if self.handed_over + first as u64 > self.consumed {
+            return;
+        }
+        if let Some(chunk) = self.chunks.pop() {
+            self.memory -= memory_of(&chunk);
             self.handed_over += first as u64;
             self.skipped -= first;
         }
@@ -203,7 +242,9 @@ pub(crate) struct Reader {
     offset: usize,
     /// How many of its bytes are known to come before any mark.
     pub(crate) plain: usize,
-    pub(crate) spare: Option<Node<Chunk>>,
+    spare: Option<Node<Chunk>>,
+    /// The memory that the inbox still counts, and that it no longer has.
+    freed: usize,
 }
 
 impl Reader {
@@ -214,6 +255,7 @@ impl Reader {
             match self.chunks.last_mut() {
                 Some(last) if last.capacity() - last.len() >= chunk.len() => {
                     top_up(last, &chunk);
+                    self.freed += memory_of(&chunk);
                 }
                 _ => self.chunks.push(chunk),
             }
@@ -256,7 +298,11 @@ impl Reader {
     fn drop_consumed(&mut self) {
         while let Some(rest) = self.beyond_first() {
             self.offset = rest;
-            if let Some(mut chunk) = self.chunks.pop().filter(|chunk| chunk.capacity() == CHUNK) {
+            let Some(mut chunk) = self.chunks.pop() else {
+                break;
+            };
+            self.freed += memory_of(&chunk);
+            if chunk.capacity() == CHUNK {
                 chunk.clear();
                 self.spare = Some(chunk);
             }

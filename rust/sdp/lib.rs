@@ -7,6 +7,7 @@
 //!
 //! 1. A connection's `setup`, `writer`, `reader` or its driver, then the host's ports or drivers.
 //! 2. One connection's `state`.
+//! 3. The budget.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -34,7 +35,9 @@ mod reader;
 mod reason;
 mod settings;
 mod setup;
+mod stillness;
 mod stream;
+mod turn;
 mod writer;
 mod zero_copy;
 

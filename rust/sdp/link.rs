@@ -2,28 +2,31 @@
 
 //! The two queues of a connection, and the conversation that runs over them.
 
+mod buffers;
 mod receive;
+mod tick;
 mod transmit;
 
+use crate::budget::{Charge, Direction, Purpose};
 use crate::connection::{Connection, State};
 use crate::reason::Cause;
 use crate::settings;
+use buffers::Pool;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::bytes::{Bytes, CHUNK, LARGE_CHUNK};
 use kernel_ext::memory::Either;
 use kernel_ext::pinned::PinnedPages;
+use kernel_ext::system::Time;
 use rdma_ulp::cm::Endpoint;
-use rdma_ulp::{
-    Config, Device, Next, Poll, QueueEvent, QueuePair, RecvBuffer, RecvQueue, SendQueue,
-};
+use rdma_ulp::{Config, Next, Poll, QueueEvent, QueuePair, RecvBuffer, RecvQueue, SendQueue};
 use wire::sdp::conversation::Conversation;
-use wire::sdp::credits::{Fill, MOST_BUFFERS};
+use wire::sdp::credits::{LEAST_OPEN, MOST_BUFFERS};
 use wire::sdp::frame::HEADER_LEN;
 use wire::sdp::hello::Buffers;
 
-/// The size of receive buffer that a connection starts with, unless the peer wants more.
-pub(crate) const FIRST_SIZE: u32 = (HEADER_LEN + CHUNK) as u32;
+pub(crate) use buffers::FIRST_SIZE;
+
 const SEND_RING: usize = 48;
 /// The pages of a reader that one request fills. A frame needs far fewer pieces.
 const READ_SPANS: usize = 16;
@@ -59,38 +62,27 @@ pub(crate) struct Queues {
     pub(crate) recv: RecvQueue,
     /// What it starts with.
     pub(crate) buffers: Buffers,
+    pub(crate) pool: Pool,
 }
 
-/// The largest receive buffer that is worth having.
-#[inline]
-fn most_size(device: &Device, fill: Fill) -> u32 {
-    let most_chunks = device.limits().recv_spans.saturating_sub(1);
-    let room = match (fill.limit / 4).min(MOST_PAYLOAD) {
-        room @ LARGE_CHUNK.. => (room / LARGE_CHUNK).min(most_chunks) * LARGE_CHUNK,
-        room => (room / CHUNK).min(most_chunks) * CHUNK,
-    };
-    (HEADER_LEN + room.max(CHUNK)) as u32
-}
-
-/// Makes a buffer ready for frames of `size`, from an old one if there is one.
-#[inline]
-pub(crate) fn buffer_for(
-    old: Option<RecvBuffer>,
-    device: &Device,
-    size: usize,
-    flags: kernel::alloc::Flags,
-) -> Result<RecvBuffer> {
-    let mut buffer = old.map_or_else(|| RecvBuffer::new(device, HEADER_LEN, 0, flags), Ok)?;
-    let room = size - HEADER_LEN;
-    if room >= LARGE_CHUNK || room.div_ceil(CHUNK) >= device.limits().recv_spans {
-        buffer.use_large_chunks();
+impl State {
+    /// Reserves the memory for a new link's receive buffers. Returns how many it may post.
+    fn first_buffers(&mut self, pool: &Pool) -> usize {
+        let wanted = self.fill().open_buffers(CHUNK).unwrap_or(MOST_BUFFERS);
+        let memory = pool.memory_for(wanted);
+        let has_all =
+            |charge: &mut Charge| charge.reserve(Direction::Receive, memory, Purpose::Speed);
+        if self.charge.as_mut().is_some_and(has_all) {
+            wanted
+        } else {
+            LEAST_OPEN
+        }
     }
-    buffer.fill(room, flags).map(|_| buffer)
 }
 
 impl Queues {
     /// Makes a queue pair, with its first buffers posted.
-    pub(crate) fn new(endpoint: &Endpoint, fill: Fill, wanted: u32) -> Result<(QueuePair, Self)> {
+    pub(crate) fn new(endpoint: &Endpoint, connection: &Connection) -> Result<(QueuePair, Self)> {
         let mut config = Config::default();
         config.send_len = SEND_RING;
         config.max_unsignalled = SEND_RING;
@@ -99,19 +91,23 @@ impl Queues {
         config.recv_data_len = RecvBuffer::MAX_DATA;
         config.context = settings::POLL_MODE.get().context();
         let (queue_pair, send, mut recv) = endpoint.queue_pair(&config)?;
-        let size = wanted.min(most_size(recv.device(), fill)).max(FIRST_SIZE);
-        let room = size as usize - HEADER_LEN;
-        for _ in 0..fill.open_buffers(room).unwrap_or(MOST_BUFFERS) {
-            recv.push(buffer_for(None, recv.device(), size as usize, GFP_KERNEL)?)?;
+        let pool = Pool::new(recv.device())?;
+        let wanted = connection.state.lock().first_buffers(&pool);
+        for _ in 0..wanted {
+            recv.push(pool.layout().build(None, recv.device(), GFP_KERNEL)?)?;
         }
         let count = recv.post().map_err(|_| ENOMEM)? as u16;
-        let buffers = Buffers { count, size };
+        let buffers = Buffers {
+            count,
+            size: FIRST_SIZE,
+        };
         Ok((
             queue_pair,
             Self {
                 send,
                 recv,
                 buffers,
+                pool,
             },
         ))
     }
@@ -121,8 +117,6 @@ pub(crate) struct Link {
     pub(crate) talk: Conversation,
     pub(crate) queues: Queues,
     pub(crate) queue_pair: u32,
-    /// Receive buffers that are not posted.
-    spare: KVec<RecvBuffer>,
     /// Frames whose data has found no memory yet, in order.
     unstored: KVec<receive::Unstored>,
     /// An allocation has failed, and the driver is to try again.
@@ -133,14 +127,25 @@ pub(crate) struct Link {
     is_wary: bool,
     /// Goes up with each sign of the peer's life.
     pub(crate) heard: u64,
-    pub(crate) owes_probe: bool,
+    owes_probe: bool,
+    /// While a probe is under way, the data that was sent before it.
+    probing: Option<u64>,
+    /// The data that a probe, or the delivery of DisConn, has shown to have arrived.
+    confirmed: u64,
+    /// When the peer last offered memory, or let us read it.
+    pub(crate) offered_at: Time,
     close: Farewell,
     abort: Farewell,
     /// The bytes of the stream that have been staged, and the memory that the send queue holds.
     pub(crate) sent: u64,
-    in_flight: usize,
+    pub(crate) in_flight: usize,
     /// Data has gone since any last came.
     is_streaming: bool,
+    /// Since the last tick, it has had a use for large buffers or for its region.
+    pub(crate) is_bulky: bool,
+    /// No more buffers could be paid for, so the peer is stopped before `SO_RCVBUF` is reached.
+    pub(crate) is_out_of_budget: bool,
+    clock: tick::Clock,
 }
 
 impl Link {
@@ -157,18 +162,23 @@ impl Link {
             talk: Conversation::new(queues.buffers, peer, greets),
             queues,
             queue_pair: queue_pair.number(),
-            spare: KVec::with_capacity(MOST_BUFFERS, GFP_KERNEL)?,
             unstored: KVec::with_capacity(MOST_BUFFERS, GFP_KERNEL)?,
             is_starved: false,
             may_speak: is_active,
             is_wary,
             heard: 0,
             owes_probe: false,
+            probing: None,
+            confirmed: 0,
+            offered_at: Time::now(),
             close: Farewell::Unneeded,
             abort: Farewell::Unneeded,
             sent: 0,
             in_flight: 0,
             is_streaming: false,
+            is_bulky: false,
+            is_out_of_budget: false,
+            clock: tick::Clock::new(),
         };
         Ok(KBox::new(link, GFP_KERNEL)?)
     }
@@ -176,6 +186,12 @@ impl Link {
     #[inline]
     pub(crate) fn posted(&self) -> u16 {
         self.queues.recv.held() as u16
+    }
+
+    /// The most chunks in the payload of one frame.
+    #[inline]
+    pub(crate) fn most_chunks(&self) -> usize {
+        self.queues.send.spans() - 1
     }
 
     /// The most payload that this host can put in one frame. A segment's first chunk may be small.
@@ -205,6 +221,26 @@ impl Link {
 
     pub(crate) fn has_delivered_close(&self) -> bool {
         self.close == Farewell::Delivered
+    }
+
+    /// The bytes that have been sent, and are not known to have arrived.
+    pub(crate) fn unconfirmed(&self) -> usize {
+        let unprobed = self.talk.data_sent() - self.confirmed;
+        unprobed.min(self.talk.data_unacknowledged().into()) as usize
+    }
+
+    /// Has a probe sent, unless one is under way. Its answer gives back all that was sent before.
+    pub(crate) fn ask_for_probe(&mut self) {
+        self.owes_probe = self.probing.is_none();
+    }
+
+    pub(crate) fn is_probing(&self) -> bool {
+        self.owes_probe || self.probing.is_some()
+    }
+
+    /// Whether the send queue holds memory that no completion is due to give back.
+    pub(crate) fn holds_unsignalled(&self) -> bool {
+        self.in_flight != 0 && self.queues.send.has_unsignalled()
     }
 
     fn may_probe(&self) -> bool {

@@ -16,6 +16,7 @@ const TCP_KEEPIDLE: (u32, u32) = (6, 4);
 const TCP_KEEPINTVL: (u32, u32) = (6, 5);
 const TCP_KEEPCNT: (u32, u32) = (6, 6);
 const TCP_INFO: (u32, u32) = (6, 11);
+const TCP_USER_TIMEOUT: (u32, u32) = (6, 18);
 const IPV6_V6ONLY: (u32, u32) = (41, 26);
 const IPV6_TCLASS: (u32, u32) = (41, 67);
 const SDP_ALSO_ACCEPT: (u32, u32) = (1027, 1);
@@ -37,6 +38,8 @@ pub(crate) struct Tuning {
     pub(crate) keep_idle_s: u32,
     pub(crate) keep_interval_s: u32,
     pub(crate) keep_count: u32,
+    /// 0 for none.
+    pub(crate) user_timeout_ms: u32,
     pub(crate) tos: u8,
     /// Its program deals in IPv6 addresses.
     pub(crate) is_ipv6: bool,
@@ -51,6 +54,7 @@ impl Tuning {
             keep_idle_s: 7200,
             keep_interval_s: 75,
             keep_count: 9,
+            user_timeout_ms: 0,
             tos: 0,
             is_ipv6: false,
             is_ipv6_only: inet::binds_ipv6_only(),
@@ -87,6 +91,7 @@ pub(crate) fn set(
         TCP_KEEPIDLE => tuning.keep_idle_s = within(SECONDS)?,
         TCP_KEEPINTVL => tuning.keep_interval_s = within(SECONDS)?,
         TCP_KEEPCNT => tuning.keep_count = within(PROBES)?,
+        TCP_USER_TIMEOUT => tuning.user_timeout_ms = within(0..=i32::MAX)?,
         IP_TOS => tuning.tos = value? as u8 & DSCP,
         IPV6_TCLASS => tuning.tos = within(-1..=255)? as u8 & DSCP,
         IPV6_V6ONLY if is_bound => return Err(EINVAL),
@@ -94,7 +99,10 @@ pub(crate) fn set(
         _ => return Err(ENOPROTOOPT),
     }
     state.pump(connection);
-    if matches!(option, TCP_KEEPIDLE | TCP_KEEPINTVL | TCP_KEEPCNT) {
+    if matches!(
+        option,
+        TCP_KEEPIDLE | TCP_KEEPINTVL | TCP_KEEPCNT | TCP_USER_TIMEOUT
+    ) {
         state.wake_driver();
     }
     Ok(())
@@ -138,6 +146,7 @@ pub(crate) fn get(
         TCP_KEEPIDLE => tuning.keep_idle_s,
         TCP_KEEPINTVL => tuning.keep_interval_s,
         TCP_KEEPCNT => tuning.keep_count,
+        TCP_USER_TIMEOUT => tuning.user_timeout_ms,
         IP_TOS | IPV6_TCLASS => tuning.tos.into(),
         IPV6_V6ONLY => tuning.is_ipv6_only.into(),
         TCP_INFO => {

@@ -5,10 +5,11 @@
 use crate::connection::{Connection, Phase, State};
 use crate::counters::Counter;
 use crate::inbox::Reader;
-use crate::zero_copy;
+use crate::link::Link;
+use crate::zero_copy::{self, Deadline};
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
-use socket::{Flags, Patience, Received, Socket};
+use socket::{Flags, Patience, Received, Socket, Timeout};
 
 enum Progress {
     Done,
@@ -24,9 +25,19 @@ struct Read<'a> {
     done: usize,
     /// How far one that peeks has come in the inbox.
     ahead: usize,
+    /// What is left of `SO_RCVTIMEO`, once that has been needed.
+    timeout: Option<Timeout>,
 }
 
 impl State {
+    #[inline]
+    fn refill_after_read(&mut self, connection: &Connection) {
+        let lacks_buffers = |link: &Link| link.lacks_buffers(|| self.fill());
+        if self.link.as_deref().is_some_and(lacks_buffers) {
+            self.pump(connection);
+        }
+    }
+
     #[inline]
     fn may_get_more(&self) -> bool {
         !self.shut.read && matches!(self.phase, Phase::Connecting | Phase::Open)
@@ -43,10 +54,16 @@ impl Read<'_> {
         self.done >= least.max(1)
     }
 
+    fn timeout(&self) -> Timeout {
+        (self.timeout).unwrap_or_else(|| self.socket.receive_timeout(false))
+    }
+
     /// Whether it can wait for the peer's memory to be read into its own.
     fn suits_zero_copy(&self) -> bool {
         let Self { flags, len, .. } = *self;
-        !(flags.dont_wait() || flags.peek() || flags.discard()) && len >= zero_copy::LEAST_LEN
+        !(flags.dont_wait() || flags.peek() || flags.discard())
+            && len >= zero_copy::LEAST_LEN
+            && Deadline::after(self.timeout()).is_distant()
     }
 
     /// Says what to do when there is nothing to read.
@@ -69,7 +86,14 @@ impl Read<'_> {
     #[inline]
     fn step(&mut self, to: &mut IovIterDest<'_>) -> Result<Progress> {
         let (connection, peeks) = (self.connection, self.flags.peek());
-        let mut reader = connection.reader.lock();
+        let Some(mut reader) = connection.lock_reader() else {
+            let has_enough = self.has_enough(&connection.state.lock());
+            return Ok(if has_enough {
+                Progress::Done
+            } else {
+                Progress::Blocked
+            });
+        };
         if reader.plain > self.len - self.done && !peeks {
             let run = reader.plain;
             return self.take(&mut reader, run, to);
@@ -87,7 +111,9 @@ impl Read<'_> {
                 state.decline_offer(connection);
             } else if !self.has_enough(&state) || self.len - self.done >= zero_copy::LEAST_LEN {
                 drop(state);
-                self.done += zero_copy::fetch(connection, self.socket, to);
+                let deadline = Deadline::after(self.timeout());
+                self.done += zero_copy::read(connection, self.socket, to, deadline);
+                self.timeout = Some(deadline.timeout());
                 return Ok(if self.done == self.len {
                     Progress::Done
                 } else {
@@ -96,6 +122,8 @@ impl Read<'_> {
             }
         }
         if run == 0 {
+            // An urgent byte may have been skipped.
+            state.refill_after_read(connection);
             return self.find_nothing(&state);
         }
         let delivery = state.inbox.hand_over();
@@ -129,18 +157,11 @@ impl Read<'_> {
         let mut state = connection.state.lock();
         if !peeks {
             state.inbox.consume(copied);
-            if state.inbox.spare.is_none() {
-                state.inbox.spare = reader.spare.take();
-            }
-            let fill = || state.fill(&connection.host);
-            if state
-                .link
-                .as_ref()
-                .is_some_and(|link| link.missing_buffers(fill) != 0)
-            {
-                state.pump(connection);
-            }
         }
+        if state.inbox.collect(reader) {
+            state.keep_ticking();
+        }
+        state.refill_after_read(connection);
         let has_more = || state.inbox.unread() > self.ahead || state.has_offer();
         match copied == wanted {
             false => Err(EFAULT),
@@ -152,20 +173,22 @@ impl Read<'_> {
 
     #[inline]
     fn run(&mut self, to: &mut IovIterDest<'_>) -> Result {
-        let mut timeout = None;
         loop {
             match self.step(to)? {
                 Progress::Done => return Ok(()),
                 Progress::Again => {}
                 Progress::Blocked if self.flags.dont_wait() => return Err(EAGAIN),
                 Progress::Blocked => {
-                    let timeout = timeout.get_or_insert_with(|| self.socket.receive_timeout(false));
-                    self.socket.wait(Patience::Interruptible, timeout, || {
-                        let state = self.connection.state.lock();
-                        state.inbox.unread() > self.ahead
-                            || state.has_offer()
-                            || !state.may_get_more()
-                    })?;
+                    let mut timeout = self.timeout();
+                    self.socket
+                        .wait(Patience::Interruptible, &mut timeout, || {
+                            let state = self.connection.state.lock();
+                            let has_news = state.inbox.unread() > self.ahead
+                                || state.has_offer()
+                                || !state.may_get_more();
+                            has_news && !state.read_turn.is_contended()
+                        })?;
+                    self.timeout = Some(timeout);
                 }
             }
         }
@@ -205,6 +228,7 @@ pub(crate) fn receive(
         len: to.len(),
         done: 0,
         ahead: 0,
+        timeout: None,
     };
     match read.run(to) {
         Err(error) if read.done == 0 => return Err(error),

@@ -19,6 +19,7 @@ wire::named_enum! {
         ConnectTimeout = "connect_timeout",
         Unanswered = "retries_exceeded",
         Keepalive = "keepalive",
+        UserTimeout = "user_timeout",
         Stalled = "stalled",
         CloseTimeout = "close_timeout",
         DeviceRemoved = "device_removed",
@@ -55,6 +56,7 @@ impl Reason {
             Cause::ConnectTimeout
             | Cause::Unanswered
             | Cause::Keepalive
+            | Cause::UserTimeout
             | Cause::Stalled
             | Cause::CloseTimeout => ETIMEDOUT,
         }

@@ -27,10 +27,16 @@ pub(crate) static CONNECT_TIMEOUT_MS: Ranged =
     Ranged::new(c"connect_timeout_ms", 30_000, 1, AN_HOUR_MS);
 pub(crate) static CLOSE_TIMEOUT_MS: Ranged =
     Ranged::new(c"close_timeout_ms", 60_000, 1, AN_HOUR_MS);
+pub(crate) static CLOSE_STALL_MS: Ranged =
+    Ranged::new(c"close_stall_ms", AN_HOUR_MS, 1, 24 * AN_HOUR_MS);
+pub(crate) static PEER_TIMEOUT_MS: Ranged = Ranged::new(c"peer_timeout_ms", 30_000, 1, AN_HOUR_MS);
+pub(crate) static SHRINK_AFTER_MS: Ranged = Ranged::new(c"shrink_after_ms", 500, 1, AN_HOUR_MS);
+pub(crate) static MAX_MEMORY: Ranged = Ranged::new(c"max_memory", 0, 0, 1 << 50);
 pub(crate) static MAX_CONNECTIONS: Ranged = Ranged::new(c"max_connections", 0, 0, 1 << 24);
 
 pub(crate) fn register_sysctls() -> Result<Registration> {
     MAX_CONNECTIONS.set(system::total_memory() / MIB);
+    MAX_MEMORY.set(system::total_memory() / 8);
     let ranged = [
         &SEND_BUFFER,
         &RECEIVE_BUFFER,
@@ -38,6 +44,10 @@ pub(crate) fn register_sysctls() -> Result<Registration> {
         &ZERO_COPY_WAIT_MS,
         &CONNECT_TIMEOUT_MS,
         &CLOSE_TIMEOUT_MS,
+        &CLOSE_STALL_MS,
+        &PEER_TIMEOUT_MS,
+        &SHRINK_AFTER_MS,
+        &MAX_MEMORY,
         &MAX_CONNECTIONS,
     ];
     Registration::new(c"net/sdp", &ranged, &[])

@@ -2,6 +2,7 @@
 
 //! Leads each call on a socket to its connection.
 
+use crate::budget::Entries;
 use crate::connection::{Connection, Phase, NOWHERE};
 use crate::counters::Counter;
 use crate::host::Host;
@@ -12,11 +13,23 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::fifo::Node;
 use kernel_ext::owner::Ref;
-use socket::{Flags, OptionValue, Query, Received, Shut, Socket, Stream};
+use socket::{Account, Flags, OptionValue, Query, Received, Shut, Socket, Stream};
 
 const IPPROTO_TCP: i32 = 6;
 
 pub(crate) struct Sock(Arc<Connection>);
+
+impl Sock {
+    fn charge_acceptor(&self) -> Result {
+        let (account, entries) = (Account::current()?, Entries::new()?);
+        let mut state = self.0.state.lock();
+        if let Some(charge) = &mut state.charge {
+            charge.transfer(account.sibling(), entries)?;
+        }
+        state.account = account;
+        Ok(())
+    }
+}
 
 impl Stream for Sock {
     const FAMILY: u16 = 27;
@@ -28,10 +41,14 @@ impl Stream for Sock {
             return Err(EPROTONOSUPPORT);
         }
         socket.set_buffers(settings::SEND_BUFFER.get(), settings::RECEIVE_BUFFER.get());
-        Connection::new(host).map(Self)
+        Connection::new(host, Account::current()?).map(Self)
     }
 
     fn attach(&self, socket: &Socket) {
+        if self.0.state.lock().phase != Phase::Idle {
+            // Without the memory for that, the listener's owner goes on paying.
+            let _ = self.charge_acceptor();
+        }
         let mut state = self.0.state.lock();
         if let Some(error) = state.early_error.take() {
             socket.set_error(error);
@@ -86,13 +103,16 @@ impl Stream for Sock {
         self.0.state.lock().events(&self.0)
     }
 
-    fn query(&self, query: Query) -> Result<usize> {
+    fn query(&self, socket: &Socket, query: Query) -> Result<usize> {
         let state = self.0.state.lock();
         match query {
             Query::AtMark => Ok(state.inbox.is_at_mark().into()),
             _ if state.phase == Phase::Listening => Err(EINVAL),
             Query::Unread => Ok(state.inbox.readable(state.options.urgent_inline)),
-            Query::Unsent => Ok(state.outbox.len()),
+            Query::Undelivered => {
+                drop(state);
+                Ok(writer::undelivered(&self.0, socket))
+            }
         }
     }
 

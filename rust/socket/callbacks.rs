@@ -37,6 +37,7 @@ pub(crate) fn operations<S: Stream>(owner: *mut sys::module) -> sys::proto_ops {
         getsockopt_iter: Some(get_option::<S>),
         sendmsg: Some(send::<S>),
         recvmsg: Some(receive::<S>),
+        splice_read: Some(sys::ulp_sock_splice_read),
         mmap: Some(no_map),
         ..Default::default()
     }
@@ -217,14 +218,15 @@ unsafe extern "C" fn ioctl<S: Stream>(
     argument: c_ulong,
 ) -> c_int {
     // SAFETY: See the top.
-    let (stream, _) = unsafe { open::<S>(socket) };
+    let (stream, socket) = unsafe { open::<S>(socket) };
     from_result(|| {
-        let answer = stream.query(match command {
+        let query = match command {
             sys::ULP_FIONREAD => Query::Unread,
-            sys::ULP_SIOCOUTQ => Query::Unsent,
+            sys::ULP_SIOCOUTQ => Query::Undelivered,
             sys::ULP_SIOCATMARK => Query::AtMark,
             _ => return Err(ENOIOCTLCMD),
-        })?;
+        };
+        let answer = stream.query(&socket, query)?;
         let place = UserSlice::new(UserPtr::from_addr(argument), size_of::<c_int>());
         let answer = c_int::try_from(answer).unwrap_or(c_int::MAX);
         place.writer().write(&answer).map(|()| 0)
@@ -263,7 +265,7 @@ unsafe extern "C" fn set_option<S: Stream>(
     from_result(|| {
         if level as u32 == sys::ULP_SOL_SOCKET {
             // SAFETY: They are the arguments that we were given.
-            to_result(unsafe { sys::sock_setsockopt(raw, level, name, start, len) })?;
+            to_result(unsafe { sys::ulp_sock_set_option(raw, name, start, len) })?;
             stream.options_changed(&socket);
         } else {
             let len = len as usize;

@@ -13,6 +13,7 @@
     clippy::indexing_slicing
 )]
 
+mod account;
 mod callbacks;
 pub mod inet;
 mod registration;
@@ -20,6 +21,7 @@ mod sock;
 mod stream;
 pub mod trace;
 
+pub use account::Account;
 pub use registration::Registration;
 pub use sock::{Handle, Options, Patience, Socket, Timeout};
 pub use stream::{events, Flags, OptionValue, Query, Received, Shut, Stream};

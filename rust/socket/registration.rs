@@ -98,9 +98,7 @@ impl<S: Stream> Registration<S> {
             }
             let (family, proto) = (tables.family.family, tables.proto);
             // SAFETY: As above. The sock holds the module, and so `proto`.
-            to_result(unsafe {
-                sys::ulp_sock_create(net, socket, family, proto, protocol, is_kernels)
-            })?;
+            to_result(unsafe { sys::ulp_sock_create(net, socket, family, proto, is_kernels) })?;
             // SAFETY: It has just been given its sock.
             let made = S::create(&tables.context, &unsafe { Socket::new(socket) }, protocol);
             // SAFETY: It has a sock without data. The kernel holds the module for a socket that has

@@ -233,10 +233,12 @@ impl Socket {
             // SAFETY: The caller vouches for it.
             unsafe { (*ready.cast::<F>())() }
         }
+        // The freezer wakes an interruptible task as a signal does. It takes others as they lie.
+        const UNINTERRUPTIBLE: u32 = sys::TASK_UNINTERRUPTIBLE | sys::ULP_TASK_FREEZABLE;
         let state = match patience {
             Patience::Interruptible => sys::TASK_INTERRUPTIBLE,
-            Patience::Killable => sys::TASK_WAKEKILL | sys::TASK_UNINTERRUPTIBLE,
-            Patience::Uninterruptible => sys::TASK_UNINTERRUPTIBLE,
+            Patience::Killable => sys::TASK_WAKEKILL | UNINTERRUPTIBLE,
+            Patience::Uninterruptible => UNINTERRUPTIBLE,
         };
         let context = (&raw mut ready).cast();
         // SAFETY: The socket, and so its queue, outlasts the call, as does the closure.

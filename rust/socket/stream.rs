@@ -84,7 +84,7 @@ pub enum Query {
     /// `FIONREAD`.
     Unread,
     /// `SIOCOUTQ`.
-    Unsent,
+    Undelivered,
     /// `SIOCATMARK`.
     AtMark,
 }
@@ -156,7 +156,7 @@ pub trait Stream: Send + Sync + Sized + 'static {
     fn poll(&self) -> u32;
 
     /// `ioctl`.
-    fn query(&self, query: Query) -> Result<usize>;
+    fn query(&self, socket: &Socket, query: Query) -> Result<usize>;
 
     /// `shutdown`.
     fn shutdown(&self, socket: &Socket, how: Shut) -> Result;

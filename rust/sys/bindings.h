@@ -2,6 +2,7 @@
 /* What bindgen reads. */
 
 #include "memlock_shims.h"
+#include "account_shims.h"
 #include "shims.h"
 #include "socket_shims.h"
 #ifdef RDMA_ULP_WITH_RDS

@@ -95,10 +95,12 @@ EXPORT_SYMBOL_GPL(ulp_softirq_sync);
 
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
 {
-	gfp_t flags = (may_sleep ? GFP_KERNEL : GFP_ATOMIC) |
-		      (zeroed ? __GFP_ZERO : 0) | __GFP_NOWARN;
+	gfp_t flags = may_sleep ? GFP_KERNEL : GFP_ATOMIC;
 
-	return kmalloc(size, flags);
+	/* Contiguous pages only save work, which is not worth reclaim, the reserves or the OOM killer. */
+	if (size > PAGE_SIZE)
+		flags = GFP_NOWAIT | __GFP_NOMEMALLOC;
+	return kmalloc(size, flags | (zeroed ? __GFP_ZERO : 0) | __GFP_NOWARN);
 }
 EXPORT_SYMBOL_GPL(ulp_alloc_chunk);
 

@@ -3,6 +3,9 @@
 #include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/module.h>
+#include <linux/pipe_fs_i.h>
+#include <linux/security.h>
+#include <linux/splice.h>
 #include <net/ip.h>
 #include <net/ipv6.h>
 #include <net/sock.h>
@@ -18,6 +21,8 @@ struct ulp_sock {
 	void *data;
 	/* A TCP listener whose file is held. It is set once. */
 	struct socket *companion;
+	/* On the companion's wait queue. */
+	struct wait_queue_entry companion_entry;
 };
 
 static struct ulp_sock *ulp_sock(struct sock *sk)
@@ -87,17 +92,18 @@ bool ulp_module_await_unheld(struct module *module)
 }
 
 int ulp_sock_create(struct net *net, struct socket *socket, int family,
-		    struct proto *proto, int protocol, int kern)
+		    struct proto *proto, int kern)
 {
 	struct sock *sk;
 
-	if (!net_eq(net, &init_net))
+	/* The kernel's own callers rely on sk_data_ready and its like, which are never called. */
+	if (kern || !net_eq(net, &init_net))
 		return -EAFNOSUPPORT;
-	sk = sk_alloc(net, family, GFP_KERNEL, proto, kern);
+	sk = sk_alloc(net, family, GFP_KERNEL_ACCOUNT, proto, 0);
 	if (!sk)
 		return -ENOBUFS;
 	sock_init_data(socket, sk);
-	sk->sk_protocol = protocol;
+	/* sk_protocol stays 0: some code takes IPPROTO_TCP there as proof of a tcp_sock. */
 	set_bit(SOCK_CUSTOM_SOCKOPT, &socket->flags);
 	return 0;
 }
@@ -106,14 +112,14 @@ int ulp_sock_inherit(struct socket *socket, struct sock *listener)
 {
 	static const enum sock_flags flags[] = { SOCK_KEEPOPEN, SOCK_LINGER,
 						 SOCK_URGINLINE };
-	int error =
-		ulp_sock_create(sock_net(listener), socket, listener->sk_family,
-				listener->sk_prot_creator,
-				listener->sk_protocol, listener->sk_kern_sock);
+	int error = ulp_sock_create(sock_net(listener), socket,
+				    listener->sk_family,
+				    listener->sk_prot_creator, 0);
 	struct sock *sk = socket->sk;
 
 	if (error)
 		return error;
+	security_sk_clone(listener, sk);
 	lock_sock(listener);
 	sk->sk_sndbuf = listener->sk_sndbuf;
 	sk->sk_rcvbuf = listener->sk_rcvbuf;
@@ -131,9 +137,13 @@ int ulp_sock_inherit(struct socket *socket, struct sock *listener)
 void ulp_sock_release(struct socket *socket)
 {
 	struct sock *sk = socket->sk;
+	struct socket *companion = companion_of(sk);
 
-	if (companion_of(sk))
-		sockfd_put(companion_of(sk));
+	if (companion) {
+		remove_wait_queue(&companion->wq.wait,
+				  &ulp_sock(sk)->companion_entry);
+		sockfd_put(companion);
+	}
 	sock_orphan(sk);
 	socket->sk = NULL;
 	sock_put(sk);
@@ -227,24 +237,13 @@ void ulp_sock_signal_urgent(struct sock *sk)
 	read_unlock_bh(&sk->sk_callback_lock);
 }
 
-static int wake_other_entry(struct wait_queue_entry *entry, unsigned int mode,
-			    int sync, void *key)
-{
-	return woken_wake_function(entry->private, mode, sync, key);
-}
-
 int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 		  bool (*ready)(void *), void *context)
 {
-	struct socket *companion = companion_of(sk);
-	DEFINE_WAIT_FUNC(other, wake_other_entry);
 	DEFINE_WAIT_FUNC(own, woken_wake_function);
 	int error = 0;
 
-	other.private = &own;
 	add_wait_queue(sk_sleep(sk), &own);
-	if (companion)
-		add_wait_queue(&companion->wq.wait, &other);
 	/* Pairs with the barrier by which a waker looks for sleepers. */
 	smp_mb();
 	while (!error && !ready(context)) {
@@ -255,8 +254,6 @@ int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 		else
 			*timeout = wait_woken(&own, state, *timeout);
 	}
-	if (companion)
-		remove_wait_queue(&companion->wq.wait, &other);
 	remove_wait_queue(sk_sleep(sk), &own);
 	return error;
 }
@@ -265,16 +262,123 @@ int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 unsigned int ulp_sock_poll_wait(struct file *file, struct socket *socket,
 				struct poll_table_struct *table)
 {
-	struct socket *companion = companion_of(socket->sk);
+	struct socket *companion;
 	__poll_t events = 0;
 
 	sock_poll_wait(file, socket, table);
-	/* Our file holds the companion, and so its queue. */
+	companion = companion_of(socket->sk);
 	if (companion)
-		events =
-			READ_ONCE(companion->ops)->poll(file, companion, table) &
-			(EPOLLIN | EPOLLRDNORM);
+		events = vfs_poll(companion->file, NULL) &
+			 (EPOLLIN | EPOLLRDNORM);
 	return (__force unsigned int)events;
+}
+
+/* Sets an option at SOL_SOCKET, unless it would be stored and then ignored. */
+int ulp_sock_set_option(struct socket *socket, int name, sockptr_t value,
+			unsigned int len)
+{
+	int word = 0;
+
+	switch (name) {
+	/* These are obeyed. */
+	case SO_SNDBUF:
+	case SO_RCVBUF:
+	case SO_SNDBUFFORCE:
+	case SO_RCVBUFFORCE:
+	case SO_BUF_LOCK:
+	case SO_SNDTIMEO_OLD:
+	case SO_SNDTIMEO_NEW:
+	case SO_RCVTIMEO_OLD:
+	case SO_RCVTIMEO_NEW:
+	case SO_RCVLOWAT:
+	case SO_REUSEADDR:
+	case SO_LINGER:
+	case SO_KEEPALIVE:
+	case SO_OOBINLINE:
+	/* These are hints, or mean nothing to TCP either. */
+	case SO_PRIORITY:
+	case SO_BUSY_POLL:
+	case SO_PREFER_BUSY_POLL:
+	case SO_BUSY_POLL_BUDGET:
+	case SO_INCOMING_CPU:
+	case SO_DEBUG:
+	case SO_BROADCAST:
+	case SO_NO_CHECK:
+	case SO_BSDCOMPAT:
+	/* The core refuses these with an error of its own. */
+	case SO_TYPE:
+	case SO_PROTOCOL:
+	case SO_DOMAIN:
+	case SO_ERROR:
+	case SO_ACCEPTCONN:
+	case SO_SNDLOWAT:
+		return sock_setsockopt(socket, SOL_SOCKET, name, value, len);
+	/* These are only ever off, so they can be turned off. */
+	case SO_BINDTODEVICE:
+	case SO_BINDTOIFINDEX:
+	case SO_MARK:
+	case SO_DONTROUTE:
+	case SO_REUSEPORT:
+		len = min_t(unsigned int, len, sizeof(word));
+		if (copy_from_sockptr(&word, value, len))
+			return -EFAULT;
+		return word ? -EOPNOTSUPP : 0;
+	default:
+		return -EOPNOTSUPP;
+	}
+}
+
+static void put_spliced_page(struct splice_pipe_desc *pages, unsigned int i)
+{
+	put_page(pages->pages[i]);
+}
+
+/* The kernel's own fallback reads into unzeroed pages, and trusts the count that it is given. */
+ssize_t ulp_sock_splice_read(struct socket *socket, loff_t *position,
+			     struct pipe_inode_info *pipe, size_t len,
+			     unsigned int flags)
+{
+	struct partial_page parts[PIPE_DEF_BUFFERS];
+	struct bio_vec vectors[PIPE_DEF_BUFFERS];
+	struct page *pages[PIPE_DEF_BUFFERS];
+	struct splice_pipe_desc filled = {
+		.pages = pages,
+		.partial = parts,
+		.nr_pages_max = PIPE_DEF_BUFFERS,
+		.ops = &nosteal_pipe_buf_ops,
+		.spd_release = put_spliced_page,
+	};
+	int slots = (int)pipe->max_usage - (int)pipe_buf_usage(pipe);
+	struct msghdr message = {};
+	size_t room = 0;
+	int count, got;
+
+	if (slots <= 0)
+		return -EAGAIN;
+	for (count = 0; count < min(slots, PIPE_DEF_BUFFERS) && room < len;
+	     count++) {
+		pages[count] = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+		if (!pages[count])
+			break;
+		bvec_set_page(&vectors[count], pages[count],
+			      min(PAGE_SIZE, len - room), 0);
+		room += vectors[count].bv_len;
+	}
+	if (!count)
+		return len ? -ENOMEM : 0;
+	iov_iter_bvec(&message.msg_iter, ITER_DEST, vectors, count, room);
+	got = sock_recvmsg(socket, &message,
+			   socket->file->f_flags & O_NONBLOCK ? MSG_DONTWAIT :
+								0);
+	for (int i = 0, left = got; i < count; i++, left -= PAGE_SIZE) {
+		if (left > 0)
+			parts[filled.nr_pages++] = (struct partial_page){
+				.len = min_t(int, left, PAGE_SIZE)
+			};
+		else
+			put_page(pages[i]);
+	}
+	return got > 0 ? splice_to_pipe(pipe, &filled) : got;
 }
 
 int ulp_copy_from_sockptr(void *to, sockptr_t from, size_t len)
@@ -282,8 +386,23 @@ int ulp_copy_from_sockptr(void *to, sockptr_t from, size_t len)
 	return copy_from_sockptr(to, from, len) ? -EFAULT : 0;
 }
 
+/* Passes a companion's wake-up on, because AIO cannot poll a file that has two wait queues. */
+static int forward_wake(struct wait_queue_entry *entry, unsigned int mode,
+			int sync, void *key)
+{
+	struct wait_queue_head *ours = entry->private;
+	unsigned long flags;
+
+	/* The companion's queue is locked, and all sockets' queues have one lock class. */
+	spin_lock_irqsave_nested(&ours->lock, flags, SINGLE_DEPTH_NESTING);
+	__wake_up_locked_key(ours, mode, key);
+	spin_unlock_irqrestore(&ours->lock, flags);
+	return 0;
+}
+
 int ulp_sock_set_companion(struct sock *sk, int fd)
 {
+	struct wait_queue_entry *entry = &ulp_sock(sk)->companion_entry;
 	int error;
 	struct socket *socket = sockfd_lookup(fd, &error);
 
@@ -296,9 +415,17 @@ int ulp_sock_set_companion(struct sock *sk, int fd)
 	else if (cmpxchg(&ulp_sock(sk)->companion, NULL, socket))
 		error = -EBUSY;
 	else
-		return 0;
-	sockfd_put(socket);
-	return error;
+		error = 0;
+	if (error) {
+		sockfd_put(socket);
+		return error;
+	}
+	init_waitqueue_func_entry(entry, forward_wake);
+	entry->private = sk_sleep(sk);
+	add_wait_queue(&socket->wq.wait, entry);
+	/* It may have connections already. */
+	wake_up_all(sk_sleep(sk));
+	return 0;
 }
 
 /* Makes `socket`, which has no sock yet, a TCP one. */

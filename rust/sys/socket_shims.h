@@ -5,6 +5,7 @@
 
 #include <asm/ioctls.h>
 #include <linux/net.h>
+#include <linux/sched.h>
 #include <linux/sockios.h>
 #include <linux/tracepoint-defs.h>
 
@@ -16,6 +17,7 @@ enum ulp_socket_constant {
 	ULP_FIONREAD = FIONREAD,
 	ULP_SIOCOUTQ = SIOCOUTQ,
 	ULP_SIOCATMARK = SIOCATMARK,
+	ULP_TASK_FREEZABLE = TASK_FREEZABLE_UNSAFE,
 };
 
 struct ulp_sock_options {
@@ -35,7 +37,7 @@ bool ulp_module_await_live(struct module *module);
 bool ulp_module_await_unheld(struct module *module);
 
 int ulp_sock_create(struct net *net, struct socket *socket, int family,
-		    struct proto *proto, int protocol, int kern);
+		    struct proto *proto, int kern);
 int ulp_sock_inherit(struct socket *socket, struct sock *listener);
 void ulp_sock_release(struct socket *socket);
 void **ulp_sock_data(struct sock *sk);
@@ -54,6 +56,11 @@ int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 		  bool (*ready)(void *), void *context);
 unsigned int ulp_sock_poll_wait(struct file *file, struct socket *socket,
 				struct poll_table_struct *table);
+int ulp_sock_set_option(struct socket *socket, int name, sockptr_t value,
+			unsigned int len);
+ssize_t ulp_sock_splice_read(struct socket *socket, loff_t *position,
+			     struct pipe_inode_info *pipe, size_t len,
+			     unsigned int flags);
 int ulp_copy_from_sockptr(void *to, sockptr_t from, size_t len);
 
 int ulp_sock_set_companion(struct sock *sk, int fd);

@@ -48,7 +48,7 @@ def environment(settings: Settings, role: str, boot: int) -> dict[str, str]:
         "GUESTS": str(settings.guests), "MODULE": settings.module, "LOADED_MODULE": settings.module_of(role),
         "LINK": settings.link, "KERNEL": settings.kernel, "BUILD": settings.build, "MTU": str(settings.mtu),
         "ICOUNT": str(int(settings.icount)), "RELAY": str(int(settings.relay)), "SEED": str(settings.seed),
-        "BOOT": str(boot), "SLOW_RXE": str(int(settings.slow_rxe)),
+        "BOOT": str(boot), "SLOW_RXE": str(int(settings.slow_rxe)), "MEMORY": str(settings.memory_mib),
     }
     for end, addresses in ENDS.items():
         variables |= {f"{name}_{end.upper()}": value for name, value in addresses.items()}

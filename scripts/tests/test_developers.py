@@ -23,7 +23,7 @@ class Developers(MakeCase):
         done = self.make("run", SHARE=folder, CMD="insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg")
         self.assertIn("successor: after 41 comes 42", done.stdout)
 
-    def run_with_rogues(self, command):
+    def run_with_rogues(self, command, **variables):
         """Builds the modules of `rogue`, and returns what the command prints in a guest that must come to no harm."""
         self.make("modules")
         folder = self.directory(dir=PROJECT / "build")
@@ -33,12 +33,13 @@ class Developers(MakeCase):
             grep -w rdma_ulp $built/Module.symvers >/tmp/rogue/layer.symvers
             make -s -C /lab/kernel $KERNEL_VARIABLES M=/tmp/rogue RDMA_ULP=$built CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
             cp /tmp/rogue/*.ko /tmp/rogue/*.py build/{folder.name}""")
-        done = self.make("run", SHARE=folder, CMD=f"{command} 2>&1 && dmesg")
+        done = self.make("run", SHARE=folder, CMD=f"{command} 2>&1 && dmesg", **variables)
         self.assertNotRegex(done.stdout, "BUG|Oops|WARNING")
         return done.stdout
 
     def test_a_rogue_socket_family_cannot_harm_the_kernel(self):
-        self.assertIn("Ran 3 tests", self.run_with_rogues("modprobe rdma_ulp && python3 $SHARE/use_stream.py"))
+        printed = self.run_with_rogues("modprobe rdma_ulp && python3 $SHARE/use_stream.py", APPEND="init_on_alloc=0")
+        self.assertIn("Ran 4 tests", printed)
 
     def test_a_rogue_rds_transport_cannot_harm_the_kernel(self):
         printed = self.run_with_rogues("rmmod rds_rdma && PYTHONPATH=selftests python3 $SHARE/use_transport.py")

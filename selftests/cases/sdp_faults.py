@@ -167,7 +167,6 @@ def device_deleted(a: Host, b: Host) -> None:
     unread[1].write_all(50000)
     wait_for(lambda: unread[0].unread() == 50000, "the bytes to arrive")
     closed, lingering = (connect(a, b, **SMALL_BUFFERS) for _ in range(2))
-    a.sdp_tune(close_timeout_ms=ENDLESS_MS)
     for ends in closed, lingering:
         clog(ends)
     closed[0].close()
@@ -227,7 +226,8 @@ def unloaded_under_the_peer(a: Host, b: Host) -> None:
             callers = [b.stream().blocking(False) for _ in range(4)]
             for sock in callers:
                 sock.connect_ex(name)
-            for sock in stuck[0], half_closed[0], flooded[0], listener:
+            stuck[0].abort()
+            for sock in half_closed[0], flooded[0], listener:
                 sock.close()
             a.start(Host.sdp_unload).result(PATIENCE)
             with fails_with(errno.ECONNRESET, errno.EPIPE):

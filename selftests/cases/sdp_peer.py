@@ -30,7 +30,7 @@ class Victim:
         self.host, self.peer = a, b.call(Peer, getattr(a, address))
         self.listener, self.bystanders = listen(a, address, **options), connect(a, a)
         self.port = self.listener.port()
-        a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
+        a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, shrink_after_ms=ENDLESS_MS)
 
     def join(self, **fields: Any) -> tuple[Link, Stream]:
         """A connection that has carried data."""

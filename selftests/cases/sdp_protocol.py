@@ -11,8 +11,8 @@ from harness.checks import PATIENCE, check, check_equal, during, fails_with, fig
 from harness.host import Host, one_for_each_kernel
 from harness.registry import test
 from harness.stream import Stream
-from harness.stream_traffic import (SMALL_BUFFERS, Duplex, Growth, await_no_connections, connect, drops, exchange,
-                                    greet, join, line_of, listen)
+from harness.stream_traffic import (ENDLESS_MS, SMALL_BUFFERS, Duplex, Growth, await_no_connections, connect, drops,
+                                    exchange, greet, join, line_of, listen)
 from harness.uapi import KIB, MIB
 
 APART = {"needs": ["sdp", "two guests"]}
@@ -89,7 +89,8 @@ def full_both_ways(a: Host, b: Host) -> None:
                 line = line_of(host, end)
                 # The kernel doubles what it is asked for, and what was posted can always be filled.
                 most = 2 * size + 16 * int(line["recv_size"])
-                check(0 < end.unread() <= most and 0 < end.unsent() <= 2 * size + piece, f"of {count} bytes: {line}")
+                check(0 < end.unread() <= most and 0 < int(line["send_queue"]) <= 2 * size + piece,
+                      f"of {count} bytes: {line}")
                 check_equal((int(line["recv_queue"]), "OUT" in end.events()), (end.unread(), False), "a full socket")
             for end, count in zip(ends, written[::-1]):
                 end.read_all(count)
@@ -114,7 +115,7 @@ def ping_pong(sock: Stream, count: int, first: bool) -> None:
 def message_sizes(a: Host, b: Host) -> None:
     """Small writes share messages, round trips carry their own credits, and a stream makes the buffers grow."""
     count, messages = 2000, {}
-    a.sdp_tune(zero_copy_threshold=0)
+    a.sdp_tune(zero_copy_threshold=0, shrink_after_ms=ENDLESS_MS)
     for no_delay in 0, 1:
         left, right = connect(a, b, TCP_NODELAY=no_delay)
         growth = Growth(a)
@@ -190,7 +191,7 @@ def limits(a: Host, b: Host) -> None:
     late.await_event("OUT")
     check_equal(late.error(), None, "the connect that waited")
 
-    a.sdp_tune(max_connections=100, close_timeout_ms=300)
+    a.sdp_tune(max_connections=100, close_stall_ms=300)
     left, right = connect(a, b, **SMALL_BUFFERS)
     written, _ = fill_both(a, b, (left, left), 8 * KIB)
     left.close()

@@ -24,5 +24,7 @@ def features(on_link):
                "test build": variable("BUILD") == "test", "production build": variable("BUILD") == "production",
                "pmem": "memmap=" in arguments, "sdp": variable("MODULE", "rust") == "rust",
                "kmemleak": "kmemleak=on" in arguments, "lockdep": variable("KERNEL") == "debug",
-               "slow rxe": variable("SLOW_RXE") == "1", "lab": "GUESTS" in os.environ}
+               "slow rxe": variable("SLOW_RXE") == "1", "lab": "GUESTS" in os.environ,
+               "stock kernel": variable("KERNEL", "stock") == "stock", "little memory": variable("MEMORY") == "512",
+               "cgroups": variable("KERNEL", "stock") in ("stock", "debug")}
     return {feature for feature, there in present.items() if there}

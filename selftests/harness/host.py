@@ -148,7 +148,7 @@ class Host(Remote):
         module.load(parameters, "sdp")
 
     def sdp_unload(self):
-        module.unload("sdp")
+        sdp.unload()
 
     def inject(self, order):
         undo.later(system.write, f"{module.LAYER_DEBUGFS}/fault", "off")

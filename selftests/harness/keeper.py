@@ -35,7 +35,7 @@ class Keeper(Remote):
 
     def unload(self):
         if sdp.loaded():
-            module.unload("sdp")
+            sdp.evict()
         # The C module can crash when it is unloaded, so it stays.
         if self.module == "rust" and module.loaded():
             module.unload()

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """sdp.ko's numbers, settings and files."""
 from . import module, system
+from .checks import wait_for
 
 AF_SDP = 27
 SOL_SDP, ALSO_ACCEPT = 1027, 1
@@ -12,6 +13,23 @@ SHARED_PARAMETERS = ("poll_mode",)
 
 def loaded() -> bool:
     return module.loaded("sdp")
+
+
+def holders() -> int:
+    return int(system.read("/sys/module/sdp/refcnt"))
+
+
+def unload() -> None:
+    """A closed socket holds the module until the peer has all that it wrote."""
+    wait_for(lambda: not holders(), "closed sockets to finish sending")
+    module.unload("sdp")
+
+
+def evict() -> None:
+    """Unloads it, even if a test has left a closed socket with a dead peer."""
+    if holders():
+        system.write(f"{DEBUGFS}/reset", "all")
+    unload()
 
 
 def counters() -> dict[str, int]:

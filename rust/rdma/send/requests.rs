@@ -291,6 +291,10 @@ impl<M: Memory, T> Requests<M, T> {
         }
     }
 
+    pub(super) fn has_probe_target(&self) -> bool {
+        self.beacon.as_deref().and_then(Beacon::probe).is_some()
+    }
+
     pub(super) fn stage_probe(&mut self, tag: Option<T>) {
         let mut slot = Slot::new(tag, true);
         let empty = sys::ib_sge {

@@ -115,10 +115,9 @@ impl Driver {
     fn ask(&mut self) -> Result {
         let endpoint = self.endpoint.as_mut().ok_or(EINVAL)?;
         let state = self.connection.state.lock();
-        let (source, destination, fill) =
-            (state.local, state.remote, state.fill(&self.connection.host));
+        let (source, destination) = (state.local, state.remote);
         drop(state);
-        let (queue_pair, queues) = Queues::new(endpoint, fill, FIRST_SIZE)?;
+        let (queue_pair, queues) = Queues::new(endpoint, &self.connection)?;
         let hello = Hello {
             source,
             destination,
@@ -157,10 +156,9 @@ impl Driver {
 
     fn answer(&mut self, request: Request, hello: Hello) -> Result {
         let connection = &self.connection;
-        let fill = connection.state.lock().fill(&connection.host);
         let prepare = || {
             request.endpoint().set_wake(Hasten(self.trigger.clone()))?;
-            let (queue_pair, queues) = Queues::new(request.endpoint(), fill, hello.wanted_size)?;
+            let (queue_pair, queues) = Queues::new(request.endpoint(), connection)?;
             Link::new(
                 queues,
                 &queue_pair,
@@ -207,6 +205,7 @@ impl Driver {
         if state.phase == Phase::Accepting {
             state.enter(connection, Phase::Open);
         }
+        state.pump(connection);
         drop(state);
         connection.host.stats.count(Counter::Accepts);
         if !ticket.redeem() {

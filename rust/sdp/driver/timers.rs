@@ -4,9 +4,9 @@
 
 use super::{Driver, Over, Stage};
 use crate::connection::{Connection, Phase, State};
-use crate::link::buffer_for;
 use crate::reason::Cause;
 use crate::settings;
+use crate::stillness::Stillness;
 use kernel::alloc::flags::GFP_KERNEL;
 use kernel::time::Msecs;
 use wire::sdp::credits::MOST_BUFFERS;
@@ -16,20 +16,10 @@ const PARTING_MS: i64 = 1000;
 /// How soon an allocation that has failed is tried again.
 const STARVED_MS: i64 = 20;
 
-/// How long a figure has stayed the same.
-#[derive(Default)]
-struct Stillness(Option<(u64, i64)>);
-
-impl Stillness {
-    fn measure(&mut self, figure: u64, now: i64) -> i64 {
-        self.0.take_if(|(known, _)| *known != figure);
-        now - self.0.get_or_insert((figure, now)).1
-    }
-}
-
 pub(super) struct Clock {
     ended: Option<i64>,
-    unsent: Stillness,
+    /// When a closed socket had delivered all.
+    delivered: Option<i64>,
     silence: Stillness,
     probed: Option<i64>,
 }
@@ -38,32 +28,46 @@ impl Clock {
     pub(super) fn new() -> Self {
         Self {
             ended: None,
-            unsent: Stillness::default(),
+            delivered: None,
             silence: Stillness::default(),
             probed: None,
         }
     }
 
-    /// Returns the time until it should be asked again.
-    fn watch_orphan(&mut self, state: &State, now: i64) -> Result<i64, Cause> {
-        let limit = settings::CLOSE_TIMEOUT_MS.get() as i64;
-        match self.unsent.measure(state.outbox.len() as u64, now) {
-            stuck if stuck >= limit => Err(Cause::CloseTimeout),
-            stuck => Ok((limit - stuck).min(limit / 4)),
+    /// Limits the wait for the peer's close, once it has all of a closed socket's data. Returns the
+    /// time that is left.
+    fn watch_orphan(&mut self, state: &mut State, now: i64) -> Option<i64> {
+        state
+            .link
+            .as_ref()
+            .filter(|link| link.has_delivered_close())?;
+        let waited = now - *self.delivered.get_or_insert(now);
+        let left = settings::CLOSE_TIMEOUT_MS.get() as i64 - waited;
+        if left <= 0 {
+            // AbortConn would give an error to a reader that has yet to come.
+            state.fail(Cause::CloseTimeout);
         }
+        Some(left)
     }
 
     fn keep_alive(&mut self, state: &mut State, now: i64) -> Result<i64, Cause> {
         let tuning = state.tuning;
         let idle = i64::from(tuning.keep_idle_s) * 1000;
-        let patience = i64::from(tuning.keep_interval_s * tuning.keep_count) * 1000;
+        let interval = i64::from(tuning.keep_interval_s) * 1000;
+        // As with TCP, a user's timeout takes the place of the count, and includes the idle time.
+        let patience = match i64::from(tuning.user_timeout_ms) {
+            0 => interval * i64::from(tuning.keep_count),
+            timeout => (timeout - idle).max(interval),
+        };
         let link = state.link.as_mut().ok_or(Cause::QueueError)?;
         let silence = self.silence.measure(link.heard, now);
         if silence < idle {
             self.probed = None;
             return Ok((idle - silence).min(idle / 4));
         }
-        link.owes_probe |= self.probed.is_none();
+        if self.probed.is_none() {
+            link.ask_for_probe();
+        }
         match now - *self.probed.get_or_insert(now) {
             waited if waited >= patience => Err(Cause::Keepalive),
             waited => Ok((patience - waited).min(idle / 4)),
@@ -72,7 +76,7 @@ impl Clock {
 
     fn watch_open(&mut self, connection: &Connection, state: &mut State, now: i64) -> Option<i64> {
         let watched = if state.is_orphan {
-            self.watch_orphan(state, now).map(Some)
+            Ok(self.watch_orphan(state, now))
         } else if state.options.keepalive {
             self.keep_alive(state, now).map(Some)
         } else {
@@ -114,14 +118,14 @@ impl Driver {
         for _ in 0..MOST_BUFFERS {
             let state = connection.state.lock();
             let link = state.link.as_ref().filter(|link| link.is_starved)?;
-            if link.missing_buffers(|| state.fill(&connection.host)) == 0 {
+            if !link.lacks_buffers(|| state.fill()) {
                 break;
             }
-            let (device, size) = (link.queues.recv.device().clone(), link.talk.own_size());
+            let (device, layout) = (link.queues.recv.device().clone(), link.queues.pool.layout());
             drop(state);
-            let buffer = buffer_for(None, &device, size, GFP_KERNEL).ok()?;
+            let buffer = layout.build(None, &device, GFP_KERNEL).ok()?;
             let mut state = connection.state.lock();
-            state.link.as_mut()?.add_spare(buffer);
+            state.link.as_mut()?.queues.pool.put(buffer, false);
             state.pump(connection);
         }
         Some(())

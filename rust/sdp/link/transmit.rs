@@ -5,9 +5,11 @@
 use super::{Farewell, Link, Tag};
 use crate::connection::{Connection, Phase, State};
 use crate::counters::{Counter, Stats};
-use crate::outbox::Outbox;
+use crate::outbox::{memory_of, Outbox};
+use kernel_ext::bytes::CHUNK;
 use kernel_ext::memory::{Cursor, Either};
-use rdma_ulp::{Body, Next, SendFlags, HEAD_CAPACITY};
+use kernel_ext::system::Time;
+use rdma_ulp::{Body, Next, SendFlags, Status, HEAD_CAPACITY};
 use socket::{events, trace};
 use wire::sdp::frame::{Head, Message, HEADER_LEN};
 
@@ -75,6 +77,7 @@ impl Link {
         } else if !is_short && self.sent >= BULK {
             (self.talk).ask_for_size((HEADER_LEN + self.most_payload()) as u32);
         }
+        self.is_bulky |= !is_short || len > CHUNK;
         let paces = may_delay && is_short && self.is_streaming;
         (self.sent, self.is_streaming) = (self.sent + len as u64, true);
         let message = Message::Data { urgent };
@@ -88,9 +91,9 @@ impl Link {
             outbox.recycle(segment);
             return true;
         }
-        self.in_flight += segment.bytes.capacity();
+        self.in_flight += segment.memory;
         let flags = SendFlags {
-            signalled: paces || self.in_flight >= limit,
+            signalled: paces || self.in_flight >= limit || outbox.is_out_of_budget,
             ..SendFlags::default()
         };
         let body = Body {
@@ -125,6 +128,7 @@ impl Link {
                 room.probe(Tag::Probe);
             }
             self.owes_probe = false;
+            self.probing = Some(self.talk.data_sent());
             stats.count(Counter::Probes);
         } else {
             return false;
@@ -143,26 +147,15 @@ impl Link {
 }
 
 impl State {
-    /// Does all that has become possible: posts buffers, sends, and wakes writers.
-    pub(crate) fn pump(&mut self, connection: &Connection) {
-        let (host, id) = (&*connection.host, connection.id);
-        let (fill, limit) = (self.fill(host), self.send_limit(host));
+    /// Stages and posts all that may go. Returns how many work requests that was.
+    #[inline(always)]
+    pub(super) fn transmit(&mut self, stats: &Stats, is_live: bool) -> Result<usize, Status> {
         let Some(link) = self.link.as_deref_mut() else {
-            return;
+            return Ok(0);
         };
-        let (stats, is_live) = (
-            &host.stats,
-            self.failure.is_none() && self.phase != Phase::Ended,
-        );
+        let limit = self.options.send_buffer;
         let may_delay = self.tuning.may_delay() && !self.shut.write && !self.loan.is_out();
-        let replenished = if is_live {
-            link.replenish(id, fill)
-        } else {
-            Ok(true)
-        };
-        let has_begun_to_starve = replenished == Ok(false) && !link.is_starved;
-        link.is_starved = replenished == Ok(false);
-        while is_live && replenished.is_ok() && link.may_speak && link.queues.send.has_room() {
+        while is_live && link.may_speak && link.queues.send.has_room() {
             if let Some(message) = link.talk.next_control(link.posted()) {
                 link.say(message, &[], false, stats);
             } else if !(self.fetch.stage(link)
@@ -177,20 +170,54 @@ impl State {
         if !is_live {
             link.stage_abort(stats);
         }
+        link.queues.send.post()
+    }
+
+    /// Posts receive buffers, and then sends. Returns whether that may have made room for more.
+    #[inline(always)]
+    fn refill_and_send(&mut self, connection: &Connection, is_live: bool) -> Result<bool, Status> {
+        let fill = self.fill();
+        let (Some(link), Some(charge)) = (self.link.as_deref_mut(), self.charge.as_mut()) else {
+            return Ok(false);
+        };
+        let is_starved = is_live && !link.replenish(connection, fill, &self.inbox, charge)?;
+        if !core::mem::replace(&mut link.is_starved, is_starved) && is_starved {
+            self.wake_driver();
+        }
+        let requests = self.transmit(&connection.host.stats, is_live)?;
+        if requests == 0 {
+            return Ok(false);
+        }
+        trace::post(connection.id, true, requests);
+        // The last credit can be used only by a message that grants a new buffer.
+        Ok(self
+            .link
+            .as_ref()
+            .is_some_and(|link| link.talk.credits() == 1))
+    }
+
+    /// Does all that has become possible: posts buffers, sends, and wakes writers.
+    pub(crate) fn pump(&mut self, connection: &Connection) {
+        let Some(link) = self.link.as_deref() else {
+            return;
+        };
+        let is_live = self.failure.is_none() && self.phase != Phase::Ended;
         let is_finished = is_live && self.has_all_data && link.has_delivered_close();
-        match replenished.and(link.queues.send.post()) {
-            Ok(0) => {}
-            Ok(requests) => trace::post(id, true, requests),
-            Err(status) => return self.queue_failed(status),
+        loop {
+            match self.refill_and_send(connection, is_live) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(status) => return self.queue_failed(status),
+            }
         }
         if is_finished {
             self.conclude(connection);
-        } else if has_begun_to_starve {
-            self.wake_driver();
         }
-        if self.outbox.has_news(limit) {
+        if self.outbox.is_watched && self.watch_writable(connection) {
+            self.outbox.is_watched = false;
             self.wake(events::WRITABLE);
         }
+        self.keep_ticking();
     }
 
     /// Takes one batch of completions.
@@ -202,18 +229,29 @@ impl State {
         let (mut wakes_program, mut wakes_driver) = (false, false);
         let polled = link.queues.send.poll(|done| {
             if let Some(Either::Left(bytes)) = done.memory {
-                link.in_flight -= bytes.capacity();
+                link.in_flight -= memory_of(&bytes);
             }
             match done.tag {
                 Some(Tag::Loan) => wakes_program |= self.loan.give_back(done.region),
                 Some(Tag::Fetch) => {
                     link.talk.sink.end_read();
                     self.fetch.finish();
+                    link.heard += 1;
+                    link.offered_at = Time::now();
                     wakes_program = true;
                 }
-                Some(Tag::Close) => (link.close, wakes_program) = (Farewell::Delivered, true),
+                Some(Tag::Close) => {
+                    link.close = Farewell::Delivered;
+                    link.confirmed = link.talk.data_sent();
+                    wakes_program = true;
+                    wakes_driver |= self.is_orphan;
+                }
                 Some(Tag::Abort) => (link.abort, wakes_driver) = (Farewell::Delivered, true),
-                Some(Tag::Probe) => link.heard += 1,
+                Some(Tag::Probe) => {
+                    link.confirmed = link.confirmed.max(link.probing.take().unwrap_or(0));
+                    link.heard += 1;
+                    wakes_program = true;
+                }
                 None => {}
             }
         });
@@ -226,6 +264,7 @@ impl State {
         }
         if wakes_program {
             self.wake(events::PRIVATE);
+            self.release_socket();
         }
         if wakes_driver {
             self.wake_driver();

@@ -71,6 +71,23 @@ impl Conversation {
         self.own_size.size as usize
     }
 
+    /// Whether buffers of an earlier size may still be posted.
+    #[inline]
+    pub fn has_older_buffers(&self) -> bool {
+        self.own_size.older != 0
+    }
+
+    /// The bytes that have been sent in Data messages.
+    #[inline]
+    pub fn data_sent(&self) -> u64 {
+        self.credits.data_sent()
+    }
+
+    /// How many of those the peer has not acknowledged.
+    pub fn data_unacknowledged(&self) -> u32 {
+        self.credits.data_unacknowledged()
+    }
+
     /// Whether we have sent our last data.
     #[inline]
     pub fn has_closed(&self) -> bool {
@@ -94,6 +111,22 @@ impl Conversation {
         self.peer_size.ask_for(size);
     }
 
+    /// Lets [`Conversation::ask_for_size`] ask again, if the peer has not grown at all.
+    pub fn forget_refused_size(&mut self) {
+        self.peer_size.forget_refusal();
+    }
+
+    /// Whether [`Conversation::shrink`] has anything to do.
+    pub fn may_shrink(&self) -> bool {
+        self.peer_size.may_shrink()
+    }
+
+    /// Takes a step towards the peer having buffers of its first size again. No payload that was
+    /// cut to the present size may be waiting.
+    pub fn shrink(&mut self) {
+        self.peer_size.shrink();
+    }
+
     /// Says whether urgent data waits to be sent.
     #[inline]
     pub fn set_urgent(&mut self, waits: bool) {
@@ -103,9 +136,15 @@ impl Conversation {
         };
     }
 
-    /// Takes a frame. If it asks for larger buffers, they grow to at most `most_size`.
+    /// Takes a frame. If it asks for another size of buffer, `choose` is given that and the present
+    /// one, and picks one from the first to the second.
     #[inline]
-    pub fn receive(&mut self, frame: &Frame, posted: u16, most_size: u32) -> Result<(), Fault> {
+    pub fn receive(
+        &mut self,
+        frame: &Frame,
+        posted: u16,
+        choose: impl FnOnce(u32, u32) -> u32,
+    ) -> Result<(), Fault> {
         self.credits.receive(frame)?;
         self.own_size.buffer_used();
         if frame.payload != 0 && self.peer_has_closed {
@@ -121,7 +160,10 @@ impl Conversation {
             Message::SendInstead => self.source.was_declined()?,
             // It may have crossed the advert's end.
             Message::Cancel => self.sink.decline(),
-            Message::Resize(size) => self.own_size.asked(size, most_size, posted)?,
+            Message::Resize(size) => {
+                let present = self.own_size.size;
+                self.own_size.asked(|| choose(size, present), posted)?;
+            }
             Message::Resized(size) => self.peer_size.answered(size)?,
             Message::Close if self.peer_has_closed => return Err(Fault::BadMessage),
             Message::Close => self.peer_has_closed = true,
@@ -165,8 +207,11 @@ impl Conversation {
     #[inline]
     pub fn next_update(&self, posted: u16) -> Option<Message> {
         let has_news = self.owes_greeting || self.urgency == Urgency::Unannounced;
-        let is_due =
-            self.credits.update_is_due(posted) || (has_news && self.credits.allows_control(posted));
+        // Like data, padding leaves the credits that other messages need.
+        let pads = self.peer_size.padding != 0 && self.credits.left() >= FOR_DATA;
+        let is_due = self.credits.update_is_due(posted)
+            || (has_news && self.credits.allows_control(posted))
+            || pads;
         (is_due && !self.is_over()).then_some(UPDATE)
     }
 
@@ -179,8 +224,13 @@ impl Conversation {
     /// Makes the frame for a message that may go, and takes it as sent.
     #[inline]
     pub fn send(&mut self, message: Message, payload: usize, posted: u16) -> Frame {
+        let mut data = 0;
         match message {
-            Message::Data { .. } | Message::Abort => {}
+            Message::Data { .. } if payload == 0 => {
+                self.peer_size.padding = self.peer_size.padding.saturating_sub(1);
+            }
+            Message::Data { .. } => data = payload,
+            Message::Abort => {}
             Message::Advert(advert) => self.source.open(advert, payload as u32),
             Message::ReadDone(_) | Message::SendInstead => self.sink.sent(),
             Message::Cancel => self.source.cancel_sent(),
@@ -193,7 +243,7 @@ impl Conversation {
             self.urgency = Urgency::Announced;
         }
         self.owes_greeting = false;
-        let (sequence, ack) = self.credits.send(posted);
+        let (sequence, ack) = self.credits.send(data, posted);
         Frame {
             message,
             payload,

@@ -6,7 +6,7 @@
 //! peer's data and nothing else. An update costs its sender a credit, which the peer may answer
 //! with an update, so the rules for updates are made to leave no such exchange endless.
 
-use super::frame::Frame;
+use super::frame::{Frame, Message};
 use super::Fault;
 
 /// The credits that a frame with payload needs.
@@ -16,7 +16,11 @@ pub const FOR_CONTROL: u32 = 2;
 /// The most receive buffers that are kept posted.
 pub const MOST_BUFFERS: usize = 16;
 /// With one fewer, two idle ends would each restore the other's credit for data for ever.
-const LEAST_OPEN: usize = FOR_DATA as usize + 1;
+pub const LEAST_OPEN: usize = FOR_DATA as usize + 1;
+/// More of a peer's buffers than this are not used.
+const MOST_CREDITS: u16 = 31;
+/// The newest frame that is acknowledged, and each one since.
+const REMEMBERED: usize = MOST_CREDITS as usize + 1;
 
 /// How full a receiver is.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +29,8 @@ pub struct Fill {
     pub unread: usize,
     /// How many should at most.
     pub limit: usize,
+    /// How many posted buffers it has the memory for.
+    pub affordable: usize,
 }
 
 impl Fill {
@@ -34,8 +40,9 @@ impl Fill {
         let space = self
             .limit
             .checked_sub(self.unread)
-            .filter(|&space| space != 0)?;
-        Some(space.checked_div(size)?.clamp(LEAST_OPEN, MOST_BUFFERS))
+            .filter(|&space| space != 0 && self.affordable >= LEAST_OPEN)?;
+        let count = space.checked_div(size)?.clamp(LEAST_OPEN, MOST_BUFFERS);
+        Some(count.min(self.affordable))
     }
 }
 
@@ -48,6 +55,10 @@ pub struct Credits {
     peer_buffers: u16,
     /// What the peer will have left once it has all that we have sent.
     promised: u16,
+    /// The bytes of data that have been sent.
+    data: u64,
+    /// The low bits of `data` after each recent frame, by its number.
+    data_after: [u32; REMEMBERED],
 }
 
 impl Credits {
@@ -57,8 +68,10 @@ impl Credits {
             sent: 0,
             received: 0,
             peer_ack: 0,
-            peer_buffers,
+            peer_buffers: peer_buffers.min(MOST_CREDITS),
             promised: own_buffers,
+            data: 0,
+            data_after: [0; REMEMBERED],
         }
     }
 
@@ -81,15 +94,36 @@ impl Credits {
             return Err(Fault::CreditOverrun);
         }
         self.promised = self.promised.saturating_sub(1);
-        (self.received, self.peer_ack) = (frame.sequence, frame.ack);
-        self.peer_buffers = frame.buffers;
+        self.received = frame.sequence;
+        // An abort also acknowledges the data that it has thrown away.
+        if !matches!(frame.message, Message::Abort) {
+            self.peer_ack = frame.ack;
+            self.peer_buffers = frame.buffers.min(MOST_CREDITS);
+        }
         Ok(())
     }
 
-    /// Counts a frame that is sent while `posted` buffers are. Returns its number and its ack.
+    /// The bytes of data that have been sent.
     #[inline]
-    pub fn send(&mut self, posted: u16) -> (u32, u32) {
+    pub fn data_sent(&self) -> u64 {
+        self.data
+    }
+
+    /// How many of those the peer has not acknowledged.
+    pub fn data_unacknowledged(&self) -> u32 {
+        let acknowledged = self.data_after.get(self.peer_ack as usize % REMEMBERED);
+        (self.data as u32).wrapping_sub(acknowledged.copied().unwrap_or(0))
+    }
+
+    /// Counts a frame with `data` bytes that is sent while `posted` buffers are. Returns its number
+    /// and its ack.
+    #[inline]
+    pub fn send(&mut self, data: usize, posted: u16) -> (u32, u32) {
         self.sent = self.sent.wrapping_add(1);
+        self.data = self.data.wrapping_add(data as u64);
+        if let Some(place) = self.data_after.get_mut(self.sent as usize % REMEMBERED) {
+            *place = self.data as u32;
+        }
         self.promised = posted;
         (self.sent, self.received)
     }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use std::collections::{HashSet, VecDeque};
 use std::mem::{discriminant, Discriminant};
 use wire::sdp::conversation::Conversation;
-use wire::sdp::credits::{Fill, MOST_BUFFERS};
+use wire::sdp::credits::{Fill, LEAST_OPEN, MOST_BUFFERS};
 use wire::sdp::frame::{Advert, Message, HEADER_LEN, LONGEST_HEAD};
 use wire::sdp::hello::Buffers;
 
@@ -26,7 +26,12 @@ struct End {
     talk: Conversation,
     /// The size of each posted buffer.
     posted: VecDeque<usize>,
+    first_size: u32,
+    /// Like the first release, it answers a request for smaller buffers with the present size.
+    never_shrinks: bool,
     limit: usize,
+    /// The bytes that its buffers and its unread data may take, beyond the fewest buffers.
+    memory: usize,
     arriving: VecDeque<Packet>,
     /// The stream that it sends: all of it, what the program has written, and what has gone.
     total: usize,
@@ -46,6 +51,9 @@ impl End {
         Self {
             talk: Conversation::new(own, peer, rng.bool()),
             posted: vec![own.size as usize; own.count.into()].into(),
+            first_size: own.size,
+            never_shrinks: rng.u8(..4) == 0,
+            memory: [0, 500, 100_000][rng.usize(..3)],
             limit: [1, 100, 1000, 100_000][rng.usize(..4)],
             arriving: VecDeque::new(),
             total: [0, 10, 3000, 20_000][rng.usize(..4)],
@@ -90,9 +98,11 @@ impl End {
             self.sent += self.talk.source.taken() as usize;
         }
         loop {
+            let (unread, size) = (self.received - self.read, self.talk.own_size());
             let fill = Fill {
-                unread: self.received - self.read,
+                unread,
                 limit: self.limit,
+                affordable: (self.memory + LEAST_OPEN * size).saturating_sub(unread) / size,
             };
             assert!(fill.unread <= self.limit + 3 * MOST_BUFFERS * LARGE as usize);
             while self.posted.len() < self.talk.wanted_buffers(fill) {
@@ -122,7 +132,11 @@ impl End {
         assert!(packet.bytes.len() <= self.posted.pop_front().unwrap());
         let frame = parse(&packet.bytes).unwrap();
         let posted = self.posted.len() as u16;
-        self.talk.receive(&frame, posted, LARGE).unwrap();
+        let choose = |asked: u32, present| {
+            let least = [self.first_size, present][usize::from(self.never_shrinks)];
+            asked.clamp(least, LARGE)
+        };
+        self.talk.receive(&frame, posted, choose).unwrap();
         if frame.payload != 0 || frame.message == Message::Close {
             assert_eq!(packet.offset, self.received, "out of order");
             self.received += frame.payload;
@@ -155,6 +169,8 @@ impl End {
             1 => self.talk.source.cancel(),
             2 => self.wants_advert = true,
             3 => self.talk.set_urgent(rng.bool()),
+            4 if rng.u8(..8) == 0 => self.talk.shrink(),
+            5 => self.talk.forget_refused_size(),
             _ => self.written = self.total.min(self.written + rng.usize(..1000)),
         }
     }
@@ -187,6 +203,27 @@ fn cancel_and_settle(a: &mut End, b: &mut End) {
     assert!(!a.talk.source.is_open() && !b.talk.source.is_open());
 }
 
+/// With everything read, a sender that stays idle gets its peer back to the buffers it began with.
+fn idle_and_settle(a: &mut End, b: &mut End) {
+    cancel_and_settle(a, b);
+    while (a.read, b.read) != (a.received, b.received) {
+        (a.read, b.read) = (a.received, b.received);
+        a.pump(b);
+        b.pump(a);
+        settle(a, b);
+    }
+    for _ in 0..3 {
+        a.talk.shrink();
+        a.pump(b);
+        settle(a, b);
+    }
+    if !a.talk.is_over() {
+        assert!(!a.talk.may_shrink());
+        let is_small = b.posted.iter().all(|&size| size == b.first_size as usize);
+        assert!(is_small || b.never_shrinks, "{:?}", b.posted);
+    }
+}
+
 fn run(seed: u64) -> HashSet<Discriminant<Message>> {
     let rng = &mut Rng::with_seed(seed);
     let [left, right] = [(); 2].map(|()| Buffers {
@@ -210,12 +247,21 @@ fn run(seed: u64) -> HashSet<Discriminant<Message>> {
             0 => settle(end, peer),
             1 => cancel_and_settle(end, peer),
             2 | 3 => readers_sleep[side] ^= true,
+            4 if rng.u8(..4) == 0 => idle_and_settle(end, peer),
             4..45 => end.take_frame(),
             45..55 => end.finish_read(peer),
             55..80 if !readers_sleep[side] => end.read(rng),
             _ => end.write(rng),
         }
         end.pump(peer);
+        let unarrived = peer
+            .arriving
+            .iter()
+            .map(|packet| parse(&packet.bytes).unwrap());
+        let data = unarrived.filter(|frame| matches!(frame.message, Message::Data { .. }));
+        let least: usize = data.map(|frame| frame.payload).sum();
+        let unacknowledged = end.talk.data_unacknowledged() as usize;
+        assert!((least..=end.sent.min(MOST_BUFFERS * LARGE as usize)).contains(&unacknowledged));
     }
     panic!("a deadlock");
 }

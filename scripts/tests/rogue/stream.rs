@@ -111,7 +111,7 @@ impl Stream for Rogue {
         0
     }
 
-    fn query(&self, _: Query) -> Result<usize> {
+    fn query(&self, _: &Socket, _: Query) -> Result<usize> {
         Err(EINVAL)
     }
 

@@ -34,6 +34,14 @@ class Rogue(unittest.TestCase):
             sock.send(b"x", socket.MSG_OOB)
         self.assertEqual(caught.exception.errno, errno.EIO)
 
+    def test_splice_shows_no_unwritten_memory(self):
+        sock, (out, into) = self.open(), os.pipe()
+        for _ in range(8):
+            # These pages are freed just before the next splice takes some.
+            os.write(into, b"x" * 32768)
+            os.read(out, 32768)
+            self.assertEqual(os.read(out, os.splice(sock.fileno(), into, 32768)), bytes(32768))
+
     def test_a_family_that_is_dropped_early_leaves_the_list(self):
         sock = self.open()
         self.assertTrue(is_listed())

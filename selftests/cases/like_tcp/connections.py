@@ -10,7 +10,6 @@ from harness.children import in_child, kill
 from harness.differential import Trial, outcome
 from harness.host import place_of
 from harness.network import link_of
-from harness.sdp import sockets
 from harness.stream import Blocked, Stream
 
 from .common import handling, sockaddr, try_everything
@@ -60,9 +59,8 @@ def accepting(t: Trial) -> None:
         client = t.socket().dial(name)
         listener.await_event("IN")
         client.write(100)
-        # An abort discards what has not arrived, and SDP's SIOCOUTQ does not show arrival.
-        wait_for(lambda: any(line.get("recv_queue") == "100" for line in sockets()) if t.on_sdp
-                 else client.unsent() == 0, "the bytes to arrive")
+        # An abort discards what has not arrived.
+        wait_for(lambda: client.unsent() == 0, "the bytes to arrive")
         end(client)
         server = t.keep(listener.take())
         t.settle(server)

@@ -64,7 +64,7 @@ def resets(t: Trial) -> None:
         t.settle(left)
         t.see(left.write, 10)
         t.settle(left)
-        t.see(left.unsent, sdp=0)
+        t.see(left.unsent)
 
     def write_after_shutdown(left: Stream, right: Stream) -> None:
         right.shutdown(SHUT_RDWR)

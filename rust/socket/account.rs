@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who pays for a socket's memory.
+
+use core::ptr::NonNull;
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+/// The kernel takes the size of a charge as an `int`.
+const MOST_BYTES: usize = 1 << 30;
+
+/// A user and a memory cgroup.
+///
+/// # Invariants
+///
+/// `raw` is from `ulp_account_alloc`, and only this value frees it.
+struct Shared {
+    raw: NonNull<sys::sock>,
+    user: u32,
+    is_root: bool,
+    cgroup: u64,
+}
+
+// SAFETY: Any thread may free a sock.
+unsafe impl Send for Shared {}
+// SAFETY: A cgroup's counters are atomic, and nothing else of the sock is both written and used.
+unsafe impl Sync for Shared {}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // SAFETY: Only this value frees `raw` (type invariant).
+        unsafe { sys::ulp_account_free(self.raw.as_ptr()) };
+    }
+}
+
+/// Bytes that are charged to a task's memory cgroup, until they are given back or it is dropped.
+/// Only [`Account::current`] sleeps.
+///
+/// # Invariants
+///
+/// `charged` is whole pages, at most [`MOST_BYTES`], and is what this value has charged.
+pub struct Account {
+    shared: Arc<Shared>,
+    charged: usize,
+}
+
+impl Account {
+    /// An empty one for the calling task.
+    pub fn current() -> Result<Self> {
+        let (mut is_root, mut cgroup) = (false, 0);
+        // SAFETY: It has no requirements.
+        let raw = NonNull::new(unsafe { sys::ulp_account_alloc() }).ok_or(ENOMEM)?;
+        // SAFETY: `raw` is a live account, and each call writes only the place that it is given.
+        let user = unsafe {
+            sys::ulp_account_limit(raw.as_ptr(), &mut cgroup);
+            sys::ulp_account_user(&mut is_root)
+        };
+        let shared = Shared {
+            raw,
+            user,
+            is_root,
+            cgroup,
+        };
+        Ok(Self {
+            shared: Arc::new(shared, GFP_KERNEL_ACCOUNT)?,
+            charged: 0,
+        })
+    }
+
+    /// Another, empty one for the same user and cgroup.
+    pub fn sibling(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            charged: 0,
+        }
+    }
+
+    /// The user's id. All the ids of a user namespace count as the ordinary user who made it.
+    pub fn user(&self) -> u32 {
+        self.shared.user
+    }
+
+    /// Whether the user is the host's root.
+    pub fn is_root(&self) -> bool {
+        self.shared.is_root
+    }
+
+    /// The id of the cgroup, its own or an ancestor, that had the lowest limit when it was made.
+    pub fn cgroup(&self) -> u64 {
+        self.shared.cgroup
+    }
+
+    /// The lowest `memory.max` or `memory.high` that applies to it now.
+    pub fn limit(&self) -> usize {
+        // SAFETY: `raw` is a live account (type invariant).
+        unsafe { sys::ulp_account_limit(self.shared.raw.as_ptr(), &mut 0) }
+    }
+
+    /// Whether its cgroup has had trouble reclaiming memory in the last second.
+    pub fn is_under_pressure(&self) -> bool {
+        // SAFETY: `raw` is a live account (type invariant).
+        unsafe { sys::ulp_account_is_under_pressure(self.shared.raw.as_ptr()) }
+    }
+
+    /// The bytes that are charged.
+    #[inline]
+    pub fn charged(&self) -> usize {
+        self.charged
+    }
+
+    /// Charges or gives back, to have `bytes` rounded up to pages. Only an increase can fail. As
+    /// with TCP's received data it can take the cgroup past [`Account::limit`], so ask that first.
+    pub fn set_charged(&mut self, bytes: usize) -> Result {
+        if bytes > MOST_BYTES {
+            return Err(ENOBUFS);
+        }
+        let (raw, bytes) = (self.shared.raw.as_ptr(), bytes.next_multiple_of(PAGE_SIZE));
+        let change = bytes.abs_diff(self.charged) as c_int;
+        if bytes < self.charged {
+            // SAFETY: `raw` is a live account, to which at least this is charged (type invariants).
+            unsafe { sys::ulp_account_uncharge(raw, change) };
+        } else if bytes > self.charged {
+            // SAFETY: `raw` is a live account (type invariant).
+            if !unsafe { sys::ulp_account_charge(raw, change) } {
+                return Err(ENOBUFS);
+            }
+        }
+        self.charged = bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let _ = self.set_charged(0);
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/cred.h>
+#include <linux/memcontrol.h>
+#include <linux/user_namespace.h>
+#include <net/sock.h>
+
+#include "account_shims.h"
+
+/* The ids of a user namespace all count as the user who made it. */
+u32 ulp_account_user(bool *is_root)
+{
+	struct user_namespace *namespace = current_user_ns();
+	kuid_t user = current_euid();
+
+	*is_root = uid_eq(user, GLOBAL_ROOT_UID);
+	for (; namespace->parent; namespace = namespace->parent) {
+		/* Root's containers have ids of their own, which stay apart. */
+		if (!uid_eq(namespace->owner, GLOBAL_ROOT_UID))
+			user = namespace->owner;
+	}
+	return __kuid_val(user);
+}
+
+/*
+ * A module can charge a cgroup for socket memory only through a sock. An account is one that has no other use, so that
+ * it can be shared, and holds no module.
+ */
+static struct proto account_proto = {
+	.name = "ulp_account",
+	.obj_size = sizeof(struct sock),
+};
+
+struct sock *ulp_account_alloc(void)
+{
+	struct sock *sk = sk_alloc(&init_net, AF_UNSPEC, GFP_KERNEL_ACCOUNT,
+				   &account_proto, 1);
+
+	/* The protocol keeps its own totals. */
+	if (sk)
+		sk->sk_bypass_prot_mem = 1;
+	return sk;
+}
+
+void ulp_account_free(struct sock *account)
+{
+	sk_free(account);
+}
+
+/* The lowest limit on its cgroup or an ancestor, and whose that is. With none, its own cgroup, or 0. */
+size_t ulp_account_limit(struct sock *account, u64 *cgroup)
+{
+	unsigned long lowest = PAGE_COUNTER_MAX;
+
+	*cgroup = 0;
+#ifdef CONFIG_MEMCG
+	for (struct mem_cgroup *memcg = mem_cgroup_from_sk(account); memcg;
+	     memcg = parent_mem_cgroup(memcg)) {
+		unsigned long limit = min(READ_ONCE(memcg->memory.max),
+					  READ_ONCE(memcg->memory.high));
+
+		if (limit < lowest || !*cgroup) {
+			lowest = limit;
+			*cgroup = cgroup_id(memcg->css.cgroup);
+		}
+	}
+#endif
+	return lowest << PAGE_SHIFT;
+}
+
+bool ulp_account_is_under_pressure(struct sock *account)
+{
+	return mem_cgroup_sk_enabled(account) &&
+	       mem_cgroup_sk_under_memory_pressure(account);
+}
+
+/* Both calls race on sk_forward_alloc, which nothing reads. */
+bool ulp_account_charge(struct sock *account, int bytes)
+{
+	bool is_charged;
+
+	/* With softirqs off the charge neither sleeps nor calls the OOM killer. */
+	local_bh_disable();
+	is_charged = __sk_mem_schedule(account, bytes, SK_MEM_RECV);
+	local_bh_enable();
+	return is_charged;
+}
+
+void ulp_account_uncharge(struct sock *account, int bytes)
+{
+	__sk_mem_reclaim(account, bytes);
+}

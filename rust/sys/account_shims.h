@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Charging sockets' memory to a user and to a memory cgroup. */
+#ifndef RDMA_ULP_ACCOUNT_SHIMS_H
+#define RDMA_ULP_ACCOUNT_SHIMS_H
+
+#include <linux/types.h>
+
+struct sock;
+
+u32 ulp_account_user(bool *is_root);
+struct sock *ulp_account_alloc(void);
+void ulp_account_free(struct sock *account);
+size_t ulp_account_limit(struct sock *account, u64 *cgroup);
+bool ulp_account_is_under_pressure(struct sock *account);
+bool ulp_account_charge(struct sock *account, int bytes);
+void ulp_account_uncharge(struct sock *account, int bytes);
+
+#endif

@@ -1,0 +1,260 @@
+# SPDX-License-Identifier: GPL-2.0
+"""SDP's memory has a true bound and an owner, and no user can take what the others need."""
+import contextlib
+import ctypes
+import errno
+import mmap
+import os
+import resource
+import time
+from collections.abc import Iterator
+
+from harness import system, undo
+from harness.checks import PATIENCE, check, check_equal, fails_with, figures, rounds, wait_for
+from harness.host import Host
+from harness.registry import test
+from harness.stream import Stream
+from harness.stream_traffic import ENDLESS_MS, Duplex, Growth, connect, drops, greet, join, line_of, listen
+from harness.uapi import KIB, MIB, PAGE
+
+SDP = {"needs": ["sdp"]}
+USER, OTHER_USER = 65534, 65533
+CGROUPS = "/sys/fs/cgroup"
+FIRST_SIZE = "4112"
+# What docs/operate.md allows a connection beside its buffers.
+CONNECTION = 128 * KIB
+MADV_DONTNEED_LOCKED = 24
+Pair = tuple[Stream, Stream]
+
+
+@contextlib.contextmanager
+def as_user(user: int) -> Iterator[None]:
+    os.setresuid(user, user, 0)
+    try:
+        yield
+    finally:
+        os.setresuid(0, 0, 0)
+
+
+def fields(path: str) -> dict[str, int]:
+    return {line.split()[0].rstrip(":"): int(line.split()[1]) for line in system.read(path).splitlines()}
+
+
+def kernel_memory() -> int:
+    """What is neither free nor a program's nor a file's. Free pages on a CPU's own list are not in MemFree."""
+    system.write("/proc/sys/vm/stat_refresh", 1)
+    info = fields("/proc/meminfo")
+    listed = sum(int(line.split()[1]) for line in system.read("/proc/zoneinfo").splitlines() if " count:" in line)
+    return (info["MemTotal"] - info["MemFree"] - info["Cached"] - info["AnonPages"]) * KIB - listed * PAGE
+
+
+def fill_all(pairs: list[Pair]) -> None:
+    """Nobody reads."""
+    def is_stuck() -> bool:
+        before = [end.sent for ends in pairs for end in ends]
+        time.sleep(0.2)
+        return [end.fill(64 * KIB) for ends in pairs for end in ends] == before
+    for ends in pairs:
+        for _ in range(3):
+            for end in ends:
+                end.fill(64 * KIB)
+    wait_for(is_stuck, "the buffers to fill", 3 * PATIENCE)
+
+
+def read_everything(pairs: list[Pair]) -> None:
+    for ends in pairs:
+        for source, sink in ends, ends[::-1]:
+            sink.read_all(source.sent - sink.received)
+
+
+def fill_to_the_bound(a: Host) -> None:
+    bound, count = 4 * MIB, rounds(12) + 2
+    a.sdp_tune(max_memory=bound)
+    with as_user(USER):
+        listener = listen(a)
+        pairs = [join(a, listener) for _ in range(count)]
+    before = kernel_memory()
+    fill_all(pairs)
+    taken, written = kernel_memory() - before, sum(end.sent for ends in pairs for end in ends)
+    figures(kernel_mib=taken / MIB, written_mib=written / MIB)
+    check(bound / 2 < written <= 2 * bound, f"{written} bytes were taken")
+    # KASAN's quarantine keeps what has been freed.
+    check(taken <= 2 * bound + MIB or os.environ.get("KERNEL") == "debug", f"the kernel has grown by {taken} bytes")
+    check(all("OUT" not in end.events() for ends in pairs for end in ends), "a writer that must wait is writable")
+    waiting = pairs[-1][1].set(SO_RCVLOWAT=512 * KIB)
+    check("IN" in waiting.events(), "a reader waits for more than there is memory for")
+    for user in OTHER_USER, 0:
+        with as_user(user):
+            Duplex(*connect(a, a), 10).finish()
+    read_everything(pairs)
+    check_equal(drops(a), {}, "drops")
+
+
+@test(**SDP)
+def bound(a: Host) -> None:
+    """At the bound writers wait and lose nothing, while another user and root are served."""
+    a.call(fill_to_the_bound)
+
+
+def stream_without_spare_memory(a: Host) -> None:
+    a.sdp_tune(zero_copy_threshold=0)
+    ends = connect(a, a, TCP_NODELAY=1)
+    a.sdp_tune(max_memory=0)
+    Duplex(*ends, 60, [200] * 25 + [1, 100 * KIB, 5000]).finish()
+    check(a.sdp_count("memory_limited"), "no memory was refused")
+    with fails_with(errno.ENOBUFS):
+        connect(a, a)
+
+
+@test(**SDP)
+def no_spare_memory(a: Host) -> None:
+    """What a connection has from the start keeps it moving."""
+    a.call(stream_without_spare_memory)
+
+
+def fill_a_cgroup(a: Host) -> None:
+    limit, group = 24 * MIB, f"{CGROUPS}/sdp-limits"
+    listener = listen(a)
+    system.write(f"{CGROUPS}/cgroup.subtree_control", "+memory")
+    os.mkdir(group)
+    undo.later(os.rmdir, group)
+    system.write(f"{group}/memory.max", limit)
+    # Only the sockets are made in the cgroup, so that it holds nothing of Python's.
+    system.write(f"{group}/cgroup.procs", 0)
+    pairs = [join(a, listener) for _ in range(rounds(6) + 2)]
+    system.write(f"{CGROUPS}/cgroup.procs", 0)
+
+    def charged() -> int:
+        return fields(f"{group}/memory.stat")["sock"]
+    wait_for(lambda: charged() >= 2 * len(pairs) * CONNECTION, "both ends to be charged")
+    fill_all(pairs)
+    written = sum(end.sent for ends in pairs for end in ends)
+    wait_for(lambda: charged() >= written, "the buffers to be charged")
+    check(limit / 4 < written and charged() <= limit * 3 / 4, f"{charged()} bytes are charged for {written}")
+    read_everything(pairs)
+    wait_for(lambda: charged() <= 2 * len(pairs) * 2 * CONNECTION, "idle connections to give back their memory")
+    for ends in pairs:
+        for end in ends:
+            end.close()
+    wait_for(lambda: charged() == 0, "the charge to end")
+    check_equal(fields(f"{group}/memory.events")["oom"], 0, "calls of the OOM killer")
+
+
+@test(needs=["sdp", "cgroups"])
+def cgroup(a: Host) -> None:
+    """An accepted socket is charged to whoever accepts it."""
+    a.call(fill_a_cgroup)
+
+
+def take_connections(a: Host) -> None:
+    a.sdp_tune(max_connections=32)
+    listener, held, shares = listen(a, backlog=64), [], []
+    for user in USER, OTHER_USER:
+        with as_user(user), fails_with(errno.ENOBUFS):
+            before = len(held)
+            while len(held) <= 32:
+                # Nothing answers there, so each holds its place and makes no QP.
+                held.append(a.stream().blocking(False))
+                if (error := held[-1].connect_ex((a.absent_neighbour(), 9))) != errno.EINPROGRESS:
+                    raise OSError(error, "connect")
+        shares.append(len(held) - before - 1)
+        if user == USER:
+            greet(*(ends := join(a, listener)))
+            for end in ends:
+                end.abort()
+            wait_for(lambda: all(line["state"] in ("listen", "connecting") for line in a.sdp_sockets()), "the end")
+    check(shares[0] == 28 and 0 < shares[1] < 4, f"the two users got {shares} of 32 connections")
+    check_equal(a.stream().blocking(False).connect_ex((a.absent_neighbour(), 9)), errno.EINPROGRESS, "root's connect")
+
+
+@test(**SDP)
+def connections_of_one_user(a: Host) -> None:
+    # An attempt must not fail for want of a neighbour while it is counted on.
+    a.run(f"ip neighbour replace {a.absent_neighbour()} lladdr 02:00:00:00:00:77 dev {a.netdev}")
+    a.run_afterwards(f"ip neighbour delete {a.absent_neighbour()} dev {a.netdev}")
+    a.call(take_connections)
+
+
+@test(**SDP)
+def idle_connections_shrink(a: Host, b: Host) -> None:
+    """And grow again."""
+    a.sdp_tune(zero_copy_threshold=0)
+    left, right = connect(a, b)
+    for _ in range(2):
+        a.sdp_tune(shrink_after_ms=ENDLESS_MS)
+        growth, reader = Growth(b), right.start(Stream.read_all, 600 * KIB)
+        left.write_all(*[60 * KIB] * 10)
+        reader.result(PATIENCE)
+        check(int(line_of(b, right)["recv_size"]) > 32 * KIB, "the buffers did not grow")
+        a.sdp_tune(shrink_after_ms=1)
+        wait_for(lambda: all(int(line_of(host, end)["memory"]) <= 112 * KIB + 2 * PAGE
+                             for host, end in ((a, left), (b, right))), "both ends to give back their memory")
+        check_equal((line_of(b, right)["recv_size"], growth["resizes"], growth["shrinks"]), (FIRST_SIZE, 1, 1),
+                    "the size, and how often it has grown and shrunk")
+    greet(left, right)
+    check_equal((drops(a), drops(b)), ({}, {}), "drops")
+
+
+def write_as_user(a: Host, limit: int) -> int:
+    """Returns the bytes that were not copied."""
+    left, right = connect(a, a)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
+    growth = Growth(a)
+    with as_user(USER):
+        reader = right.start(Stream.read_all, 512 * KIB)
+        left.write_all(512 * KIB)
+        reader.result(PATIENCE)
+    return growth["tx_zero_copy_bytes"]
+
+
+@test(**SDP)
+def copies_what_it_may_not_pin(a: Host) -> None:
+    a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
+    check(a.call(write_as_user, 8 * MIB), "a user with room to pin had all copied")
+    check_equal(a.call(write_as_user, 64 * KIB), 0, "bytes that were pinned past the limit")
+
+
+@contextlib.contextmanager
+def fragmented_memory(a: Host) -> Iterator[None]:
+    """Takes nearly all pages, where compaction cannot move them, and frees every other one."""
+    a.change("/proc/sys/vm/compact_unevictable_allowed", 0)
+    system.write("/proc/sys/vm/drop_caches", 3)
+    size = (fields("/proc/meminfo")["MemAvailable"] * KIB - 8 * MIB) // PAGE * PAGE
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(memory)))
+        check_equal(system.libc.mlock(start, ctypes.c_size_t(size)), 0, "mlock")
+        for offset in range(0, size, 2 * PAGE):
+            memory.madvise(MADV_DONTNEED_LOCKED, offset, PAGE)
+        yield
+
+
+def large_blocks() -> int:
+    """The free blocks of 32 KiB, or their worth in larger ones."""
+    zones = [line.split()[4:] for line in system.read("/proc/buddyinfo").splitlines()]
+    return sum(int(count) << order for zone in zones for order, count in enumerate(zone[3:]))
+
+
+def stream_in_fragments(a: Host) -> None:
+    a.sdp_tune(shrink_after_ms=ENDLESS_MS, send_buffer=8 * MIB, receive_buffer=8 * MIB)
+    listener = listen(a)
+    grown, fresh = ([join(a, listener) for _ in range(count)] for count in (3, 1))
+    for left, right in grown:
+        for _ in range(3):
+            left.write_all(200 * KIB)
+            right.read_all(200 * KIB)
+        check(int(line_of(a, right)["recv_size"]) > 32 * KIB, "the buffers did not grow")
+    with fragmented_memory(a):
+        blocks = large_blocks()
+        figures(free_mib=fields("/proc/meminfo")["MemFree"] / KIB, large_blocks=blocks)
+        check(blocks * 32 * KIB < 24 * MIB, "memory is not fragmented enough to tell")
+        for left, _ in grown + fresh:
+            left.write_all(*[MIB] * 12)
+        read_everything(grown + fresh)
+    check_equal((fields("/proc/vmstat")["oom_kill"], drops(a)), (0, {}), "tasks killed, and drops")
+
+
+@test(needs=["sdp", "little memory"], seconds=240)
+def fragmented(a: Host) -> None:
+    """Both a connection that has large buffers already, and one that asks for them."""
+    a.call(stream_in_fragments)
