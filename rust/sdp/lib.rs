@@ -49,7 +49,6 @@ module! {
     name: "sdp",
     description: "Sockets Direct Protocol: stream sockets over RDMA",
     license: "GPL",
-    alias: ["net-pf-27"],
 }
 
 /// Its fields are dropped in order: each may use those after it.

@@ -28,6 +28,7 @@ fi
 
 # Only our modules have SDP.
 [ "$LOADED_MODULE $PEER_MODULE" = "rust rust" ] || exit 0
+modprobe sdp
 if [ "$ROLE" = b ]; then
 	mkdir /tmp/site
 	head -c 4M /dev/urandom >/tmp/site/file

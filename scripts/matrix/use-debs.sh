@@ -35,6 +35,8 @@ both_protocols() {
 	grep -qx 5 /sys/module/rds_rdma/parameters/rds_ib_retry_count
 	[[ $(rdsctl status) == *"build: $(modinfo -F version rds_rdma)"* ]]
 	traffic
+	[[ $(! rdsctl status --sdp 2>&1) == *"modprobe sdp"* ]]
+	modprobe sdp
 	rdsctl bench socket serve "$ADDR_B" &
 	rdsctl bench socket run --size 8K --count 200 --check all "$ADDR_B"
 	wait $!

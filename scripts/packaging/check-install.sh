@@ -45,6 +45,7 @@ reload_finds rust "$prefix/bin/rdsctl"
 "$prefix/bin/rdsctl" bench run --local "$ADDR_A" --size 64,8K --count 200 --check all "$ADDR_B"
 wait $!
 grep -q sdp-run "$prefix/share/man/man1/sdp-run.1"
+modprobe sdp
 said=$("$prefix/bin/sdp-run" --verbose python3 -c "import socket; socket.create_server(('$ADDR_B', 4000))" 2>&1)
 [[ $said == *"listen $ADDR_B:4000 over SDP and TCP" ]]
 rmmod sdp

@@ -22,7 +22,8 @@ u.setsockopt(s.SOL_SOCKET, s.SO_BINDTODEVICE, b'$NETDEV_A'); u.sendto(b'last-pac
     kill $tcpdump
     wait $tcpdump
     grep -q '^0 packets dropped' /tmp/tcpdump"""
-SDP_TRAFFIC = f"""exec 3< <(rdsctl bench socket serve --port 4100 $ADDR_B)
+SDP_TRAFFIC = f"""modprobe sdp
+    exec 3< <(rdsctl bench socket serve --port 4100 $ADDR_B)
     read -r _ <&3
     rdsctl bench socket run --port 4100 --round-trip --size {SIZE} --count {ROUNDS} --local $ADDR_A $ADDR_B
     until grep -Eq '^closes +2$' /sys/kernel/debug/sdp/counters; do sleep 0.1; done"""

@@ -17,6 +17,9 @@ while read -r name flags; do
 	read -ra link <<<"${flags%%--size*}"
 	preload=() client=() server=()
 	case ${link[1]} in
+	sdp)
+		modprobe sdp
+		;;
 	rsockets)
 		preload=(env LD_PRELOAD=/usr/lib/x86_64-linux-gnu/rsocket/librspreload.so)
 		;;

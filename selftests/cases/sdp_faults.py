@@ -230,6 +230,7 @@ def unloaded_under_the_peer(a: Host, b: Host) -> None:
             for sock in half_closed[0], flooded[0], listener:
                 sock.close()
             a.start(Host.sdp_unload).result(PATIENCE)
+            a.sdp_load()
             with fails_with(errno.ECONNRESET, errno.EPIPE):
                 flood.result(PATIENCE)
             with fails_with(errno.ECONNRESET):
@@ -294,6 +295,7 @@ def peer_falls_silent(a: Host, b: Host) -> None:
     start = time.monotonic()
     a.start(Host.sdp_unload).result(PATIENCE)
     figures(seconds_to_unload=time.monotonic() - start)
+    a.sdp_load()
     relay.heal()
     exchange(a, b)
 

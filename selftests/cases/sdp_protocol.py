@@ -299,6 +299,8 @@ def beside_rds(a: Host, b: Host) -> None:
     for host in one_for_each_kernel(a, b):
         host.sdp_unload()
     messages.advance()
+    for host in one_for_each_kernel(a, b):
+        host.sdp_load()
     stream = Duplex(*connect(a, b, **SMALL_BUFFERS))
     stream.advance()
     check_equal(a.reconnects(), reconnects, "RDS's reconnects")

@@ -13,7 +13,7 @@ use std::str::FromStr;
 const DIRECTORY: &str = "/sys/kernel/debug/sdp";
 /// What `rdsctl stats` puts before the names of its counters.
 pub const PREFIX: &str = "sdp_";
-pub const NOT_LOADED: &str = "sdp is not loaded: run `modprobe sdp`";
+pub const NOT_LOADED: &str = "sdp is not loaded: run `modprobe sdp` as root";
 
 pub fn loaded() -> bool {
     Path::new("/sys/module/sdp").exists()

@@ -14,7 +14,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
-use std::{env, io};
+use std::{env, fs, io};
 
 const LIBRARY: &str = "libsdp_preload.so";
 /// The rules travel in one environment variable, of which Linux takes 128 KiB.
@@ -31,6 +31,7 @@ sdp-run itself fails, 126 if the program cannot be run and 127 if it is not foun
 ///
 /// Each connect tries SDP, and falls back to TCP if the peer or the route has none. Each listener
 /// takes both kinds. Programs that are statically linked or set-user-ID stay on TCP.
+/// The administrator must have loaded the module, with `modprobe sdp`.
 #[derive(Parser)]
 #[command(version, after_help = NOTES)]
 struct Arguments {
@@ -121,12 +122,21 @@ fn prepare(arguments: &Arguments) -> Result<Command> {
     Ok(command)
 }
 
+/// `/sys/module` would not show SDP if it is built in, or in a container.
+fn lacks_sdp() -> bool {
+    let protocols = fs::read_to_string("/proc/net/protocols");
+    protocols.is_ok_and(|list| !list.lines().any(|line| line.starts_with("SDP ")))
+}
+
 fn run(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.manual {
         clap_mangen::Man::new(Arguments::command()).render(&mut io::stdout())?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut command = prepare(arguments)?;
+    if lacks_sdp() {
+        eprintln!("sdp-run: sdp is not loaded, so TCP is used: run `modprobe sdp` as root");
+    }
     let error = command.exec();
     let program = Path::new(command.get_program()).display();
     eprintln!("sdp-run: cannot run {program}: {error}");
