@@ -75,6 +75,13 @@ impl Trigger {
         unsafe { sys::mod_delayed_work_on(ANY_CPU, self.queue, self.work.get(), 0) };
     }
 
+    /// As [`Trigger::hasten`], and sleeps until that run has ended. The job must not call it.
+    pub fn run_now(&self) {
+        self.hasten();
+        // SAFETY: The work item is initialised, and `self` outlives the call.
+        unsafe { sys::flush_delayed_work(self.work.get()) };
+    }
+
     #[inline]
     fn queue_in(&self, jiffies: c_ulong) {
         // SAFETY: The work item is initialised, and by the invariant outlives any run.

@@ -25,5 +25,6 @@ pub mod ration;
 pub mod reaper;
 pub mod sysctl;
 pub mod system;
+pub mod tcp_port;
 pub mod thread;
 mod trace;

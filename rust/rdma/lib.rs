@@ -8,9 +8,10 @@
 //!
 //! Posting moves a buffer into its queue, and a completion or [`QueuePair::close`] gives it back.
 //!
-//! Every value but a [`Client`], a [`cm::Listener`] and a [`cm::Service`] may be dropped in any
-//! context but with interrupts off: a teardown that sleeps then runs in a worker. Methods called
-//! `close` do it at once instead, and sleep. `docs/safety.md` has the whole argument.
+//! Every value but a [`Client`], a [`cm::Listener`], a [`cm::Service`], a [`cm::IwarpPort`] and a
+//! [`cm::Demand`] may be dropped in any context but with interrupts off: a teardown that sleeps
+//! then runs in a worker. Methods called `close` do it at once instead, and sleep.
+//! `docs/safety.md` has the whole argument.
 
 #![deny(
     clippy::unwrap_used,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Fault injection and object counts. Without `CONFIG_RDMA_ULP_TEST` it all compiles to nothing.
+//! Fault injection, switches and object counts. Without `CONFIG_RDMA_ULP_TEST` it all compiles to nothing.
 
 use kernel::prelude::*;
 
@@ -56,6 +56,24 @@ impl Object {
         #[cfg(CONFIG_RDMA_ULP_TEST)]
         controls::count(self, _change);
     }
+}
+
+/// How a test has a request for a service on RoCE judged, as if it had come over InfiniBand.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(CONFIG_RDMA_ULP_TEST), allow(dead_code))]
+pub(crate) struct ForcedInfiniBand {
+    /// It stands for the IPoIB interface, in place of the one that the request came by.
+    pub(crate) interface: Option<u32>,
+    /// In place of the P_Key in the request's BTH.
+    pub(crate) pkey: Option<u16>,
+}
+
+#[cfg(CONFIG_RDMA_ULP_TEST)]
+pub(crate) use controls::forced_infiniband;
+
+#[cfg(not(CONFIG_RDMA_ULP_TEST))]
+pub(crate) fn forced_infiniband() -> Option<ForcedInfiniBand> {
+    None
 }
 
 #[cfg(not(CONFIG_RDMA_ULP_TEST))]

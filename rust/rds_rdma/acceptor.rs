@@ -9,7 +9,7 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::{Arc, SetOnce};
 use kernel_ext::job::{Context, Job};
 use kernel_ext::new_job;
-use rdma_ulp::cm::{Fabrics, Listener, Request};
+use rdma_ulp::cm::{Demand, Fabrics, IwarpPort, Listener, Request};
 use rdma_ulp::ClientHandle;
 use rds::Address;
 use wire::rds::handshake::{Refusal, Terms, REJECT_DATA};
@@ -44,6 +44,9 @@ struct Desk {
 }
 
 pub(crate) struct Acceptor {
+    /// The core answers pings with no socket, so the transport always needs to listen.
+    _pings: Demand,
+    _iwarp: IwarpPort,
     job: Job,
     desk: Arc<Desk>,
 }
@@ -52,21 +55,16 @@ impl Acceptor {
     /// Requests wait until [`Acceptor::serve`].
     pub(crate) fn listen(client: &ClientHandle) -> Result<Self> {
         let mut job = new_job!(Context::Background, c"rds_rdma::acceptor")?;
-        let places: [(SocketAddr, Fabrics); 3] = [
-            ((Ipv4Addr::UNSPECIFIED, PORT).into(), Fabrics::All),
-            (
-                (Ipv6Addr::UNSPECIFIED, PORT_IPV6).into(),
-                Fabrics::InfiniBand,
-            ),
-            // iWARP listens on a real TCP port, and the other one is RDS over TCP's.
-            ((Ipv6Addr::UNSPECIFIED, PORT).into(), Fabrics::Iwarp),
+        let places: [SocketAddr; 2] = [
+            (Ipv4Addr::UNSPECIFIED, PORT).into(),
+            (Ipv6Addr::UNSPECIFIED, PORT_IPV6).into(),
         ];
         let mut listeners = KVec::new();
-        for (address, fabrics) in places {
+        for address in places {
             match Listener::new(
                 client,
                 address,
-                fabrics,
+                Fabrics::InfiniBand,
                 BACKLOG,
                 &REJECT_DATA,
                 job.trigger().clone(),
@@ -79,6 +77,8 @@ impl Acceptor {
                 }
             }
         }
+        // For IPv6 too: iWARP listens on a real TCP port, and the other one is RDS over TCP's.
+        let iwarp = listeners.first().ok_or(EINVAL)?.reserve_iwarp_port(PORT)?;
         let desk = Desk {
             listeners,
             transport: SetOnce::new(),
@@ -87,7 +87,12 @@ impl Acceptor {
         let desk = Arc::new(desk, GFP_KERNEL)?;
         let worked = desk.clone();
         job.start(move |_| worked.work())?;
-        Ok(Self { job, desk })
+        Ok(Self {
+            _pings: iwarp.demand(),
+            _iwarp: iwarp,
+            job,
+            desk,
+        })
     }
 
     pub(crate) fn serve(&self, transport: Handle) {

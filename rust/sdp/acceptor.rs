@@ -14,16 +14,14 @@ use rdma_ulp::cm::Request;
 use wire::sdp::hello::{Hello, Refusal, BUSY, REFUSED};
 use wire::sdp::SERVICE_BASE;
 
-/// Requests that one run takes from each listener.
+/// Requests that one run takes.
 const BUDGET: usize = 64;
 
 pub(crate) fn answer_requests(host: &Ref<Host>, again: &Trigger) {
-    for listener in core::iter::once(&host.listener).chain(&host.listener_ipv6) {
-        (host.stats).count_refusals(Refusal::Busy, listener.take_turned_away());
-        let requests = core::iter::from_fn(|| listener.take_request()).take(BUDGET);
-        if requests.map(|request| answer(host, request)).count() == BUDGET {
-            again.schedule();
-        }
+    (host.stats).count_refusals(Refusal::Busy, host.listener.take_turned_away());
+    let requests = core::iter::from_fn(|| host.listener.take_request()).take(BUDGET);
+    if requests.map(|request| answer(host, request)).count() == BUDGET {
+        again.schedule();
     }
 }
 
@@ -50,21 +48,17 @@ fn read_hello(request: &Request) -> Result<Hello, Refusal> {
         .service()
         .map(|id| id.wrapping_sub(SERVICE_BASE) as u16);
     let mut hello = Hello::parse(&request.endpoint().peer_data(), port).ok_or(Refusal::BadHello)?;
+    let interface = request.interface_between(hello.destination.ip(), hello.source.ip());
+    let interface = interface.ok_or(Refusal::WrongAddress)?;
     for address in [&mut hello.destination, &mut hello.source] {
         match address {
             SocketAddr::V6(address) if address.ip().is_unicast_link_local() => {
-                address.set_scope_id(request.interface())
+                address.set_scope_id(interface)
             }
             _ => {}
         }
     }
-    let claimed = [hello.destination, hello.source].map(|address| address.ip());
-    let route = (request.addresses())
-        .map(|ends| ends.map(|address| address.ip().to_canonical()))
-        .or_else(|| request.routed_addresses());
-    let is_true = route.is_none_or(|route| route == claimed)
-        && socket::inet::check_local(hello.destination).is_ok();
-    is_true.then_some(hello).ok_or(Refusal::WrongAddress)
+    Ok(hello)
 }
 
 fn admit(host: &Ref<Host>, request: &Request) -> Result<(Arc<Connection>, Ticket, Hello), Refusal> {

@@ -8,7 +8,6 @@ use crate::counters::Stats;
 use crate::ports::Ports;
 use crate::reason::Cause;
 use crate::settings;
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::sync::atomic::{Atomic, Relaxed};
@@ -17,7 +16,7 @@ use kernel_ext::job::{Job, Trigger};
 use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::ration::Ration;
 use kernel_ext::reaper::{Deferred, Reaper};
-use rdma_ulp::cm::{Fabrics, Listener};
+use rdma_ulp::cm::{IwarpPort, Listener};
 use rdma_ulp::ClientHandle;
 use wire::sdp::hello::BUSY;
 
@@ -35,9 +34,9 @@ pub(crate) struct Host {
     pub(crate) stats: Stats,
     pub(crate) log: Ration,
     pub(crate) iwarp_port: u16,
-    /// For iWARP over IPv4, and for the service id of each port that is listened on.
+    pub(crate) iwarp: IwarpPort,
+    /// For `iwarp`, and for the service id of each port that is listened on.
     pub(crate) listener: Listener,
-    pub(crate) listener_ipv6: Option<Listener>,
     #[pin]
     pub(crate) ports: Mutex<Ports>,
     #[pin]
@@ -114,34 +113,22 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
-    /// Starts to listen. Requests have `acceptor` scheduled.
+    /// Reserves the port for iWARP. Requests have `acceptor` scheduled.
     pub(crate) fn new(client: &ClientHandle, acceptor: &Arc<Trigger>) -> Result<Self> {
         let port = u16::try_from(settings::IWARP_PORT.get()).unwrap_or(0);
         if port == 0 {
             pr_err!("iwarp_port must be from 1 to 65535\n");
             return Err(EINVAL);
         }
-        let listen = |wildcard: IpAddr| {
-            let (at, wake) = ((wildcard, port).into(), acceptor.clone());
-            match Listener::new(client, at, Fabrics::Iwarp, WAITING_REQUESTS, BUSY, wake) {
-                Err(error) if error != EAFNOSUPPORT => {
-                    pr_warn!("cannot listen at {:?}: {:?}\n", at, error);
-                    Err(error)
-                }
-                listening => listening,
-            }
-        };
+        let listener = Listener::unbound(client, WAITING_REQUESTS, BUSY, acceptor.clone())?;
         let reaper = Reaper::new(c"sdp")?;
         let shared = reaper.share();
         let host = try_pin_init!(Host {
             stats: Stats::new()?,
             log: Ration::new()?,
             iwarp_port: port,
-            listener: listen(Ipv4Addr::UNSPECIFIED.into())?,
-            listener_ipv6: match listen(Ipv6Addr::UNSPECIFIED.into()) {
-                Err(error) if error == EAFNOSUPPORT => None,
-                listening => Some(listening?),
-            },
+            iwarp: listener.reserve_iwarp_port(port)?,
+            listener,
             ports <- new_mutex!(Ports::default(), "sdp::ports"),
             drivers <- new_mutex!(RBTree::new(), "sdp::drivers"),
             budget: Budget::new()?,

@@ -9,7 +9,11 @@ use crate::reason::Cause;
 use core::net::{Ipv6Addr, SocketAddr};
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use kernel_ext::tcp_port::UserPort;
 use socket::{inet, Patience, Shut, Socket};
+
+/// How many ports TCP may pick that SDP's own connections turn out to have.
+const MAX_PORT_TRIES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Setup {
@@ -45,30 +49,53 @@ impl Connection {
         let state = self.state.lock();
         Claim {
             owner: self.id,
-            address: address.ip(),
+            address,
             is_dual: !state.tuning.is_ipv6_only,
             reuse: state.options.reuse_address,
             listener: None,
+            tcp: None,
         }
     }
 
-    fn take_port(&self, setup: &mut Setup, mut address: SocketAddr) -> Result<SocketAddr> {
+    /// Binds to `address` here and on TCP, which picks the port if that is 0.
+    fn take_port(
+        &self,
+        setup: &mut Setup,
+        socket: &Socket,
+        address: SocketAddr,
+    ) -> Result<SocketAddr> {
+        // Each is kept, so that TCP picks another.
+        let mut unfit = KVec::new();
+        while unfit.len() < MAX_PORT_TRIES {
+            let mut claim = self.claim(address);
+            let tcp = UserPort::bind(address, inet::owner(socket), !claim.is_dual, claim.reuse)?;
+            let mut ports = self.host.ports.lock();
+            let bound = tcp.address();
+            if address.port() == 0 && ports.is_taken(bound.port()) {
+                unfit.push(tcp, GFP_KERNEL)?;
+                continue;
+            }
+            claim.address = bound;
+            claim.tcp = Some(tcp);
+            ports.bind(bound.port(), claim)?;
+            setup.bound = Some(bound);
+            self.state.lock().local = bound;
+            return Ok(bound);
+        }
+        Err(EADDRINUSE)
+    }
+
+    fn take_ephemeral_port(&self, setup: &mut Setup) -> Result<SocketAddr> {
+        let mut address = self.state.lock().present(NOWHERE);
         let claim = self.claim(address);
-        address.set_port(self.host.ports.lock().bind(address.port(), claim)?);
+        let mut ports = self.host.ports.lock();
+        address.set_port(ports.ephemeral_port().ok_or(EADDRNOTAVAIL)?);
+        ports.bind(address.port(), claim)?;
         setup.bound = Some(address);
-        self.state.lock().local = address;
         Ok(address)
     }
 
-    /// Its address, which is a wildcard with a port of our choice if it had none.
-    fn ensure_bound(&self, setup: &mut Setup) -> Result<SocketAddr> {
-        let wildcard = self.state.lock().present(NOWHERE);
-        setup
-            .bound
-            .map_or_else(|| self.take_port(setup, wildcard), Ok)
-    }
-
-    pub(crate) fn bind(&self, given: SocketAddr) -> Result {
+    pub(crate) fn bind(&self, socket: &Socket, given: SocketAddr) -> Result {
         let (address, mut setup) = (canonical(given), self.setup.lock());
         let state = self.state.lock();
         let (phase, is_ipv6_only) = (state.phase, state.tuning.is_ipv6_only);
@@ -83,7 +110,7 @@ impl Connection {
         if phase != Phase::Idle || setup.bound.is_some() {
             return Err(EINVAL);
         }
-        self.take_port(&mut setup, address)?;
+        self.take_port(&mut setup, socket, address)?;
         self.state.lock().tuning.is_ipv6 = given.is_ipv6();
         Ok(())
     }
@@ -97,14 +124,18 @@ impl Connection {
             Phase::Idle => drop(state),
             _ => return Err(EINVAL),
         }
-        let address = this.ensure_bound(&mut setup)?;
+        let wildcard = this.state.lock().present(NOWHERE);
+        let address = match setup.bound {
+            Some(bound) => bound,
+            None => this.take_port(&mut setup, socket, wildcard)?,
+        };
         let claim = Claim {
             listener: Some(this.clone()),
             ..this.claim(address)
         };
         // Nobody finds it before it listens.
         let mut ports = this.host.ports.lock();
-        ports.listen(address.port(), claim, &this.host.listener)?;
+        ports.listen(address.port(), claim, &this.host)?;
         let mut state = this.state.lock();
         state.shut = Shut::default();
         state.enter(this, Phase::Listening);
@@ -144,15 +175,8 @@ impl Connection {
         };
         let endpoint = driver::endpoint_at(&this.host, local)?;
         this.state.lock().tuning.is_ipv6 = given.is_ipv6() || local.is_ipv6();
-        let no_port = |error| {
-            if error == EADDRINUSE {
-                EADDRNOTAVAIL
-            } else {
-                error
-            }
-        };
         setup.is_bound_to_connect = setup.bound.is_none();
-        let bound = this.ensure_bound(setup).map_err(no_port)?;
+        let bound = (setup.bound).map_or_else(|| this.take_ephemeral_port(setup), Ok)?;
         local.set_port(bound.port());
         let mut state = this.state.lock();
         (state.local, state.remote) = (local, remote);

@@ -62,8 +62,8 @@ impl Stream for Sock {
         self.0.close(socket);
     }
 
-    fn bind(&self, _: &Socket, address: SocketAddr) -> Result {
-        self.0.bind(address)
+    fn bind(&self, socket: &Socket, address: SocketAddr) -> Result {
+        self.0.bind(socket, address)
     }
 
     fn connect(&self, socket: &Socket, address: SocketAddr, dont_wait: bool) -> Result {

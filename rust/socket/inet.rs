@@ -2,10 +2,12 @@
 
 //! What the IP stack of the first network namespace knows of addresses and ports. It all sleeps.
 
+use crate::Socket;
 use core::net::SocketAddr;
 use core::ops::RangeInclusive;
 use kernel::error::to_result;
 use kernel::prelude::*;
+use kernel::task::Kuid;
 use kernel_ext::address::RawAddress;
 
 fn probe(address: SocketAddr, is_remote: bool) -> Result<SocketAddr> {
@@ -40,6 +42,18 @@ pub fn ephemeral_ports() -> RangeInclusive<u16> {
     // SAFETY: Both are only written, and only during the call.
     unsafe { sys::ulp_ephemeral_ports(&mut low, &mut high) };
     low as u16..=high as u16
+}
+
+/// Whether `net.ipv4.ip_local_reserved_ports` keeps `port` from being given out unasked.
+pub fn is_reserved(port: u16) -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { sys::ulp_port_is_reserved(port) }
+}
+
+/// The user whose ports a socket may share.
+pub fn owner(socket: &Socket) -> Kuid {
+    // SAFETY: A `Socket` holds its sock (type invariant).
+    Kuid::from_raw(unsafe { sys::ulp_sock_owner(socket.raw()) })
 }
 
 /// What a new socket has as `IPV6_V6ONLY`.

@@ -4,6 +4,8 @@
 #include "memlock_shims.h"
 #include "account_shims.h"
 #include "shims.h"
+#include "cm_shims.h"
+#include "port_shims.h"
 #include "socket_shims.h"
 #ifdef RDMA_ULP_WITH_RDS
 #include "rds_shims.h"

@@ -297,18 +297,6 @@ bool ulp_uses_virt_dma(struct ib_device *device)
 }
 EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
 
-u32 ulp_gid_interface(const struct ib_gid_attr *gid)
-{
-	struct net_device *device;
-
-	if (!gid)
-		return 0;
-	guard(rcu)();
-	device = rdma_read_gid_attr_ndev_rcu(gid);
-	return IS_ERR(device) ? 0 : device->ifindex;
-}
-EXPORT_SYMBOL_GPL(ulp_gid_interface);
-
 /* Also true if the interface has gone, and there is no telling. */
 bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
 			    const struct rdma_ah_attr *path)

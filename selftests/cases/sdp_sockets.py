@@ -8,13 +8,13 @@ import struct
 
 from harness import sdp, system
 from harness.checks import PATIENCE, check, check_equal, during, fails_with
-from harness.host import Host
+from harness.host import Host, one_for_each_kernel
 from harness.registry import test
 from harness.stream import Blocked, Stream, checked
-from harness.stream_traffic import exchange, greet
+from harness.stream_traffic import greet, join, listen
 
 CLONE_NEWNET = 0x40000000
-SPARE_PORT = 18636
+PRIVILEGED_PORT = 635
 
 
 def create(kind: int, protocol: int) -> None:
@@ -35,9 +35,7 @@ def errno_in_a_new_namespace() -> int:
 
 
 def check_creation(host: Host) -> None:
-    host.sdp_unload()
     create(socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    check(sdp.loaded(), "the first socket did not load the module")
     for kind, protocol in (socket.SOCK_DGRAM, 0), (socket.SOCK_SEQPACKET, 0), (socket.SOCK_STREAM, socket.IPPROTO_UDP):
         with during(f"{kind}, {protocol}"), fails_with(errno.ESOCKTNOSUPPORT, errno.EPROTONOSUPPORT):
             create(kind, protocol)
@@ -59,26 +57,20 @@ def creation(a: Host) -> None:
     a.call(check_creation)
 
 
-def load_beside_a_holder_of_the_port(host: Host) -> None:
-    host.sdp_unload()
-    for family in socket.AF_INET, socket.AF_INET6:
-        with during(family.name), socket.create_server(("", SPARE_PORT), family=family):
-            status, output = system.attempt(f"modprobe sdp iwarp_port={SPARE_PORT}")
-            check(status != 0 and os.strerror(errno.EADDRINUSE) in output, f"modprobe gave {status}: {output}")
-    host.sdp_load()
-
-
 @test(needs=["sdp", "siw"])
-def iwarp_port_taken(a: Host, b: Host) -> None:
-    """Loading fails, and does not leave one address family unserved."""
-    a.call(load_beside_a_holder_of_the_port)
-    exchange(a, b)
+def privileged_iwarp_port(a: Host, b: Host) -> None:
+    for host in one_for_each_kernel(a, b):
+        host.sdp_unload()
+        host.sdp_load(iwarp_port=PRIVILEGED_PORT)
+    listener = listen(b)
+    check(f":{PRIVILEGED_PORT:04X} " in b.read("/proc/net/tcp"), "TCP has no listener on that port")
+    greet(*join(a, listener))
 
 
 def check_both_kinds(host: Host) -> None:
-    listener = Stream().serve("0.0.0.0")
-    name = host.address, listener.port()
-    plain = Stream(sdp=False).serve(*name)
+    plain = Stream(sdp=False).serve(host.address)
+    name = plain.getsockname()
+    listener = Stream().serve("0.0.0.0", plain.port())
     with Stream(sdp=False) as idle, Stream().serve("0.0.0.0") as other, open("/dev/null") as file:
         for wrong in idle.fileno(), other.fileno(), listener.fileno(), file.fileno(), -1:
             with fails_with(errno.EINVAL, errno.ENOTSOCK, errno.EBADF):

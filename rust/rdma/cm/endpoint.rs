@@ -7,7 +7,9 @@
 //! `rdma_notify` is not offered. If a connection ends just after it, the connection manager never
 //! cancels its reply, and destroying the id waits out the retries, for over a minute.
 
+use super::arrival::Arrival;
 use super::direct::DirectId;
+use super::iwarp::IwarpId;
 use super::mailbox::{Event, Mailbox, PrivateData, Wake};
 use super::roll::Entry;
 use crate::testing::{Object, Step};
@@ -106,13 +108,15 @@ impl RawId {
 
 /// # Invariants
 ///
-/// `raw` is null or an id that only this value destroys. Its context is `mailbox`, as is that of
-/// `direct`.
+/// `raw` is null or an id that only this value destroys. Its context is `mailbox`, as are those
+/// of `direct` and `iwarp`.
 pub(super) struct Id {
     pub(super) raw: RawId,
     /// It has the connection, if there is one. `raw` then only has the route, or is null.
     pub(super) direct: Option<DirectId>,
-    /// Where a request for a service came in.
+    /// Likewise, for a request to an [`IwarpPort`](super::IwarpPort).
+    pub(super) iwarp: Option<IwarpId>,
+    /// Where a request came in, if `raw` is null.
     pub(super) arrival: Option<Arrival>,
     pub(super) mailbox: Arc<Mailbox>,
     /// Makes a request whose call may block for minutes.
@@ -123,16 +127,6 @@ pub(super) struct Id {
     routed_on: Option<Device>,
     entry: Option<Entry>,
     client: ClientHandle,
-}
-
-/// What `ib_cm` says of a request.
-#[derive(Clone, Copy)]
-pub(super) struct Arrival {
-    pub(super) service: u64,
-    pub(super) port: u32,
-    pub(super) gids: [[u8; 16]; 2],
-    pub(super) is_routed: bool,
-    pub(super) interface: u32,
 }
 
 impl Id {
@@ -152,6 +146,7 @@ impl Drop for Id {
             dialler.wait(DIAL_GRACE_MS);
         }
         self.direct = None;
+        self.iwarp = None;
         // SAFETY: It is ours by the invariant, and the dialler has stopped.
         unsafe { self.raw.destroy() };
     }
@@ -231,6 +226,7 @@ impl Endpoint {
         let id = Id {
             raw: RawId(ptr::null_mut()),
             direct: None,
+            iwarp: None,
             arrival: None,
             mailbox,
             dialler: None,
@@ -264,17 +260,18 @@ impl Endpoint {
         }
     }
 
-    /// Its `rdma_cm` id, which one that a service has accepted lacks.
+    /// Its `rdma_cm` id, which one with an `arrival` lacks.
     pub(super) fn raw(&self) -> Result<*mut sys::rdma_cm_id> {
         let raw = self.id.raw.0;
         (!raw.is_null()).then_some(raw).ok_or(EINVAL)
     }
 
     fn raw_device(&self) -> *mut sys::ib_device {
-        match &self.id.direct {
-            Some(direct) => direct.device.raw(),
+        match (&self.id.direct, &self.id.iwarp) {
+            (Some(direct), _) => direct.device.raw(),
+            (_, Some(iwarp)) => iwarp.device.raw(),
             // SAFETY: The id is alive. Its device is set by binding, and stays from then on.
-            None => (self.raw()).map_or(ptr::null_mut(), |id| unsafe { (*id).device }),
+            _ => (self.raw()).map_or(ptr::null_mut(), |id| unsafe { (*id).device }),
         }
     }
 
@@ -418,9 +415,10 @@ impl Endpoint {
         let mut attributes: sys::ib_qp_attr = unsafe { core::mem::zeroed() };
         let mut mask = 0;
         attributes.qp_state = state;
-        match &self.id.direct {
-            Some(direct) => direct.describe(&mut attributes, &mut mask),
-            None => self.with_handler_locked(|id| {
+        match (&self.id.direct, self.id.iwarp.as_ref().zip(self.id.arrival)) {
+            (Some(direct), _) => direct.describe(&mut attributes, &mut mask),
+            (_, Some((iwarp, at))) => iwarp.describe(at.port, &mut attributes, &mut mask),
+            _ => self.with_handler_locked(|id| {
                 // SAFETY: The id is alive and has a device. The lock keeps its state still.
                 to_result(unsafe { sys::rdma_init_qp_attr(id, &mut attributes, &mut mask) })
             }),

@@ -2,14 +2,18 @@
 
 //! The passive side: a listener, and the requests that it queues.
 
+use super::arrival::Arrival;
 use super::direct::{self, DirectId};
-use super::endpoint::{Arrival, Endpoint, RawId};
+use super::endpoint::{Endpoint, RawId};
+use super::iwarp::{self, IwarpId};
+use super::iwarp_port::IwarpPort;
 use super::mailbox::{Greeting, Mailbox, PrivateData, Wake};
 use super::request::{self, Request};
 use super::service::Service;
 use crate::testing::{Object, Step};
 use crate::ClientHandle;
 use core::net::SocketAddr;
+use core::ptr;
 use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -39,8 +43,8 @@ struct Waiting {
 
 #[pin_data]
 pub(super) struct Queue {
-    client: ClientHandle,
-    backlog: usize,
+    pub(super) client: ClientHandle,
+    pub(super) backlog: usize,
     reject_data: PrivateData,
     #[pin]
     waiting: BhLock<Waiting>,
@@ -121,6 +125,36 @@ impl Queue {
         ECONNREFUSED.to_errno()
     }
 
+    /// # Safety
+    ///
+    /// `iw_cm` is reporting `event` for a listener of an [`IwarpPort`].
+    pub(super) unsafe extern "C" fn handle_iwarp(
+        id: *mut sys::iw_cm_id,
+        event: *mut sys::iw_cm_event,
+    ) -> c_int {
+        // SAFETY: Both are valid during the call. The id has the listening id's context, which is
+        // kept until that is destroyed, and that waits for this call.
+        let (this, device, event) =
+            unsafe { (&*(*id).context.cast::<Self>(), (*id).device, &*event) };
+        if event.event != sys::IW_CM_EVENT_CONNECT_REQUEST {
+            return 0;
+        }
+        // SAFETY: It is being handled, and is a request.
+        let is_queued = this.offer(unsafe { this.prepare_iwarp(device, event) }, |endpoint| {
+            let endpoint = &mut *endpoint.id;
+            if let Some(iwarp) = &mut endpoint.iwarp {
+                // SAFETY: This is its request, we return 0, and `Id` keeps the mailbox.
+                unsafe { iwarp.adopt(id, &endpoint.mailbox) };
+            }
+        });
+        if is_queued {
+            return 0;
+        }
+        // SAFETY: The id is alive. The error has `iw_cm` destroy it.
+        unsafe { iwarp::reject(id, &this.reject_data) };
+        ECONNREFUSED.to_errno()
+    }
+
     /// Queues a request, once `adopt` has given it its id, if there is room.
     fn offer(&self, request: Result<Node<Request>>, adopt: impl FnOnce(&mut Endpoint)) -> bool {
         let mut waiting = self.waiting.lock();
@@ -146,18 +180,16 @@ impl Queue {
         id: *const sys::ib_cm_id,
         event: *const sys::ib_cm_event,
     ) -> Result<Node<Request>> {
-        // SAFETY: For a request the union holds these details, which have a path, and the private
-        // data has that length.
-        let (details, said, (gids, is_routed)) = unsafe {
+        // SAFETY: For a request the union holds these details, and the private data has that length.
+        let (details, said) = unsafe {
             let details = &*(&raw const (*event).param).cast::<sys::ib_cm_req_event_param>();
-            let said = direct::greeting(event, sys::IB_CM_REQ_PRIVATE_DATA_SIZE);
-            (details, said, request::ends_of(details.primary_path))
+            (
+                details,
+                direct::greeting(event, sys::IB_CM_REQ_PRIVATE_DATA_SIZE),
+            )
         };
-        // SAFETY: The id is alive, and holds the GID's attributes.
-        let (device, service, interface) = unsafe {
-            let interface = sys::ulp_gid_interface(details.ppath_sgid_attr);
-            ((*id).device, u64::from_be((*id).service_id), interface)
-        };
+        // SAFETY: The id is alive.
+        let (device, service) = unsafe { ((*id).device, u64::from_be((*id).service_id)) };
         if details.qp_type != sys::IB_QPT_RC {
             return Err(EPROTO);
         }
@@ -168,14 +200,30 @@ impl Queue {
         };
         let mut request = self.prepare(greeting, device)?;
         let device = self.client.device(device).ok_or(ENODEV)?;
+        // SAFETY: These are the details of the request that is being handled, on that device.
+        request.endpoint.id.arrival = Some(unsafe { Arrival::by_ib_cm(&device, service, details) });
         request.endpoint.id.direct = Some(DirectId::absent(device));
-        request.endpoint.id.arrival = Some(Arrival {
-            service,
-            port: details.port.into(),
-            gids,
-            is_routed,
-            interface,
-        });
+        Ok(request)
+    }
+
+    /// # Safety
+    ///
+    /// `event` is being handled, and is a request.
+    unsafe fn prepare_iwarp(
+        &self,
+        device: *mut sys::ib_device,
+        event: &sys::iw_cm_event,
+    ) -> Result<Node<Request>> {
+        let greeting = Greeting {
+            initiator_depth: event.ird,
+            responder_depth: event.ord,
+            // SAFETY: While the event is handled, its data is null or of the length beside it.
+            ..unsafe { Greeting::of_data(event.private_data, event.private_data_len, true) }
+        };
+        let mut request = self.prepare(greeting, device)?;
+        let device = self.client.device(device).ok_or(ENODEV)?;
+        request.endpoint.id.arrival = Some(Arrival::by_iw_cm(&device, event));
+        request.endpoint.id.iwarp = Some(IwarpId::absent(device));
         Ok(request)
     }
 
@@ -199,9 +247,10 @@ impl Queue {
 ///
 /// # Invariants
 ///
-/// Only this value destroys `id`, whose context is `queue`.
+/// `id` is null, or only this value destroys it and its context is `queue`.
 pub struct Listener {
     id: RawId,
+    bound: Option<SocketAddr>,
     queue: Arc<Queue>,
 }
 
@@ -210,6 +259,9 @@ impl Listener {
     ///
     /// A waiting request holds up the removal of its device, so `wake` must lead to
     /// [`Listener::take_request`]. It fails with `EAFNOSUPPORT` for IPv6 in a kernel without it.
+    ///
+    /// If TCP has the port when an iWARP device is added, `rdma_cm` gives that device up. So a
+    /// long-lived listener should serve iWARP by [`Listener::reserve_iwarp_port`].
     pub fn new(
         client: &ClientHandle,
         wildcard: SocketAddr,
@@ -226,15 +278,12 @@ impl Listener {
         if wildcard.is_ipv6() && !system::has_ipv6() {
             return Err(EAFNOSUPPORT);
         }
-        let waiting = Waiting {
-            requests: Fifo::new(),
-            turned_away: 0,
-            wake: KBox::new(wake, GFP_KERNEL)?,
-        };
-        let queue = Queue::new(client, backlog, PrivateData::new(reject_data)?, waiting)?;
-        // SAFETY: The result keeps the queue until it has destroyed the id.
-        let id = unsafe { RawId::new(client, Some(Queue::handle), Arc::as_ptr(&queue).cast()) }?;
-        let this = Self { id, queue };
+        let mut this = Self::unbound(client, backlog, reject_data, wake)?;
+        let context = Arc::as_ptr(&this.queue).cast();
+        // SAFETY: `this` keeps the queue until it has destroyed the id.
+        let id = unsafe { RawId::new(client, Some(Queue::handle), context) }?;
+        this.id = id;
+        this.bound = Some(wildcard);
         let node_type = match fabrics {
             Fabrics::All => sys::RDMA_NODE_UNSPECIFIED,
             Fabrics::InfiniBand => sys::RDMA_NODE_IB_CA,
@@ -253,10 +302,38 @@ impl Listener {
         Ok(this)
     }
 
+    /// As [`Listener::new`], but with no port of its own. It takes only what [`Listener::serve`]
+    /// and [`Listener::reserve_iwarp_port`] add.
+    pub fn unbound(
+        client: &ClientHandle,
+        backlog: usize,
+        reject_data: &[u8],
+        wake: impl Wake,
+    ) -> Result<Self> {
+        let waiting = Waiting {
+            requests: Fifo::new(),
+            turned_away: 0,
+            wake: KBox::new(wake, GFP_KERNEL)?,
+        };
+        Ok(Self {
+            id: RawId(ptr::null_mut()),
+            bound: None,
+            queue: Queue::new(client, backlog, PrivateData::new(reject_data)?, waiting)?,
+        })
+    }
+
     /// Has it also take the requests for a service id, on every InfiniBand and RoCE device present
     /// and to come, for as long as the result is kept. It sleeps.
     pub fn serve(&self, service: u64) -> Result<Service> {
         Service::new(&self.queue.client, service, self.queue.clone())
+    }
+
+    /// Has it also take the requests for a port on iWARP, while there is a demand. It sleeps.
+    pub fn reserve_iwarp_port(&self, port: u16) -> Result<IwarpPort> {
+        if port == 0 {
+            return Err(EINVAL);
+        }
+        IwarpPort::new(self.queue.clone(), port, self.bound)
     }
 
     /// The oldest waiting request.

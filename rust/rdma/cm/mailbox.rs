@@ -147,25 +147,27 @@ impl Greeting {
     ///
     /// `event` is being handled for `id`, and is of a connection.
     pub(super) unsafe fn of(id: *const sys::rdma_cm_id, event: *const sys::rdma_cm_event) -> Self {
-        // SAFETY: For a connection the union holds these parameters, whose data is null or of the
-        // length beside it.
-        let (parameters, bytes) = unsafe {
-            let parameters = &*(&raw const (*event).param).cast::<sys::rdma_conn_param>();
-            let (start, len) = (
-                parameters.private_data.cast::<u8>(),
-                parameters.private_data_len.into(),
-            );
-            (
-                parameters,
-                if start.is_null() {
-                    &[]
-                } else {
-                    core::slice::from_raw_parts(start, len)
-                },
-            )
-        };
+        // SAFETY: For a connection the union holds these parameters.
+        let said = unsafe { &*(&raw const (*event).param).cast::<sys::rdma_conn_param>() };
         // SAFETY: The id of a connection has a device.
         let is_iwarp = u32::from(unsafe { (*(*id).device).node_type }) == sys::RDMA_NODE_RNIC;
+        Self {
+            initiator_depth: said.initiator_depth,
+            responder_depth: said.responder_resources,
+            // SAFETY: While the event is handled, its data is null or of the length beside it.
+            ..unsafe { Self::of_data(said.private_data, said.private_data_len, is_iwarp) }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `start` is null, or `len` bytes are readable there.
+    pub(super) unsafe fn of_data(start: *const c_void, len: u8, is_iwarp: bool) -> Self {
+        if start.is_null() {
+            return Self::SILENCE;
+        }
+        // SAFETY: The caller vouches for the bytes.
+        let bytes = unsafe { core::slice::from_raw_parts(start.cast(), len.into()) };
         let (bytes, beacon) = match Beacon::split(bytes).filter(|_| is_iwarp) {
             Some((bytes, beacon)) => (bytes, Some(beacon)),
             None => (bytes, None),
@@ -173,8 +175,7 @@ impl Greeting {
         Self {
             beacon,
             data: PrivateData::new(bytes).unwrap_or(PrivateData::EMPTY),
-            initiator_depth: parameters.initiator_depth,
-            responder_depth: parameters.responder_resources,
+            ..Self::SILENCE
         }
     }
 }

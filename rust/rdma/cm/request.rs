@@ -2,6 +2,7 @@
 
 //! A request that has reached a listener, and the two answers to it.
 
+use super::arrival::Fabric;
 use super::endpoint::{Endpoint, Parameters, Proposal};
 use crate::testing::Step;
 use crate::QueuePair;
@@ -35,12 +36,15 @@ impl Request {
 
     /// The [`Service`](super::Service) that it is for, unless it is for the listener's port.
     pub fn service(&self) -> Option<u64> {
-        Some(self.endpoint.id.arrival?.service)
+        self.endpoint.id.arrival?.service()
     }
 
-    /// The local and the remote address, unless it is for a service. Only on iWARP does the network
-    /// vouch for them.
+    /// The local and the remote address, unless it is for a service or the local one is not its
+    /// device's. Only on iWARP does the network vouch for them.
     pub fn addresses(&self) -> Option<[SocketAddr; 2]> {
+        if let Some(Fabric::Iwarp(ends)) = self.endpoint.id.arrival.map(|at| at.fabric) {
+            return ends;
+        }
         let id = self.endpoint.raw().ok()?;
         // SAFETY: The id is alive, and these were set before it was announced. Each has room for
         // an address of either family.
@@ -58,7 +62,10 @@ impl Request {
     /// On RoCEv2, the local and the remote address that its packets will really carry.
     pub fn routed_addresses(&self) -> Option<[IpAddr; 2]> {
         let (gids, is_routed) = match self.endpoint.id.arrival {
-            Some(arrival) => (arrival.gids, arrival.is_routed),
+            Some(at) => (
+                at.gids,
+                matches!(at.fabric, Fabric::Roce { is_v2: true, .. }),
+            ),
             // SAFETY: The id is alive, and its record, if any, was set before it was announced.
             None => unsafe { ends_of((*self.endpoint.raw().ok()?).route.path_rec.as_ref()?) },
         };
@@ -73,6 +80,23 @@ impl Request {
             Ok(id) => unsafe { (*id).route.addr.dev_addr.bound_dev_if as u32 },
             Err(_) => self.endpoint.id.arrival.map_or(0, |at| at.interface),
         }
+    }
+
+    /// The index of the network interface that it came by, if it can be from `remote` to `local`.
+    /// That checks the addresses that a protocol's private data names. It sleeps.
+    ///
+    /// `local` must be on that interface. On RoCE and iWARP both must be those of the connection.
+    /// On InfiniBand the interface is IPoIB's for the port and the P_Key, and `remote` must be
+    /// routed through it. It is one of this host's only for a request from that same port.
+    pub fn interface_between(&self, local: IpAddr, remote: IpAddr) -> Option<u32> {
+        let ends = [local, remote];
+        if let Some(arrival) = &self.endpoint.id.arrival {
+            return arrival.interface_between(&self.endpoint.device().ok()?, ends);
+        }
+        // `rdma_cm` has checked its own header in that way.
+        let is_same = self.addresses()?.map(|end| end.ip().to_canonical()) == ends
+            && self.routed_addresses().is_none_or(|routed| routed == ends);
+        is_same.then(|| self.interface())
     }
 
     /// Accepts, which leads to [`Event::Established`](super::Event::Established). Post receive
@@ -90,9 +114,10 @@ impl Request {
             endpoint.advance(queue_pair, sys::IB_QPS_RTS, Some(&proposal))?;
         }
         Step::Connect.check()?;
-        match &endpoint.id.direct {
-            Some(direct) => direct.reply(&proposal),
-            None => endpoint.with_handler_locked(|id| {
+        match (&endpoint.id.direct, &endpoint.id.iwarp) {
+            (Some(direct), _) => direct.reply(&proposal),
+            (_, Some(iwarp)) => iwarp.accept(&proposal),
+            _ => endpoint.with_handler_locked(|id| {
                 // SAFETY: The id is alive and locked, and the proposal is copied during the call.
                 to_result(unsafe { sys::rdma_accept(id, &mut proposal.raw()) })
             }),
@@ -105,6 +130,9 @@ impl Request {
     pub fn reject(self, data: &[u8]) {
         if let Some(direct) = &self.endpoint.id.direct {
             return direct.reject(data);
+        }
+        if let Some(iwarp) = &self.endpoint.id.iwarp {
+            return iwarp.reject(data);
         }
         let _ = self.endpoint.with_handler_locked(|id| {
             // SAFETY: The id is alive, and its request is unanswered.

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Listening for a service id. `ib_cm` has one listener for each device, so they follow the devices.
+//! Listening for a service id. `ib_cm` and `iw_cm` have one listener for each device, so services
+//! and iWARP ports follow the devices.
 
 use super::direct::DirectId;
+use super::iwarp_port::Port;
 use super::listener::Queue;
 use crate::{ClientHandle, Device};
 use kernel::prelude::*;
@@ -32,6 +34,8 @@ impl Served {
 struct Table {
     devices: KVec<Device>,
     services: RBTree<u64, Served>,
+    iwarp_devices: KVec<Device>,
+    iwarp_ports: KVec<Arc<Port>>,
 }
 
 /// The services of a client.
@@ -46,6 +50,8 @@ impl Services {
         let table = Table {
             devices: KVec::new(),
             services: RBTree::new(),
+            iwarp_devices: KVec::new(),
+            iwarp_ports: KVec::new(),
         };
         pin_init!(Self {
             table <- new_mutex!(table, "rdma_ulp::Services"),
@@ -54,12 +60,16 @@ impl Services {
 
     /// Has a new device serve as many as it can.
     pub(crate) fn attach(&self, device: &Device) -> Result {
-        if device.limits().iwarp {
-            return Ok(());
-        }
         let mut table = self.table.lock();
-        table.devices.push(device.clone(), GFP_KERNEL)?;
         let mut outcome = Ok(());
+        if device.limits().iwarp {
+            table.iwarp_devices.push(device.clone(), GFP_KERNEL)?;
+            for port in &table.iwarp_ports {
+                outcome = outcome.and(port.attach(device));
+            }
+            return outcome;
+        }
+        table.devices.push(device.clone(), GFP_KERNEL)?;
         for (&service, served) in &mut table.services {
             outcome = outcome.and(served.listen(device, service));
         }
@@ -72,6 +82,23 @@ impl Services {
         for served in table.services.values_mut() {
             served.ids.retain(|id| id.device != *device);
         }
+        table.iwarp_devices.retain(|other| other != device);
+        for port in &table.iwarp_ports {
+            port.detach(device);
+        }
+    }
+
+    pub(super) fn add_port(&self, port: &Arc<Port>) -> Result {
+        let mut table = self.table.lock();
+        table.iwarp_ports.push(port.clone(), GFP_KERNEL)?;
+        let mut devices = table.iwarp_devices.iter();
+        devices.try_for_each(|device| port.attach(device))
+    }
+
+    pub(super) fn remove_port(&self, port: &Arc<Port>) {
+        let mut table = self.table.lock();
+        table.iwarp_ports.retain(|other| !Arc::ptr_eq(other, port));
+        port.clear();
     }
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files `objects` and `fault` in debugfs.
+//! The files `objects`, `fault` and `arrival` in debugfs.
 
-use super::{Object, Step};
+use super::{ForcedInfiniBand, Object, Step};
 use kernel::fmt;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Full, Relaxed};
@@ -20,6 +20,10 @@ static FAILURES_LEFT: Atomic<i64> = Atomic::new(0);
 /// Unless it is 0, the step takes this long instead of failing.
 static DELAY_MS: Atomic<i64> = Atomic::new(0);
 static INJECTED: Atomic<u64> = Atomic::new(0);
+static FORCES_INFINIBAND: Atomic<u32> = Atomic::new(0);
+/// These two are 0 unless they are forced.
+static FORCED_INTERFACE: Atomic<u32> = Atomic::new(0);
+static FORCED_PKEY: Atomic<u32> = Atomic::new(0);
 
 pub(super) fn count(object: Object, change: i64) {
     if let Some(live) = LIVE.get(object as usize) {
@@ -83,6 +87,44 @@ fn set_fault((): &(), text: &str) -> Result {
     Ok(())
 }
 
+pub(crate) fn forced_infiniband() -> Option<ForcedInfiniBand> {
+    let forced = |value: &Atomic<u32>| Some(value.load(Relaxed)).filter(|&value| value != 0);
+    forced(&FORCES_INFINIBAND).map(|_| ForcedInfiniBand {
+        interface: forced(&FORCED_INTERFACE),
+        pkey: forced(&FORCED_PKEY).map(|pkey| pkey as u16),
+    })
+}
+
+fn show_arrival((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let Some(forced) = forced_infiniband() else {
+        return writeln!(f, "off");
+    };
+    let (interface, pkey) = (forced.interface.unwrap_or(0), forced.pkey.unwrap_or(0));
+    writeln!(f, "infiniband interface={interface} pkey={pkey}")
+}
+
+/// Takes `off`, or `infiniband [interface=INDEX] [pkey=NUMBER]`.
+fn set_arrival((): &(), text: &str) -> Result {
+    let mut words = text.split_ascii_whitespace();
+    let is_on = match words.next() {
+        Some("off") => false,
+        Some("infiniband") => true,
+        _ => return Err(EINVAL),
+    };
+    let (mut interface, mut pkey) = (0u32, 0u16);
+    for word in words {
+        match word.split_once('=') {
+            Some(("interface", value)) => interface = value.parse().map_err(|_| EINVAL)?,
+            Some(("pkey", value)) => pkey = value.parse().map_err(|_| EINVAL)?,
+            _ => return Err(EINVAL),
+        }
+    }
+    FORCED_INTERFACE.store(interface, Relaxed);
+    FORCED_PKEY.store(pkey.into(), Relaxed);
+    FORCES_INFINIBAND.store(is_on.into(), Relaxed);
+    Ok(())
+}
+
 pub(crate) struct Controls {
     _directory: Directory<()>,
 }
@@ -92,6 +134,7 @@ impl Controls {
         let files = [
             File::read_only(c"objects", show_objects),
             File::read_write(c"fault", show_fault, set_fault),
+            File::read_write(c"arrival", show_arrival, set_arrival),
         ];
         Ok(Self {
             _directory: Directory::new(c"rdma_ulp", (), files)?,

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Which network interface a connect request came by. Each is an index in init_net, or 0 for none. */
+#ifndef RDMA_ULP_CM_SHIMS_H
+#define RDMA_ULP_CM_SHIMS_H
+
+#include <rdma/ib_cache.h>
+#include <rdma/ib_sa.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iw_cm.h>
+
+u32 ulp_roce_interface(const struct ib_gid_attr *gid);
+u32 ulp_ipoib_interface(struct ib_device *device, u32 port, u16 pkey,
+			const u8 *gid, const struct sockaddr *local);
+u32 ulp_iwarp_interface(struct ib_device *device, const struct sockaddr *local,
+			u32 *port);
+bool ulp_path_is_loopback(struct ib_device *device, u32 port,
+			  struct sa_path_rec *path);
+
+bool ulp_interface_owns(u32 interface, const struct sockaddr *address);
+bool ulp_interface_reaches(u32 interface, const struct sockaddr *local,
+			   const struct sockaddr *remote);
+
+#endif
