@@ -275,11 +275,8 @@ fn lend(
     from: &mut IovIterSource<'_>,
     probe: &Probe,
     deadline: Deadline,
-) -> (usize, bool) {
-    // Copying will find the same fault, if it is the program's.
-    let Ok(len) = offer(connection, socket, from, probe) else {
-        return (0, false);
-    };
+) -> Result<(usize, bool)> {
+    let len = offer(connection, socket, from, probe)?;
     if !await_reader(connection, socket, deadline) {
         let mut guard = connection.state.lock();
         let state = &mut *guard;
@@ -303,7 +300,7 @@ fn lend(
     let read = taken.saturating_sub(FIRST_BYTES);
     connection.host.stats.add(Counter::BytesLent, read);
     from.advance(taken);
-    (taken, taken == len)
+    Ok((taken, taken == len))
 }
 
 /// Has the peer read as much of a write as it will. Returns how many bytes that was. The caller is
@@ -323,9 +320,13 @@ pub(crate) fn write(
         }
         let probe = Probe::send(&mut state, connection, done == 0);
         drop(state);
-        let (taken, is_whole) = lend(connection, socket, from, &probe, deadline);
+        let lent = lend(connection, socket, from, &probe, deadline);
+        let (taken, is_whole) = lent.unwrap_or((0, false));
         done += taken;
-        reluctance.learn(is_whole);
+        // These are faults of this one buffer. Copying will report them, if they are the program's.
+        if lent != Err(EFAULT) && lent != Err(EINVAL) {
+            reluctance.learn(is_whole);
+        }
         let mut state = connection.state.lock();
         state.write_turn.end_long();
         state.pump(connection);
