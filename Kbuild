@@ -30,7 +30,8 @@ shared-crates := $(addprefix rust/,sys/lib.o wire/lib.o kernel_ext/lib.o rdma/li
 
 # Built in, modules start in the order of these lines, and this one must be first.
 obj-$(CONFIG_RDMA_ULP) += rdma_ulp.o
-rdma_ulp-y := $(shared-crates) $(addprefix rust/sys/,shims.o cm_shims.o debugfs_shims.o port_shims.o memlock_shims.o exports.o version_rdma_ulp.o)
+rdma_ulp-y := $(shared-crates) $(addprefix rust/sys/,shims.o cm_shims.o debugfs_shims.o port_shims.o probe_shims.o \
+	memlock_shims.o exports.o version_rdma_ulp.o)
 
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
 rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o rust/sys/version_rds_rdma.o

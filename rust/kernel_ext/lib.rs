@@ -28,3 +28,4 @@ pub mod system;
 pub mod tcp_port;
 pub mod thread;
 mod trace;
+pub mod user;

@@ -21,6 +21,7 @@ mod mailbox;
 mod request;
 mod roll;
 mod service;
+mod tcp_probe;
 
 pub(crate) use endpoint::MAX_DEPTH;
 pub use endpoint::{Endpoint, Parameters};

@@ -65,7 +65,7 @@ impl Drop for Mr {
 ///
 /// Each segment is a live mapping on `device` with `way`.
 struct Mapping {
-    segments: KVec<sys::ib_sge>,
+    segments: KVVec<sys::ib_sge>,
     way: Way,
     device: Device,
 }
@@ -88,7 +88,7 @@ impl Drop for Mapping {
 }
 
 /// Room for the list of pages that a driver is shown.
-pub(crate) struct PageTable(KVec<MaybeUninit<sys::scatterlist>>);
+pub(crate) struct PageTable(KVVec<MaybeUninit<sys::scatterlist>>);
 
 // SAFETY: It is only scratch memory.
 unsafe impl Send for PageTable {}
@@ -97,7 +97,7 @@ unsafe impl Sync for PageTable {}
 
 impl PageTable {
     pub(crate) fn new(pages: usize) -> Result<Self> {
-        let mut table = KVec::with_capacity(pages, GFP_KERNEL)?;
+        let mut table = KVVec::with_capacity(pages, GFP_KERNEL)?;
         // SAFETY: The room is there, and its elements need no initialising.
         unsafe { table.inc_len(pages) };
         Ok(Self(table))
@@ -127,7 +127,7 @@ impl FastMr {
         }
         Step::Register.check()?;
         let mapping = Mapping {
-            segments: KVec::with_capacity(pages, GFP_KERNEL)?,
+            segments: KVVec::with_capacity(pages, GFP_KERNEL)?,
             way: crate::dma::BOTH_WAYS,
             device: device.clone(),
         };

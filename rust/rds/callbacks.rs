@@ -12,7 +12,8 @@
 use crate::path::Shared;
 use crate::registration::Inner;
 use crate::{
-    incoming, info, Address, Lendable, Message, Path, Position, Region, Transport, HEADER_LEN,
+    delivery, incoming, info, Address, Key, Lendable, Message, Path, Position, Region, Transport,
+    HEADER_LEN,
 };
 use core::mem::ManuallyDrop;
 use kernel::error::from_result;
@@ -40,7 +41,7 @@ pub(crate) fn table<T: Transport>(module: &'static ThisModule) -> sys::rds_trans
         xmit_atomic: Some(send_atomic::<T>),
         recv_path: Some(refill::<T>),
         inc_copy_to_user: Some(incoming::copy_to_user::<T>),
-        inc_free: Some(incoming::free::<T>),
+        inc_free: Some(delivery::free::<T>),
         stats_info_copy: Some(info::copy_counters::<T>),
         get_mr: Some(get_region::<T>),
         sync_mr: Some(sync_region::<T>),
@@ -204,6 +205,7 @@ unsafe extern "C" fn sent_all<T: Transport>(raw: *mut sys::rds_conn_path) {
 #[repr(C)]
 struct Lent<R> {
     region: R,
+    key: Key,
     /// The core frees it through our table, so the registration must wait for that.
     _registration: Ref<Reaper>,
 }
@@ -230,11 +232,15 @@ unsafe extern "C" fn get_region<T: Transport>(
     };
     let register = |memory| {
         let place = KBox::<Lent<T::Region>>::new_uninit(GFP_KERNEL)?;
+        let (region, key) =
+            (inner.transport).register(local, path.as_deref(), memory, &inner.keys)?;
+        let value = inner.keys.value_of(&key).ok_or(EINVAL)?;
         let lent = Lent {
-            region: inner.transport.register(local, path.as_deref(), memory)?,
+            region,
+            key,
             _registration: inner.reaper.share(),
         };
-        Ok(KBox::write(place, lent))
+        Ok((KBox::write(place, lent), value))
     };
     let region: Result<_> = match paging as u32 {
         // SAFETY: The core passes the pages of that range, and gives them up with their list if
@@ -258,9 +264,9 @@ unsafe extern "C" fn get_region<T: Transport>(
             for_peer: paging == sys::ODP_ZEROBASED,
         }),
     };
-    region.map_or_else(Error::to_ptr, |lent| {
+    region.map_or_else(Error::to_ptr, |(lent, value)| {
         // SAFETY: The core gives a place for the key.
-        unsafe { key.write(lent.region.key()) };
+        unsafe { key.write(value) };
         KBox::into_raw(lent).cast()
     })
 }
@@ -276,6 +282,7 @@ unsafe extern "C" fn free_region<T: Transport>(region: *mut c_void, invalidate: 
     // SAFETY: It is from `get_region`, and the core frees it once.
     let lent = KBox::into_inner(unsafe { KBox::from_raw(region.cast::<Lent<T::Region>>()) });
     lent.region.free(invalidate != 0);
+    drop(lent.key);
 }
 
 unsafe extern "C" fn flush_regions<T: Transport>() {
@@ -283,9 +290,11 @@ unsafe extern "C" fn flush_regions<T: Transport>() {
     unsafe { Inner::<T>::get() }.transport.flush_regions();
 }
 
-unsafe extern "C" fn is_unloading<T: Transport>(_: *mut sys::rds_connection) -> bool {
-    // SAFETY: See the top of the file.
-    unsafe { Inner::<T>::get() }.is_unloading()
+/// This is also the only call that `rds_sendmsg()` makes after it has queued a message on a
+/// connection that is down. It asks for a connect earlier, and may then sleep for long.
+unsafe extern "C" fn is_unloading<T: Transport>(connection: *mut sys::rds_connection) -> bool {
+    // SAFETY: See the top of the file. The flag is read by atomic operations alone.
+    unsafe { sys::ulp_rds_check_unloading(connection, Inner::<T>::get().unloading.as_ptr().cast()) }
 }
 
 unsafe extern "C" fn map_tos(tos: u8) -> u8 {

@@ -44,6 +44,19 @@ impl<T: Transport> Path<T> {
         Ok(())
     }
 
+    /// Marks a port of this host as congested or not, and has a change sent to every peer of that
+    /// address. The core changes the same bit whenever a socket passes its `SO_RCVBUF` or half of it.
+    pub fn set_port_congested(&self, port: u16, is_congested: bool) {
+        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
+        if unsafe { sys::ulp_rds_set_congested(self.raw(), port, is_congested) } {
+            self.inner().any_path(|other| {
+                // SAFETY: Both are live connections.
+                unsafe { sys::ulp_rds_send_map_of(other.raw(), self.raw()) };
+                false
+            });
+        }
+    }
+
     /// Wakes those who wait on this host's own map. A loopback connection shares that map with its
     /// peer, and does this in place of sending it.
     pub fn announce_own_congestion(&self) {

@@ -2,7 +2,7 @@
 
 //! Received messages, on their way to a socket and waiting there.
 
-use crate::{CoreCounter, Path, Transport, HEADER_LEN};
+use crate::{delivery, CoreCounter, Path, Transport, HEADER_LEN};
 use core::mem::MaybeUninit;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
@@ -16,6 +16,8 @@ enum Payload {
     Short(u8, [u8; SHORT_PAYLOAD]),
     /// With the bytes that are allocated for it.
     Long(Bytes, usize),
+    /// Likewise, with more pieces than a list of one page has room for.
+    Parts(KVec<Bytes>, usize),
 }
 
 /// A whole received message. It owes nothing to the device that it came by.
@@ -24,7 +26,7 @@ pub struct Incoming<T: Transport> {
     /// Only the header is set until it is delivered.
     raw: MaybeUninit<sys::rds_incoming>,
     payload: Payload,
-    path: Path<T>,
+    pub(crate) path: Path<T>,
 }
 
 // SAFETY: The core's part is unused until the core has it, and the rest is `Send`.
@@ -40,9 +42,11 @@ impl<T: Transport> Drop for Incoming<T> {
     fn drop(&mut self) {
         let memory = match self.payload {
             Payload::Short(..) => 0,
-            Payload::Long(_, memory) => memory,
+            Payload::Long(_, memory) | Payload::Parts(_, memory) => memory,
         };
-        T::consumed(&self.path, memory.saturating_add(Self::OVERHEAD));
+        // SAFETY: `make` has written `i_hdr`, which has no padding, and the core only reads it.
+        let header = unsafe { &*(&raw const (*self.raw.as_ptr()).i_hdr).cast() };
+        T::consumed(&self.path, header, memory.saturating_add(Self::OVERHEAD));
     }
 }
 
@@ -67,6 +71,19 @@ impl<'a, T: Transport> Incomings<'a, T> {
     #[inline(always)]
     pub fn push(&mut self, header: [u8; HEADER_LEN], payload: Bytes, memory: usize) -> Result {
         let incoming = self.make(header, payload.len(), || Payload::Long(payload, memory))?;
+        self.messages.push(incoming);
+        Ok(())
+    }
+
+    /// The same for a payload in several parts.
+    pub fn push_parts(
+        &mut self,
+        header: [u8; HEADER_LEN],
+        parts: KVec<Bytes>,
+        memory: usize,
+    ) -> Result {
+        let len = parts.iter().map(Bytes::len).sum();
+        let incoming = self.make(header, len, || Payload::Parts(parts, memory))?;
         self.messages.push(incoming);
         Ok(())
     }
@@ -115,24 +132,8 @@ impl<'a, T: Transport> Incomings<'a, T> {
     /// Hands them to the core, in order.
     #[inline(always)]
     pub fn deliver(&mut self) {
-        if self.messages.is_empty() {
-            return;
-        }
-        let (connection, _delivery) = (self.path.raw(), self.path.0.delivery.lock());
-        while let Some(message) = self.messages.pop() {
-            let raw = message.into_raw().cast::<sys::rds_incoming>();
-            // SAFETY: The core's part starts a leaked node, which `free` takes back when the last
-            // reference goes. The connection is alive for as long, and the lock is held.
-            unsafe {
-                let (from, to) = (
-                    &raw mut (*connection).c_faddr,
-                    &raw mut (*connection).c_laddr,
-                );
-                sys::rds_inc_init(raw, connection, from);
-                sys::ulp_rds_stamp_arrival(raw);
-                sys::rds_recv_incoming(connection, from, to, raw, sys::GFP_ATOMIC);
-                sys::rds_inc_put(raw);
-            }
+        if !self.messages.is_empty() {
+            delivery::deliver(self.path, &mut self.messages);
         }
     }
 }
@@ -159,6 +160,7 @@ pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(
             (copied == bytes.len()).then_some(copied).ok_or(EFAULT)
         }
         Payload::Long(bytes, _) => bytes.copy_to_iter(to),
+        Payload::Parts(parts, _) => parts.iter().map(|part| part.copy_to_iter(to)).sum(),
     };
     match copied {
         Ok(copied) => {
@@ -167,12 +169,4 @@ pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(
         }
         Err(error) => error.to_errno(),
     }
-}
-
-/// # Safety
-///
-/// `raw` is a delivered `Incoming<T>` whose last reference has gone.
-pub(crate) unsafe extern "C" fn free<T: Transport>(raw: *mut sys::rds_incoming) {
-    // SAFETY: It starts a node that `deliver` leaked, and its last reference has gone.
-    drop(unsafe { Node::<Incoming<T>>::from_raw(raw.cast()) });
 }

@@ -14,8 +14,10 @@
 
 mod callbacks;
 mod congestion;
+mod delivery;
 mod incoming;
 mod info;
+mod keys;
 mod message;
 mod path;
 mod registration;
@@ -24,6 +26,7 @@ mod transport;
 
 pub use incoming::{Incoming, Incomings, SHORT_PAYLOAD};
 pub use info::{ConnectionInfo, CoreCounter};
+pub use keys::{Key, Keys};
 pub use message::{AtomicRequest, Message, Operation, Outcome, Pages, Traits, TransferRequest};
 pub use path::{Address, Path, State};
 

@@ -178,6 +178,9 @@ unsafe impl Memory for Message {
 }
 
 impl Message {
+    /// The memory that one takes with no payload.
+    pub const OVERHEAD: usize = size_of::<sys::rds_message>().next_power_of_two();
+
     /// # Safety
     ///
     /// The core is sending `raw`, and the result is only borrowed meanwhile.

@@ -100,6 +100,8 @@ pub(crate) struct Shared<T: Transport> {
     /// The core leaves it to transports to deliver one message at a time.
     #[pin]
     pub(crate) delivery: BhLock<()>,
+    /// Its messages that sockets hold. While there are any, it holds the module.
+    pub(crate) unread: Atomic<usize>,
     #[pin]
     state: T::Connection,
 }
@@ -137,6 +139,7 @@ impl<T: Transport> Shared<T> {
             now <- work(Self::run_now),
             later <- work(Self::run_later),
             delivery <- new_bh_lock!((), c"rds::delivery"),
+            unread: Atomic::new(0),
             state <- T::new_connection(),
         });
         let owner = Owner::new(shared, GFP_ATOMIC)?;
@@ -265,11 +268,16 @@ impl<T: Transport> Path<T> {
         unsafe { (*self.raw()).c_path }
     }
 
+    #[inline]
+    pub(crate) fn inner(&self) -> &Inner<T> {
+        // SAFETY: The registration waits for every path.
+        unsafe { &*self.0.inner }
+    }
+
     /// The transport.
     #[inline]
     pub fn transport(&self) -> &T {
-        // SAFETY: The registration waits for every path.
-        unsafe { &(*self.0.inner).transport }
+        &self.inner().transport
     }
 
     /// This host's address.
@@ -346,6 +354,20 @@ impl<T: Transport> Path<T> {
                 sys::rds_connect_path_complete(self.raw_path(), sys::RDS_CONN_CONNECTING as c_int)
             };
         }
+    }
+
+    /// Moves it from connecting to down, where it stays until a user sends on it, unless a user's
+    /// message is queued or the peer has a congested port, for which a user may be waiting. Returns
+    /// whether it has. Queued pongs are then discarded. It sleeps.
+    pub fn stop_if_unused(&self) -> bool {
+        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
+        unsafe { sys::ulp_rds_stop_if_unused(self.raw()) }
+    }
+
+    /// The number of the last message that the core has queued on it, or 0.
+    pub fn last_queued(&self) -> u64 {
+        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
+        unsafe { sys::ulp_rds_last_queued(self.raw()) }
     }
 
     /// Has the core shut it down, and connect it again.

@@ -3,13 +3,13 @@
 //! A transport's registration with the core, and its list of connections.
 
 use crate::path::Shared;
-use crate::{callbacks, info, Address, Path, Transport};
+use crate::{callbacks, info, Address, Keys, Path, Transport};
 use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use core::ptr;
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed, Release};
 use kernel::types::Opaque;
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::lock::BhLock;
@@ -28,7 +28,10 @@ pub(crate) struct Inner<T: Transport> {
     paths: BhLock<Fifo<Owner<Shared<T>>>>,
     /// Some of `paths` lost a race to be created, and are to be freed.
     pub(crate) has_losers: AtomicFlag,
-    pub(crate) unloading: AtomicFlag,
+    pub(crate) unloading: Atomic<u32>,
+    /// A socket of another transport has been given one of our messages.
+    pub(crate) has_foreign_readers: AtomicFlag,
+    pub(crate) keys: Keys,
     pub(crate) transport: T,
     /// Last, since it waits for the regions that the core holds, which `transport` may keep alive.
     pub(crate) reaper: Owner<Reaper>,
@@ -55,6 +58,23 @@ impl<T: Transport> Inner<T> {
         let node = Node::new(path, GFP_ATOMIC)?;
         self.paths.lock().push(node);
         Ok(())
+    }
+
+    /// The module of the transport, or null if it is built in.
+    #[inline]
+    pub(crate) fn module(&self) -> *mut sys::module {
+        // SAFETY: `self.raw` is not changed after it is made.
+        unsafe { (*self.raw.get()).t_owner }
+    }
+
+    /// Whether a published path satisfies `wanted`, which must not sleep.
+    pub(crate) fn any_path(&self, wanted: impl Fn(&Path<T>) -> bool) -> bool {
+        let paths = self.paths.lock();
+        let found = paths
+            .iter()
+            .filter_map(Path::if_published)
+            .any(|path| wanted(&path));
+        found
     }
 
     /// The core frees a loser with interrupts off, so that is finished here. It may sleep.
@@ -101,12 +121,7 @@ impl<T: Transport> Handle<T> {
 
     /// Whether one of [`Handle::paths`] satisfies `wanted`, which must not sleep.
     pub fn any_path(&self, wanted: impl Fn(&Path<T>) -> bool) -> bool {
-        let paths = self.0.paths.lock();
-        let found = paths
-            .iter()
-            .filter_map(Path::if_published)
-            .any(|path| wanted(&path));
-        found
+        self.0.any_path(wanted)
     }
 
     /// Finds or makes the connection for a peer's request. It lasts until unloading, so the caller
@@ -130,7 +145,7 @@ impl<T: Transport> Handle<T> {
 ///
 /// Dropping it waits for each [`Handle`] and socket, shuts every connection down, waits for each
 /// [`Path`], and has the core destroy them. Then it waits for each [`Region`](crate::Region), which
-/// a [`Message`](crate::Message) may hold. Sockets are counted by their hold on the module, so a
+/// a [`Message`](crate::Message) may hold. Sockets and unread messages hold the module, so a
 /// built-in transport is only unregistered, and never freed.
 pub struct Registration<T: Transport>(ManuallyDrop<Owner<Inner<T>>>);
 
@@ -138,11 +153,14 @@ impl<T: Transport> Registration<T> {
     /// Registers `transport` for `module`.
     pub fn new(module: &'static ThisModule, transport: T) -> Result<Self> {
         let reaper = Reaper::new(c"rds_unpin")?;
+        let keys = Keys::new()?;
         let inner = pin_init!(Inner::<T> {
             raw <- Opaque::new(callbacks::table::<T>(module)),
             paths <- new_bh_lock!(Fifo::new(), c"rds::paths"),
             has_losers: AtomicFlag::new(false),
-            unloading: AtomicFlag::new(false),
+            unloading: Atomic::new(0),
+            has_foreign_readers: AtomicFlag::new(false),
+            keys,
             transport,
             reaper,
         });
@@ -173,12 +191,12 @@ impl<T: Transport> Drop for Registration<T> {
         let unused = unsafe {
             info::deregister::<T>();
             sys::rds_trans_unregister(self.0.raw.get());
-            sys::ulp_rds_wait_for_sockets((*self.0.raw.get()).t_owner)
+            sys::ulp_rds_wait_for_sockets(self.0.module())
         };
         if !unused {
             return;
         }
-        self.0.unloading.store(true, Release);
+        self.0.unloading.store(1, Release);
         // SAFETY: It has no requirements. After it the core makes no connection of ours, and queues
         // no work for one.
         unsafe { sys::synchronize_rcu() };
@@ -206,12 +224,5 @@ impl<T: Transport> Drop for Registration<T> {
         // module, and may still be returning from freeing our last message.
         unsafe { sys::ulp_synchronize_rcu_tasks() };
         INSTANCE.store(0, Release);
-    }
-}
-
-impl<T: Transport> Inner<T> {
-    #[inline]
-    pub(crate) fn is_unloading(&self) -> bool {
-        self.unloading.load(Acquire)
     }
 }

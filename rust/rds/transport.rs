@@ -2,7 +2,7 @@
 
 //! What a transport provides.
 
-use crate::{Address, ConnectionInfo, Message, Path};
+use crate::{Address, ConnectionInfo, Key, Keys, Message, Path, HEADER_LEN};
 use kernel::prelude::*;
 use kernel_ext::memory::Cursor;
 use kernel_ext::pinned::PinnedPages;
@@ -33,9 +33,6 @@ pub enum Lendable {
 
 /// What the core holds of registered memory. No method may assume that it can sleep.
 pub trait Region: Send + Sync + 'static {
-    /// Its key, which no other region that the core holds may have.
-    fn key(&self) -> u32;
-
     /// Lets the CPU see what a peer wrote, or the reverse.
     fn sync(&self, for_cpu: bool);
 
@@ -86,17 +83,18 @@ pub trait Transport: Sized + Send + Sync + 'static {
     /// *Sending:* the core has no more for now.
     fn sent_all(path: &Path<Self>);
 
-    /// A user has finished with an [`Incoming`](crate::Incoming). It must not sleep, nor take a
-    /// lock that is held while one is dropped or delivered.
-    fn consumed(path: &Path<Self>, cost: usize);
+    /// A user has finished with the [`Incoming`](crate::Incoming) that was made with `header`. It
+    /// must not sleep, nor take a lock that is held while one is dropped or delivered.
+    fn consumed(path: &Path<Self>, header: &[u8; HEADER_LEN], cost: usize);
 
-    /// Registers memory of a socket that is bound to `local`. It may sleep.
+    /// Registers memory of a socket that is bound to `local`, and claims its key. It may sleep.
     fn register(
         &self,
         local: Address,
         path: Option<&Path<Self>>,
         memory: Lendable,
-    ) -> Result<Self::Region>;
+        keys: &Keys,
+    ) -> Result<(Self::Region, Key)>;
 
     /// Kills the keys of freed regions, and unpins their pages. It may sleep.
     fn flush_regions(&self);

@@ -5,7 +5,7 @@
 use crate::connection::fail;
 use crate::counters::Stats;
 use crate::reason::Cause;
-use crate::regions::{Claims, Ledger};
+use crate::regions::Ledger;
 use crate::Path;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Relaxed};
@@ -45,7 +45,6 @@ pub(crate) struct Adapter {
     pub(crate) waiters: Atomic<usize>,
     /// Does for the ledger what needs to sleep.
     pub(crate) janitor: Arc<Trigger>,
-    pub(crate) claims: Arc<Claims>,
     pub(crate) stats: Arc<Stats>,
 }
 
@@ -96,15 +95,13 @@ struct Present {
 pub(crate) struct Adapters {
     #[pin]
     present: Mutex<KVec<Present>>,
-    claims: Arc<Claims>,
     stats: Arc<Stats>,
 }
 
 impl Adapters {
     pub(crate) fn new(stats: Arc<Stats>) -> Result<Arc<Self>> {
-        let claims = Claims::new()?;
         Arc::pin_init(
-            pin_init!(Self { present <- new_mutex!(KVec::new()), claims, stats }),
+            pin_init!(Self { present <- new_mutex!(KVec::new()), stats }),
             GFP_KERNEL,
         )
     }
@@ -165,7 +162,6 @@ impl Adapters {
             unregistered: Atomic::new(0),
             waiters: Atomic::new(0),
             janitor: trigger,
-            claims: self.claims.clone(),
             stats: self.stats.clone(),
         });
         let adapter = Arc::pin_init(adapter, GFP_KERNEL)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cap on receive memory: posted buffers, half-received messages and unread ones.
+//! The cap on receive memory: posted buffers, half-received and unread messages, and pongs.
 
 use crate::settings;
 use kernel::sync::atomic::{Atomic, Relaxed};
@@ -28,7 +28,8 @@ impl Tally {
     }
 }
 
-/// How many more buffers of `cost` bytes a connection may post, up to `wanted`.
+/// How many more buffers of `cost` bytes a connection may post, up to `wanted`. Each of those and
+/// of the `posted` ones can turn into messages that take `growth` bytes more.
 ///
 /// At the cap, a connection whose own readers keep up still gets a few. One socket that never reads
 /// thus stops only its own connection.
@@ -39,8 +40,10 @@ pub(crate) fn affordable(
     posted: usize,
     wanted: usize,
     cost: usize,
+    growth: usize,
 ) -> usize {
-    let room = settings::receive_memory().saturating_sub(total.get());
+    let room = settings::receive_memory().saturating_sub(total.get() + posted * growth);
+    let cost = cost + growth;
     if wanted * cost <= room {
         return wanted;
     }
@@ -49,5 +52,8 @@ pub(crate) fn affordable(
     } else {
         0
     };
-    (room / cost).max(reserve).min(wanted)
+    room.checked_div(cost)
+        .unwrap_or(wanted)
+        .max(reserve)
+        .min(wanted)
 }

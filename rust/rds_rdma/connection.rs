@@ -7,7 +7,7 @@ use crate::budget::Tally;
 use crate::control::Control;
 use crate::pending::Pending;
 use crate::reason::Reason;
-use crate::receiver::Receiver;
+use crate::receiver::{Pongs, Receiver};
 use crate::sender::Sender;
 use crate::Path;
 use kernel::prelude::*;
@@ -76,6 +76,7 @@ pub(crate) struct Connection {
     pub(crate) peer_incarnation: Atomic<u64>,
     /// Bytes of delivered messages that users still hold.
     pub(crate) unread: Tally,
+    pub(crate) pongs: Pongs,
     /// The cap on memory keeps buffers from being posted.
     pub(crate) starved: AtomicFlag,
     /// A frame has arrived on the present link.
@@ -101,6 +102,7 @@ impl Connection {
             peer_ack: Atomic::new(0),
             peer_incarnation: Atomic::new(0),
             unread: Tally::new(),
+            pongs: Pongs::new(),
             starved: AtomicFlag::new(false),
             heard: AtomicFlag::new(false),
             has_quiet_errand: AtomicFlag::new(false),

@@ -8,6 +8,7 @@
 use crate::acceptor::{self, refuse, Petition};
 use crate::connection::fail;
 use crate::counters::Counter;
+use crate::dialling::{Peer, Ticket};
 use crate::link::{self, Link, Shape};
 use crate::pollers::Pollers;
 use crate::reason::{Cause, Reason};
@@ -27,6 +28,8 @@ use wire::watchdog::TICK_MS;
 const COURTESY_MS: u32 = 40;
 /// How long a failed link is kept so that a device's refusal of an operation can reach its issuer.
 const LINGER_MS: u32 = 30;
+/// With nothing to send, a connection that has been up is still dialled for so long.
+const REDIAL_MS: i64 = 30_000;
 const ATTEMPT_MS: u32 = ATTEMPT_TIMEOUT_MS as u32;
 
 #[derive(Clone, Copy, Default)]
@@ -36,6 +39,8 @@ enum Phase {
     /// Waiting for the peer to connect first.
     Yielding,
     Resolving,
+    /// Asking, without a QP, whether the peer is there.
+    Probing,
     Dialling(Offer),
     Accepting,
     /// With the time of the reply, if the request was ours.
@@ -49,6 +54,7 @@ impl Phase {
             Self::Idle => "down",
             Self::Yielding => "yielding",
             Self::Resolving => "resolving",
+            Self::Probing => "probing",
             Self::Dialling(_) => "dialling",
             Self::Accepting => "accepting",
             Self::Up(_) => "up",
@@ -61,7 +67,9 @@ impl Phase {
         match self {
             Self::Idle => None,
             Self::Yielding => Some(COURTESY_MS),
-            Self::Resolving | Self::Dialling(_) | Self::Accepting => Some(ATTEMPT_MS),
+            Self::Resolving | Self::Probing | Self::Dialling(_) | Self::Accepting => {
+                Some(ATTEMPT_MS)
+            }
             Self::Up(_) => Some(TICK_MS),
             Self::Lingering => Some(LINGER_MS),
         }
@@ -79,6 +87,12 @@ pub(crate) struct Control {
     /// The last link came up, so the peer too is about to connect.
     was_up: bool,
     was_rejected: bool,
+    /// When the last link ended.
+    last_up: Option<Time>,
+    /// The next connect is the core's retry, and not for a user's send.
+    is_retry: bool,
+    peer: Peer,
+    ticket: Ticket,
     /// How many of this attempt's requests have found their port taken.
     taken_ports: u8,
     /// Of our latest request.
@@ -90,6 +104,9 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) fn connect(&mut self, path: &Path) {
         path.take_failure();
+        if self.stop_if_unused(path) {
+            return;
+        }
         self.enter(path, Phase::Yielding);
         let lane = link::lane(path);
         let would_lose =
@@ -100,6 +117,19 @@ impl Control {
             self.since = None;
         }
         self.attend(path);
+    }
+
+    /// Ends the core's retries once nothing waits for them. Returns whether it has.
+    fn stop_if_unused(&mut self, path: &Path) -> bool {
+        let is_recent = |time: Time| time.elapsed().as_millis() < REDIAL_MS;
+        let stops = core::mem::take(&mut self.is_retry)
+            && !self.last_up.is_some_and(is_recent)
+            && !path.is_passive_half()
+            && path.stop_if_unused();
+        if stops {
+            path.pongs.forget(path);
+        }
+        stops
     }
 
     pub(crate) fn attend(&mut self, path: &Path) {
@@ -138,25 +168,33 @@ impl Control {
         }
         self.let_go(path);
         self.enter(path, Phase::Idle);
-        (self.was_up, self.taken_ports) = (was_up, 0);
+        (self.was_up, self.taken_ports, self.is_retry) = (was_up, 0, true);
+        self.last_up = was_up.then(Time::now).or(self.last_up);
         let by_the_core = (!matches!(phase, Phase::Idle)).then_some(Cause::Core.into());
         let Some(reason) = path.take_failure().or(by_the_core) else {
             return;
         };
         self.was_rejected = reason == Cause::Rejected.into();
+        self.peer = match was_up || self.was_rejected {
+            true => Peer::Answered,
+            false => Peer::Silent,
+        };
         let mut record = path.record.lock();
         record.drops += 1;
         let previous = record.last_drop.replace((reason, Time::now()));
         drop(record);
         path.transport().stats.count_drop(reason);
         path.trace_drop(reason.name(), status);
-        // The core tries for ever to reach a peer that is gone.
+        // A peer that is gone is tried for as long as a message waits for it.
         if was_up || previous.is_none_or(|(previous, _)| previous != reason) {
             path.transport().log.dropped(path, reason, was_up);
         }
     }
 
     fn enter(&mut self, path: &Path, phase: Phase) {
+        if !matches!(phase, Phase::Resolving | Phase::Dialling(_)) {
+            self.ticket.release(path);
+        }
         (self.phase, self.since) = (phase, Some(Time::now()));
         path.trace_state(phase.name());
     }
@@ -205,6 +243,9 @@ impl Control {
             self.follow(path, event)?;
         }
         self.judge_petition(path)?;
+        if self.ticket == Ticket::Waiting && self.ticket.try_take(path) {
+            self.resolve_again(path)?;
+        }
         // The handshake's last message may be lost, or overtaken by the first frame.
         if matches!(self.phase, Phase::Accepting) && path.heard.load(Relaxed) {
             self.come_up(path, None);
@@ -213,7 +254,9 @@ impl Control {
             _ if self.time_left() != Some(0) => Ok(()),
             Phase::Idle | Phase::Lingering => Ok(()),
             Phase::Yielding => Ok(self.resolve(path)?),
-            Phase::Resolving | Phase::Dialling(_) | Phase::Accepting => Err(Cause::Timeout.into()),
+            Phase::Resolving | Phase::Probing | Phase::Dialling(_) | Phase::Accepting => {
+                Err(Cause::Timeout.into())
+            }
             Phase::Up(_) => {
                 self.since = Some(Time::now());
                 sender::tick(path, receiver::tick(path));
@@ -229,11 +272,15 @@ impl Control {
                 .as_mut()
                 .ok_or(ENOTCONN)?
                 .resolve_route(path.tos(), ATTEMPT_MS)?),
-            (Event::RouteResolved, Phase::Resolving) => self.dial(path),
+            (Event::RouteResolved, Phase::Resolving) => self.dial_or_probe(path),
+            (Event::Rejected, Phase::Probing) => {
+                self.peer = Peer::Answered;
+                self.ticket.release(path);
+                Ok(self.resolve_again(path)?)
+            }
             (Event::PortTaken, Phase::Dialling(_)) if self.taken_ports + 1 < PORT_TRIES => {
                 self.taken_ports += 1;
-                self.let_go(path);
-                Ok(self.resolve(path)?)
+                Ok(self.resolve_again(path)?)
             }
             (Event::Replied, Phase::Dialling(offer)) => self.conclude(path, &offer),
             (Event::Established, Phase::Accepting) => {
@@ -255,6 +302,28 @@ impl Control {
                 .with_port(if usual_port { PORT } else { PORT_IPV6 }),
             ATTEMPT_MS,
         )
+    }
+
+    /// An endpoint serves for one request or probe.
+    fn resolve_again(&mut self, path: &Path) -> Result {
+        self.let_go(path);
+        self.resolve(path)
+    }
+
+    fn dial_or_probe(&mut self, path: &Path) -> Result<(), Reason> {
+        let device = self.endpoint.as_ref().ok_or(ENOTCONN)?.device()?;
+        // There a firewall may drop the probe and pass the request, so silence proves nothing.
+        let iwarp = device.limits().iwarp;
+        let may_trust = self.peer == Peer::Unknown || iwarp;
+        if self.peer == Peer::Answered || (may_trust && self.ticket.try_take(path)) {
+            return self.dial(path);
+        }
+        self.enter(path, Phase::Probing);
+        path.transport().stats.count(Counter::Probes);
+        if iwarp {
+            self.ticket.wait(path)?;
+        }
+        Ok(self.endpoint.as_mut().ok_or(ENOTCONN)?.probe()?)
     }
 
     fn dial(&mut self, path: &Path) -> Result<(), Reason> {
@@ -324,7 +393,7 @@ impl Control {
         let is_given_up = terms.extended && petition.data.serial().is_given_up_by(self.peer_serial);
         let own = match self.phase {
             Phase::Accepting | Phase::Up(_) if is_given_up => Own::Successor,
-            Phase::Idle | Phase::Yielding | Phase::Lingering => Own::Nothing,
+            Phase::Idle | Phase::Yielding | Phase::Probing | Phase::Lingering => Own::Nothing,
             Phase::Resolving | Phase::Dialling(_) => {
                 stats.count(Counter::ConnectRaced);
                 Own::Connecting {

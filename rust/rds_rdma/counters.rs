@@ -47,6 +47,8 @@ wire::named_enum! {
         CompareSwaps = "atomic_cswp",
         FetchAdds = "atomic_fadd",
         TickRescues = "tick_rescues",
+        PingsDiscarded = "rx_pings_discarded",
+        Probes = "connect_probes",
     }
 }
 

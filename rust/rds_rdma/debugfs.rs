@@ -75,7 +75,7 @@ fn describe(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
     write!(
         f,
         " recv_ring={posted}/{capacity} memory={}",
-        memory + path.unread.get()
+        memory + path.unread.get() + path.pongs.memory()
     )?;
     match record.link {
         Some(link) => {

@@ -6,7 +6,8 @@
 //!
 //! 1. A connection's `control`, then the list of adapters, then an adapter's mutexes.
 //! 2. A connection's `sender` or its `receiver`, never both.
-//! 3. An adapter's `ledger`, the claimed keys, a connection's `petition` or its `record`.
+//! 3. An adapter's `ledger`, a connection's `petition` or its `record`, the slots for dialling, or
+//!    the ports' usage.
 //!
 //! The core is asked to send, complete or deliver messages only outside the last two groups.
 
@@ -25,6 +26,7 @@ mod connection;
 mod control;
 mod counters;
 mod debugfs;
+mod dialling;
 mod link;
 mod log;
 mod pending;

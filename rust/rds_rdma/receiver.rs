@@ -3,23 +3,31 @@
 //! The receiving side of a link: keeps buffers posted, and turns frames into messages.
 
 mod assembly;
+mod harvest;
+mod pongs;
+mod port_usage;
 mod refiller;
 
+pub(crate) use pongs::Pongs;
+pub(crate) use port_usage::PortUsage;
 pub(crate) use refiller::Refiller;
 
 use crate::connection::fail;
 use crate::counters::Counter;
 use crate::link::Shape;
+use crate::transport::Rdma;
 use crate::{budget, sender, settings, Path};
-use assembly::{Assembly, Harvest};
+use assembly::Assembly;
+use harvest::Harvest;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Full, Relaxed, Release};
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::{Device, Next, RecvBuffer, RecvQueue, BATCH, HEAD_CAPACITY};
-use rds::{CoreCounter, Queue};
+use rds::{CoreCounter, Incoming, Queue};
 use wire::rds::handshake::Terms;
 use wire::rds::header::HEADER_LEN;
+use wire::rds::pack::RECORD_LEN;
 use wire::rds::private_data::Features;
 use wire::rds::window::Window;
 use wire::rds::{BASE_FRAGMENT, MAX_MESSAGE};
@@ -32,6 +40,7 @@ const AMPLE_BUFFERS: usize = 2 * MAX_MESSAGE / BASE_FRAGMENT;
 pub(crate) struct Receiver {
     queue: RecvQueue,
     fragment: usize,
+    has_packs: bool,
     window: Window,
     /// `None` until the terms are known, and after a fault.
     assembly: Option<Assembly>,
@@ -53,6 +62,7 @@ impl Receiver {
             window: Window::new(queue.capacity(), shape.features.has(Features::WINDOW)),
             queue,
             fragment: shape.fragment,
+            has_packs: shape.features.has(Features::PACK),
             assembly: None,
             spare: KVec::with_capacity(2 * BATCH, GFP_KERNEL)?,
             charged: 0,
@@ -64,6 +74,7 @@ impl Receiver {
 
     pub(crate) fn adopt(&mut self, terms: &Terms) {
         self.fragment = terms.fragment;
+        self.has_packs = terms.features.has(Features::PACK);
         self.window = Window::new(self.queue.capacity(), terms.features.has(Features::WINDOW));
         self.assembly = Some(Assembly::new(terms));
         self.ample = match (terms.grants, terms.send_credits) {
@@ -102,8 +113,18 @@ impl Receiver {
     #[inline]
     fn affordable(&self, path: &Path, fragment: usize) -> usize {
         let cost = fragment + BUFFER_OVERHEAD;
-        let total = &path.transport().receive_memory;
-        budget::affordable(total, &path.unread, self.queue.held(), self.wanted(), cost)
+        // A pack of empty messages takes 16 times its buffer once it is unpacked.
+        let unpacked =
+            usize::from(self.has_packs) * fragment / RECORD_LEN * Incoming::<Rdma>::OVERHEAD;
+        let (total, posted) = (&path.transport().receive_memory, self.queue.held());
+        budget::affordable(
+            total,
+            &path.unread,
+            posted,
+            self.wanted(),
+            cost,
+            unpacked.saturating_sub(cost),
+        )
     }
 
     /// How many buffers to post now.
@@ -180,7 +201,7 @@ impl Receiver {
         if let Some(status) = polled.failure {
             fail(path, status);
         }
-        harvest.charge(path);
+        harvest.charge();
         if self.assembly.is_some() {
             polled.next()
         } else {
@@ -266,6 +287,7 @@ fn hand_over(path: &Path, harvest: &mut Harvest<'_>) {
         }
     }
     harvest.incomings.deliver();
+    path.pongs.settle(path, harvest.has_pings);
 }
 
 /// One batch of the receive poller.

@@ -14,14 +14,13 @@
 //! | spent, in its pool | its key is dead and its pages are still pinned |
 //! | condemned | only destroying it can kill its key |
 
-mod claims;
 mod errand;
 mod janitor;
 mod ledger;
 mod loan;
 mod pool;
+mod quota;
 
-pub(crate) use claims::Claims;
 pub(crate) use errand::Errand;
 pub(crate) use ledger::Ledger;
 pub(crate) use loan::Loan;

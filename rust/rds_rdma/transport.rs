@@ -6,8 +6,9 @@ use crate::adapter::Adapters;
 use crate::budget::Tally;
 use crate::connection::Connection;
 use crate::counters::Stats;
+use crate::dialling::Slots;
 use crate::log::Log;
-use crate::receiver::Refiller;
+use crate::receiver::{PortUsage, Refiller};
 use crate::regions::Loan;
 use crate::{receiver, sender, Path};
 use core::net::IpAddr;
@@ -17,7 +18,9 @@ use kernel::sync::Arc;
 use kernel_ext::system;
 use rdma_ulp::cm::Endpoint;
 use rdma_ulp::{ClientHandle, Device};
-use rds::{Address, ConnectionInfo, Lendable, Message, Position, State, Transport};
+use rds::{
+    Address, ConnectionInfo, Key, Keys, Lendable, Message, Position, State, Transport, HEADER_LEN,
+};
 
 pub(crate) struct Rdma {
     pub(crate) client: ClientHandle,
@@ -26,6 +29,8 @@ pub(crate) struct Rdma {
     pub(crate) log: Log,
     pub(crate) receive_memory: Tally,
     pub(crate) refiller: Refiller,
+    pub(crate) port_usage: PortUsage,
+    pub(crate) dial_slots: Slots,
     /// Tells this load of the module, and so its message numbers, from any other. It is not 0.
     pub(crate) incarnation: u64,
 }
@@ -39,6 +44,8 @@ impl Rdma {
         Ok(Self {
             client,
             refiller: Refiller::new(adapters.clone())?,
+            port_usage: PortUsage::new()?,
+            dial_slots: Slots::new()?,
             adapters,
             stats,
             log: Log::new()?,
@@ -112,13 +119,20 @@ impl Transport for Rdma {
     }
 
     #[inline]
-    fn consumed(path: &Path, cost: usize) {
+    fn consumed(path: &Path, header: &[u8; HEADER_LEN], cost: usize) {
+        path.transport().port_usage.uncharge(path, header, cost);
         path.unread.change(-(cost as isize));
         path.transport().receive_memory.change(-(cost as isize));
         path.transport().refiller.freed(path);
     }
 
-    fn register(&self, local: Address, path: Option<&Path>, memory: Lendable) -> Result<Loan> {
+    fn register(
+        &self,
+        local: Address,
+        path: Option<&Path>,
+        memory: Lendable,
+        keys: &Keys,
+    ) -> Result<(Loan, Key)> {
         let of_link = path.and_then(|path| Some(path.sender.lock().as_ref()?.adapter().clone()));
         let adapter = match of_link.or_else(|| self.adapters.serving(local)) {
             Some(adapter) => adapter,
@@ -126,7 +140,7 @@ impl Transport for Rdma {
                 .adapters
                 .of(&self.device_at(local).map_err(|_| ENODEV)?)?,
         };
-        Loan::new(adapter, path, memory)
+        Loan::new(adapter, path, memory, keys)
     }
 
     fn flush_regions(&self) {

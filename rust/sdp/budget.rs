@@ -83,7 +83,7 @@ enum Holder {
 
 fn holders_of(account: &Account) -> [Holder; 2] {
     [
-        Holder::User(account.user()),
+        Holder::User(account.user().id()),
         Holder::Cgroup(account.cgroup()),
     ]
 }
@@ -100,11 +100,8 @@ impl Totals {
             .map(|holder| self.holders.get(&holder).copied().unwrap_or_default())
             .map(|usage| usage.plus(more));
         let host = self.host.plus(more);
-        // A user has at most seven times what is left, so there is always some for the next one.
         let fits = |part: fn(Usage) -> usize, limit: usize| {
-            let is_fair = |left: usize| left >= limit / 32 && part(user) <= left.saturating_mul(7);
-            let left = limit.checked_sub(part(host));
-            part(more) == 0 || left.is_some_and(|left| account.is_root() || is_fair(left))
+            part(more) == 0 || account.user().may_hold(part(user), part(host), limit)
         };
         let (memory, cgroup_limit) = (settings::MAX_MEMORY.get(), account.limit());
         // The rest of a cgroup's memory is for its programs.

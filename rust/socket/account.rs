@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use kernel_ext::user::User;
 
 /// The kernel takes the size of a charge as an `int`.
 const MOST_BYTES: usize = 1 << 30;
@@ -17,8 +18,7 @@ const MOST_BYTES: usize = 1 << 30;
 /// `raw` is from `ulp_account_alloc`, and only this value frees it.
 struct Shared {
     raw: NonNull<sys::sock>,
-    user: u32,
-    is_root: bool,
+    user: User,
     cgroup: u64,
 }
 
@@ -48,20 +48,13 @@ pub struct Account {
 impl Account {
     /// An empty one for the calling task.
     pub fn current() -> Result<Self> {
-        let (mut is_root, mut cgroup) = (false, 0);
+        let mut cgroup = 0;
         // SAFETY: It has no requirements.
         let raw = NonNull::new(unsafe { sys::ulp_account_alloc() }).ok_or(ENOMEM)?;
-        // SAFETY: `raw` is a live account, and each call writes only the place that it is given.
-        let user = unsafe {
-            sys::ulp_account_limit(raw.as_ptr(), &mut cgroup);
-            sys::ulp_account_user(&mut is_root)
-        };
-        let shared = Shared {
-            raw,
-            user,
-            is_root,
-            cgroup,
-        };
+        // SAFETY: `raw` is a live account, and the call writes only `cgroup`.
+        unsafe { sys::ulp_account_limit(raw.as_ptr(), &mut cgroup) };
+        let user = User::current();
+        let shared = Shared { raw, user, cgroup };
         Ok(Self {
             shared: Arc::new(shared, GFP_KERNEL_ACCOUNT)?,
             charged: 0,
@@ -76,14 +69,9 @@ impl Account {
         }
     }
 
-    /// The user's id. All the ids of a user namespace count as the ordinary user who made it.
-    pub fn user(&self) -> u32 {
+    /// Its user.
+    pub fn user(&self) -> User {
         self.shared.user
-    }
-
-    /// Whether the user is the host's root.
-    pub fn is_root(&self) -> bool {
-        self.shared.is_root
     }
 
     /// The id of the cgroup, its own or an ancestor, that had the lowest limit when it was made.

@@ -1,26 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-#include <linux/cred.h>
 #include <linux/memcontrol.h>
-#include <linux/user_namespace.h>
 #include <net/sock.h>
 
 #include "account_shims.h"
-
-/* The ids of a user namespace all count as the user who made it. */
-u32 ulp_account_user(bool *is_root)
-{
-	struct user_namespace *namespace = current_user_ns();
-	kuid_t user = current_euid();
-
-	*is_root = uid_eq(user, GLOBAL_ROOT_UID);
-	for (; namespace->parent; namespace = namespace->parent) {
-		/* Root's containers have ids of their own, which stay apart. */
-		if (!uid_eq(namespace->owner, GLOBAL_ROOT_UID))
-			user = namespace->owner;
-	}
-	return __kuid_val(user);
-}
 
 /*
  * A module can charge a cgroup for socket memory only through a sock. An account is one that has no other use, so that

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Charging sockets' memory to a user and to a memory cgroup. */
+/* Charging sockets' memory to a memory cgroup. */
 #ifndef RDMA_ULP_ACCOUNT_SHIMS_H
 #define RDMA_ULP_ACCOUNT_SHIMS_H
 
@@ -7,7 +7,6 @@
 
 struct sock;
 
-u32 ulp_account_user(bool *is_root);
 struct sock *ulp_account_alloc(void);
 void ulp_account_free(struct sock *account);
 size_t ulp_account_limit(struct sock *account, u64 *cgroup);

@@ -6,14 +6,9 @@
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/user.h>
+#include <linux/user_namespace.h>
 
 #include "memlock_shims.h"
-
-/* An ordinary user lacks these as a matter of course, which is not worth an audit record. */
-static bool has_host_capability(int capability)
-{
-	return ns_capable_noaudit(&init_user_ns, capability);
-}
 
 static bool add_within(atomic_long_t *total, unsigned long pages,
 		       unsigned long limit)
@@ -34,7 +29,8 @@ int ulp_memlock_charge(struct ulp_memlock *charge, unsigned long pages)
 
 	*charge = (struct ulp_memlock){ .mm = mm, .pages = pages };
 	/* An exempt process is not counted, so that it cannot use up the limit of its user's other processes. */
-	if (limit != RLIM_INFINITY && !has_host_capability(CAP_IPC_LOCK)) {
+	if (limit != RLIM_INFINITY &&
+	    !ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK)) {
 		if (!add_within(&user->locked_vm, pages, limit >> PAGE_SHIFT))
 			return -ENOMEM;
 		charge->user = get_uid(user);
@@ -63,14 +59,18 @@ void ulp_memlock_uncharge(const struct ulp_memlock *charge)
 }
 EXPORT_SYMBOL_GPL(ulp_memlock_uncharge);
 
-u32 ulp_real_uid(void)
+/* The ids of a user namespace all count as the user who made it. */
+u32 ulp_current_user(bool *is_root)
 {
-	return __kuid_val(current_uid());
-}
-EXPORT_SYMBOL_GPL(ulp_real_uid);
+	struct user_namespace *namespace = current_user_ns();
+	kuid_t user = current_euid();
 
-bool ulp_may_exceed_quota(void)
-{
-	return has_host_capability(CAP_SYS_RESOURCE);
+	*is_root = uid_eq(user, GLOBAL_ROOT_UID);
+	for (; namespace->parent; namespace = namespace->parent) {
+		/* Root's containers have ids of their own, which stay apart. */
+		if (!uid_eq(namespace->owner, GLOBAL_ROOT_UID))
+			user = namespace->owner;
+	}
+	return __kuid_val(user);
 }
-EXPORT_SYMBOL_GPL(ulp_may_exceed_quota);
+EXPORT_SYMBOL_GPL(ulp_current_user);

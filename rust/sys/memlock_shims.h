@@ -16,7 +16,6 @@ struct ulp_memlock {
 int ulp_memlock_charge(struct ulp_memlock *charge, unsigned long pages);
 void ulp_memlock_uncharge(const struct ulp_memlock *charge);
 
-u32 ulp_real_uid(void);
-bool ulp_may_exceed_quota(void);
+u32 ulp_current_user(bool *is_root);
 
 #endif

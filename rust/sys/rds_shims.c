@@ -213,12 +213,117 @@ bool ulp_rds_socket_is_filling(struct rds_message *message)
 					rds_sk_sndbuf(message->m_rs) / 2;
 }
 
-void ulp_rds_stamp_arrival(struct rds_incoming *incoming)
+/* Returns whether a socket has the message. The caller then still has a reference, and otherwise the only one. */
+bool ulp_rds_deliver(struct rds_connection *conn, struct rds_incoming *incoming)
 {
 	u64 now = local_clock();
 
+	rds_inc_init(incoming, conn, &conn->c_faddr);
 	incoming->i_rx_lat_trace[RDS_MSG_RX_HDR] = now;
 	incoming->i_rx_lat_trace[RDS_MSG_RX_START] = now;
+	rds_recv_incoming(conn, &conn->c_faddr, &conn->c_laddr, incoming,
+			  GFP_ATOMIC);
+	/* Acquire: a reader that has come and gone is then done with it. */
+	return atomic_read_acquire(&incoming->i_refcount.refs) > 1;
+}
+
+bool ulp_rds_begin_delivery(struct module *owner, bool hold)
+{
+	if (hold)
+		return try_module_get(owner);
+	return !owner || module_is_live(owner);
+}
+
+/* Returns whether something held it already, as each socket of the transport does. */
+bool ulp_rds_hold_module(struct module *owner)
+{
+	__module_get(owner);
+	return !owner || module_refcount(owner) > 1;
+}
+
+u64 ulp_rds_last_queued(struct rds_connection *conn)
+{
+	return READ_ONCE(conn->c_path->cp_next_tx_seq) - 1;
+}
+
+/* Returns whether that has changed the map. */
+bool ulp_rds_set_congested(struct rds_connection *conn, u16 port,
+			   bool congested)
+{
+	void *page = (void *)conn->c_lcong
+			     ->m_page_addrs[port / RDS_CONG_MAP_PAGE_BITS];
+	unsigned int bit = port % RDS_CONG_MAP_PAGE_BITS;
+
+	return congested ? !test_and_set_bit_le(bit, page) :
+			   test_and_clear_bit_le(bit, page);
+}
+
+/* Has conn send its own map, if that is also the one of changed. */
+void ulp_rds_send_map_of(struct rds_connection *conn,
+			 const struct rds_connection *changed)
+{
+	if (conn->c_lcong == changed->c_lcong &&
+	    !test_and_set_bit(0, &conn->c_map_queued))
+		ulp_rds_queue_work(conn, &conn->c_path->cp_send_w, 0);
+}
+
+static bool has_congested_port(const struct rds_cong_map *map)
+{
+	for (int page = 0; page < RDS_CONG_MAP_PAGES; page++)
+		if (memchr_inv((void *)map->m_page_addrs[page], 0, PAGE_SIZE))
+			return true;
+	return false;
+}
+
+/* A sender queues under cp_lock, so either its message is seen here or ulp_rds_check_unloading() sees the state. */
+static bool stop_and_take_pongs(struct rds_conn_path *path,
+				struct list_head *pongs)
+{
+	struct rds_message *message;
+
+	guard(spinlock_irqsave)(&path->cp_lock);
+	list_for_each_entry(message, &path->cp_send_queue, m_conn_item) {
+		/* No socket has port 0. */
+		if (message->m_inc.i_hdr.h_sport)
+			return false;
+	}
+	if (!rds_conn_path_transition(path, RDS_CONN_CONNECTING, RDS_CONN_DOWN))
+		return false;
+	list_splice_init(&path->cp_send_queue, pongs);
+	return true;
+}
+
+bool ulp_rds_stop_if_unused(struct rds_connection *conn)
+{
+	struct rds_message *pong, *next;
+	LIST_HEAD(pongs);
+
+	if (has_congested_port(conn->c_fcong) ||
+	    !stop_and_take_pongs(conn->c_path, &pongs))
+		return false;
+	list_for_each_entry_safe(pong, next, &pongs, m_conn_item) {
+		list_del_init(&pong->m_conn_item);
+		clear_bit(RDS_MSG_ON_CONN, &pong->m_flags);
+		rds_message_put(pong);
+	}
+	return true;
+}
+
+/* Returns the flag. While that is clear, it also connects again a connection that has stopped and has a message. */
+bool ulp_rds_check_unloading(struct rds_connection *conn, const u32 *unloading)
+{
+	struct rds_conn_path *path = conn->c_path;
+
+	if (unlikely(rds_conn_path_down(path)) &&
+	    !list_empty(&path->cp_send_queue) &&
+	    !hlist_unhashed_lockless(&conn->c_hash_node)) {
+		/* Unloading waits for a grace period after it has set the flag. */
+		guard(rcu)();
+		if (!READ_ONCE(*unloading) &&
+		    !test_and_set_bit(RDS_RECONNECT_PENDING, &path->cp_flags))
+			queue_delayed_work(path->cp_wq, &path->cp_conn_w, 0);
+	}
+	return READ_ONCE(*unloading);
 }
 
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn)

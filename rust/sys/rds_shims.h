@@ -62,7 +62,17 @@ void ulp_rds_wait_for_xmit(struct rds_connection *conn);
 void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
 			    bool failed);
 bool ulp_rds_socket_is_filling(struct rds_message *message);
-void ulp_rds_stamp_arrival(struct rds_incoming *incoming);
+bool ulp_rds_deliver(struct rds_connection *conn,
+		     struct rds_incoming *incoming);
+bool ulp_rds_begin_delivery(struct module *owner, bool hold);
+bool ulp_rds_hold_module(struct module *owner);
+u64 ulp_rds_last_queued(struct rds_connection *conn);
+bool ulp_rds_set_congested(struct rds_connection *conn, u16 port,
+			   bool congested);
+void ulp_rds_send_map_of(struct rds_connection *conn,
+			 const struct rds_connection *changed);
+bool ulp_rds_stop_if_unused(struct rds_connection *conn);
+bool ulp_rds_check_unloading(struct rds_connection *conn, const u32 *unloading);
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
 bool ulp_rds_wait_for_sockets(struct module *owner);
 

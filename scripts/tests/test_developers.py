@@ -43,7 +43,7 @@ class Developers(MakeCase):
 
     def test_a_rogue_rds_transport_cannot_harm_the_kernel(self):
         printed = self.run_with_rogues("rmmod rds_rdma && PYTHONPATH=selftests python3 $SHARE/use_transport.py")
-        self.assertIn("Ran 2 tests", printed)
+        self.assertIn("Ran 3 tests", printed)
 
     def test_a_route_query_never_meets_the_removal_of_its_device(self):
         printed = self.run_with_rogues("""insmod $SHARE/rogue_route.ko address=$ADDR_A &

@@ -12,40 +12,19 @@ from collections.abc import Iterator
 from harness import system, undo
 from harness.checks import PATIENCE, check, check_equal, fails_with, figures, rounds, wait_for
 from harness.host import Host
+from harness.limits import OTHER_USER, USER, as_user, fields, kernel_memory
 from harness.registry import test
 from harness.stream import Stream
 from harness.stream_traffic import ENDLESS_MS, Duplex, Growth, connect, drops, greet, join, line_of, listen
 from harness.uapi import KIB, MIB, PAGE
 
 SDP = {"needs": ["sdp"]}
-USER, OTHER_USER = 65534, 65533
 CGROUPS = "/sys/fs/cgroup"
 FIRST_SIZE = "4112"
 # What docs/operate.md allows a connection beside its buffers.
 CONNECTION = 128 * KIB
 MADV_DONTNEED_LOCKED = 24
 Pair = tuple[Stream, Stream]
-
-
-@contextlib.contextmanager
-def as_user(user: int) -> Iterator[None]:
-    os.setresuid(user, user, 0)
-    try:
-        yield
-    finally:
-        os.setresuid(0, 0, 0)
-
-
-def fields(path: str) -> dict[str, int]:
-    return {line.split()[0].rstrip(":"): int(line.split()[1]) for line in system.read(path).splitlines()}
-
-
-def kernel_memory() -> int:
-    """What is neither free nor a program's nor a file's. Free pages on a CPU's own list are not in MemFree."""
-    system.write("/proc/sys/vm/stat_refresh", 1)
-    info = fields("/proc/meminfo")
-    listed = sum(int(line.split()[1]) for line in system.read("/proc/zoneinfo").splitlines() if " count:" in line)
-    return (info["MemTotal"] - info["MemFree"] - info["Cached"] - info["AnonPages"]) * KIB - listed * PAGE
 
 
 def fill_all(pairs: list[Pair]) -> None:

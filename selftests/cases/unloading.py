@@ -6,7 +6,7 @@ import glob
 import os
 import time
 
-from harness import module, sdp
+from harness import module, sdp, uapi
 from harness.checks import check, during, fails_with, figures, rounds, wait_for
 from harness.registry import test
 from harness.remote import Job
@@ -33,6 +33,26 @@ def refused_while_in_use(a):
     with fails_with(errno.EAGAIN):
         a.unload()
     greet(left, right)
+
+
+@test(ours="a")
+def refused_while_a_tcp_socket_has_a_message(a):
+    """That socket does not hold the module, but the core gives it what comes to its address over RDMA."""
+    a.run_afterwards("modprobe -r rds_tcp")
+    a.run("modprobe rds_tcp")
+    for ending in "read", "close":
+        sink, source, queued = a.socket(transport=uapi.TRANSPORT_TCP), a.socket(), a.count("recv_queued")
+        source.send(sink.name, b"unread")
+        wait_for(lambda: a.count("recv_queued") > queued, "the message")
+        source.close()
+        with fails_with(errno.EAGAIN):
+            a.unload()
+        if ending == "read":
+            sink.expect(b"unread")
+        else:
+            sink.close()
+        a.unload()
+        a.load()
 
 
 def hold_files_over_unloading(host):

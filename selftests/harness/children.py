@@ -16,6 +16,10 @@ def in_child(work):
     return pid
 
 
+def succeeds(pid: int) -> bool:
+    return os.waitpid(pid, 0)[1] == 0
+
+
 def hand_over(sock, work, *args):
     """Leaves a child, which calls work(sock, *args), with the only descriptor. Returns its pid."""
     pid = in_child(lambda: work(sock, *args))

@@ -12,6 +12,7 @@ use super::direct::DirectId;
 use super::iwarp::IwarpId;
 use super::mailbox::{Event, Mailbox, PrivateData, Wake};
 use super::roll::Entry;
+use super::tcp_probe::TcpProbe;
 use crate::testing::{Object, Step};
 use crate::{ClientHandle, Config, Device, QueuePair, RecvQueue, SendQueue};
 use core::net::SocketAddr;
@@ -31,6 +32,10 @@ pub(crate) const MAX_DEPTH: u8 = 16;
 /// a connect is interrupted only when it has long gone unanswered.
 const DIAL_GRACE_MS: Msecs = 2000;
 pub(super) const RETRY_FOR_EVER: u8 = 7;
+/// Port 0 of `RDMA_PS_TCP`, on which nothing can listen.
+const UNUSED_SERVICE: u64 = (sys::RDMA_PS_TCP as u64) << 16;
+/// That of multicast. A request that named a real QP would end the peer's connection to it as stale.
+const UNUSED_QP_NUMBER: u32 = 0x00ff_ffff;
 
 /// What one end says when it connects or accepts.
 #[derive(Clone, Copy, Debug)]
@@ -121,6 +126,7 @@ pub(super) struct Id {
     pub(super) mailbox: Arc<Mailbox>,
     /// Makes a request whose call may block for minutes.
     dialler: Option<Thread>,
+    tcp_probe: Option<TcpProbe>,
     /// Held from the route query on, so that the connection manager hears of the device's removal
     /// only once `raw` is gone. It cancels a query without a lock, and crashes if that races with
     /// destroying the id.
@@ -230,6 +236,7 @@ impl Endpoint {
             arrival: None,
             mailbox,
             dialler: None,
+            tcp_probe: None,
             routed_on: None,
             entry: None,
             client: client.clone(),
@@ -370,10 +377,10 @@ impl Endpoint {
         });
     }
 
-    pub(super) fn with_handler_locked(
+    pub(super) fn with_handler_locked<R>(
         &self,
-        action: impl FnOnce(*mut sys::rdma_cm_id) -> Result,
-    ) -> Result {
+        action: impl FnOnce(*mut sys::rdma_cm_id) -> Result<R>,
+    ) -> Result<R> {
         let id = self.raw()?;
         // SAFETY: The id is alive.
         unsafe { sys::rdma_lock_handler(id) };
@@ -435,23 +442,53 @@ impl Endpoint {
         queue_pair.modify(&mut attributes, mask)
     }
 
+    fn has_asked(&self) -> bool {
+        self.id.dialler.is_some() || self.id.direct.is_some() || self.id.tcp_probe.is_some()
+    }
+
+    fn request_service(&mut self, service: u64, proposal: &Proposal) -> Result {
+        // SAFETY: `Id` keeps the mailbox until it has dropped the id.
+        let direct = unsafe { DirectId::for_mailbox(self.device()?, &self.id.mailbox) }?;
+        let sent = self.with_handler_locked(|id| {
+            // SAFETY: The id is alive and locked, and has that device.
+            unsafe { direct.request(id, service, proposal) }
+        });
+        self.id.direct = Some(direct);
+        sent
+    }
+
+    /// Asks whether a host is at the end of the route, in place of [`Endpoint::connect`] and with no
+    /// queue pair. One that is there answers with [`Event::Rejected`], and none of its protocols
+    /// hears of it. On iWARP it is a TCP connect to port 0, which a firewall may drop. It sleeps.
+    pub fn probe(&mut self) -> Result {
+        if self.has_asked() {
+            return Err(EINVAL);
+        }
+        if self.device()?.limits().iwarp {
+            // SAFETY: `with_handler_locked` passes an id that is alive and locked.
+            let start = |id| unsafe { TcpProbe::start(id, self.id.mailbox.clone()) };
+            self.id.tcp_probe = Some(self.with_handler_locked(start)?);
+            return Ok(());
+        }
+        let proposal = Proposal {
+            data: PrivateData::EMPTY,
+            retries: 0,
+            queue_pair: UNUSED_QP_NUMBER,
+            initiator_depth: 0,
+            responder_depth: 0,
+        };
+        self.request_service(UNUSED_SERVICE, &proposal)
+    }
+
     /// Sends the request, which leads to [`Event::Replied`]. Post receive buffers first.
     pub fn connect(&mut self, queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result {
-        let has_asked = self.id.dialler.is_some() || self.id.direct.is_some();
-        if queue_pair.device().raw() != self.raw_device() || has_asked {
+        if queue_pair.device().raw() != self.raw_device() || self.has_asked() {
             return Err(EINVAL);
         }
         Step::Connect.check()?;
         let (id, mut proposal) = (RawId(self.raw()?), Proposal::new(queue_pair, parameters)?);
         if let (Some(service), false) = (parameters.service, queue_pair.device().limits().iwarp) {
-            // SAFETY: `Id` keeps the mailbox until it has dropped the id.
-            let direct = unsafe { DirectId::for_mailbox(self.device()?, &self.id.mailbox) }?;
-            let sent = self.with_handler_locked(|id| {
-                // SAFETY: The id is alive and locked, and has that device.
-                unsafe { direct.request(id, service, &proposal) }
-            });
-            self.id.direct = Some(direct);
-            return sent;
+            return self.request_service(service, &proposal);
         }
         proposal.name_beacon(queue_pair)?;
         let connect = move || {

@@ -2,94 +2,40 @@
 
 //! Checks each frame, and gathers the data of frames into whole messages.
 
+use super::harvest::Harvest;
 use crate::counters::Counter;
 use crate::reason::Reason;
-use crate::transport::Rdma;
 use crate::Path;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Relaxed};
 use kernel_ext::bytes::{Bytes, CHUNK};
+use kernel_ext::chunk::Chunk;
 use rdma_ulp::Received;
-use rds::{CoreCounter, Incoming, Incomings, SHORT_PAYLOAD};
+use rds::CoreCounter;
 use wire::rds::frame::{Control, Frame, Reassembly};
 use wire::rds::handshake::Terms;
 use wire::rds::header::Header;
-use wire::rds::outbound::News;
 use wire::rds::pack::Unpacker;
 use wire::rds::Fault;
 
 /// Less data than this is copied out, so that an unread message does not hold a whole chunk.
 const COPY_LIMIT: usize = CHUNK / 4;
 
+/// A longer list of chunks would need contiguous pages.
+const CHUNKS_IN_A_PART: usize = CHUNK / size_of::<Chunk>();
+
 #[inline]
-fn atomic() -> Flags {
+pub(super) fn atomic() -> Flags {
     GFP_ATOMIC | __GFP_NOWARN
-}
-
-/// What a batch of frames has brought.
-pub(super) struct Harvest<'a> {
-    pub(super) incomings: Incomings<'a, Rdma>,
-    pub(super) news: News,
-    pub(super) messages: usize,
-    pub(super) data_frames: usize,
-    cost: usize,
-}
-
-impl<'a> Harvest<'a> {
-    #[inline]
-    pub(super) fn new(path: &'a Path) -> Self {
-        Self {
-            incomings: Incomings::new(path),
-            news: News::default(),
-            messages: 0,
-            data_frames: 0,
-            cost: 0,
-        }
-    }
-
-    #[inline(always)]
-    fn add(&mut self, header: &Header, payload: Bytes, memory: usize) -> Result<(), Reason> {
-        self.incomings.push(header.to_bytes(), payload, memory)?;
-        self.note(header, memory);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn note(&mut self, header: &Header, memory: usize) {
-        self.cost += Incoming::<Rdma>::OVERHEAD + memory;
-        self.messages += 1;
-        self.news.message(header);
-    }
-
-    /// Adds a message whose payload is at `offset` in a frame.
-    #[inline(always)]
-    fn add_copy(&mut self, header: &Header, frame: &Received, offset: usize) -> Result<(), Reason> {
-        let len = header.message_len();
-        if let Some(payload) = frame
-            .data_from(offset)
-            .get(..len)
-            .filter(|_| len <= SHORT_PAYLOAD)
-        {
-            self.incomings.push_short(header.to_bytes(), payload)?;
-            self.note(header, 0);
-            return Ok(());
-        }
-        self.add(header, frame.copy(offset, len, atomic())?.into(), len)
-    }
-
-    /// Counts its messages as unread.
-    #[inline]
-    pub(super) fn charge(&self, path: &Path) {
-        path.unread.change(self.cost as isize);
-        path.transport().receive_memory.change(self.cost as isize);
-    }
 }
 
 pub(super) struct Assembly {
     frames: Reassembly,
     partial: Bytes,
-    /// The bytes allocated for `partial`.
+    /// What comes before `partial`, in a long message.
+    earlier: KVec<Bytes>,
+    /// The bytes allocated for both.
     memory: usize,
 }
 
@@ -98,6 +44,7 @@ impl Assembly {
         Self {
             frames: Reassembly::new(terms),
             partial: Bytes::default(),
+            earlier: KVec::new(),
             memory: 0,
         }
     }
@@ -164,8 +111,8 @@ impl Assembly {
             let len = self.frames.message().message_len();
             let has_lead = frame.data_from(0).len() <= COPY_LIMIT;
             let leads = usize::from(has_lead) * len.div_ceil(frame.data_len().max(1));
-            self.partial
-                .reserve_chunks(len.div_ceil(CHUNK) + leads, atomic())?;
+            let chunks = CHUNKS_IN_A_PART.min(len.div_ceil(CHUNK) + leads);
+            self.partial.reserve_chunks(chunks, atomic())?;
         }
         let mut offset = 0;
         while offset < frame.data_len() {
@@ -175,9 +122,19 @@ impl Assembly {
             };
             offset += chunk.len();
             self.memory += chunk.capacity();
+            if self.partial.chunk_count() == CHUNKS_IN_A_PART {
+                self.begin_part()?;
+            }
             self.partial.push_chunk(chunk, atomic())?;
         }
         Ok(())
+    }
+
+    #[cold]
+    fn begin_part(&mut self) -> Result {
+        self.earlier
+            .push(core::mem::take(&mut self.partial), atomic())?;
+        self.partial.reserve_chunks(CHUNKS_IN_A_PART, atomic())
     }
 
     #[inline(never)]
@@ -187,6 +144,12 @@ impl Assembly {
             core::mem::take(&mut self.memory),
         );
         match self.frames.message() {
+            // A congestion map is never this long.
+            header if !self.earlier.is_empty() => {
+                let mut parts = core::mem::take(&mut self.earlier);
+                parts.push(payload, atomic()).map_err(Error::from)?;
+                harvest.add_parts(header, parts, memory)
+            }
             header if !header.is_congestion_map() => harvest.add(header, payload, memory),
             // It would overwrite this host's own map, which is newer.
             _ if path.is_loopback() => Ok(()),

@@ -2,11 +2,11 @@
 
 //! What the core holds of a registration, and how one begins and ends.
 
-use super::claims::Claim;
 use super::errand::{Aim, Errand};
 use super::janitor::PATIENCE_MS;
 use super::ledger::{Entry, Holding, Ledger};
 use super::pool::{Happening, Size};
+use super::quota::Applicant;
 use crate::adapter::Adapter;
 use crate::Path;
 use kernel::prelude::*;
@@ -15,8 +15,9 @@ use kernel::sync::atomic::Relaxed;
 use kernel::sync::Arc;
 use kernel_ext::pinned::PinnedPages;
 use kernel_ext::system::may_sleep;
+use kernel_ext::user::User;
 use rdma_ulp::{Access, Device, LocalKey, OnDemandRegion, Region};
-use rds::Lendable;
+use rds::{Key, Keys, Lendable};
 
 /// How long to wait for a freed region of an empty pool before answering `EAGAIN`.
 const POOL_WAIT_MS: i64 = 100;
@@ -26,8 +27,29 @@ const ATTEMPTS: usize = 8;
 pub(crate) struct Loan {
     adapter: Arc<Adapter>,
     id: u64,
-    claim: Claim,
     kind: Kind,
+    _charge: Charge,
+}
+
+/// One region of a user's share of a pool.
+struct Charge(Arc<Adapter>, Size, User);
+
+impl Charge {
+    fn new(adapter: &Arc<Adapter>, size: Size) -> Result<Self> {
+        let applicant = Applicant::current()?;
+        let (user, mut ledger) = (applicant.0, adapter.ledger.lock());
+        let pool = ledger.pool(size);
+        pool.quota
+            .charge(applicant, pool.limit)
+            .inspect_err(|_| adapter.stats.count(size.counter(Happening::Depleted)))?;
+        Ok(Self(adapter.clone(), size, user))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.ledger.lock().pool(self.1).quota.uncharge(self.2);
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,23 +69,31 @@ impl Loan {
         adapter: Arc<Adapter>,
         path: Option<&Path>,
         memory: Lendable,
-    ) -> Result<Self> {
+        keys: &Keys,
+    ) -> Result<(Self, Key)> {
+        let size = match &memory {
+            Lendable::Pinned(pages) => Size::of(pages.bytes()),
+            // No pool has it, but it too takes one of the device's regions.
+            Lendable::OnDemand { .. } => Size::Large,
+        };
+        let charge = Charge::new(&adapter, size)?;
         for _ in 0..ATTEMPTS {
             let lent = match &memory {
-                Lendable::Pinned(pages) => adapter.lend(pages, path)?,
+                Lendable::Pinned(pages) => adapter.lend(pages, path, keys)?,
                 &Lendable::OnDemand {
                     start,
                     len,
                     for_peer,
-                } => adapter.lend_on_demand(start, len, for_peer)?,
+                } => adapter.lend_on_demand(start, len, for_peer, keys)?,
             };
-            if let Some((id, claim, kind)) = lent {
-                return Ok(Self {
+            if let Some((id, key, kind)) = lent {
+                let loan = Self {
                     adapter,
                     id,
-                    claim,
                     kind,
-                });
+                    _charge: charge,
+                };
+                return Ok((loan, key));
             }
         }
         Err(EAGAIN)
@@ -79,10 +109,6 @@ impl Loan {
 }
 
 impl rds::Region for Loan {
-    fn key(&self) -> u32 {
-        self.claim.key()
-    }
-
     fn sync(&self, for_cpu: bool) {
         let ledger = self.adapter.ledger.lock();
         if let Some(Holding::Live(errand)) =
@@ -129,7 +155,7 @@ impl rds::Region for Loan {
     }
 }
 
-type Lent = Option<(u64, Claim, Kind)>;
+type Lent = Option<(u64, Key, Kind)>;
 
 impl Adapter {
     fn enter(
@@ -164,14 +190,14 @@ impl Adapter {
     }
 
     /// One attempt. `None` asks for another.
-    fn lend(&self, pages: &PinnedPages, path: Option<&Path>) -> Result<Lent> {
+    fn lend(&self, pages: &PinnedPages, path: Option<&Path>, keys: &Keys) -> Result<Lent> {
         let (size, room) = (
             Size::of(pages.bytes()),
             RBTreeNodeReservation::new(GFP_KERNEL)?,
         );
         let (mut errand, is_new) = self.obtain(size, pages.pages())?;
-        let claim = match self.load(&mut errand, is_new, pages) {
-            Ok(Some(claim)) => claim,
+        let key = match self.load(&mut errand, is_new, pages, keys) {
+            Ok(Some(key)) => key,
             failed => {
                 self.destroy(errand.0);
                 return failed.map(|_| None);
@@ -206,7 +232,7 @@ impl Adapter {
             }
         }
         self.stats.count(size.counter(Happening::Used));
-        Ok(Some((id, claim, Kind::Pooled(size))))
+        Ok(Some((id, key, Kind::Pooled(size))))
     }
 
     /// Returns whether the key works. The watchdog ends a link that does not run the errand.
@@ -283,20 +309,21 @@ impl Adapter {
         errand: &mut Errand,
         is_new: bool,
         pages: &PinnedPages,
-    ) -> Result<Option<Claim>> {
+        keys: &Keys,
+    ) -> Result<Option<Key>> {
         let region = errand.region()?;
         if !is_new {
             region.rotate_key()?;
         }
-        let Some(claim) = Claim::new(&self.claims, region.remote().key)? else {
+        let Some(key) = keys.claim(region.remote().key)? else {
             return Ok(None);
         };
         // The core does not say what the peer may do.
         region.bind(pages.clone(), pages.bytes(), Access::ReadWrite)?;
-        Ok(Some(claim))
+        Ok(Some(key))
     }
 
-    fn lend_on_demand(&self, start: u64, len: u64, for_peer: bool) -> Result<Lent> {
+    fn lend_on_demand(&self, start: u64, len: u64, for_peer: bool, keys: &Keys) -> Result<Lent> {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let device = self.ledger.lock().device.clone().ok_or(ENODEV)?;
         let (address, access) = if for_peer {
@@ -305,14 +332,14 @@ impl Adapter {
             (start, Access::Local)
         };
         let region = OnDemandRegion::new(&device, start, len, address, access)?;
-        let Some(claim) = Claim::new(&self.claims, region.remote_key())? else {
+        let Some(key) = keys.claim(region.remote_key())? else {
             return Ok(None);
         };
         let (kind, mut ledger) = (Kind::OnDemand(region.local_key()), self.ledger.lock());
         ledger.device.as_ref().ok_or(ENODEV)?;
         Ok(Some((
             self.enter(&mut ledger, room, Holding::OnDemand(region)),
-            claim,
+            key,
             kind,
         )))
     }

@@ -3,6 +3,7 @@
 //! A device's regions of one size.
 
 use super::errand::{Errand, Task};
+use super::quota::Quota;
 use crate::counters::Counter;
 use crate::settings;
 use kernel::page::PAGE_SIZE;
@@ -71,6 +72,7 @@ pub(super) struct Pool {
     pub(super) allocated: usize,
     /// Of those, the ones that users have freed and that will soon be of use again.
     pub(super) dying: usize,
+    pub(super) quota: Quota,
     pub(super) spent: Fifo<Task>,
     pub(super) idle: Fifo<Task>,
 }
@@ -90,6 +92,7 @@ impl Pool {
             limit: (wanted.get() as u32 as usize).min(limits.regions / 2),
             allocated: 0,
             dying: 0,
+            quota: Quota::new(),
             spent: Fifo::new(),
             idle: Fifo::new(),
         }

@@ -17,10 +17,14 @@ use wire::rds::outbound::{Bare, Pace};
 use wire::rds::pack::{self, Record};
 use wire::rds::private_data::Features;
 
+/// Each message takes the peer 256 bytes or more, so this bounds what a pack can grow to there.
+const MOST_PACKED: u64 = 512;
+
 /// Small messages that wait for the next completion.
 #[derive(Default)]
 pub(super) struct Pack {
     bytes: Bytes,
+    first: u64,
     last: u64,
     spare: Option<Bytes>,
 }
@@ -47,6 +51,9 @@ impl Pack {
     #[inline]
     fn add(&mut self, record: Record, header: &Header, message: &Message) -> Result {
         let (len, flags) = (self.bytes.len(), GFP_ATOMIC | __GFP_NOWARN);
+        if len == 0 {
+            self.first = header.sequence.get();
+        }
         let added = self.bytes.append(&record.to_bytes(), flags);
         let added = added.and_then(|()| {
             self.bytes
@@ -87,9 +94,9 @@ impl Sender {
         if let Some(record) = Record::of(&header, self.fragment).filter(|_| packs) {
             let pace = self.outbound.pace(self.queue.awaits_completion());
             if pace == Pace::Hold || !self.pack.is_empty() {
-                if self.pack.bytes.len() + record.packed_len() > self.fragment
-                    && !self.stage_pack(path)
-                {
+                let is_full = self.pack.bytes.len() + record.packed_len() > self.fragment
+                    || header.sequence.get().wrapping_sub(self.pack.first) >= MOST_PACKED;
+                if is_full && !self.stage_pack(path) {
                     return Err(self.turn_away(path));
                 }
                 // Without memory for the pack, it goes by itself.

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An RDS transport that keeps a message until it is unloaded, and then drops it under a lock.
+//! An RDS transport that keeps a message until it is unloaded, and then drops it under a lock. It
+//! also wants one key for all its regions.
 
 #![forbid(unsafe_code)]
 
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::{lock::BhLock, new_bh_lock};
-use rds::{Address, ConnectionInfo, Lendable, Message, Outcome, Path, Position};
-use rds::{Region, Registration, Transport};
+use rds::{Address, ConnectionInfo, Key, Keys, Lendable, Message, Outcome, Path, Position};
+use rds::{Region, Registration, Transport, HEADER_LEN};
 
 module! {
     type: Module,
@@ -61,13 +62,9 @@ struct Rogue {
     _with_transport: Option<Sweeper>,
 }
 
-enum NoRegion {}
+struct NoRegion;
 
 impl Region for NoRegion {
-    fn key(&self) -> u32 {
-        match *self {}
-    }
-
     fn sync(&self, _: bool) {}
 
     fn free(self, _: bool) {}
@@ -108,10 +105,16 @@ impl Transport for Rogue {
 
     fn sent_all(_: &Path<Self>) {}
 
-    fn consumed(_: &Path<Self>, _: usize) {}
+    fn consumed(_: &Path<Self>, _: &[u8; HEADER_LEN], _: usize) {}
 
-    fn register(&self, _: Address, _: Option<&Path<Self>>, _: Lendable) -> Result<NoRegion> {
-        Err(EINVAL)
+    fn register(
+        &self,
+        _: Address,
+        _: Option<&Path<Self>>,
+        _: Lendable,
+        keys: &Keys,
+    ) -> Result<(NoRegion, Key)> {
+        Ok((NoRegion, keys.claim(7)?.ok_or(EEXIST)?))
     }
 
     fn flush_regions(&self) {}

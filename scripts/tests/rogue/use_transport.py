@@ -33,5 +33,15 @@ class Rogue(unittest.TestCase):
     def test_a_message_that_is_dropped_later_leaves_no_work_to_outlive_the_module(self):
         self.assertEqual(self.pages_pinned_after_unloading("late=1"), 1)
 
+    def test_a_key_that_the_core_holds_cannot_be_given_again(self):
+        subprocess.run(["insmod", MODULE], check=True)
+        self.addCleanup(subprocess.run, ["rmmod", "rogue_transport"], check=True)
+        sock, word = Socket(os.environ["ADDR_A"]), ctypes.c_uint64()
+        self.addCleanup(sock.close)
+        cookie = sock.get_mr(ctypes.addressof(word), 8)
+        self.assertRaises(FileExistsError, sock.get_mr, ctypes.addressof(word), 8)
+        sock.free_mr(cookie)
+        self.assertEqual(sock.get_mr(ctypes.addressof(word), 8), cookie)
+
 
 unittest.main()

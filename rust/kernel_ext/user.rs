@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The user who is charged for something, and one user's share of a limit.
+
+/// The user that a task acts for.
+#[derive(Clone, Copy)]
+pub struct User {
+    id: u32,
+    is_root: bool,
+}
+
+impl User {
+    /// That of the calling task.
+    pub fn current() -> Self {
+        let mut is_root = false;
+        // SAFETY: The call writes only `is_root`.
+        let id = unsafe { sys::ulp_current_user(&mut is_root) };
+        Self { id, is_root }
+    }
+
+    /// The id. All the ids of a user namespace count as the ordinary user who made it.
+    pub fn id(self) -> u32 {
+        self.id
+    }
+
+    /// Whether it is the host's root.
+    pub fn is_root(self) -> bool {
+        self.is_root
+    }
+
+    /// Whether this user may hold `own`, when all users together would then hold `total` of `limit`.
+    ///
+    /// A user has at most seven times what is left, so there is always some for the next one. The
+    /// last 1/32 is root's.
+    pub fn may_hold(self, own: usize, total: usize, limit: usize) -> bool {
+        limit.checked_sub(total).is_some_and(|left| {
+            self.is_root || (left >= limit / 32 && own <= left.saturating_mul(7))
+        })
+    }
+}

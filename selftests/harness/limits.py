@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Acting as an ordinary user, and measuring what the kernel holds."""
+import contextlib
+import os
+from collections.abc import Iterator
+
+from . import system
+from .uapi import KIB, PAGE
+
+USER, OTHER_USER = 65534, 65533
+
+
+@contextlib.contextmanager
+def as_user(user: int) -> Iterator[None]:
+    os.setresuid(user, user, 0)
+    try:
+        yield
+    finally:
+        os.setresuid(0, 0, 0)
+
+
+def fields(path: str) -> dict[str, int]:
+    return {line.split()[0].rstrip(":"): int(line.split()[1]) for line in system.read(path).splitlines()}
+
+
+def kernel_memory() -> int:
+    """What is neither free nor a program's nor a file's. Free pages on a CPU's own list are not in MemFree."""
+    system.write("/proc/sys/vm/stat_refresh", 1)
+    info = fields("/proc/meminfo")
+    listed = sum(int(line.split()[1]) for line in system.read("/proc/zoneinfo").splitlines() if " count:" in line)
+    return (info["MemTotal"] - info["MemFree"] - info["Cached"] - info["AnonPages"]) * KIB - listed * PAGE
