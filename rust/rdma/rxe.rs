@@ -39,12 +39,9 @@ impl Drop for BacklogSlot {
 ///
 /// `qp` is a live QP of rxe, which nobody else posts to or modifies any more.
 pub(crate) unsafe fn reset(qp: *mut sys::ib_qp) {
-    // SAFETY: Zero is valid for every attribute.
-    let mut attributes: sys::ib_qp_attr = unsafe { core::mem::zeroed() };
-    attributes.qp_state = sys::IB_QPS_RESET;
     // SAFETY: `qp` is live. rxe allows RESET from every state but a draining SQD, which we never
     // enter, so this cannot fail.
-    unsafe { sys::ib_modify_qp(qp, &mut attributes, sys::IB_QP_STATE as c_int) };
+    unsafe { sys::ulp_reset_rxe_qp(qp) };
 }
 
 /// Makes a multicast address the QP's peer. No packet comes from one, so rxe's `check_addr` drops

@@ -308,6 +308,20 @@ bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
 }
 EXPORT_SYMBOL_GPL(ulp_path_is_to_own_mac);
 
+/*
+ * rxe_disable_task() spins until a worker has run the QP's task. Hundreds of such spinners keep the kernel from starting
+ * that worker for minutes, so all but one sleep here instead.
+ */
+void ulp_reset_rxe_qp(struct ib_qp *qp)
+{
+	static DEFINE_MUTEX(one_at_a_time);
+	struct ib_qp_attr attributes = { .qp_state = IB_QPS_RESET };
+
+	guard(mutex)(&one_at_a_time);
+	ib_modify_qp(qp, &attributes, IB_QP_STATE);
+}
+EXPORT_SYMBOL_GPL(ulp_reset_rxe_qp);
+
 /* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
 int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {

@@ -69,6 +69,7 @@ void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
 void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 			     enum dma_data_direction direction);
 bool ulp_uses_virt_dma(struct ib_device *device);
+void ulp_reset_rxe_qp(struct ib_qp *qp);
 bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
 			    const struct rdma_ah_attr *path);
 int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);

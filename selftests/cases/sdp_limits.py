@@ -6,11 +6,13 @@ import errno
 import mmap
 import os
 import resource
+import signal
 import time
 from collections.abc import Iterator
 
 from harness import system, undo
 from harness.checks import PATIENCE, check, check_equal, fails_with, figures, rounds, wait_for
+from harness.children import in_child, kill
 from harness.host import Host
 from harness.limits import OTHER_USER, USER, as_user, fields, kernel_memory
 from harness.registry import test
@@ -152,6 +154,25 @@ def connections_of_one_user(a: Host) -> None:
     a.run(f"ip neighbour replace {a.absent_neighbour()} lladdr 02:00:00:00:00:77 dev {a.netdev}")
     a.run_afterwards(f"ip neighbour delete {a.absent_neighbour()} dev {a.netdev}")
     a.call(take_connections)
+
+
+def close_many_at_once(a: Host) -> None:
+    listener = listen(a)
+    pairs = [join(a, listener) for _ in range(rounds(250))]
+    holder = in_child(signal.pause)
+    for ends in pairs:
+        for end in ends:
+            end.close()
+    start = time.monotonic()
+    kill(holder)
+    wait_for(lambda: len(a.sdp_sockets()) == 1, "the connections to end")
+    check(time.monotonic() - start < PATIENCE, "closing has stalled the host")
+
+
+@test(needs=["sdp", "rxe"], seconds=300)
+def many_closed_at_once(a: Host) -> None:
+    """rxe spins while it resets a QP."""
+    a.call(close_many_at_once)
 
 
 @test(**SDP)
