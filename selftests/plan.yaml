@@ -64,6 +64,7 @@
     regions.same_buffer_again@siw atomics.plain@rxe pools.many_tasks@rxe
     credits.larger_than_window_extended@siw congestion.own_ports@rxe
     sdp_sockets.also_accept@rxe sdp_protocol.many_connections@rxe sdp_protocol.beside_rds@siw sdp_zero_copy.read_by_the_peer
+    sdp_limits.bound@rxe sdp_limits.cgroup@rxe receive_memory.unread_messages_empty@rxe region_limits.locked_memory@rxe
     unloading.with_files_open@rxe lockdep@siw
 
 - name: debug-single
@@ -77,7 +78,8 @@
     regions.invalidated_* regions.only_the_* regions.use_once_* regions.bad_arguments regions.before_any_connection
     messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight transfers.wrong_key_*
     addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
-    interfaces.info_* iwarp.both_kinds_of_device sdp_protocol.many_starved_streams memory_leaks@siw lockdep@siw
+    interfaces.info_* iwarp.both_kinds_of_device sdp_protocol.many_starved_streams
+    bursts dead_addresses.hold_* receive_memory.unread_* region_limits sdp_limits sdp_options memory_leaks@siw lockdep@siw
 
 # Never with siw: these would always provoke its report in excused.yaml, after which lockdep is off.
 - name: debug-like-tcp
@@ -111,4 +113,5 @@
     transfers.cancelled interfaces.info_of_connections_that_are_not observing.poll_mode_workqueue
     iwarp.unlike_devices_do_not_connect iwarp.*passive_side* iwarp.odd_probe_notices tcp_ports
     sdp_faults.each_* sdp_faults.loss sdp_faults.peer_falls_silent sdp_faults.handshake_never_completes
-    sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits sdp_protocol.unread_data_* memory_leaks lockdep
+    sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits sdp_protocol.unread_data_*
+    sdp_delivery dead_addresses.message_* dead_addresses.pongs_* receive_memory.p* memory_leaks lockdep
