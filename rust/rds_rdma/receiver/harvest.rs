@@ -48,9 +48,12 @@ impl<'a> Harvest<'a> {
         payload: Bytes,
         memory: usize,
     ) -> Result<(), Reason> {
-        self.add_with(header, memory, |to, header| {
-            to.push(header, payload, memory)
-        })
+        self.add_with(
+            header,
+            memory,
+            #[inline(always)]
+            |to, header| to.push(header, payload, memory),
+        )
     }
 
     pub(super) fn add_parts(
@@ -78,7 +81,12 @@ impl<'a> Harvest<'a> {
             .get(..len)
             .filter(|_| len <= SHORT_PAYLOAD)
         {
-            Some(payload) => self.add_with(header, 0, |to, header| to.push_short(header, payload)),
+            Some(payload) => self.add_with(
+                header,
+                0,
+                #[inline(always)]
+                |to, header| to.push_short(header, payload),
+            ),
             // `kmalloc` rounds up.
             None => self.add(
                 header,
