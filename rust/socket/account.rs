@@ -108,11 +108,10 @@ impl Account {
         if bytes < self.charged {
             // SAFETY: `raw` is a live account, to which at least this is charged (type invariants).
             unsafe { sys::ulp_account_uncharge(raw, change) };
-        } else if bytes > self.charged {
-            // SAFETY: `raw` is a live account (type invariant).
-            if !unsafe { sys::ulp_account_charge(raw, change) } {
-                return Err(ENOBUFS);
-            }
+        }
+        // SAFETY: `raw` is a live account (type invariant).
+        if bytes > self.charged && !unsafe { sys::ulp_account_charge(raw, change) } {
+            return Err(ENOBUFS);
         }
         self.charged = bytes;
         Ok(())

@@ -145,9 +145,10 @@ fn owns(interface: u32, address: IpAddr) -> bool {
 }
 
 fn reaches(interface: u32, local: IpAddr, remote: IpAddr) -> bool {
-    let is_one_family = local.is_ipv4() == remote.is_ipv4();
+    if local.is_ipv4() != remote.is_ipv4() {
+        return false;
+    }
     let [mut local, mut remote] = [local, remote].map(raw);
     // SAFETY: The addresses are of one family, and are only read during the call.
-    is_one_family
-        && unsafe { sys::ulp_interface_reaches(interface, local.as_ptr(), remote.as_ptr()) }
+    unsafe { sys::ulp_interface_reaches(interface, local.as_ptr(), remote.as_ptr()) }
 }

@@ -198,10 +198,10 @@ impl Port {
 
     fn add_listener(&self, family: &mut Family, device: &Device) -> Result {
         let (backlog, context) = (self.queue.backlog.try_into()?, Arc::as_ptr(&self.queue));
-        let (device, handler) = (device.clone(), Some(Queue::handle_iwarp as _));
+        let (device, context) = (device.clone(), context.cast());
+        let handler: sys::iw_cm_handler = Some(Queue::handle_iwarp);
         // SAFETY: The handler takes a queue, which is dropped after `state` and so after the id.
-        let id =
-            unsafe { IwarpId::listen(device, family.wildcard, backlog, handler, context.cast()) }?;
+        let id = unsafe { IwarpId::listen(device, family.wildcard, backlog, handler, context) }?;
         Ok(family.listeners.push(id, GFP_KERNEL)?)
     }
 }

@@ -90,11 +90,8 @@ impl Intake<'_> {
         let (limit, stats) = (self.limit, &self.connection.host.stats);
         self.talk.receive(&frame, self.posted, |asked, present| {
             let size = choose_size(pool, charge, limit, asked, present);
-            if size > present {
-                stats.count(Counter::Resizes);
-            } else if size < present {
-                stats.count(Counter::Shrinks);
-            }
+            stats.add(Counter::Resizes, usize::from(size > present));
+            stats.add(Counter::Shrinks, usize::from(size < present));
             size
         })?;
         self.news.has_offer |= matches!(frame.message, Message::Advert(_));
