@@ -47,10 +47,11 @@ def odd_probe_notices(a, b):
 
 @test(ours="ab", needs=["two guests"])
 def only_the_passive_side_has_a_message(a, b):
+    """a goes on dialling a peer that was up, and b has forgotten the connection."""
+    left, right = connect(a, b)
+    right.close()
+    wait_for(lambda: a.unacknowledged() == 0, "a to have nothing to send")
     b.unload()
-    left = a.socket()
-    left.send((b.address, 9), b"starts the connection")
-    left.cancel((b.address, 9))
     b.load()
     wait_for(lambda: b.connected(a.address), "a's attempt to succeed")
     Flow(b.socket(), left, count=12).finish()

@@ -26,6 +26,7 @@ FIRST_SIZE = "4112"
 # What docs/operate.md allows a connection beside its buffers.
 CONNECTION = 128 * KIB
 MADV_DONTNEED_LOCKED = 24
+MAP_NORESERVE = 0x4000
 Pair = tuple[Stream, Stream]
 
 
@@ -218,12 +219,15 @@ def copies_what_it_may_not_pin(a: Host) -> None:
 def fragmented_memory(a: Host) -> Iterator[None]:
     """Takes nearly all pages, where compaction cannot move them, and frees every other one."""
     a.change("/proc/sys/vm/compact_unevictable_allowed", 0)
+    # A CPU's own list of free pages is not in MemFree, and could hold tens of MiB in large blocks.
+    a.change("/proc/sys/vm/percpu_pagelist_high_fraction", 10000)
     system.write("/proc/sys/vm/drop_caches", 3)
-    size = (fields("/proc/meminfo")["MemAvailable"] * KIB - 8 * MIB) // PAGE * PAGE
-    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+    with mmap.mmap(-1, fields("/proc/meminfo")["MemTotal"] * KIB, mmap.MAP_PRIVATE | MAP_NORESERVE) as memory:
         memory.madvise(mmap.MADV_NOHUGEPAGE)
-        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(memory)))
-        check_equal(system.libc.mlock(start, ctypes.c_size_t(size)), 0, "mlock")
+        start, size = ctypes.addressof(ctypes.c_char.from_buffer(memory)), 0
+        while fields("/proc/meminfo")["MemFree"] * KIB > 10 * MIB:
+            check_equal(system.libc.mlock(ctypes.c_void_p(start + size), ctypes.c_size_t(MIB)), 0, "mlock")
+            size += MIB
         for offset in range(0, size, 2 * PAGE):
             memory.madvise(MADV_DONTNEED_LOCKED, offset, PAGE)
         yield

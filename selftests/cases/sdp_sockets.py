@@ -6,7 +6,7 @@ import select
 import socket
 import struct
 
-from harness import sdp, system
+from harness import module, sdp, system
 from harness.checks import PATIENCE, check, check_equal, during, fails_with
 from harness.host import Host, one_for_each_kernel
 from harness.registry import test
@@ -42,7 +42,7 @@ def check_creation(host: Host) -> None:
     check_equal(errno_in_a_new_namespace(), errno.EAFNOSUPPORT, "errno in another namespace")
     with Stream() as listener, Stream() as client:
         with fails_with(errno.EAGAIN):
-            host.sdp_unload()
+            module.unload("sdp")
         name = struct.pack("H", sdp.AF_SDP) + struct.pack("!H4s8x", 7000, socket.inet_aton(host.address))
         listener.raw("bind", name, len(name))
         listener.listen()
