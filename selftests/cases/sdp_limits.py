@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """SDP's memory has a true bound and an owner, and no user can take what the others need."""
+import array
 import contextlib
 import ctypes
 import errno
+import itertools
 import mmap
 import os
 import resource
@@ -215,21 +217,36 @@ def copies_what_it_may_not_pin(a: Host) -> None:
     check_equal(a.call(write_as_user, 64 * KIB), 0, "bytes that were pinned past the limit")
 
 
+def hold_every_fourth_page(memory: mmap.mmap) -> None:
+    """Locks nearly all free pages into `memory`, and keeps only the first of each block of four."""
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    start, size = ctypes.addressof(ctypes.c_char.from_buffer(memory)), 0
+    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        pagemap.seek(start // PAGE * 8)
+        frames = array.array("Q")
+        while fields("/proc/meminfo")["MemFree"] * KIB > 10 * MIB:
+            check_equal(system.libc.mlock(ctypes.c_void_p(start + size), ctypes.c_size_t(MIB)), 0, "mlock")
+            frames.fromfile(pagemap, MIB // PAGE)
+            size += MIB
+    held = [index for index, frame in enumerate(frames) if frame % 4 == 0]
+    for before, after in itertools.pairwise([-1, *held, len(frames)]):
+        if after > before + 1:
+            memory.madvise(MADV_DONTNEED_LOCKED, (before + 1) * PAGE, (after - before - 1) * PAGE)
+
+
 @contextlib.contextmanager
 def fragmented_memory(a: Host) -> Iterator[None]:
-    """Takes nearly all pages, where compaction cannot move them, and frees every other one."""
+    """Leaves free blocks of two pages at most. rxe needs one for each packet, and fails the QP without it."""
     a.change("/proc/sys/vm/compact_unevictable_allowed", 0)
     # A CPU's own list of free pages is not in MemFree, and could hold tens of MiB in large blocks.
     a.change("/proc/sys/vm/percpu_pagelist_high_fraction", 10000)
     system.write("/proc/sys/vm/drop_caches", 3)
-    with mmap.mmap(-1, fields("/proc/meminfo")["MemTotal"] * KIB, mmap.MAP_PRIVATE | MAP_NORESERVE) as memory:
-        memory.madvise(mmap.MADV_NOHUGEPAGE)
-        start, size = ctypes.addressof(ctypes.c_char.from_buffer(memory)), 0
-        while fields("/proc/meminfo")["MemFree"] * KIB > 10 * MIB:
-            check_equal(system.libc.mlock(ctypes.c_void_p(start + size), ctypes.c_size_t(MIB)), 0, "mlock")
-            size += MIB
-        for offset in range(0, size, 2 * PAGE):
-            memory.madvise(MADV_DONTNEED_LOCKED, offset, PAGE)
+    size = fields("/proc/meminfo")["MemTotal"] * KIB
+    with contextlib.ExitStack() as held:
+        # Compaction moves others' pages into the first round's holes, and the second breaks the blocks that it frees.
+        for _ in range(2):
+            system.write("/proc/sys/vm/compact_memory", 1)
+            hold_every_fourth_page(held.enter_context(mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE)))
         yield
 
 
