@@ -79,7 +79,8 @@
     messages.page_edges transfers.page_edges_* transfers.cancelled_in_flight transfers.wrong_key_*
     addresses.link_local addresses.plain_ethernet addresses.not_ours_to_bind
     interfaces.info_* iwarp.both_kinds_of_device sdp_protocol.many_starved_streams
-    bursts dead_addresses.hold_* receive_memory.unread_* region_limits sdp_limits sdp_options memory_leaks@siw lockdep@siw
+    bursts dead_addresses.hold_* receive_memory.unread_* region_limits sdp_limits sdp_options port_owners
+    memory_leaks@siw lockdep@siw
 
 # Never with siw: these would always provoke its report in excused.yaml, after which lockdep is off.
 - name: debug-like-tcp
@@ -114,4 +115,5 @@
     iwarp.unlike_devices_do_not_connect iwarp.*passive_side* iwarp.odd_probe_notices tcp_ports
     sdp_faults.each_* sdp_faults.loss sdp_faults.peer_falls_silent sdp_faults.handshake_never_completes
     sdp_peer sdp_protocol.full_both_ways sdp_protocol.limits sdp_protocol.unread_data_*
-    sdp_delivery dead_addresses.message_* dead_addresses.pongs_* receive_memory.p* memory_leaks lockdep
+    sdp_delivery dead_addresses.message_* dead_addresses.pongs_* receive_memory.p* bursts.memory_freed_*
+    iwarp_ports sdp_addresses memory_leaks lockdep

@@ -156,6 +156,9 @@ def connections_of_one_user(a: Host) -> None:
     # An attempt must not fail for want of a neighbour while it is counted on.
     a.run(f"ip neighbour replace {a.absent_neighbour()} lladdr 02:00:00:00:00:77 dev {a.netdev}")
     a.run_afterwards(f"ip neighbour delete {a.absent_neighbour()} dev {a.netdev}")
+    # A guest that holds both ends has no route to the rest of their link.
+    a.run(f"ip route add {a.absent_neighbour()} dev {a.netdev}")
+    a.run_afterwards(f"ip route delete {a.absent_neighbour()} dev {a.netdev}")
     a.call(take_connections)
 
 
