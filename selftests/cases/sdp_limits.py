@@ -28,7 +28,6 @@ FIRST_SIZE = "4112"
 # What docs/operate.md allows a connection beside its buffers.
 CONNECTION = 128 * KIB
 MADV_DONTNEED_LOCKED = 24
-MAP_NORESERVE = 0x4000
 Pair = tuple[Stream, Stream]
 
 
@@ -249,7 +248,7 @@ def fragmented_memory(a: Host) -> Iterator[None]:
         # Compaction moves others' pages into the first round's holes, and the second breaks the blocks that it frees.
         for _ in range(2):
             system.write("/proc/sys/vm/compact_memory", 1)
-            hold_every_fourth_page(held.enter_context(mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE)))
+            hold_every_fourth_page(held.enter_context(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)))
         yield
 
 
