@@ -3,7 +3,7 @@
 
 TEST_PROGS := run.py
 TEST_GEN_FILES := verbs_peer.so listen_early.so
-TEST_FILES := cases harness excused.yaml soak.py compare.py
+TEST_FILES := lib rdma rds sdp excused.yaml soak.py compare.py
 
 CFLAGS += -O2 -Wall -Wextra -Werror
 
@@ -15,13 +15,13 @@ LIBRARIES := $(addprefix $(OUTPUT)/,$(TEST_GEN_FILES))
 
 # Compiling Python in an emulated guest takes seconds.
 all: $(LIBRARIES)
-	python3 -m compileall -q cases harness
+	python3 -m compileall -q lib rdma rds sdp
 
 run_tests: $(LIBRARIES)
 	@PATH="$(OUTPUT):$$PATH" ./run.py $(TESTS)
 
 clean:
-	$(RM) -r $(LIBRARIES) $(addsuffix /__pycache__,cases cases/like_tcp harness)
+	$(RM) -r $(LIBRARIES) $(addsuffix /__pycache__,lib rdma rds sdp sdp/like_tcp)
 
 .PHONY: all run_tests clean
 endif

@@ -8,14 +8,14 @@ import argparse
 import sys
 import time
 
-from cases.bad_frames import fatal_frames
-from harness import registry, relay, runner
-from harness.checks import PATIENCE, figures, note
-from harness.pattern import pattern
-from harness.peer import Peer
-from harness.races import send_first_from_both
-from harness.rig import Rig
-from harness.traffic import Flow, Traffic, connect, exchange
+from lib import registry, relay, runner
+from lib.checks import PATIENCE, figures, note
+from lib.fatal_frames import fatal_frames
+from lib.pattern import pattern
+from lib.peer import Peer
+from lib.races import send_first_from_both
+from lib.testbed import Testbed
+from lib.traffic import Flow, Traffic, connect, exchange
 
 NEEDS = frozenset(["two guests", "relay"])
 LONG = 4 * PATIENCE
@@ -66,7 +66,7 @@ def simultaneous_connects(a, b):
 
 def peer_reboots(a, b):
     exchange(*connect(a, b), [100], 100)
-    left, right = a.socket(), Rig.current.reboot_b().socket()
+    left, right = a.socket(), Testbed.current.reboot_b().socket()
     for end in left, right:
         end.set_patience(LONG)
     figures(recovery_s=timed(Flow(right, left, count=24).finish), messages=24, lost=0)

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the tests of rds_rdma. It loads and unloads modules and deletes devices: run it as root in a test guest."""
+"""Runs the selftests. It loads and unloads modules and deletes devices: run it as root in a test guest."""
 import argparse
 import sys
 
-from harness import boot, registry, runner, standalone
+from lib import boot, registry, runner, standalone
 
 LINKS = "rxe", "siw"
 

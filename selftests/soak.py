@@ -8,23 +8,23 @@ import random
 import sys
 import time
 
-from cases.faults import count_failures
-from harness import registry, relay, runner
-from harness.batches import Batches
-from harness.checks import PATIENCE, check, during, figures, note
-from harness.rig import Rig
-from harness.traffic import Traffic
-from harness.uapi import KIB, Status
+from lib import registry, relay, runner
+from lib.batches import Batches
+from lib.checks import PATIENCE, check, during, figures, note
+from lib.mr_pools import count_failures
+from lib.testbed import Testbed
+from lib.traffic import Traffic
+from lib.uapi import KIB, Status
 
 NEEDS = frozenset(["two guests", "relay", "test build"])
 REPORT_SECONDS = 60
 
 
 class Soak:
-    """Each round starts a batch of RDMA, does one kind of harm, and waits until everything moves again."""
+    """Each round starts a batch of RDMA, injects one kind of fault, and waits until everything moves again."""
 
     def __init__(self, a, b, seed):
-        self.hosts, self.dice = (a, b), random.Random(seed)
+        self.hosts, self.rng = (a, b), random.Random(seed)
         # Pauses and short queues keep the readers close behind, so that a round takes no longer than its recovery.
         pace = {"patience": 10 * PATIENCE, "pause": 0.1}
         self.traffic = [Traffic(a, b, receive_buffer=128 * KIB, **pace),
@@ -33,20 +33,20 @@ class Soak:
         self.batches = [Batches(a, b), Batches(b, a)]
         self.counts = collections.Counter()
         self.recoveries = []
-        self.harms = {self.reset: 75, self.reset_both: 8, self.fail_a_step: 12, self.lose_packets: 3, self.outage: 1,
-                      self.delete_device: 1}
+        self.faults = {self.reset: 75, self.reset_both: 8, self.fail_a_step: 12, self.lose_packets: 3, self.outage: 1,
+                       self.delete_device: 1}
 
     def reset(self, host):
         host.reset()
 
     def reset_both(self, host):
-        for _ in range(self.dice.randrange(2, 6)):
-            self.dice.choice(self.hosts).reset()
-            time.sleep(self.dice.uniform(0, 0.03))
+        for _ in range(self.rng.randrange(2, 6)):
+            self.rng.choice(self.hosts).reset()
+            time.sleep(self.rng.uniform(0, 0.03))
 
     def fail_a_step(self, host):
-        kind = self.dice.choice(("connect", "refill", "post", "register"))
-        host.inject(f"{kind} {self.dice.randrange(1, 12)} {self.dice.randrange(1, 4)}")
+        kind = self.rng.choice(("connect", "refill", "post", "register"))
+        host.inject(f"{kind} {self.rng.randrange(1, 12)} {self.rng.randrange(1, 4)}")
         if kind == "connect":
             host.reset()
         elif kind == "register":
@@ -56,13 +56,13 @@ class Soak:
         host.disarm()
 
     def lose_packets(self, host):
-        relay.impair(loss=self.dice.choice((1, 5, 20)), delay_ms=self.dice.choice((0, 10)))
-        time.sleep(self.dice.uniform(0.2, 2))
+        relay.impair(loss=self.rng.choice((1, 5, 20)), delay_ms=self.rng.choice((0, 10)))
+        time.sleep(self.rng.uniform(0.2, 2))
         relay.heal()
 
     def outage(self, host):
         relay.impair(outage=1)
-        time.sleep(self.dice.uniform(0.2, 8))
+        time.sleep(self.rng.uniform(0.2, 8))
         relay.heal()
 
     def delete_device(self, host):
@@ -70,30 +70,30 @@ class Soak:
         host.add_device()
 
     def round(self):
-        harm = self.dice.choices(list(self.harms), self.harms.values())[0]
-        host, batches = self.dice.choice(self.hosts), self.dice.choice(self.batches)
-        with during(f"round {len(self.recoveries)}: {harm.__name__} on {host.role}"):
+        fault = self.rng.choices(list(self.faults), self.faults.values())[0]
+        host, batches = self.rng.choice(self.hosts), self.rng.choice(self.batches)
+        with during(f"round {len(self.recoveries)}: {fault.__name__} on {host.role}"):
             batches.start()
-            time.sleep(self.dice.uniform(0, 0.1))
-            harm(host)
+            time.sleep(self.rng.uniform(0, 0.1))
+            fault(host)
             start = time.monotonic()
             for traffic in self.traffic:
                 traffic.advance()
             self.recoveries.append(time.monotonic() - start)
-            gentle = harm not in (self.fail_a_step, self.delete_device)
+            gentle = fault not in (self.fail_a_step, self.delete_device)
             batches.check((Status.SUCCESS, Status.DROPPED) if gentle else list(Status))
-            if harm == self.delete_device:
-                self.lend_again(host)
-        self.counts[harm.__name__] += 1
+            if fault == self.delete_device:
+                self.register_again(host)
+        self.counts[fault.__name__] += 1
 
     def target_of(self, owner):
         return self.batches[owner is self.hosts[0]].target
 
-    def lend_again(self, host):
+    def register_again(self, host):
         """A region does not outlive its device."""
         target = self.target_of(host)
         target.owner.free_mr(target.cookie)
-        target.lend()
+        target.register()
 
     def report(self):
         times = sorted(self.recoveries)
@@ -111,8 +111,8 @@ class Soak:
 
 def check_logs():
     """The kernel keeps only the last few minutes' lines, and the limit on their number suits about one."""
-    for role, keeper in Rig.current.keepers.items():
-        _, complaints = keeper.judge_log()
+    for role, guest in Testbed.current.guests.items():
+        _, complaints = guest.check_log()
         check(not complaints, f"{role}'s kernel: {' '.join(complaints[:3])}")
 
 

@@ -63,7 +63,7 @@ class Console(unittest.TestCase):
 
 class GuestLog(unittest.TestCase):
     def setUp(self):
-        self.log = runpy.run_path(str(PROJECT / "selftests/harness/kernel_log.py"))
+        self.log = runpy.run_path(str(PROJECT / "selftests/lib/kernel_log.py"))
 
     def test_a_long_report_is_no_flood_and_hides_none(self):
         def count(*lines):

@@ -7,9 +7,9 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from harness import uapi
-from harness.leaks import pinned_pages
-from harness.rds_socket import Socket
+from lib import uapi
+from lib.leaks import pinned_pages
+from lib.rds_socket import Socket
 
 MODULE = Path(__file__).with_name("rogue_transport.ko")
 

@@ -1,2 +1,0 @@
-# SPDX-License-Identifier: GPL-2.0
-"""The tests, one group to a file."""

@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs a script on TCP and then on SDP, and compares what it sees. Both ends are in one process, on one address."""
+import contextlib
+import errno
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .checks import Failure, check, wait_for
+from .stream import TCP_CLOSE, Address, Stream
+
+SAME = object()
+TCP_LISTEN = 10
+
+
+def outcome(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """What a call returns, or the name of its errno."""
+    try:
+        value = function(*args, **options)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return "a socket" if isinstance(value, Stream) else value
+
+
+def appearance(sock: Stream) -> tuple[Any, ...]:
+    """All that can be seen of a socket without changing it."""
+    events, at_mark = sock.events(), outcome(sock.at_mark)
+    # FIONREAD stops at the mark.
+    hidden = at_mark == 1 and "IN" in events and "RDHUP" not in events
+    beyond = outcome(lambda: len(sock.recv(1 << 16, socket.MSG_PEEK | socket.MSG_DONTWAIT))) if hidden else None
+    return events, f"state {sock.state()}", f"unread {outcome(sock.unread)}", f"mark {at_mark}", beyond
+
+
+class Trial:
+    """One run of a script. The one on SDP is given the transcript of the one on TCP."""
+
+    def __init__(self, address: str, address6: str, expected: list[Any] | None = None) -> None:
+        self.address, self.address6, self.expected = address, address6, expected
+        self.on_sdp = expected is not None
+        self.transcript: list[Any] = []
+        self.differences: list[str] = []
+        self.sockets: list[Stream] = []
+        self.context = ""
+
+    def keep(self, sock: Stream) -> Stream:
+        self.sockets.append(sock)
+        return sock
+
+    def socket(self, ipv6: bool = False, **options: int) -> Stream:
+        return self.keep(Stream(self.on_sdp, ipv6)).set(**options)
+
+    def listener(self, backlog: int = 16, **options: int) -> Stream:
+        return self.socket(**options).listen_on(self.address, 0, backlog)
+
+    def join(self, listener: Stream, name: Address | None = None, **options: int) -> tuple[Stream, Stream]:
+        name = name or listener.getsockname()
+        return self.socket(":" in name[0], **options).connect_to(name), self.keep(listener.accept_one())
+
+    def pair(self, **options: int) -> tuple[Stream, Stream]:
+        with self.listener(TCP_NODELAY=1, **options) as listener:
+            return self.join(listener, TCP_NODELAY=1, **options)
+
+    def unused_name(self) -> Address:
+        """Where nothing listens, or will."""
+        holder = self.socket()
+        holder.bind((self.address, 0))
+        return holder.getsockname()
+
+    def see(self, function: Callable[..., Any], *args: Any, sdp: Any = SAME, **options: Any) -> Any:
+        """Makes a call whose outcome must be as on TCP, or else the documented one that `sdp` gives."""
+        value = outcome(function, *args, **options)
+        self.record(value, sdp)
+        return value
+
+    def note(self, value: Any, sdp: Any = SAME) -> None:
+        self.record(value, sdp)
+
+    def record(self, value: Any, sdp: Any = SAME) -> bool:
+        self.transcript.append(value)
+        if self.expected is None:
+            return True
+        on_tcp = self.expected[len(self.transcript) - 1]
+        if value == on_tcp if sdp is SAME else value == sdp != on_tcp:
+            return True
+        frame = sys._getframe(2)
+        listed = "" if sdp is SAME else f", listed as {sdp!r}"
+        self.differences.append(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno} {self.context}: "
+                                f"TCP {on_tcp!r:.250}, SDP {value!r:.250}{listed}")
+        return False
+
+    def settle(self, *socks: Stream) -> None:
+        """Waits until TCP has nothing in flight, or until SDP's sockets look as TCP's did then."""
+        socks = tuple(sock for sock in socks if sock.fileno() >= 0)
+
+        def look() -> list[Any]:
+            return [appearance(sock) for sock in socks]
+        if self.expected is None:
+            wait_for(lambda: all([tcp_is_quiet(sock) for sock in socks]), "TCP to settle")
+        else:
+            with contextlib.suppress(Failure):
+                wait_for(lambda: look() == self.expected[len(self.transcript)], "SDP to settle")
+        check(self.record(look()), "what follows would mean nothing")
+
+    def close(self) -> None:
+        for sock in self.sockets:
+            if sock.fileno() >= 0:
+                sock.abort()
+
+
+def tcp_is_quiet(sock: Stream) -> bool:
+    sock.set(TCP_QUICKACK=1)
+    return sock.state() in (TCP_CLOSE, TCP_LISTEN) or sock.unsent() == 0
+
+
+def compare(host: Any, scripts: Iterable[Callable[[Trial], None]]) -> int:
+    """Fails with the differences of all the scripts. Returns how many outcomes were compared."""
+    differences, compared = [], 0
+    for script in scripts:
+        with contextlib.closing(Trial(host.address, host.address6)) as tcp:
+            script(tcp)
+        with contextlib.closing(Trial(host.address, host.address6, tcp.transcript)) as sdp:
+            try:
+                script(sdp)
+                check(len(sdp.transcript) == len(tcp.transcript) > 0, "the transcripts differ in length")
+            except (Failure, OSError, IndexError) as error:
+                line = error.__traceback__.tb_next.tb_lineno if error.__traceback__.tb_next else "its end"
+                sdp.differences.append(f"{getattr(script, '__name__', 'a script')} stopped at {line}: {error!r}")
+        differences += sdp.differences
+        compared += len(sdp.transcript)
+    check(not differences, "SDP differs from TCP:\n" + "\n".join(differences[:60]))
+    return compared

@@ -1,0 +1,225 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Failing each fallible step in turn, and RDMA under forced drops. Faults are injected on host a."""
+import errno
+import itertools
+import random
+import time
+
+from lib import uapi
+from lib.batches import Batches
+from lib.checks import check, check_equal, during, figures, rounds, wait_for
+from lib.dut import Dut
+from lib.mr_pools import TINY, check_capacity, count_failures
+from lib.operations import Target
+from lib.registry import test
+from lib.remote import Job
+from lib.storm import reset_at_random
+from lib.sweep import sweep
+from lib.traffic import Flow, Traffic, connect, exchange, ping_pong
+from lib.uapi import KIB, Status
+
+INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300}
+# On either side, this step of connecting makes one of its completion queues.
+STEP_OF_QUEUE_PAIR = 3
+
+
+@test(**INJECTING, variants={"connect": [1], "accept": [-1]})
+def each_step_of(a, b, order):
+    source, destination = (a, b)[::order]
+    sink = destination.socket()
+
+    def first_message(step):
+        sock = source.socket(tos=step)
+        sock.send(sink.name, b"%d" % step)
+        sink.expect(b"%d" % step)
+        ping_pong(sock, sink)
+        sock.close()
+    sweep(a, "connect", first_message)
+
+
+@test(**INJECTING, variants={"connect": [1], "accept": [-1]})
+def each_slow_step_of(a, b, order):
+    """An operation that starts a connection succeeds, whichever end is ready first."""
+    source, destination = (a, b)[::order]
+    target = Target(source, destination, KIB)
+    target.register()
+
+    def first_operation(step):
+        target.user = source.socket(tos=step)
+        target.round_trip(KIB, step)
+    sweep(a, "slow", first_operation, 200)
+    check_equal(a.count("ib_drop_") + b.count("ib_drop_"), 0, "drops")
+
+
+@test(**INJECTING, variants={"connect": [True], "accept": [False]})
+def own_delay_is_not_the_peers(a, b, is_active):
+    """A host so busy that making a queue pair outlasts the limit on an attempt still waits for the answer."""
+    dut, before = Dut(a, b), a.injected()
+    a.inject(f"slow {STEP_OF_QUEUE_PAIR} 5200")
+    if is_active:
+        dut.peer.listen()
+        dut.sock.send(dut.peer.name, b"queued")
+        link = dut.peer.next_request()
+        check(link.accept(), "the module withdrew its request")
+    else:
+        link = dut.peer.attempt()
+        check(link.their_offer(), "the request was refused")
+    dut.check_delivery(link)
+    check_equal((a.injected() - before, a.count("ib_drop_connect_timeout")), (1, 0), "delays and timeouts")
+
+
+@test(**INJECTING)
+def each_step_of_refill(a, b):
+    """A new connection each time, so that the first filling of its ring is swept too."""
+    a.tune(max_recv_wr=8)
+    sink = a.socket()
+    sweep(a, "refill", lambda step: Flow(b.socket(tos=step), sink, [100, 40000, 0, 5000], 4).finish())
+
+
+@test(**INJECTING)
+def each_post_of_messages(a, b):
+    ends = connect(a, b)
+    sweep(a, "post", lambda step: exchange(*ends, [100, 40000, 0, 5000, 64, 64]))
+
+
+@test(**INJECTING)
+def each_post_of_rdma(a, b):
+    batches = Batches(a, b)
+
+    def batch(step):
+        batches.start()
+        batches.check([Status.SUCCESS, Status.DROPPED, Status.OTHER_ERROR])
+    sweep(a, "post", batch)
+    batches.finish()
+
+
+@test(**INJECTING, parameters=TINY, variants={"register": ["register"], "post": ["post"]})
+def each_step_of_registration(a, b, kind):
+    target = Target(b, a, 40 * KIB)
+    pinned = a.pinned_pages()
+
+    def register(step):
+        for length in 4 * KIB, 40 * KIB:
+            cookie = register_after_a_failure(target, length)
+            ping_pong(target.owner, target.user)
+            transfer_unless_dropped(target, length, step)
+            target.owner.free_mr(cookie, uapi.INVALIDATE)
+        target.owner.free_mr(0)
+        wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
+    sweep(a, kind, register)
+    a.socket().call(check_capacity, a.buffer(64 * KIB).address)
+
+
+def register_after_a_failure(target, length):
+    try:
+        return target.register(0, length)
+    except OSError as error:
+        check(error.errno != errno.ETIMEDOUT, "the cookie never arrived")
+        return target.register(0, length)
+
+
+def transfer_unless_dropped(target, length, seed):
+    """The one fault may drop the connection under the first write, but the key must be good."""
+    target.local.fill(0, length, seed)
+    for _ in range(2):
+        target.start(uapi.WRITE | uapi.NOTIFY | uapi.SILENT, [(0, length)])
+        if (status := target.user.status()) != Status.DROPPED:
+            break
+    check_equal(status, Status.SUCCESS, "status")
+    target.remote.expect_part(0, length, seed)
+
+
+@test(**INJECTING, parameters={"force_read_registration": 1})
+def each_step_of_a_read_sink(a, b):
+    target = Target(a, b, 40 * KIB)
+    target.register()
+
+    def read(step):
+        target.remote.fill(0, 40 * KIB, step)
+        target.start(uapi.READ | uapi.NOTIFY | uapi.SILENT, [(0, 10 * KIB), (10 * KIB, 30 * KIB)])
+        if target.user.status() == Status.SUCCESS:
+            target.local.expect((0, 40 * KIB, step))
+        ping_pong(target.user, target.owner)
+    sweep(a, "register", read)
+    target.round_trip(40 * KIB, 1)
+
+
+@test(**INJECTING, parameters=TINY)
+def thousands_of_failed_registrations(a, b):
+    target, count = Target(b, a, 40 * KIB), rounds(2000)
+    pinned = a.pinned_pages()
+    a.inject(f"register 1 {10 * count}")
+    check_equal(target.owner.call(count_failures, target.remote.address, count), count, "failures")
+    a.disarm()
+    check_equal(a.pinned_pages(), pinned, "pinned pages")
+    target.register()
+    target.round_trip(40 * KIB, 1)
+    figures(faults_injected=count, deletion_s=a.delete_device())
+
+
+@test(**INJECTING, variants={"with_credits": [1], "without_credits": [0]})
+def ring_runs_empty(a, b, flow_control):
+    for host in a, b:
+        host.tune(max_recv_wr=16, flow_control=flow_control)
+    flow = Flow(*connect(b, a, send_buffer=256 * KIB), [20000, 64])
+    flow.advance()
+    before = a.injected()
+    a.inject("refill 1 1000000000")
+
+    def stalled():
+        received = flow.receiver.done_so_far()
+        time.sleep(0.5)
+        return flow.receiver.done_so_far() == received
+    wait_for(stalled, "the ring to run empty")
+    a.disarm()
+    flow.advance()
+    figures(faults_injected=a.injected() - before, messages=flow.finish(), lost=0)
+
+
+@test(ours="ab")
+def rdma_cut_at_random(a, b):
+    batches, rng = Batches(a, b), random.Random(1)
+    start = time.monotonic()
+    batches.run_undisturbed()
+    span = time.monotonic() - start
+    for number in itertools.count():
+        if number >= rounds(25) and batches.statuses[Status.DROPPED]:
+            break
+        with during(f"round {number}, after {batches.statuses[Status.DROPPED]} operations were cut"):
+            batches.start()
+            time.sleep(rng.uniform(0, span / 2))
+            rng.choice((a, b)).reset()
+            batches.check()
+    figures(reconnects=a.reconnects(), **batches.finish())
+
+
+def churn(host, to, seed):
+    """Register, send, free and close, in every order that one task can."""
+    job, rng, buffer = Job.current(), random.Random(seed), host.buffer(64 * KIB)
+    while not job.stopping.is_set():
+        sock = host.socket()
+        for _ in range(rng.randrange(1, 4)):
+            length = rng.choice((100, 8 * KIB, 64 * KIB))
+            if rng.random() < 0.5:
+                cookie = sock.get_mr_patiently(buffer.address, length)
+            else:
+                cookie = sock.send_mapping_patiently(to, buffer.address, length)
+            if rng.random() < 0.7:
+                sock.free_mr(cookie, rng.choice((0, uapi.INVALIDATE)))
+        sock.close()
+        job.progress += 1
+    return job.progress
+
+
+@test(ours="ab")
+def registering_while_dropped(a, b):
+    traffic = Traffic(a, b, [3000])
+    pinned = a.pinned_pages()
+    tasks = [a.start(churn, (b.address, 9), seed) for seed in range(3)]
+    storm = a.start(reset_at_random, 1, 0.01, 0.1)
+    storm.reach(rounds(50))
+    for task in tasks:
+        task.reach(2)
+    resets, sockets = storm.stop(), sum(task.stop() for task in tasks)
+    figures(resets=resets, sockets=sockets, messages=traffic.finish(), lost=0)
+    wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")

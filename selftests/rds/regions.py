@@ -1,0 +1,238 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Registering and freeing memory, and what a key gives access to. Host b owns the memory."""
+import errno
+import time
+
+from lib import uapi
+from lib.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
+from lib.operations import Target
+from lib.registry import test
+from lib.traffic import ping_pong
+from lib.uapi import INVALIDATE, KIB, MIB, PAGE, READ, USE_ONCE, WRITE, Status
+
+
+@test(ours="b", variants={"plain": [False], "for_dest": [True]})
+def get_mr(a, b, for_destination):
+    target = Target(a, b, 64 * KIB + PAGE)
+    for offset, length in (0, 1), (123, 8000), (PAGE - 1, 2), (5, 60000):
+        with during(f"{length} bytes at {offset}"):
+            cookie = target.owner.get_mr(target.remote.address + offset, length, 0, for_destination and a.address)
+            target.owner.send_cookie(target.user.name, cookie)
+            target.cookie = target.user.expect(b"").cookie
+            target.round_trip(length, length, offset)
+            target.owner.free_mr(cookie)
+
+
+@test(ours="b")
+def before_any_connection(a, b):
+    """The key is handed out with no QP to register it on, and travels in a payload."""
+    owner, user = b.socket(tos=0), a.socket()
+    remote, local = b.buffer(20000), a.buffer(20000)
+    cookie = owner.get_mr(remote.address, remote.size)
+    owner.send(user.name, b"%d" % cookie)
+    local.fill(0, local.size, 1)
+    user.rdma(owner.name, WRITE | uapi.NOTIFY, int(user.receive().data), [(local.address, local.size)])
+    check_equal(user.status(), Status.SUCCESS, "status")
+    remote.expect((0, remote.size, 1))
+
+
+@test(ours="ab")
+def used_from_another_lane(a, b):
+    target = Target(a, b, 20000)
+    target.register()
+    target.user = a.socket(tos=3)
+    target.round_trip(20000, 1)
+
+
+@test(ours="b")
+def mapped_in_the_first_message(a, b):
+    owner, user, remote, local = b.socket(), a.socket(), b.buffer(PAGE), a.buffer(PAGE)
+    remote.fill(0, PAGE, 1)
+    owner.send_mapping_patiently(user.name, remote.address, PAGE)
+    user.rdma(owner.name, READ | uapi.NOTIFY, user.expect(b"").cookie, [(local.address, PAGE)])
+    check_equal(user.status(), Status.SUCCESS, "status")
+    local.expect((0, PAGE, 1))
+
+
+@test(ours="ab", needs=["two guests"])
+def mapped_for_a_peer_that_is_down(a, b):
+    a.unload()
+    owner, remote = b.socket(), b.buffer(20000)
+    pinned = b.pinned_pages()
+    try:
+        owner.send_mapping((a.address, 9), remote.address, remote.size)
+    except BlockingIOError:
+        pass
+    owner.close()
+    wait_for(lambda: b.pinned_pages() == pinned, "the pages to be unpinned")
+    a.load()
+    mapped_in_the_first_message(a, b)
+
+
+@test(ours="b")
+def largest(a, b):
+    """siw registers 256 pages at most, and rxe more than the core allows."""
+    target = Target(a, b, MIB + 3 * PAGE)
+    pinned = b.pinned_pages()
+    tight = b.link == "siw" and 256 * PAGE <= MIB
+    too_long = [(0, MIB + PAGE + 1)] + [(1, MIB), (0, MIB + 1)] * tight
+    for offset, length in too_long:
+        with during(f"{length} bytes at {offset}"), fails_with(errno.EMSGSIZE):
+            target.owner.get_mr(target.remote.address + offset, length)
+    check_equal(b.pinned_pages(), pinned, "pinned pages")
+    for offset, length in (0, MIB), (1, MIB - tight):
+        target.register(offset, length)
+        target.round_trip(length, offset + 1, offset)
+
+
+@test(ours="b")
+def bad_arguments(a, b):
+    target = Target(a, b, PAGE)
+    for address, length, error in (target.remote.address, 0, errno.EINVAL), (PAGE, PAGE, errno.EFAULT):
+        with fails_with(error):
+            target.owner.get_mr(address, length)
+    cookie = target.register()
+    target.round_trip(PAGE, 1)
+    target.owner.free_mr(cookie)
+    with fails_with(errno.EINVAL):
+        target.owner.free_mr(cookie)
+
+
+@test(ours="b", variants={"write": [WRITE], "read": [READ]})
+def only_the_registered_bytes(a, b, direction):
+    offset, length = 1000, 5000
+    target = Target(a, b, 3 * PAGE)
+    source, sink = (target.local, target.remote) if direction == WRITE else (target.remote, target.local)
+    source.fill(0, 3 * PAGE, 1)
+    target.register(offset, length)
+    for remote_offset, size in (-1, 1), (length, 1), (length - 1, 2), (-offset, 8), (2 * PAGE, 8):
+        with during(f"{size} bytes at {remote_offset}"):
+            target.refused(direction, [(0, size)], remote_offset)
+            ping_pong(target.user, target.owner)
+            sink.expect()
+    target.round_trip(length, 2, offset)
+
+
+def check_dead(target):
+    target.remote.clear()
+    target.local.fill(0, 64, 9)
+    target.refused(WRITE, [(0, 64)])
+    ping_pong(target.user, target.owner)
+    target.remote.expect()
+
+
+@test(ours="b", variants={"when_freed": [0, INVALIDATE], "when_registered": [INVALIDATE, 0]})
+def invalidated(a, b, register_flags, free_flags):
+    target = Target(a, b, 64 * KIB)
+    for length in 4 * KIB, 64 * KIB:
+        target.cookie = target.owner.get_mr(target.remote.address, length, register_flags)
+        target.owner.send(target.user.name, b"ready")
+        target.user.expect(b"ready")
+        target.round_trip(length, 1)
+        target.owner.free_mr(target.cookie, free_flags)
+        check_dead(target)
+
+
+@test(ours="b", variants={"free": ["free"], "flush": ["flush"], "close": ["close"]})
+def dead_once_unpinned(a, b, how):
+    target = Target(a, b, 64 * KIB)
+    pinned = b.pinned_pages()
+    holder = b.socket()
+    target.cookie = holder.get_mr(target.remote.address, 64 * KIB)
+    lent = pinned + 64 * KIB // PAGE
+    check_equal(b.pinned_pages(), lent, "pinned pages")
+    ping_pong(target.owner, target.user)
+    target.round_trip(64 * KIB, 1)
+    # In one guest they are in the same count.
+    wait_for(lambda: b.pinned_pages() == lent, "the pages of the transfers to be unpinned")
+    if how == "close":
+        holder.close()
+    else:
+        holder.free_mr(target.cookie)
+    if how == "flush":
+        holder.free_mr(0)
+        check_equal(b.pinned_pages(), pinned, "pinned pages after a flush")
+    wait_for(lambda: b.pinned_pages() == pinned, "the pages to be unpinned")
+    check_dead(target)
+
+
+@test(variants={"plain": [0], "invalidate": [INVALIDATE]})
+def use_once(a, b, flags):
+    target = Target(a, b, 20000)
+    pinned = b.pinned_pages()
+    target.register(flags=USE_ONCE | flags)
+    target.local.fill(0, 20000, 1)
+    target.transfer(WRITE, [(0, 20000)])
+    target.remote.expect((0, 20000, 1))
+    check(not target.owner.holds_mr(target.cookie), "the socket still holds a used key")
+    # The C module leaves such a key alive until its pool is next flushed.
+    if b.ours:
+        wait_for(lambda: b.pinned_pages() <= pinned, "the pages to be unpinned")
+        check_dead(target)
+
+
+@test(ours="b")
+def use_once_read(a, b):
+    """The message that ends the key must not overtake the read."""
+    target = Target(a, b, MIB // 2)
+    for seed in range(rounds(4)):
+        target.remote.fill(0, MIB // 2, seed)
+        target.register(flags=USE_ONCE | INVALIDATE)
+        target.transfer(READ | uapi.FENCE, [(0, MIB // 2)])
+        target.local.expect((0, MIB // 2, seed))
+
+
+@test()
+def same_buffer_again(a, b):
+    target = Target(a, b, 24 * KIB)
+    resets, count = b.reconnects(), rounds(25 if b.ours else 5)
+    for seed in range(count):
+        length = (4 * KIB, 24 * KIB)[seed % 2]
+        cookie = target.register(0, length)
+        target.round_trip(length, 2 * seed)
+        target.owner.free_mr(cookie, INVALIDATE if seed % 3 else 0)
+    if a.ours and b.ours:
+        check_equal(b.reconnects(), resets, "reconnects")
+    figures(registrations=count)
+
+
+def time_registrations(sock, address, count):
+    start = time.monotonic()
+    for _ in range(count):
+        sock.free_mr(sock.get_mr(address, PAGE), INVALIDATE)
+    return 1000 * (time.monotonic() - start) / count
+
+
+@test(ours="ab", needs=["icount", "one guest"])
+def idle_link_serves_at_once(a, b):
+    """Neither a registration nor an invalidation waits for traffic, or for the link's tick."""
+    target = Target(a, b, PAGE)
+    each_ms = target.owner.call(time_registrations, target.remote.address, 20)
+    check(each_ms < 10, f"registering and freeing took {each_ms:.0f} ms")
+
+
+def register_and_free(sock, address, count):
+    held = sock.get_mr(address, PAGE)
+    for _ in range(count):
+        cookie = sock.get_mr_patiently(address, PAGE)
+        check(cookie != held, "a key that the socket holds was issued again")
+        sock.free_mr(cookie)
+
+
+@test(ours="b")
+def keys_are_not_reissued(a, b):
+    """More registrations than the 8 bits of a key that its consumer can vary."""
+    target = Target(a, b, PAGE)
+    target.owner.call(register_and_free, target.remote.address, rounds(600))
+    target.register()
+    target.round_trip(PAGE, 1)
+
+
+@test(ours="b")
+def outlives_reconnects(a, b):
+    target = Target(a, b, 20000)
+    target.register()
+    for seed in range(rounds(3)):
+        b.reset()
+        ping_pong(target.owner, target.user)
+        target.round_trip(20000, 2 * seed)

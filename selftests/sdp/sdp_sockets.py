@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What an SDP socket has that a TCP socket has not."""
+import errno
+import os
+import select
+import socket
+import struct
+
+from lib import module, sdp, system
+from lib.checks import PATIENCE, check, check_equal, during, fails_with
+from lib.host import Host, one_for_each_kernel
+from lib.registry import test
+from lib.stream import Blocked, Stream, checked
+from lib.stream_traffic import join, listen, ping_pong
+
+CLONE_NEWNET = 0x40000000
+PRIVILEGED_PORT = 635
+
+
+def create(kind: int, protocol: int) -> None:
+    os.close(checked(system.libc.socket(sdp.AF_SDP, kind, protocol)))
+
+
+def errno_in_a_new_namespace() -> int:
+    if (pid := os.fork()) == 0:
+        status = 255
+        try:
+            if system.libc.unshare(CLONE_NEWNET) == 0:
+                create(socket.SOCK_STREAM, 0)
+        except OSError as error:
+            status = error.errno
+        finally:
+            os._exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def check_creation(host: Host) -> None:
+    create(socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    for kind, protocol in (socket.SOCK_DGRAM, 0), (socket.SOCK_SEQPACKET, 0), (socket.SOCK_STREAM, socket.IPPROTO_UDP):
+        with during(f"{kind}, {protocol}"), fails_with(errno.ESOCKTNOSUPPORT, errno.EPROTONOSUPPORT):
+            create(kind, protocol)
+    check_equal(errno_in_a_new_namespace(), errno.EAFNOSUPPORT, "errno in another namespace")
+    with Stream() as listener, Stream() as client:
+        with fails_with(errno.EAGAIN):
+            module.unload("sdp")
+        name = struct.pack("H", sdp.AF_SDP) + struct.pack("!H4s8x", 7000, socket.inet_aton(host.address))
+        listener.raw("bind", name, len(name))
+        listener.listen()
+        client.raw("connect", name, len(name))
+        with listener.accept_one() as server:
+            client.send(b"family 27")
+            check_equal(server.recv(100), b"family 27", "what was read")
+
+
+@test(needs=["sdp"])
+def creation(a: Host) -> None:
+    a.call(check_creation)
+
+
+@test(needs=["sdp", "siw"])
+def privileged_iwarp_port(a: Host, b: Host) -> None:
+    for host in one_for_each_kernel(a, b):
+        host.sdp_unload()
+        host.sdp_load(iwarp_port=PRIVILEGED_PORT)
+    listener = listen(b)
+    check(f":{PRIVILEGED_PORT:04X} " in b.read("/proc/net/tcp"), "TCP has no listener on that port")
+    ping_pong(*join(a, listener))
+
+
+def check_both_kinds(host: Host) -> None:
+    plain = Stream(sdp=False).listen_on(host.address)
+    name = plain.getsockname()
+    listener = Stream().listen_on("0.0.0.0", plain.port())
+    with Stream(sdp=False) as idle, Stream().listen_on("0.0.0.0") as other, open("/dev/null") as file:
+        for wrong in idle.fileno(), other.fileno(), listener.fileno(), file.fileno(), -1:
+            with fails_with(errno.EINVAL, errno.ENOTSOCK, errno.EBADF):
+                listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, wrong)
+    listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, plain.fileno())
+    with fails_with(errno.EINVAL, errno.EBUSY):
+        listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, plain.fileno())
+    plain.close()
+    for on_sdp, domain in (False, socket.AF_INET), (True, sdp.AF_SDP):
+        with during(f"a client of domain {domain}"), select.epoll() as poller:
+            poller.register(listener, select.EPOLLIN | select.EPOLLET)
+            check_equal(listener.events(), "", "events of an idle listener")
+            client = Stream(on_sdp).connect_to(name)
+            check(poller.poll(PATIENCE), "epoll missed a connection")
+            server = listener.accept_one()
+            check_equal(server.get("SO_DOMAIN"), domain, "SO_DOMAIN")
+            ping_pong(client, server)
+            waiting = Blocked(listener, "accept_one")
+            ping_pong(Stream(on_sdp).connect_to(name), waiting.result())
+    with fails_with(errno.EAGAIN):
+        listener.blocking(False).accept_one()
+    check_equal((host.sdp_count("tcp_accepts"), host.sdp_count("accepts")), (2, 2), "connections of each kind")
+    listener.close()
+    with fails_with(errno.ECONNREFUSED):
+        Stream(sdp=False).connect_to(name)
+
+
+@test(needs=["sdp"])
+def also_accept(a: Host) -> None:
+    a.call(check_both_kinds)
