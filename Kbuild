@@ -26,7 +26,7 @@ build-id := $(release-version)+$(source-hash)$(if $(CONFIG_RDMA_ULP_TEST),.test)
 rustflags-y += -Cmetadata=$(build-id)
 
 # What more than one protocol can use is a module of its own, which exports its Rust symbols.
-shared-crates := $(addprefix rust/,sys/lib.o wire/lib.o kernel_ext/lib.o rdma/lib.o)
+shared-crates := $(addprefix rust/,sys/lib.o portable/lib.o kernel_ext/lib.o rdma/lib.o)
 
 # Built in, modules start in the order of these lines, and this one must be first.
 obj-$(CONFIG_RDMA_ULP) += rdma_ulp.o
@@ -34,10 +34,10 @@ rdma_ulp-y := $(shared-crates) $(addprefix rust/sys/,shims.o cm_shims.o debugfs_
 	memlock_shims.o exports.o version_rdma_ulp.o)
 
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
-rds_rdma-y := rust/rds/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o rust/sys/version_rds_rdma.o
+rds_rdma-y := rust/rds/lib.o rust/rds_proto/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o rust/sys/version_rds_rdma.o
 
 obj-$(CONFIG_RDMA_SDP) += sdp.o
-sdp-y := rust/socket/lib.o rust/sdp/lib.o rust/sys/account_shims.o rust/sys/socket_shims.o rust/sys/version_sdp.o
+sdp-y := rust/socket/lib.o rust/sdp_proto/lib.o rust/sdp/lib.o rust/sys/account_shims.o rust/sys/socket_shims.o rust/sys/version_sdp.o
 
 obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o
@@ -55,13 +55,15 @@ $(obj)/$(2): $(foreach used,$(3),$(obj)/$(crate-object-$(used)))
 endef
 
 $(eval $(call crate,sys,rust/sys/lib.o))
-$(eval $(call crate,wire,rust/wire/lib.o))
-$(eval $(call crate,kernel_ext,rust/kernel_ext/lib.o,sys))
-$(eval $(call crate,rdma_ulp,rust/rdma/lib.o,sys wire kernel_ext))
+$(eval $(call crate,portable,rust/portable/lib.o))
+$(eval $(call crate,kernel_ext,rust/kernel_ext/lib.o,sys portable))
+$(eval $(call crate,rdma_ulp,rust/rdma/lib.o,sys portable kernel_ext))
 $(eval $(call crate,rds,rust/rds/lib.o,sys kernel_ext))
-$(eval $(call crate,rds_rdma,rust/rds_rdma/lib.o,wire kernel_ext rdma_ulp rds))
+$(eval $(call crate,rds_proto,rust/rds_proto/lib.o,portable))
+$(eval $(call crate,rds_rdma,rust/rds_rdma/lib.o,portable rds_proto kernel_ext rdma_ulp rds))
 $(eval $(call crate,socket,rust/socket/lib.o,sys kernel_ext))
-$(eval $(call crate,sdp,rust/sdp/lib.o,wire kernel_ext rdma_ulp socket))
+$(eval $(call crate,sdp_proto,rust/sdp_proto/lib.o,portable))
+$(eval $(call crate,sdp,rust/sdp/lib.o,portable sdp_proto kernel_ext rdma_ulp socket))
 $(eval $(call crate,rdma_pingpong,samples/kernel/pingpong.o,kernel_ext rdma_ulp))
 $(eval $(call crate,rdma_readwrite,samples/kernel/readwrite.o,kernel_ext rdma_ulp))
 $(eval $(call crate,rdma_floor,samples/kernel/floor.o,kernel_ext rdma_ulp))

@@ -2,14 +2,14 @@
 
 //! A stream of frames through the header parser, the credits, reassembly and our answers.
 
+use rds_proto::credits::{Credits, Word};
+use rds_proto::frame::{Control, Frame, Reassembly};
+use rds_proto::handshake::Terms;
+use rds_proto::header::{Header, HEADER_LEN};
+use rds_proto::outbound::{News, Outbound};
+use rds_proto::private_data::{Features, Version};
+use rds_proto::{Fault, BASE_FRAGMENT, CONGESTION_MAP_LEN, MAX_MESSAGE};
 use std::cell::Cell;
-use wire::rds::credits::{Credits, Word};
-use wire::rds::frame::{Control, Frame, Reassembly};
-use wire::rds::handshake::Terms;
-use wire::rds::header::{Header, HEADER_LEN};
-use wire::rds::outbound::{News, Outbound};
-use wire::rds::private_data::{Features, Version};
-use wire::rds::{Fault, BASE_FRAGMENT, CONGESTION_MAP_LEN, MAX_MESSAGE};
 
 /// The input for one frame: its header, and the length of its data as a big-endian `u16`.
 pub const STEP_LEN: usize = HEADER_LEN + 2;

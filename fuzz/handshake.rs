@@ -2,11 +2,11 @@
 
 //! Private data, and the negotiation that follows from it.
 
-use wire::beacon::Notice;
-use wire::rds::credits::MAX_RING;
-use wire::rds::handshake::{Lane, Offer, Refusal, Terms};
-use wire::rds::private_data::{Features, PrivateData, Version};
-use wire::rds::BASE_FRAGMENT;
+use portable::probe_mr::ProbeMrDesc;
+use rds_proto::credits::MAX_RING;
+use rds_proto::handshake::{Lane, Offer, Refusal, Terms};
+use rds_proto::private_data::{Features, PrivateData, Version};
+use rds_proto::BASE_FRAGMENT;
 
 const POSTED: u16 = 6;
 
@@ -41,9 +41,9 @@ pub fn check(input: &[u8]) -> Result<(), Refusal> {
 /// Random bytes would hardly ever end in the mark, so they are also tried with it.
 fn check_notice(bytes: &[u8]) {
     let marked = [bytes, b"ulpprobe"].concat();
-    assert_eq!(Notice::split(&marked).is_some(), bytes.len() >= 8);
+    assert_eq!(ProbeMrDesc::split(&marked).is_some(), bytes.len() >= 8);
     for data in [bytes, &marked] {
-        if let Some((own, notice)) = Notice::split(data) {
+        if let Some((own, notice)) = ProbeMrDesc::split(data) {
             assert_eq!([own, &notice.encode()].concat(), data);
         }
     }

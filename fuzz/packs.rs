@@ -2,9 +2,9 @@
 
 //! The records of a pack.
 
-use wire::rds::header::flags;
-use wire::rds::pack::{Record, Unpacker, RECORD_LEN};
-use wire::rds::Fault;
+use rds_proto::header::flags;
+use rds_proto::pack::{Record, Unpacker, RECORD_LEN};
+use rds_proto::Fault;
 
 /// The input is the data of a pack.
 pub fn check(input: &[u8]) -> Result<(), Fault> {

@@ -2,11 +2,11 @@
 
 //! The frames of an SDP connection whose program writes one advert and never reads.
 
-use wire::sdp::conversation::Conversation;
-use wire::sdp::credits::{Fill, MOST_BUFFERS};
-use wire::sdp::frame::{Advert, Frame, Message, HEADER_LEN};
-use wire::sdp::hello::Buffers;
-use wire::sdp::Fault;
+use sdp_proto::conversation::Conversation;
+use sdp_proto::credits::{Fill, MOST_BUFFERS};
+use sdp_proto::frame::{Advert, Frame, Message, HEADER_LEN};
+use sdp_proto::hello::Buffers;
+use sdp_proto::Fault;
 
 /// What both ends start with.
 pub const BUFFERS: Buffers = Buffers { count: 4, size: 64 };

@@ -2,7 +2,7 @@
 
 //! SDP's Hello and HelloAck.
 
-use wire::sdp::hello::{Buffers, Hello, LEAST_SIZE};
+use sdp_proto::hello::{Buffers, Hello, LEAST_SIZE};
 
 /// The input is private data, of a request on iWARP or of a reply.
 pub fn check(input: &[u8]) -> Result<(), &'static str> {

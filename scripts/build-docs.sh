@@ -10,7 +10,7 @@ document() {
 		--out-dir "$output" --target=/lab/kernel/scripts/target.json --sysroot=/dev/null -Zunstable-options \
 		-Zcrate-attr=no_std -Zcrate-attr='feature(arbitrary_self_types,asm_goto,generic_arg_infer,used_with_arg)' -Dwarnings -Dmissing_docs --cfg MODULE \
 		@/lab/kernel/include/generated/rustc_cfg -L /lab/kernel/rust -L "$modules" \
-		--extern kernel --extern pin_init --extern sys --extern wire "${@:3}"
+		--extern kernel --extern pin_init --extern sys --extern portable "${@:3}"
 }
 
 document kernel_ext rust/kernel_ext/lib.rs

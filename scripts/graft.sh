@@ -25,7 +25,7 @@ refuse() {
 copy() {
 	rm -rf "${tree:?}/$2"
 	mkdir -p "$tree/$2"
-	tar -C "$project/$1" -c --exclude=__pycache__ --exclude=rust/wire/tests --exclude=Cargo.toml "${@:3}" |
+	tar -C "$project/$1" -c --exclude=__pycache__ --exclude='rust/*_proto/tests' --exclude=Cargo.toml "${@:3}" |
 		tar -C "$tree/$2" -x --no-same-owner
 }
 

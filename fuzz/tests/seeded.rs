@@ -3,15 +3,15 @@
 //! A short pass over each fuzz target, with sound inputs that are then damaged at random.
 
 use fastrand::Rng;
+use rds_proto::frame::Control;
+use rds_proto::handshake::{Lane, Offer, Refusal};
+use rds_proto::header::{flags, Header};
+use rds_proto::pack::{self, Record};
+use rds_proto::private_data::Features;
+use rds_proto::Fault;
+use sdp_proto::frame::{Advert, Frame, Message};
+use sdp_proto::hello::Hello;
 use std::collections::BTreeSet;
-use wire::rds::frame::Control;
-use wire::rds::handshake::{Lane, Offer, Refusal};
-use wire::rds::header::{flags, Header};
-use wire::rds::pack::{self, Record};
-use wire::rds::private_data::Features;
-use wire::rds::Fault;
-use wire::sdp::frame::{Advert, Frame, Message};
-use wire::sdp::hello::Hello;
 use wire_fuzz::{frames, handshake, packs, sdp_frames, sdp_hello};
 
 const RUNS: u64 = 20_000;
@@ -185,11 +185,11 @@ fn fuzz_sdp_hello() {
 
 #[test]
 fn fuzz_sdp_frames() {
-    let faults = wire::sdp::Fault::ALL.iter().map(|fault| fault.name());
+    let faults = sdp_proto::Fault::ALL.iter().map(|fault| fault.name());
     let mut expected: Vec<_> = faults.chain(["accepted"]).collect();
     expected.sort();
     let reached = verdicts(sdp_stream, |input| {
-        sdp_frames::check(input).map_err(wire::sdp::Fault::name)
+        sdp_frames::check(input).map_err(sdp_proto::Fault::name)
     });
     assert_eq!(reached, expected);
 }

@@ -2,7 +2,6 @@
 
 //! Work that runs on request, never twice at once, and can be stopped for good.
 
-mod marks;
 mod poll_mode;
 mod softirq;
 
@@ -23,7 +22,7 @@ pub enum Context {
     /// In a softirq on the requesting CPU. It must not sleep.
     Softirq,
     /// In a high-priority thread on the requesting CPU.
-    Urgent,
+    HighPri,
     /// In a thread on any CPU.
     Background,
 }
@@ -70,14 +69,14 @@ impl Trigger {
     }
 
     /// Has a job that runs in a thread run soon, even if a run is pending after a delay.
-    pub fn hasten(&self) {
+    pub fn schedule_now(&self) {
         // SAFETY: The work item is initialised, and by the invariant outlives any run.
         unsafe { sys::mod_delayed_work_on(ANY_CPU, self.queue, self.work.get(), 0) };
     }
 
-    /// As [`Trigger::hasten`], and sleeps until that run has ended. The job must not call it.
+    /// As [`Trigger::schedule_now`], and sleeps until that run has ended. The job must not call it.
     pub fn run_now(&self) {
-        self.hasten();
+        self.schedule_now();
         // SAFETY: The work item is initialised, and `self` outlives the call.
         unsafe { sys::flush_delayed_work(self.work.get()) };
     }
@@ -141,7 +140,7 @@ impl Job {
         // SAFETY: These are set during boot and never change.
         let queue = unsafe {
             match context {
-                Context::Softirq | Context::Urgent => sys::system_highpri_wq,
+                Context::Softirq | Context::HighPri => sys::system_highpri_wq,
                 Context::Background => sys::system_dfl_wq,
             }
         };

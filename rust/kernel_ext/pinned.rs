@@ -4,9 +4,9 @@
 
 mod memlock;
 
+use crate::drop_queue::{Deferred, DropQueue};
 use crate::memory::{Memory, Span};
 use crate::owner::Ref;
-use crate::reaper::{Deferred, Reaper};
 use crate::system::may_sleep;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::page::PAGE_SIZE;
@@ -87,16 +87,20 @@ impl PinnedPages {
     pub fn of_source(
         from: &mut IovIterSource<'_>,
         most: usize,
-        reaper: &Ref<Reaper>,
+        drop_queue: &Ref<DropQueue>,
     ) -> Result<Self> {
         // SAFETY: It is a valid iterator, and is borrowed.
-        unsafe { Self::of_iterator(from.as_raw(), most, false, reaper) }
+        unsafe { Self::of_iterator(from.as_raw(), most, false, drop_queue) }
     }
 
     /// The same for memory that is to be written.
-    pub fn of_dest(to: &mut IovIterDest<'_>, most: usize, reaper: &Ref<Reaper>) -> Result<Self> {
+    pub fn of_dest(
+        to: &mut IovIterDest<'_>,
+        most: usize,
+        drop_queue: &Ref<DropQueue>,
+    ) -> Result<Self> {
         // SAFETY: It is a valid iterator that is a destination, and is borrowed.
-        unsafe { Self::of_iterator(to.as_raw(), most, true, reaper) }
+        unsafe { Self::of_iterator(to.as_raw(), most, true, drop_queue) }
     }
 
     /// # Safety
@@ -106,7 +110,7 @@ impl PinnedPages {
         iterator: *mut sys::iov_iter,
         most: usize,
         is_writable: bool,
-        reaper: &Ref<Reaper>,
+        drop_queue: &Ref<DropQueue>,
     ) -> Result<Self> {
         let (room, mut offset) = (most / PAGE_SIZE + 2, 0);
         let mut words = KVVec::<usize>::with_capacity(2 * room, GFP_KERNEL)?;
@@ -124,12 +128,12 @@ impl PinnedPages {
             is_writable,
             charge: None,
         };
-        Self::new(list, reaper)
+        Self::new(list, drop_queue)
     }
 
-    fn new(mut list: PageList, reaper: &Ref<Reaper>) -> Result<Self> {
+    fn new(mut list: PageList, drop_queue: &Ref<DropQueue>) -> Result<Self> {
         list.charge = Some(Charge::new(list.count())?);
-        let holder = Holder(Some(Deferred::new(list, reaper)?));
+        let holder = Holder(Some(Deferred::new(list, drop_queue)?));
         Ok(Self(Arc::new(holder, GFP_KERNEL)?))
     }
 
@@ -144,7 +148,7 @@ impl PinnedPages {
         count: usize,
         start: u64,
         len: u64,
-        reaper: &Ref<Reaper>,
+        drop_queue: &Ref<DropQueue>,
     ) -> Result<Self> {
         let mut words = KVVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
         // SAFETY: The call writes `count` words to each half.
@@ -161,7 +165,7 @@ impl PinnedPages {
             is_writable: true,
             charge: None,
         };
-        Self::new(list, reaper)
+        Self::new(list, drop_queue)
     }
 
     fn list(&self) -> Option<&PageList> {

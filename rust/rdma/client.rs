@@ -11,11 +11,11 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::types::Opaque;
+use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::{Owner, Ref};
-use kernel_ext::reaper::Reaper;
 
 /// What a protocol does when devices come and go. The calls may sleep, and never overlap.
 pub trait DeviceEvents: Send + Sync + 'static {
@@ -56,7 +56,7 @@ kernel::sync::global_lock! {
 #[pin_data]
 struct Devices {
     name: &'static CStr,
-    reaper: Ref<Reaper>,
+    drop_queue: Ref<DropQueue>,
     #[pin]
     open: BhLock<Fifo<Owner<Opened>>>,
     #[pin]
@@ -68,7 +68,7 @@ struct Devices {
 impl Subscriber {
     fn attach(&self, device: Present) -> Result {
         // SAFETY: The device is present, and `detach` drops the result before it is withdrawn.
-        let opened = unsafe { Opened::new(device.0, self.devices.name, &self.devices.reaper) }?;
+        let opened = unsafe { Opened::new(device.0, self.devices.name, &self.devices.drop_queue) }?;
         let opened = Node::new(opened, GFP_KERNEL)?;
         let device = Device::new(&opened);
         self.devices.open.lock().push(opened);
@@ -174,7 +174,7 @@ impl Drop for Registration {
 /// from it is gone. So it is the last field of a module.
 pub struct Client {
     handle: ClientHandle,
-    _reaper: Owner<Reaper>,
+    _reaper: Owner<DropQueue>,
 }
 
 /// Stands for a [`Client`] where that cannot be borrowed, and holds up its drop.
@@ -184,11 +184,11 @@ pub struct ClientHandle(Arc<Devices>);
 impl Client {
     /// Opens every device, now and as they appear. `name` shows in `rdma resource`.
     pub fn new(name: &'static CStr) -> Result<Self> {
-        let reaper = Reaper::new(name)?;
-        let shared = reaper.share();
+        let drop_queue = DropQueue::new(name)?;
+        let shared = drop_queue.share();
         let devices = pin_init!(Devices {
             name,
-            reaper: shared,
+            drop_queue: shared,
             open <- new_bh_lock!(Fifo::new(), c"rdma_ulp::Devices"),
             endpoints <- Roll::new(),
             services <- Services::new(),
@@ -208,7 +208,7 @@ impl Client {
         }
         Ok(Self {
             handle: ClientHandle(devices),
-            _reaper: reaper,
+            _reaper: drop_queue,
         })
     }
 
@@ -268,8 +268,8 @@ impl ClientHandle {
         &self.0.services
     }
 
-    pub(crate) fn reaper(&self) -> &Ref<Reaper> {
-        &self.0.reaper
+    pub(crate) fn drop_queue(&self) -> &Ref<DropQueue> {
+        &self.0.drop_queue
     }
 
     pub(crate) fn device(&self, raw: *mut sys::ib_device) -> Option<Device> {

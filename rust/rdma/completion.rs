@@ -19,19 +19,23 @@ const BUDGET: usize = 16;
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Status {
+pub enum WcStatus {
     /// It was carried out.
     Success,
     /// The queue pair failed first. It may or may not have been carried out.
-    Flushed,
+    WrFlushErr,
     /// The peer refused the key or the range.
-    RemoteAccess,
-    /// The peer found the request invalid, or could not carry it out.
-    RemoteRefusal,
-    /// The peer could not be reached, or had no buffer. It may or may not have been carried out.
-    Unanswered,
+    RemAccessErr,
+    /// The peer found the request invalid.
+    RemInvReqErr,
+    /// The peer could not carry it out.
+    RemOpErr,
+    /// The peer could not be reached. It may or may not have been carried out.
+    RetryExcErr,
+    /// The peer had no receive buffer.
+    RnrRetryExcErr,
     /// A frame was longer than the buffer for it.
-    TooLong,
+    LocLenErr,
     /// Its memory could not be mapped for the device.
     Unmappable,
     /// It could not be handed to the device.
@@ -40,16 +44,18 @@ pub enum Status {
     Other(u8),
 }
 
-impl Status {
+impl WcStatus {
     #[inline]
     pub(crate) fn from_raw(status: sys::ib_wc_status) -> Self {
         match status {
             sys::IB_WC_SUCCESS => Self::Success,
-            sys::IB_WC_WR_FLUSH_ERR => Self::Flushed,
-            sys::IB_WC_REM_ACCESS_ERR => Self::RemoteAccess,
-            sys::IB_WC_REM_INV_REQ_ERR | sys::IB_WC_REM_OP_ERR => Self::RemoteRefusal,
-            sys::IB_WC_RETRY_EXC_ERR | sys::IB_WC_RNR_RETRY_EXC_ERR => Self::Unanswered,
-            sys::IB_WC_LOC_LEN_ERR => Self::TooLong,
+            sys::IB_WC_WR_FLUSH_ERR => Self::WrFlushErr,
+            sys::IB_WC_REM_ACCESS_ERR => Self::RemAccessErr,
+            sys::IB_WC_REM_INV_REQ_ERR => Self::RemInvReqErr,
+            sys::IB_WC_REM_OP_ERR => Self::RemOpErr,
+            sys::IB_WC_RETRY_EXC_ERR => Self::RetryExcErr,
+            sys::IB_WC_RNR_RETRY_EXC_ERR => Self::RnrRetryExcErr,
+            sys::IB_WC_LOC_LEN_ERR => Self::LocLenErr,
             other => Self::Other(other as u8),
         }
     }
@@ -63,7 +69,7 @@ pub struct Polled {
     /// The completions taken from the device.
     pub completions: usize,
     /// Why the queue has failed, if it has. Closing the queue pair is then all that is left.
-    pub failure: Option<Status>,
+    pub failure: Option<WcStatus>,
 }
 
 impl Polled {
@@ -95,7 +101,7 @@ pub enum Next {
 #[derive(Clone, Copy)]
 pub(crate) struct Completion {
     pub(crate) slot: usize,
-    pub(crate) status: Status,
+    pub(crate) status: WcStatus,
     /// For a receive, the bytes that the device stored. `None` for anything else.
     pub(crate) received: Option<usize>,
 }
@@ -168,8 +174,8 @@ impl CompletionQueue {
             // SAFETY: The driver has written the id, which comes first, and the status. For a
             // success it has written the opcode too, and for a receive the length.
             each(unsafe {
-                let status = Status::from_raw((*entry).status);
-                let is_receive = status == Status::Success && (*entry).opcode == sys::IB_WC_RECV;
+                let status = WcStatus::from_raw((*entry).status);
+                let is_receive = status == WcStatus::Success && (*entry).opcode == sys::IB_WC_RECV;
                 Completion {
                     slot: entry.cast::<u64>().read() as usize,
                     status,
@@ -194,7 +200,7 @@ impl CompletionQueue {
             let again = match batch() {
                 Next::Again => true,
                 // siw never notifies of a solicited frame.
-                Next::WaitForSolicited if !self.device.limits().iwarp => {
+                Next::WaitForSolicited if !self.device.attr().iwarp => {
                     self.arm(sys::IB_CQ_SOLICITED)
                 }
                 Next::Wait | Next::WaitForSolicited => self.arm(sys::IB_CQ_NEXT_COMP),

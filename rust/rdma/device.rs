@@ -6,31 +6,31 @@ use crate::testing::Object;
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::owner::{Owner, Ref};
-use kernel_ext::reaper::Reaper;
 
 /// What a device can do.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Limits {
+pub struct DeviceAttr {
     /// It speaks iWARP, not InfiniBand or RoCE.
     pub iwarp: bool,
     /// Requests in one queue.
-    pub queue_len: usize,
+    pub max_qp_wr: usize,
     /// Pieces of memory in one send or write.
-    pub send_spans: usize,
+    pub max_send_sge: usize,
     /// Pieces of memory in one receive.
-    pub recv_spans: usize,
+    pub max_recv_sge: usize,
     /// Pieces of memory in one read.
-    pub read_spans: usize,
+    pub max_sge_rd: usize,
     /// Regions in all.
-    pub regions: usize,
-    /// Pages in one [`Region`](crate::Region); 0 if it has no fast registration.
-    pub region_pages: usize,
+    pub max_mr: usize,
+    /// Pages in one [`FastRegMr`](crate::FastRegMr); 0 if it has no fast registration.
+    pub max_fast_reg_page_list_len: usize,
     /// Reads and atomics that a queue pair may have outstanding.
-    pub initiator_depth: u8,
+    pub max_qp_init_rd_atom: u8,
     /// Reads and atomics that a queue pair can serve at once.
-    pub responder_depth: u8,
+    pub max_qp_rd_atom: u8,
     /// It has fetch-add and compare-swap.
     pub atomics: bool,
     /// It has their masked forms.
@@ -39,7 +39,7 @@ pub struct Limits {
     pub on_demand_paging: bool,
 }
 
-impl Limits {
+impl DeviceAttr {
     fn new(attributes: &sys::ib_device_attr, node_type: u8) -> Self {
         let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
         let registers =
@@ -47,17 +47,17 @@ impl Limits {
         let paged = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
         Self {
             iwarp: u32::from(node_type) == sys::RDMA_NODE_RNIC,
-            queue_len: attributes.max_qp_wr.min(attributes.max_cqe) as usize,
-            send_spans: attributes.max_send_sge as usize,
-            recv_spans: attributes.max_recv_sge as usize,
-            read_spans: attributes.max_sge_rd.max(1) as usize,
-            regions: attributes.max_mr as usize,
-            region_pages: match registers {
+            max_qp_wr: attributes.max_qp_wr.min(attributes.max_cqe) as usize,
+            max_send_sge: attributes.max_send_sge as usize,
+            max_recv_sge: attributes.max_recv_sge as usize,
+            max_sge_rd: attributes.max_sge_rd.max(1) as usize,
+            max_mr: attributes.max_mr as usize,
+            max_fast_reg_page_list_len: match registers {
                 true => attributes.max_fast_reg_page_list_len as usize,
                 false => 0,
             },
-            initiator_depth: depth(attributes.max_qp_init_rd_atom),
-            responder_depth: depth(attributes.max_qp_rd_atom),
+            max_qp_init_rd_atom: depth(attributes.max_qp_init_rd_atom),
+            max_qp_rd_atom: depth(attributes.max_qp_rd_atom),
             atomics: attributes.atomic_cap != sys::IB_ATOMIC_NONE,
             masked_atomics: attributes.masked_atomic_cap != sys::IB_ATOMIC_NONE,
             on_demand_paging: attributes.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING)
@@ -78,12 +78,12 @@ pub(crate) struct Opened {
     local_key: u32,
     maps_virtually: bool,
     is_rxe: bool,
-    limits: Limits,
+    limits: DeviceAttr,
     name: [u8; sys::IB_DEVICE_NAME_MAX as usize],
     client_name: &'static CStr,
     vectors: u32,
     next_vector: Atomic<u32>,
-    reaper: Ref<Reaper>,
+    drop_queue: Ref<DropQueue>,
 }
 
 // SAFETY: Any thread may use a device and a protection domain.
@@ -98,7 +98,7 @@ impl Opened {
     pub(crate) unsafe fn new(
         raw: *mut sys::ib_device,
         client_name: &'static CStr,
-        reaper: &Ref<Reaper>,
+        drop_queue: &Ref<DropQueue>,
     ) -> Result<Owner<Self>> {
         // SAFETY: The device is registered. No flag asks for a global remote key.
         let domain = unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) };
@@ -113,12 +113,12 @@ impl Opened {
                 local_key: (*domain).local_dma_lkey,
                 maps_virtually: sys::ulp_uses_virt_dma(raw),
                 is_rxe: (*raw).ops.driver_id == sys::RDMA_DRIVER_RXE,
-                limits: Limits::new(&(*raw).attrs, (*raw).node_type),
+                limits: DeviceAttr::new(&(*raw).attrs, (*raw).node_type),
                 name: (&raw const (*raw).name).read_volatile(),
                 client_name,
                 vectors: (*raw).num_comp_vectors.max(0) as u32,
                 next_vector: Atomic::new(0),
-                reaper: reaper.clone(),
+                drop_queue: drop_queue.clone(),
             }
         };
         Owner::new::<Error>(Ok(opened), GFP_KERNEL)
@@ -163,7 +163,7 @@ impl Device {
 
     /// What it can do.
     #[inline]
-    pub fn limits(&self) -> &Limits {
+    pub fn attr(&self) -> &DeviceAttr {
         &self.0.limits
     }
 
@@ -178,7 +178,7 @@ impl Device {
 
     /// The key for local access to any mapped memory.
     #[inline]
-    pub(crate) fn local_key(&self) -> u32 {
+    pub(crate) fn lkey(&self) -> u32 {
         self.0.local_key
     }
 
@@ -197,8 +197,8 @@ impl Device {
         self.0.client_name.as_char_ptr()
     }
 
-    pub(crate) fn reaper(&self) -> &Ref<Reaper> {
-        &self.0.reaper
+    pub(crate) fn drop_queue(&self) -> &Ref<DropQueue> {
+        &self.0.drop_queue
     }
 
     /// Spreads completion queues over the device's interrupts.

@@ -39,7 +39,7 @@ impl Device {
         Ok(sys::ib_sge {
             addr,
             length,
-            lkey: self.local_key(),
+            lkey: self.lkey(),
         })
     }
 

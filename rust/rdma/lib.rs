@@ -32,21 +32,19 @@ mod recv_buffer;
 mod region;
 mod rxe;
 mod send;
-mod stats;
 mod testing;
 
 pub use client::{Client, ClientHandle, DeviceEvents};
-pub use completion::{Next, Polled, Status, BATCH};
-pub use device::{Device, Limits};
-pub use queue_pair::{Config, Poll, QueueEvent, QueuePair};
+pub use completion::{Next, Polled, WcStatus, BATCH};
+pub use device::{Device, DeviceAttr};
+pub use queue_pair::{Config, Poll, QpEvent, QueuePair};
 pub use recv::RecvQueue;
 pub use recv_buffer::{Received, RecvBuffer};
-pub use region::{Access, LocalKey, OnDemandRegion, Region};
+pub use region::{Access, FastRegMr, Lkey, OdpMr};
 pub use send::{
-    Atomic, Body, Direction, Done, Local, Remote, Room, SendFlags, SendQueue, Transfer,
-    HEAD_CAPACITY,
+    Atomic, Body, Direction, Local, RdmaRw, RemoteAddr, SendCompletion, SendFlags, SendPermit,
+    SendQueue, HEAD_CAPACITY,
 };
-pub use stats::Stats;
 
 use kernel::prelude::*;
 

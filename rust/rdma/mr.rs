@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device's memory regions, beneath [`Region`](crate::Region) and the sinks of reads.
+//! The device's memory regions, beneath [`FastRegMr`](crate::FastRegMr) and the sinks of reads.
 
 use crate::dma::Way;
 use crate::testing::{Object, Step};
-use crate::{Device, Remote};
+use crate::{Device, RemoteAddr};
 use core::mem::MaybeUninit;
 use core::ptr;
 use kernel::error::from_err_ptr;
@@ -31,7 +31,7 @@ impl Mr {
     /// `raw` is an error, or a new region on `device`.
     pub(crate) unsafe fn adopt(raw: *mut sys::ib_mr, device: &Device) -> Result<Self> {
         let raw = from_err_ptr(raw)?;
-        Object::Region.count(1);
+        Object::FastRegMr.count(1);
         Ok(Self {
             raw,
             device: device.clone(),
@@ -42,12 +42,12 @@ impl Mr {
         self.raw
     }
 
-    pub(crate) fn remote_key(&self) -> u32 {
+    pub(crate) fn rkey(&self) -> u32 {
         // SAFETY: By the invariant it is alive.
         unsafe { (*self.raw).rkey }
     }
 
-    pub(crate) fn local_key(&self) -> u32 {
+    pub(crate) fn lkey(&self) -> u32 {
         // SAFETY: By the invariant it is alive.
         unsafe { (*self.raw).lkey }
     }
@@ -57,7 +57,7 @@ impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: It is ours by the invariant.
         unsafe { sys::ib_dereg_mr_user(self.raw, ptr::null_mut()) };
-        Object::Region.count(-1);
+        Object::FastRegMr.count(-1);
     }
 }
 
@@ -122,7 +122,7 @@ pub(crate) struct FastMr {
 
 impl FastMr {
     pub(crate) fn new(device: &Device, pages: usize) -> Result<Self> {
-        if pages == 0 || pages > device.limits().region_pages {
+        if pages == 0 || pages > device.attr().max_fast_reg_page_list_len {
             return Err(EMSGSIZE);
         }
         Step::Register.check()?;
@@ -143,10 +143,10 @@ impl FastMr {
     }
 
     /// The key, and the address of the first byte: its offset in its page.
-    pub(crate) fn remote(&self) -> Remote {
-        Remote {
-            key: self.mr.remote_key(),
-            address: self.address,
+    pub(crate) fn remote(&self) -> RemoteAddr {
+        RemoteAddr {
+            rkey: self.mr.rkey(),
+            addr: self.address,
         }
     }
 
@@ -155,12 +155,12 @@ impl FastMr {
     /// # Safety
     ///
     /// The key is invalid, and no request points to the region. An invalidation only copies a key.
-    pub(crate) unsafe fn rotate_key(&mut self) {
-        let variant = self.mr.remote_key().wrapping_add(1) & 0xff;
+    pub(crate) unsafe fn inc_rkey(&mut self) {
+        let variant = self.mr.rkey().wrapping_add(1) & 0xff;
         // SAFETY: The region is alive, and the driver is not looking at it.
         unsafe {
-            (*self.mr.raw).lkey = self.mr.local_key() & !0xff | variant;
-            (*self.mr.raw).rkey = self.mr.remote_key() & !0xff | variant;
+            (*self.mr.raw).lkey = self.mr.lkey() & !0xff | variant;
+            (*self.mr.raw).rkey = self.mr.rkey() & !0xff | variant;
         }
     }
 

@@ -7,35 +7,35 @@
 //! order they are dropped, no buffer is freed before the device has let go of it.
 
 use crate::completion::CompletionQueue;
-use crate::send::Beacon;
+use crate::send::ProbeMr;
 use crate::testing::{Object, Step};
-use crate::{rxe, Device, Done, Next, RecvQueue, Remote, SendQueue};
+use crate::{rxe, Device, Next, RecvQueue, RemoteAddr, SendCompletion, SendQueue};
 use core::mem::ManuallyDrop;
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::sync::{Arc, SetOnce};
+use kernel_ext::drop_queue::Deferred;
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::memory::Memory;
 use kernel_ext::new_job;
 use kernel_ext::owner::{Owner, Ref};
-use kernel_ext::reaper::Deferred;
 
 /// The sizes and habits of a queue pair. Sizes are cut to what the device allows.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Config {
     /// Requests in the send queue; at least 4 are used.
-    pub send_len: usize,
+    pub max_send_wr: usize,
     /// Buffers in the receive queue.
-    pub recv_len: usize,
+    pub max_recv_wr: usize,
     /// Pieces of memory in one send, its head included.
-    pub send_spans: usize,
+    pub max_send_sge: usize,
     /// The most data in one [`RecvBuffer`](crate::RecvBuffer), after its head.
     pub recv_data_len: usize,
     /// At most this many requests in a row go without asking for a completion.
-    pub max_unsignalled: usize,
+    pub max_unsignaled: usize,
     /// Where the pollers run.
     pub context: Context,
     /// Register the sink of each read, as iWARP demands, on any device.
@@ -45,12 +45,12 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            send_len: 32,
-            recv_len: 32,
-            send_spans: 4,
+            max_send_wr: 32,
+            max_recv_wr: 32,
+            max_send_sge: 4,
             recv_data_len: kernel_ext::bytes::CHUNK,
-            max_unsignalled: 16,
-            context: Context::Urgent,
+            max_unsignaled: 16,
+            context: Context::HighPri,
             register_read_sinks: false,
         }
     }
@@ -59,7 +59,7 @@ impl Default for Config {
 /// An asynchronous event of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum QueueEvent {
+pub enum QpEvent {
     /// Data arrived before the connection manager's last message.
     Established,
     /// The peer used a key or a range that it may not.
@@ -70,7 +70,7 @@ pub enum QueueEvent {
     Fatal,
 }
 
-impl QueueEvent {
+impl QpEvent {
     const ALL: [(sys::ib_event_type, Self); 4] = [
         (sys::IB_EVENT_COMM_EST, Self::Established),
         (sys::IB_EVENT_QP_ACCESS_ERR, Self::AccessError),
@@ -93,7 +93,7 @@ pub trait Poll: Clone + Send + Sync + 'static {
     fn woken(&self) {}
 
     /// Takes an event, in the send poller.
-    fn event(&self, _event: QueueEvent) {}
+    fn event(&self, _event: QpEvent) {}
 }
 
 struct Events {
@@ -123,7 +123,7 @@ pub(crate) struct Verbs {
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
     /// On iWARP.
-    pub(crate) beacon: Option<Arc<Beacon>>,
+    pub(crate) beacon: Option<Arc<ProbeMr>>,
     pub(crate) send_remains: SetOnce<Remains>,
     pub(crate) recv_remains: SetOnce<Remains>,
     pub(crate) device: Device,
@@ -138,7 +138,7 @@ pub(crate) type SharedVerbs = Arc<Deferred<Verbs>>;
 
 /// The room that a send queue needs beyond its ring.
 fn spare_requests(device: &Device) -> usize {
-    usize::from(device.limits().iwarp) * Beacon::REQUESTS
+    usize::from(device.attr().iwarp) * ProbeMr::REQUESTS
 }
 
 impl Verbs {
@@ -150,8 +150,8 @@ impl Verbs {
         pollers: &Pollers,
     ) -> Result<Self> {
         let (send, recv) = (pollers.send.trigger(), pollers.recv.trigger());
-        let beacon = match device.limits().iwarp {
-            true => Some(Arc::new(Beacon::new(device)?, GFP_KERNEL)?),
+        let beacon = match device.attr().iwarp {
+            true => Some(Arc::new(ProbeMr::new(device)?, GFP_KERNEL)?),
             false => None,
         };
         let max_send_wr = sizes.max_send_wr + spare_requests(device) as u32;
@@ -225,10 +225,10 @@ impl Verbs {
     }
 
     #[inline]
-    fn take_events(&self, each: impl Fn(QueueEvent)) {
+    fn take_events(&self, each: impl Fn(QpEvent)) {
         if self.events.pending.load(Relaxed) != 0 {
             let pending = self.events.pending.xchg(0, Full);
-            let happened = QueueEvent::ALL
+            let happened = QpEvent::ALL
                 .iter()
                 .filter(|(kind, _)| pending & (1 << kind) != 0);
             happened.for_each(|&(_, event)| each(event));
@@ -346,25 +346,25 @@ impl QueuePair {
         port: u32,
         config: &Config,
     ) -> Result<(Self, SendQueue<M, T>, RecvQueue)> {
-        let limits = device.limits();
-        let recv_spans = crate::RecvBuffer::spans_for(config.recv_data_len);
-        let most_sends = limits.queue_len.saturating_sub(spare_requests(device));
+        let limits = device.attr();
+        let max_recv_sge = crate::RecvBuffer::spans_for(config.recv_data_len);
+        let most_sends = limits.max_qp_wr.saturating_sub(spare_requests(device));
         let mut sizes = sys::ib_qp_cap {
-            max_send_wr: config.send_len.max(4).min(most_sends).try_into()?,
-            max_recv_wr: config.recv_len.max(1).min(limits.queue_len).try_into()?,
+            max_send_wr: config.max_send_wr.max(4).min(most_sends).try_into()?,
+            max_recv_wr: config.max_recv_wr.max(1).min(limits.max_qp_wr).try_into()?,
             max_send_sge: config
-                .send_spans
+                .max_send_sge
                 .max(2)
-                .min(limits.send_spans)
+                .min(limits.max_send_sge)
                 .min(32)
                 .try_into()?,
-            max_recv_sge: recv_spans.min(limits.recv_spans).try_into()?,
+            max_recv_sge: max_recv_sge.min(limits.max_recv_sge).try_into()?,
             max_inline_data: 0,
             max_rdma_ctxs: 0,
         };
         let pollers = Pollers::new(config.context)?;
         let verbs = Verbs::new(device, &mut sizes, port, &pollers)?;
-        let verbs = Arc::new(Deferred::new(verbs, device.reaper())?, GFP_KERNEL)?;
+        let verbs = Arc::new(Deferred::new(verbs, device.drop_queue())?, GFP_KERNEL)?;
         let send = SendQueue::new(&verbs, &sizes, config)?;
         let recv = RecvQueue::new(&verbs, &sizes)?;
         let nudger = Self::nudger(&verbs)?;
@@ -374,7 +374,7 @@ impl QueuePair {
                 nudger,
                 verbs,
             },
-            device.reaper(),
+            device.drop_queue(),
         )?;
         Ok((Self(control), send, recv))
     }
@@ -419,12 +419,12 @@ impl QueuePair {
         })
     }
 
-    pub(crate) fn beacon(&self) -> Option<&Beacon> {
+    pub(crate) fn beacon(&self) -> Option<&ProbeMr> {
         self.0.verbs.beacon.as_deref()
     }
 
     /// Registers its beacon as soon as it is connected, if both ends have one.
-    pub(crate) fn light_beacon(&self, peer: Option<Remote>, is_active: bool) -> Result {
+    pub(crate) fn light_beacon(&self, peer: Option<RemoteAddr>, is_active: bool) -> Result {
         let Some((beacon, peer)) = self.beacon().zip(peer) else {
             return Ok(());
         };
@@ -471,7 +471,7 @@ impl QueuePair {
         mut self,
         mut send: SendQueue<M, T>,
         recv: RecvQueue,
-        mut give_back: impl FnMut(Done<M, T>),
+        mut give_back: impl FnMut(SendCompletion<M, T>),
     ) {
         self.stop();
         let verbs = self.0.into_inner().verbs;

@@ -4,10 +4,10 @@
 
 use crate::queue_pair::{Half, SharedVerbs};
 use crate::testing::Step;
-use crate::{Device, Polled, Received, RecvBuffer, Status};
+use crate::{Device, Polled, Received, RecvBuffer, WcStatus};
 use core::ptr;
 use kernel::prelude::*;
-use wire::ring::Ring;
+use portable::ring::Ring;
 
 /// # Invariants
 ///
@@ -19,7 +19,7 @@ pub(crate) struct Buffers {
     staged: usize,
     first: *mut sys::ib_recv_wr,
     last: *mut sys::ib_recv_wr,
-    failure: Option<Status>,
+    failure: Option<WcStatus>,
 }
 
 // SAFETY: The pointers lead into buffers that it owns.
@@ -107,7 +107,7 @@ impl RecvQueue {
     ///
     /// An error is for good: closing the queue pair is all that is left.
     #[inline]
-    pub fn post(&mut self) -> Result<usize, Status> {
+    pub fn post(&mut self) -> Result<usize, WcStatus> {
         let (ring, verbs) = (&mut **self.0.ring, &*self.0.verbs);
         let staged = core::mem::take(&mut ring.staged);
         if staged != 0 && ring.failure.is_none() {
@@ -119,7 +119,7 @@ impl RecvQueue {
                     let post = (*verbs.device.raw()).ops.post_recv;
                     post.is_some_and(|post| post(verbs.raw(), ring.first, &mut refused) == 0)
                 };
-            ring.failure = (!posted).then_some(Status::NotPosted);
+            ring.failure = (!posted).then_some(WcStatus::NotPosted);
         }
         ring.failure.map_or(Ok(staged), Err)
     }
@@ -141,8 +141,8 @@ impl RecvQueue {
                     each(unsafe { Received::new(buffer, len) });
                 }
                 // The oldest buffer stays, so nothing after this is taken either.
-                _ if completion.status == Status::Success => {
-                    _ = ring.failure.get_or_insert(Status::RemoteRefusal)
+                _ if completion.status == WcStatus::Success => {
+                    _ = ring.failure.get_or_insert(WcStatus::RemInvReqErr)
                 }
                 _ => _ = ring.failure.get_or_insert(completion.status),
             }

@@ -5,11 +5,11 @@
 use crate::dma;
 use crate::mr::{FastMr, Mr, PageTable};
 use crate::testing::Step;
-use crate::{Device, Remote};
+use crate::{Device, RemoteAddr};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
+use kernel_ext::drop_queue::Deferred;
 use kernel_ext::memory::{Cursor, Memory};
-use kernel_ext::reaper::Deferred;
 
 /// What a peer may do with a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Access {
 
 impl Access {
     fn flags(self, device: &Device) -> c_int {
-        let atomic = if device.limits().atomics {
+        let atomic = if device.attr().atomics {
             sys::IB_ACCESS_REMOTE_ATOMIC
         } else {
             0
@@ -63,8 +63,8 @@ pub(crate) struct Binding {
 
 /// A key that can be lent again and again.
 ///
-/// [`Region::bind`] gives it memory, [`Room::register`](crate::Room::register) makes the key work
-/// on every queue pair of the device, and [`Room::invalidate`](crate::Room::invalidate) ends that.
+/// [`FastRegMr::map`] gives it memory, [`SendPermit::register`](crate::SendPermit::register) makes the key work
+/// on every queue pair of the device, and [`SendPermit::invalidate`](crate::SendPermit::invalidate) ends that.
 /// Dropping the region kills the key first and then drops the memory.
 ///
 /// # Examples
@@ -72,30 +72,30 @@ pub(crate) struct Binding {
 /// ```
 /// use kernel::prelude::*;
 /// use kernel_ext::bytes::Bytes;
-/// use rdma_ulp::{Access, Device, Region, Remote};
+/// use rdma_ulp::{Access, Device, FastRegMr, RemoteAddr};
 ///
 /// /// A region to register, and what to tell a peer that is to read one page of `data`.
-/// pub fn lend(device: &Device, data: Bytes) -> Result<(Remote, Region)> {
-///     let mut region = Region::new(device, 1)?;
-///     region.bind(data, 4096, Access::Read)?;
+/// pub fn lend(device: &Device, data: Bytes) -> Result<(RemoteAddr, FastRegMr)> {
+///     let mut region = FastRegMr::new(device, 1)?;
+///     region.map(data, 4096, Access::Read)?;
 ///     Ok((region.remote(), region))
 /// }
 /// ```
-pub struct Region(pub(crate) Deferred<Binding>);
+pub struct FastRegMr(pub(crate) Deferred<Binding>);
 
-impl Region {
+impl FastRegMr {
     /// Makes one for up to `pages` pages, or fails with `EMSGSIZE`. It sleeps.
     pub fn new(device: &Device, pages: usize) -> Result<Self> {
         let mr = FastMr::new(device, pages)?;
         let binding = Binding {
-            registered_key: mr.remote().key,
+            registered_key: mr.remote().rkey,
             mr,
             memory: None,
             table: PageTable::new(0)?,
             access: 0,
             state: KeyState::Invalid,
         };
-        Ok(Self(Deferred::new(binding, device.reaper())?))
+        Ok(Self(Deferred::new(binding, device.drop_queue())?))
     }
 
     /// Takes the first `len` bytes of `memory`, in place of any that it had. It sleeps.
@@ -103,8 +103,8 @@ impl Region {
     /// It fails with `EBUSY` if the key may be valid, and with `EMSGSIZE` unless the bytes lie in
     /// few enough pages with gaps only between pages. Where a page is larger than the chunks of a
     /// `Bytes`, that must therefore be one piece.
-    pub fn bind(&mut self, memory: impl Memory, len: usize, access: Access) -> Result {
-        self.unbind()?;
+    pub fn map(&mut self, memory: impl Memory, len: usize, access: Access) -> Result {
+        self.unmap()?;
         let way = match access {
             Access::Read => dma::TO_DEVICE,
             _ if memory.is_writable() => dma::BOTH_WAYS,
@@ -125,14 +125,14 @@ impl Region {
         };
         binding.access = access.flags(&binding.mr.mr.device);
         if mapped != Ok(len) {
-            self.unbind()?;
+            self.unmap()?;
             return Err(mapped.err().unwrap_or(EMSGSIZE));
         }
         Ok(())
     }
 
     /// Drops its memory here and now. It fails with `EBUSY` if the key may be valid.
-    pub fn unbind(&mut self) -> Result {
+    pub fn unmap(&mut self) -> Result {
         if !self.is_invalid() {
             return Err(EBUSY);
         }
@@ -146,17 +146,17 @@ impl Region {
     ///
     /// A registration with a new key that is cut short cannot be repeated, as the device may then
     /// know the region by either key. One with the region's first key can.
-    pub fn rotate_key(&mut self) -> Result {
+    pub fn inc_rkey(&mut self) -> Result {
         if !self.is_invalid() {
             return Err(EBUSY);
         }
         // SAFETY: The key is invalid, and a region in a request is out of reach.
-        unsafe { self.0.mr.rotate_key() };
+        unsafe { self.0.mr.inc_rkey() };
         Ok(())
     }
 
     /// What a peer needs to reach the first byte. The address is that byte's offset in its page.
-    pub fn remote(&self) -> Remote {
+    pub fn remote(&self) -> RemoteAddr {
         self.0.mr.remote()
     }
 
@@ -185,14 +185,14 @@ impl Region {
     }
 }
 
-/// Names an [`OnDemandRegion`] in a transfer. If that is gone by then, the transfer fails.
+/// Names an [`OdpMr`] in a transfer. If that is gone by then, the transfer fails.
 #[derive(Clone, Copy, Debug)]
-pub struct LocalKey(pub(crate) u32);
+pub struct Lkey(pub(crate) u32);
 
 /// A range of the calling process's addresses, whose pages the device faults in as it needs them.
-pub struct OnDemandRegion(Deferred<Mr>);
+pub struct OdpMr(Deferred<Mr>);
 
-impl OnDemandRegion {
+impl OdpMr {
     /// Registers `len` bytes from `start`, to be known by `address`. It sleeps.
     pub fn new(
         device: &Device,
@@ -201,7 +201,7 @@ impl OnDemandRegion {
         address: u64,
         access: Access,
     ) -> Result<Self> {
-        if !device.limits().on_demand_paging {
+        if !device.attr().on_demand_paging {
             return Err(EOPNOTSUPP);
         }
         if current!().mm().is_none() {
@@ -217,17 +217,17 @@ impl OnDemandRegion {
                 device,
             )
         }?;
-        Ok(Self(Deferred::new(mr, device.reaper())?))
+        Ok(Self(Deferred::new(mr, device.drop_queue())?))
     }
 
     /// The key for a peer.
-    pub fn remote_key(&self) -> u32 {
-        self.0.remote_key()
+    pub fn rkey(&self) -> u32 {
+        self.0.rkey()
     }
 
     /// The key for this host's own transfers.
-    pub fn local_key(&self) -> LocalKey {
-        LocalKey(self.0.local_key())
+    pub fn lkey(&self) -> Lkey {
+        Lkey(self.0.lkey())
     }
 
     /// Kills the keys. It sleeps.

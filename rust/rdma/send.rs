@@ -2,25 +2,25 @@
 
 //! The send queue of a queue pair.
 //!
-//! Requests are staged through a [`Room`], and [`SendQueue::post`] hands them over as one chain.
+//! Requests are staged through a [`SendPermit`], and [`SendQueue::post`] hands them over as one chain.
 //! Staging always takes the request. If it cannot be carried out the queue fails, as it would had
 //! the device refused it, and [`QueuePair::close`](crate::QueuePair::close) gives it back.
 
 mod atomic;
-mod beacon;
 mod chain;
 mod heads;
+mod probe_mr;
 mod requests;
 mod transfer;
 
 pub use atomic::Atomic;
-pub(crate) use beacon::Beacon;
 pub use heads::HEAD_CAPACITY;
-pub use transfer::{Direction, Local, Transfer};
+pub(crate) use probe_mr::ProbeMr;
+pub use transfer::{Direction, Local, RdmaRw};
 
 use crate::queue_pair::{Half, SharedVerbs};
 use crate::region::KeyState;
-use crate::{dma, Config, Device, Polled, Region, Status};
+use crate::{dma, Config, Device, FastRegMr, Polled, WcStatus};
 use chain::Work;
 use kernel::prelude::*;
 use kernel_ext::memory::{Cursor, Memory};
@@ -28,11 +28,11 @@ use requests::{Held, Requests, Slot};
 
 /// A place in a peer's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Remote {
+pub struct RemoteAddr {
     /// The key of its region.
-    pub key: u32,
+    pub rkey: u32,
     /// Its address there.
-    pub address: u64,
+    pub addr: u64,
 }
 
 /// The part of a frame that is sent without a copy.
@@ -41,7 +41,7 @@ pub struct Body<M> {
     pub memory: M,
     /// Where it starts.
     pub start: Cursor,
-    /// Its length. With the head it must fit in [`SendQueue::spans`] pieces.
+    /// Its length. With the head it must fit in [`SendQueue::max_sge`] pieces.
     pub len: usize,
 }
 
@@ -49,12 +49,12 @@ pub struct Body<M> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SendFlags {
     /// Ask for a completion. The queue also asks for as many as it needs to keep moving.
-    pub signalled: bool,
+    pub signaled: bool,
     /// Give the tag back only when the frame, and all before it, has reached the peer. On iWARP a
     /// completion alone does not mean that.
     pub confirmed: bool,
     /// Wake a peer that waits for solicited frames, by this frame or by one posted right behind it.
-    /// A signalled frame always does.
+    /// A signaled frame always does.
     pub solicited: bool,
     /// Start only when earlier reads and atomics have finished.
     pub fenced: bool,
@@ -62,14 +62,14 @@ pub struct SendFlags {
 
 /// What a finished request gives back.
 #[non_exhaustive]
-pub struct Done<M, T> {
+pub struct SendCompletion<M, T> {
     /// How it ended. Of the requests that a failed queue holds, one has the cause and the rest
-    /// are [`Status::Flushed`].
-    pub status: Status,
+    /// are [`WcStatus::WrFlushErr`].
+    pub status: WcStatus,
     /// Its memory.
     pub memory: Option<M>,
     /// Its region.
-    pub region: Option<Region>,
+    pub region: Option<FastRegMr>,
     /// Its tag.
     pub tag: Option<T>,
 }
@@ -86,7 +86,7 @@ pub struct Done<M, T> {
 /// /// Sends `data` without a copy. A later `poll` gives it back, with the tag 7.
 /// pub fn send(queue: &mut SendQueue<Bytes, u32>, data: Bytes) -> Result {
 ///     let body = Body { len: data.len(), start: Cursor::default(), memory: data };
-///     let flags = SendFlags { signalled: true, ..SendFlags::default() };
+///     let flags = SendFlags { signaled: true, ..SendFlags::default() };
 ///     queue.room().ok_or(EAGAIN)?.send(b"head", Some(body), flags, Some(7));
 ///     queue.post().map(drop).map_err(|_| EIO)
 /// }
@@ -123,7 +123,7 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     }
 
     /// The most pieces of memory in one frame, its head included.
-    pub fn spans(&self) -> usize {
+    pub fn max_sge(&self) -> usize {
         self.0.ring.spans
     }
 
@@ -134,14 +134,14 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     }
 
     /// Whether it holds requests that no awaited completion will give back.
-    pub fn has_unsignalled(&self) -> bool {
-        self.0.ring.unsignalled != 0
+    pub fn has_unsignaled(&self) -> bool {
+        self.0.ring.unsignaled != 0
     }
 
-    /// Whether [`Room::probe`] is harmless at any time. An iWARP peer that has named no target for
+    /// Whether [`SendPermit::probe`] is harmless at any time. An iWARP peer that has named no target for
     /// probes may end the connection if one finds it busy.
     pub fn has_safe_probes(&self) -> bool {
-        !self.device().limits().iwarp || self.0.ring.has_probe_target()
+        !self.device().attr().iwarp || self.0.ring.has_probe_target()
     }
 
     /// Whether [`SendQueue::room`] would succeed. If not, it has failed or awaits a completion.
@@ -153,15 +153,15 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
 
     /// The right to stage one request.
     #[inline]
-    pub fn room(&mut self) -> Option<Room<'_, M, T>> {
-        self.has_room().then(|| Room(&mut self.0.ring))
+    pub fn room(&mut self) -> Option<SendPermit<'_, M, T>> {
+        self.has_room().then(|| SendPermit(&mut self.0.ring))
     }
 
     /// Posts what is staged. Returns how many requests have been posted since the last call.
     ///
     /// An error is for good: closing the queue pair is all that is left.
     #[inline(always)]
-    pub fn post(&mut self) -> Result<usize, Status> {
+    pub fn post(&mut self) -> Result<usize, WcStatus> {
         let requests = &mut **self.0.ring;
         requests.continue_transfer();
         requests.post();
@@ -173,7 +173,7 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     /// Takes one batch of completions, and gives back in order what has succeeded. Call
     /// [`SendQueue::post`] afterwards if a transfer may be waiting for room.
     #[inline]
-    pub fn poll(&mut self, mut give_back: impl FnMut(Done<M, T>)) -> Polled {
+    pub fn poll(&mut self, mut give_back: impl FnMut(SendCompletion<M, T>)) -> Polled {
         let requests = &mut **self.0.ring;
         let completions = self.0.verbs.send_completions.poll(|completion| {
             // SAFETY: It is from this queue's own completion queue.
@@ -187,9 +187,9 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
 }
 
 /// Room for one request in a [`SendQueue`].
-pub struct Room<'a, M: Memory, T>(&'a mut Requests<M, T>);
+pub struct SendPermit<'a, M: Memory, T>(&'a mut Requests<M, T>);
 
-impl<M: Memory, T> Room<'_, M, T> {
+impl<M: Memory, T> SendPermit<'_, M, T> {
     /// Stages a frame: a copy of `head`, which is 1 to [`HEAD_CAPACITY`] bytes, and then `body`.
     #[inline]
     pub fn send(self, head: &[u8], body: Option<Body<M>>, flags: SendFlags, tag: Option<T>) {
@@ -225,8 +225,8 @@ impl<M: Memory, T> Room<'_, M, T> {
         mut tag: Option<T>,
     ) {
         let requests = self.0;
-        let confirming = tag.take_if(|_| flags.confirmed && requests.device.limits().iwarp);
-        let mut slot = Slot::new(tag, flags.signalled || flags.confirmed);
+        let confirming = tag.take_if(|_| flags.confirmed && requests.device.attr().iwarp);
+        let mut slot = Slot::new(tag, flags.signaled || flags.confirmed);
         let inline = body.is_none() && head_len <= requests.inline;
         let mut work = requests.add_head(&mut slot, head_len, inline, write);
         if let Some(Body {
@@ -247,8 +247,9 @@ impl<M: Memory, T> Room<'_, M, T> {
                 )
             };
             slot.memory = Some(memory);
-            work = work
-                .and(gathered.and_then(|got| (got == len).then_some(()).ok_or(Status::Unmappable)));
+            work = work.and(
+                gathered.and_then(|got| (got == len).then_some(()).ok_or(WcStatus::Unmappable)),
+            );
         }
         requests.stage(
             slot,
@@ -270,14 +271,14 @@ impl<M: Memory, T> Room<'_, M, T> {
 
     /// Stages a read or a write of any size. The queue has no more room until all of it is staged,
     /// or on iWARP until a read has finished. A `tag` comes back when the bytes are there.
-    pub fn transfer(self, transfer: Transfer<M>, tag: Option<T>) {
+    pub fn rdma_rw(self, transfer: RdmaRw<M>, tag: Option<T>) {
         self.0.begin_transfer(transfer, tag);
     }
 
     /// Stages an atomic, which leaves the old value in the first 8 bytes of `result`.
-    pub fn atomic(self, atomic: Atomic, remote: Remote, result: M, tag: Option<T>) {
+    pub fn atomic(self, atomic: Atomic, remote: RemoteAddr, result: M, tag: Option<T>) {
         let mut slot = Slot::new(tag, true);
-        let fits = result.is_writable() && atomic.is_possible(self.0.device.limits(), remote);
+        let fits = result.is_writable() && atomic.is_possible(self.0.device.attr(), remote);
         let gathered = match fits {
             // SAFETY: The memory is writable, and goes into the slot.
             true => unsafe {
@@ -290,23 +291,23 @@ impl<M: Memory, T> Room<'_, M, T> {
                     dma::FROM_DEVICE,
                 )
             },
-            false => Err(Status::NotPosted),
+            false => Err(WcStatus::NotPosted),
         };
         slot.memory = Some(result);
         let work = gathered.and_then(|got| {
             (got == 8)
                 .then_some(Work::Atomic(atomic, remote))
-                .ok_or(Status::Unmappable)
+                .ok_or(WcStatus::Unmappable)
         });
         self.0.stage(slot, work);
     }
 
     /// Stages the registration of a bound region. Its key works from the next request on.
-    pub fn register(self, region: Region, tag: T) {
+    pub fn reg_mr(self, region: FastRegMr, tag: T) {
         let may_be_repeated = self.0.may_repeat_registration();
         let stale_key = match region.is_invalid() {
             true => may_be_repeated.then_some(region.0.registered_key),
-            false => Some(region.remote().key),
+            false => Some(region.remote().rkey),
         };
         if let Some(key) = stale_key.filter(|_| self.can_use(&region)) {
             self.0.stage_invalidation(key);
@@ -316,28 +317,34 @@ impl<M: Memory, T> Room<'_, M, T> {
     }
 
     /// Stages the end of a region's key. It is dead when the region comes back with success, which
-    /// unless it is `signalled` waits for a later request's completion.
-    pub fn invalidate(self, region: Region, signalled: bool, tag: T) {
+    /// unless it is `signaled` waits for a later request's completion.
+    pub fn local_inv(self, region: FastRegMr, signaled: bool, tag: T) {
         let work = Work::invalidate(&region);
         self.change_key(
             region,
             KeyState::Invalid,
             work,
-            Slot::new(Some(tag), signalled),
+            Slot::new(Some(tag), signaled),
         );
     }
 
-    fn can_use(&self, region: &Region) -> bool {
+    fn can_use(&self, region: &FastRegMr) -> bool {
         region.is_bound() && region.0.mr.mr.device == self.0.device
     }
 
-    fn change_key(self, mut region: Region, outcome: KeyState, work: Work, mut slot: Slot<M, T>) {
+    fn change_key(
+        self,
+        mut region: FastRegMr,
+        outcome: KeyState,
+        work: Work,
+        mut slot: Slot<M, T>,
+    ) {
         let usable = self.can_use(&region);
         if usable {
             region.0.state = KeyState::Unknown;
         }
-        slot.held = Held::Region(region, outcome);
+        slot.held = Held::FastRegMr(region, outcome);
         self.0
-            .stage(slot, usable.then_some(work).ok_or(Status::NotPosted));
+            .stage(slot, usable.then_some(work).ok_or(WcStatus::NotPosted));
     }
 }

@@ -9,7 +9,7 @@ mod controls;
 #[cfg(CONFIG_RDMA_ULP_TEST)]
 pub(crate) use controls::Controls;
 
-wire::named_enum! {
+portable::named_enum! {
     /// A family of fallible steps.
     pub(crate) enum Step {
         /// Setting up a connection, from either side.
@@ -35,14 +35,14 @@ impl Step {
     }
 }
 
-wire::named_enum! {
+portable::named_enum! {
     /// Something of which none should be left once every protocol is unloaded.
     pub(crate) enum Object {
         Device = "devices",
         CmId = "cm_ids",
         QueuePair = "queue_pairs",
         CompletionQueue = "completion_queues",
-        Region = "regions",
+        FastRegMr = "regions",
         RecvBuffer = "recv_buffers",
         DmaMap = "dma_maps",
         DmaLent = "dma_lent_to_cpu",

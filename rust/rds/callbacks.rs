@@ -19,10 +19,10 @@ use core::mem::ManuallyDrop;
 use kernel::error::from_result;
 use kernel::prelude::*;
 use kernel::sync::atomic::Release;
+use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::memory::Cursor;
 use kernel_ext::owner::Ref;
 use kernel_ext::pinned::PinnedPages;
-use kernel_ext::reaper::Reaper;
 
 pub(crate) fn table<T: Transport>(module: &'static ThisModule) -> sys::rds_transport {
     sys::rds_transport {
@@ -207,7 +207,7 @@ struct Lent<R> {
     region: R,
     key: Key,
     /// The core frees it through our table, so the registration must wait for that.
-    _registration: Ref<Reaper>,
+    _registration: Ref<DropQueue>,
 }
 
 unsafe extern "C" fn get_region<T: Transport>(
@@ -238,7 +238,7 @@ unsafe extern "C" fn get_region<T: Transport>(
         let lent = Lent {
             region,
             key,
-            _registration: inner.reaper.share(),
+            _registration: inner.drop_queue.share(),
         };
         Ok((KBox::write(place, lent), value))
     };
@@ -246,7 +246,7 @@ unsafe extern "C" fn get_region<T: Transport>(
         // SAFETY: The core passes the pages of that range, and gives them up with their list if
         // this succeeds.
         sys::ODP_NOT_NEEDED => unsafe {
-            let borrow = || PinnedPages::borrow(list, count, start, len, &inner.reaper.share());
+            let borrow = || PinnedPages::borrow(list, count, start, len, &inner.drop_queue.share());
             let pages = borrow().or_else(|_| {
                 // Regions that the user has freed count against its limit until they are unpinned.
                 inner.transport.flush_regions();

@@ -11,11 +11,11 @@ use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed, Release};
 use kernel::types::Opaque;
+use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::{Owner, Ref};
-use kernel_ext::reaper::Reaper;
 
 /// The address of the one [`Inner`]. Several of the core's callbacks come with no context.
 static INSTANCE: Atomic<usize> = Atomic::new(0);
@@ -34,7 +34,7 @@ pub(crate) struct Inner<T: Transport> {
     pub(crate) keys: Keys,
     pub(crate) transport: T,
     /// Last, since it waits for the regions that the core holds, which `transport` may keep alive.
-    pub(crate) reaper: Owner<Reaper>,
+    pub(crate) drop_queue: Owner<DropQueue>,
 }
 
 // SAFETY: The core's structure is not changed after it is made, and the rest is `Send`.
@@ -152,7 +152,7 @@ pub struct Registration<T: Transport>(ManuallyDrop<Owner<Inner<T>>>);
 impl<T: Transport> Registration<T> {
     /// Registers `transport` for `module`.
     pub fn new(module: &'static ThisModule, transport: T) -> Result<Self> {
-        let reaper = Reaper::new(c"rds_unpin")?;
+        let drop_queue = DropQueue::new(c"rds_unpin")?;
         let keys = Keys::new()?;
         let inner = pin_init!(Inner::<T> {
             raw <- Opaque::new(callbacks::table::<T>(module)),
@@ -162,7 +162,7 @@ impl<T: Transport> Registration<T> {
             has_foreign_readers: AtomicFlag::new(false),
             keys,
             transport,
-            reaper,
+            drop_queue,
         });
         let inner = Owner::new(inner, GFP_KERNEL)?;
         INSTANCE

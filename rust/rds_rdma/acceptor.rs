@@ -12,9 +12,9 @@ use kernel_ext::new_job;
 use rdma_ulp::cm::{Demand, Fabrics, IwarpPort, Listener, Request};
 use rdma_ulp::ClientHandle;
 use rds::Address;
-use wire::rds::handshake::{Refusal, Terms, REJECT_DATA};
-use wire::rds::private_data::PrivateData;
-use wire::rds::{PORT, PORT_IPV6};
+use rds_proto::handshake::{Refusal, Terms, REJECT_DATA};
+use rds_proto::private_data::PrivateData;
+use rds_proto::{PORT, PORT_IPV6};
 
 /// Requests that may wait at each listener.
 const BACKLOG: usize = 512;
@@ -109,7 +109,7 @@ impl Desk {
         for listener in &self.listeners {
             transport
                 .stats
-                .count_refusals(Refusal::Backlog, listener.take_turned_away());
+                .count_refusals(Refusal::Backlog, listener.take_backlog_drops());
             // Any request that comes meanwhile has this run again.
             for request in core::iter::from_fn(|| listener.take_request()).take(BACKLOG) {
                 if !request.is_withdrawn() {

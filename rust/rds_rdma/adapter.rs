@@ -71,7 +71,7 @@ impl Adapter {
             users.ready.remove(|user| user == path);
         }
         // Errands may have been left to it.
-        self.janitor.hasten();
+        self.janitor.schedule_now();
     }
 
     #[inline]

@@ -4,8 +4,8 @@
 
 use crate::settings;
 use kernel::sync::atomic::{Atomic, Relaxed};
-use wire::rds::window::IDLE_BUFFERS;
-use wire::rds::MAX_MESSAGE;
+use rds_proto::window::IDLE_BUFFERS;
+use rds_proto::MAX_MESSAGE;
 
 /// Bytes held. A release may be noted before its charge, so it is signed.
 pub(crate) struct Tally(Atomic<isize>);

@@ -16,9 +16,9 @@ use kernel::sync::{new_mutex, Mutex};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::system::Time;
-use wire::names::Named;
-use wire::rds::credits::{Credits, Word};
-use wire::rds::handshake::Terms;
+use portable::names::Named;
+use rds_proto::credits::{Credits, Word};
+use rds_proto::handshake::Terms;
 
 pub(crate) struct CreditWord(Atomic<u64>);
 

@@ -18,11 +18,11 @@ use kernel::sync::atomic::{Relaxed, Release};
 use kernel_ext::system::Time;
 use rdma_ulp::cm::{Endpoint, Event, PORT_TRIES};
 use rds::State;
-use wire::rds::handshake::{Offer, Refusal, Terms};
-use wire::rds::private_data::{Features, PrivateData};
-use wire::rds::race::{self, Own, Serial, Verdict, ATTEMPT_TIMEOUT_MS};
-use wire::rds::{PORT, PORT_IPV6};
-use wire::watchdog::TICK_MS;
+use rds_proto::handshake::{Offer, Refusal, Terms};
+use rds_proto::private_data::{Features, PrivateData};
+use rds_proto::race::{self, Own, Serial, Verdict, ATTEMPT_TIMEOUT_MS};
+use rds_proto::watchdog::TICK_MS;
+use rds_proto::{PORT, PORT_IPV6};
 
 /// After a drop both ends connect again. The one that would lose the race waits this long instead.
 const COURTESY_MS: u32 = 40;
@@ -296,7 +296,7 @@ impl Control {
         let endpoint = Endpoint::bind(&path.transport().client, path.local().with_port(0))?;
         let endpoint = self.endpoint.insert(endpoint);
         endpoint.set_wake(Pollers(path.clone()))?;
-        let usual_port = path.remote().ip.is_ipv4() || endpoint.device()?.limits().iwarp;
+        let usual_port = path.remote().ip.is_ipv4() || endpoint.device()?.attr().iwarp;
         endpoint.resolve_address(
             path.remote()
                 .with_port(if usual_port { PORT } else { PORT_IPV6 }),
@@ -313,7 +313,7 @@ impl Control {
     fn dial_or_probe(&mut self, path: &Path) -> Result<(), Reason> {
         let device = self.endpoint.as_ref().ok_or(ENOTCONN)?.device()?;
         // There a firewall may drop the probe and pass the request, so silence proves nothing.
-        let iwarp = device.limits().iwarp;
+        let iwarp = device.attr().iwarp;
         let may_trust = self.peer == Peer::Unknown || iwarp;
         if self.peer == Peer::Answered || (may_trust && self.ticket.try_take(path)) {
             return self.dial(path);

@@ -3,9 +3,9 @@
 //! The counters of `RDS_INFO_COUNTERS`: the C module's, then drops and refusals by reason.
 
 use crate::reason::Reason;
-use wire::rds::handshake::Refusal;
+use rds_proto::handshake::Refusal;
 
-wire::named_enum! {
+portable::named_enum! {
     pub(crate) enum Counter {
         ConnectRaced = "connect_raced",
         ClosedStale = "listen_closed_stale",
@@ -52,7 +52,7 @@ wire::named_enum! {
     }
 }
 
-pub(crate) type Stats = rdma_ulp::Stats<Counter, Reason, Refusal>;
+pub(crate) type Stats = kernel_ext::stats::Stats<Counter, Reason, Refusal>;
 
 /// The name, in parts, and the value of the counter at `index`.
 pub(crate) fn get(stats: &Stats, index: usize) -> Option<([&'static str; 3], u64)> {

@@ -10,7 +10,7 @@ use kernel::prelude::*;
 use kernel::sync::SetOnce;
 use kernel_ext::debugfs::{Directory, File};
 use rds::State;
-use wire::rds::handshake::Lane;
+use rds_proto::handshake::Lane;
 
 pub(crate) struct Files(Directory<SetOnce<Handle>>);
 

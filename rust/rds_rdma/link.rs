@@ -17,9 +17,9 @@ use kernel::sync::Arc;
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::cm::{Endpoint, Parameters};
 use rdma_ulp::{Config, Device, QueuePair, RecvBuffer};
-use wire::rds::credits::MIN_RING;
-use wire::rds::handshake::{Lane, Offer, Terms};
-use wire::rds::private_data::Features;
+use rds_proto::credits::MIN_RING;
+use rds_proto::handshake::{Lane, Offer, Terms};
+use rds_proto::private_data::Features;
 
 /// With large fragments these keep as many bytes moving as whole rings do without, and each fits
 /// the power of two that a driver rounds it up to.
@@ -31,8 +31,11 @@ const SEND_SPANS: usize = 17;
 
 /// What this host is willing to do on `device`.
 pub(crate) fn offer(device: &Device) -> Offer {
-    let limits = device.limits();
-    let chunks = limits.send_spans.min(limits.recv_spans).saturating_sub(1);
+    let limits = device.attr();
+    let chunks = limits
+        .max_send_sge
+        .min(limits.max_recv_sge)
+        .saturating_sub(1);
     Offer {
         extensions: settings::extensions(),
         device_fragment: chunks.saturating_mul(CHUNK).min(RecvBuffer::MAX_DATA),
@@ -68,11 +71,13 @@ impl Shape {
     fn config(&self) -> Config {
         let lean = self.likely && self.features.has(Features::LARGE_FRAGMENTS);
         let mut config = Config::default();
-        config.send_len = settings::send_ring().min(if lean { LEAN_SEND_RING } else { usize::MAX });
-        config.recv_len = settings::recv_ring().min(if lean { LEAN_RECV_RING } else { usize::MAX });
-        config.send_spans = SEND_SPANS;
+        config.max_send_wr =
+            settings::send_ring().min(if lean { LEAN_SEND_RING } else { usize::MAX });
+        config.max_recv_wr =
+            settings::recv_ring().min(if lean { LEAN_RECV_RING } else { usize::MAX });
+        config.max_send_sge = SEND_SPANS;
         config.recv_data_len = self.fragment;
-        config.max_unsignalled = settings::MAX_UNSIGNALLED.get();
+        config.max_unsignaled = settings::MAX_UNSIGNALED.get();
         config.context = settings::poll_context();
         config.register_read_sinks = settings::FORCE_READ_REGISTRATION.get();
         config
@@ -136,7 +141,7 @@ impl Link {
         if let Some(sender) = path.sender.lock().as_ref() {
             (info.max_send_wr, info.max_send_sge) = (
                 sender.queue().capacity() as u32,
-                sender.queue().spans() as u32,
+                sender.queue().max_sge() as u32,
             );
         }
         info.max_recv_wr = path

@@ -5,13 +5,13 @@
 use crate::reason::Reason;
 use crate::Path;
 use kernel::prelude::*;
-use kernel_ext::ration::Ration;
+use kernel_ext::ratelimit::RateLimit;
 
-pub(crate) struct Log(Ration);
+pub(crate) struct Log(RateLimit);
 
 impl Log {
     pub(crate) fn new() -> Result<Self> {
-        Ration::new().map(Self)
+        RateLimit::new().map(Self)
     }
 
     pub(crate) fn dropped(&self, path: &Path, reason: Reason, was_up: bool) {

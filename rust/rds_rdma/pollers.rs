@@ -8,7 +8,7 @@ use crate::reason::Cause;
 use crate::{receiver, sender, Path};
 use kernel::sync::atomic::Relaxed;
 use rdma_ulp::cm::Wake;
-use rdma_ulp::{Next, Poll, QueueEvent};
+use rdma_ulp::{Next, Poll, QpEvent};
 
 #[derive(Clone)]
 pub(crate) struct Pollers(pub(crate) Path);
@@ -35,13 +35,13 @@ impl Poll for Pollers {
         self.0.transport().stats.count(Counter::PollerRuns);
     }
 
-    fn event(&self, event: QueueEvent) {
+    fn event(&self, event: QpEvent) {
         match event {
-            QueueEvent::Established => {
+            QpEvent::Established => {
                 self.0.heard.store(true, Relaxed);
                 self.0.wake();
             }
-            QueueEvent::AccessError | QueueEvent::RequestError => fail(&self.0, Cause::PeerRequest),
+            QpEvent::AccessError | QpEvent::RequestError => fail(&self.0, Cause::PeerRequest),
             _ => fail(&self.0, Cause::QueueError),
         }
     }

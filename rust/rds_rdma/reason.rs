@@ -3,10 +3,10 @@
 //! Why a connection, or an attempt at one, ends. `docs/troubleshooting.md` explains each name.
 
 use rdma_ulp::cm::Event;
-use rdma_ulp::Status;
-use wire::rds::Fault;
+use rdma_ulp::WcStatus;
+use rds_proto::Fault;
 
-wire::named_enum! {
+portable::named_enum! {
     /// Any reason but a bad frame.
     pub(crate) enum Cause {
         Reset = "reset",
@@ -36,7 +36,7 @@ wire::named_enum! {
     }
 }
 
-wire::named_either! {
+portable::named_either! {
     pub(crate) enum Reason {
         Frame(Fault),
         Other(Cause),
@@ -71,15 +71,15 @@ impl Reason {
     }
 }
 
-impl From<Status> for Reason {
-    fn from(status: Status) -> Self {
+impl From<WcStatus> for Reason {
+    fn from(status: WcStatus) -> Self {
         Self::Other(match status {
-            Status::TooLong => return Self::Frame(Fault::LongFrame),
-            Status::Success | Status::Flushed => Cause::QueueError,
-            Status::RemoteAccess => Cause::RemoteAccess,
-            Status::RemoteRefusal => Cause::RemoteRefusal,
-            Status::Unanswered => Cause::Unanswered,
-            Status::Unmappable | Status::NotPosted => Cause::PostFailed,
+            WcStatus::LocLenErr => return Self::Frame(Fault::LongFrame),
+            WcStatus::Success | WcStatus::WrFlushErr => Cause::QueueError,
+            WcStatus::RemAccessErr => Cause::RemoteAccess,
+            WcStatus::RemInvReqErr | WcStatus::RemOpErr => Cause::RemoteRefusal,
+            WcStatus::RetryExcErr | WcStatus::RnrRetryExcErr => Cause::Unanswered,
+            WcStatus::Unmappable | WcStatus::NotPosted => Cause::PostFailed,
             _ => Cause::CompletionError,
         })
     }

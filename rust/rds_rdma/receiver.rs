@@ -25,12 +25,12 @@ use kernel::sync::atomic::{Acquire, Full, Relaxed, Release};
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::{Device, Next, RecvBuffer, RecvQueue, BATCH, HEAD_CAPACITY};
 use rds::{CoreCounter, Incoming, Queue};
-use wire::rds::handshake::Terms;
-use wire::rds::header::HEADER_LEN;
-use wire::rds::pack::RECORD_LEN;
-use wire::rds::private_data::Features;
-use wire::rds::window::Window;
-use wire::rds::{BASE_FRAGMENT, MAX_MESSAGE};
+use rds_proto::handshake::Terms;
+use rds_proto::header::HEADER_LEN;
+use rds_proto::pack::RECORD_LEN;
+use rds_proto::private_data::Features;
+use rds_proto::window::Window;
+use rds_proto::{BASE_FRAGMENT, MAX_MESSAGE};
 
 /// What a buffer costs besides its data.
 const BUFFER_OVERHEAD: usize = 512;

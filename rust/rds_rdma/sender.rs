@@ -23,13 +23,13 @@ use kernel::sync::Arc;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Either;
 use operations::Underway;
-use rdma_ulp::{Done, Next, QueuePair, RecvQueue, SendQueue, Status};
+use rdma_ulp::{Next, QueuePair, RecvQueue, SendCompletion, SendQueue, WcStatus};
 use rds::{Message, Outcome, Pages, Position, Queue};
-use wire::rds::credits::Purpose;
-use wire::rds::handshake::Terms;
-use wire::rds::outbound::{News, Outbound};
-use wire::rds::private_data::Features;
-use wire::watchdog::{Activity, Health, Watchdog};
+use rds_proto::credits::Purpose;
+use rds_proto::handshake::Terms;
+use rds_proto::outbound::{News, Outbound};
+use rds_proto::private_data::Features;
+use rds_proto::watchdog::{Activity, Health, Watchdog};
 
 /// How long an errand that asked for no completion may wait for one, while no task waits for it.
 const QUIET_ERRAND_MS: u32 = 10;
@@ -71,7 +71,7 @@ pub(crate) struct Sender {
     underway: Option<Underway>,
     /// Messages whose operations have been taken and not finished.
     operations: usize,
-    /// Unsignalled invalidations that the queue has not given back.
+    /// Unsignaled invalidations that the queue has not given back.
     quiet_errands: usize,
     /// The core has been turned away, and is owed a restart.
     is_awaited: bool,
@@ -93,7 +93,7 @@ impl Sender {
             queue,
             adapter,
             outbound: Outbound::default(),
-            fragment: wire::rds::BASE_FRAGMENT,
+            fragment: rds_proto::BASE_FRAGMENT,
             features: Features::NONE,
             gate: Gate::Shut,
             has_heard: false,
@@ -128,7 +128,7 @@ impl Sender {
 
     pub(crate) fn open(&mut self, is_active: bool, is_wary: bool) {
         self.is_wary = is_wary;
-        let iwarp = self.queue.device().limits().iwarp;
+        let iwarp = self.queue.device().attr().iwarp;
         self.gate = if iwarp && !is_active && !self.has_heard {
             Gate::AwaitingPeer
         } else {
@@ -308,9 +308,9 @@ impl Sender {
         polled.next()
     }
 
-    /// An ack's completion also gives back what was sent unsignalled.
+    /// An ack's completion also gives back what was sent unsignaled.
     fn reap_quiet_errands(&mut self) {
-        if self.quiet_errands != 0 && self.queue.has_unsignalled() {
+        if self.quiet_errands != 0 && self.queue.has_unsignaled() {
             self.outbound.want_completion();
         }
     }
@@ -324,7 +324,7 @@ impl Sender {
         }
         let waiting = self.queue.awaits_completion();
         // Nobody waits for these: they only free messages that the peer already has.
-        if self.outbound.owes_ack() || self.queue.has_unsignalled() {
+        if self.outbound.owes_ack() || self.queue.has_unsignaled() {
             self.outbound.want_ack();
         }
         self.pack.trim();
@@ -352,7 +352,7 @@ impl Sender {
         let stats = &path.transport().stats;
         // The request that the peer refused comes before the one that stands for its message.
         let mut outcome = Outcome::Dropped;
-        queue_pair.close(queue, receives, |done: Done<Payload, Tag>| {
+        queue_pair.close(queue, receives, |done: SendCompletion<Payload, Tag>| {
             let is_frame = matches!(
                 done.memory,
                 Some(Either::Left(_) | Either::Right(Either::Right(_)))
@@ -361,14 +361,16 @@ impl Sender {
                 Some(Tag::Sent(_) | Tag::Ack | Tag::Probe | Tag::Errand(_))
             );
             match done.status {
-                Status::RemoteAccess | Status::RemoteRefusal if !is_frame => {
+                WcStatus::RemAccessErr | WcStatus::RemInvReqErr | WcStatus::RemOpErr
+                    if !is_frame =>
+                {
                     outcome = Outcome::RemoteError
                 }
-                Status::Unmappable => stats.count(Counter::MappingFailures),
+                WcStatus::Unmappable => stats.count(Counter::MappingFailures),
                 _ => {}
             }
             match done.tag {
-                Some(Tag::Operations(message)) if done.status == Status::Success => {
+                Some(Tag::Operations(message)) if done.status == WcStatus::Success => {
                     message.finish_operations(Outcome::Success)
                 }
                 Some(Tag::Operations(message)) => {
@@ -377,7 +379,7 @@ impl Sender {
                 Some(Tag::Errand(errand)) => {
                     adapter.finish_errand(errand, done.region, done.status)
                 }
-                Some(Tag::Ack) if done.status != Status::Success => {
+                Some(Tag::Ack) if done.status != WcStatus::Success => {
                     stats.count(Counter::AckFailures)
                 }
                 _ => {}

@@ -6,8 +6,8 @@ use kernel::prelude::*;
 use kernel_ext::job::{Context, PollMode};
 use kernel_ext::sysctl::{Ranged, Registration, Switch};
 use kernel_ext::system;
-use wire::rds::credits::{MAX_RING, MIN_RING};
-use wire::rds::private_data::Features;
+use rds_proto::credits::{MAX_RING, MIN_RING};
+use rds_proto::private_data::Features;
 
 /// The unit of `max_recv_allocation`.
 const ALLOCATION_UNIT: usize = 4096;
@@ -30,7 +30,7 @@ kernel_ext::sysfs_param! {
 
 static MAX_SEND_WR: Ranged = Ranged::new(c"max_send_wr", 256, 1, u32::MAX as usize);
 static MAX_RECV_WR: Ranged = Ranged::new(c"max_recv_wr", 1024, 1, u32::MAX as usize);
-pub(crate) static MAX_UNSIGNALLED: Ranged = Ranged::new(c"max_unsignaled_wr", 64, 1, 64);
+pub(crate) static MAX_UNSIGNALED: Ranged = Ranged::new(c"max_unsignaled_wr", 64, 1, 64);
 static MAX_RECV_ALLOCATION: Ranged = Ranged::new(c"max_recv_allocation", 0, 0, usize::MAX);
 static EXTENSION_MASK: Ranged = Ranged::new(
     c"extension_mask",
@@ -46,7 +46,7 @@ pub(crate) fn register_sysctls() -> Result<Registration> {
     let ranged = [
         &MAX_SEND_WR,
         &MAX_RECV_WR,
-        &MAX_UNSIGNALLED,
+        &MAX_UNSIGNALED,
         &MAX_RECV_ALLOCATION,
         &EXTENSION_MASK,
     ];

@@ -11,14 +11,14 @@ use kernel::sync::Arc;
 use kernel_ext::job::Trigger;
 use kernel_ext::owner::Ref;
 use rdma_ulp::cm::Request;
-use wire::sdp::hello::{Hello, Refusal, BUSY, REFUSED};
-use wire::sdp::SERVICE_BASE;
+use sdp_proto::hello::{Hello, Refusal, BUSY, REFUSED};
+use sdp_proto::SERVICE_BASE;
 
 /// Requests that one run takes.
 const BUDGET: usize = 64;
 
 pub(crate) fn answer_requests(host: &Ref<Host>, again: &Trigger) {
-    (host.stats).count_refusals(Refusal::Busy, host.listener.take_turned_away());
+    (host.stats).count_refusals(Refusal::Busy, host.listener.take_backlog_drops());
     let requests = core::iter::from_fn(|| host.listener.take_request()).take(BUDGET);
     if requests.map(|request| answer(host, request)).count() == BUDGET {
         again.schedule();

@@ -20,10 +20,10 @@ use kernel_ext::job::Trigger;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::Ref;
+use sdp_proto::credits::{Fill, MOST_BUFFERS};
+use sdp_proto::hello::Hello;
 use socket::trace::Label;
 use socket::{events, Account, Handle, Options, Shut};
-use wire::sdp::credits::{Fill, MOST_BUFFERS};
-use wire::sdp::hello::Hello;
 
 pub(crate) const NOWHERE: SocketAddr =
     SocketAddr::new(core::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -194,7 +194,7 @@ impl State {
     }
 
     pub(crate) fn wake_driver(&self) {
-        self.driver.iter().for_each(|driver| driver.hasten());
+        self.driver.iter().for_each(|driver| driver.schedule_now());
     }
 
     #[inline]

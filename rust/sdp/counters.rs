@@ -3,9 +3,9 @@
 //! The counters: events, then drops and refusals by reason.
 
 use crate::reason::Reason;
-use wire::sdp::hello::Refusal;
+use sdp_proto::hello::Refusal;
 
-wire::named_enum! {
+portable::named_enum! {
     pub(crate) enum Counter {
         Connects = "connects",
         Accepts = "accepts",
@@ -31,4 +31,4 @@ wire::named_enum! {
     }
 }
 
-pub(crate) type Stats = rdma_ulp::Stats<Counter, Reason, Refusal>;
+pub(crate) type Stats = kernel_ext::stats::Stats<Counter, Reason, Refusal>;

@@ -24,14 +24,14 @@ use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::system::Time;
 use rdma_ulp::cm::{Endpoint, Request, Wake};
 use rdma_ulp::{Next, QueuePair};
+use sdp_proto::hello::{Hello, Refusal};
 use socket::events;
-use wire::sdp::hello::{Hello, Refusal};
 
 struct Hasten(Arc<Trigger>);
 
 impl Wake for Hasten {
     fn wake(&self) {
-        self.0.hasten();
+        self.0.schedule_now();
     }
 }
 
@@ -241,7 +241,7 @@ impl Driver {
             queue_pair.close(queues.send, queues.recv, |done| {
                 region = done.region.or(region.take());
             });
-            region.into_iter().for_each(rdma_ulp::Region::close);
+            region.into_iter().for_each(rdma_ulp::FastRegMr::close);
             let mut state = self.connection.state.lock();
             state.loan.write_off();
             state.fetch.write_off();

@@ -12,13 +12,13 @@ use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel_ext::drop_queue::{Deferred, DropQueue};
 use kernel_ext::job::{Job, Trigger};
 use kernel_ext::owner::{Owner, Ref};
-use kernel_ext::ration::Ration;
-use kernel_ext::reaper::{Deferred, Reaper};
+use kernel_ext::ratelimit::RateLimit;
 use rdma_ulp::cm::{IwarpPort, Listener};
 use rdma_ulp::ClientHandle;
-use wire::sdp::hello::BUSY;
+use sdp_proto::hello::BUSY;
 
 /// Requests that wait to be looked at. Beyond that peers are told to ask again.
 const WAITING_REQUESTS: usize = 256;
@@ -32,7 +32,7 @@ struct Driven {
 #[pin_data]
 pub(crate) struct Host {
     pub(crate) stats: Stats,
-    pub(crate) log: Ration,
+    pub(crate) log: RateLimit,
     pub(crate) iwarp_port: u16,
     pub(crate) iwarp: IwarpPort,
     /// For `iwarp`, and for the service id of each port that is listened on.
@@ -43,7 +43,7 @@ pub(crate) struct Host {
     drivers: Mutex<RBTree<u64, Driven>>,
     pub(crate) budget: Arc<Budget>,
     last_id: Atomic<u64>,
-    pub(crate) reaper: Ref<Reaper>,
+    pub(crate) drop_queue: Ref<DropQueue>,
     pub(crate) client: ClientHandle,
 }
 
@@ -61,7 +61,7 @@ impl Host {
         start: impl FnOnce(&mut Job) -> Result,
     ) -> Result {
         let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let mut job = Deferred::new(job, &self.reaper)?;
+        let mut job = Deferred::new(job, &self.drop_queue)?;
         let mut drivers = self.drivers.lock();
         start(&mut job)?;
         let driven = Driven {
@@ -109,7 +109,7 @@ impl Drop for Eviction {
 pub(crate) struct Keeper {
     _eviction: Eviction,
     host: Owner<Host>,
-    _reaper: Owner<Reaper>,
+    _reaper: Owner<DropQueue>,
 }
 
 impl Keeper {
@@ -121,11 +121,11 @@ impl Keeper {
             return Err(EINVAL);
         }
         let listener = Listener::unbound(client, WAITING_REQUESTS, BUSY, acceptor.clone())?;
-        let reaper = Reaper::new(c"sdp")?;
-        let shared = reaper.share();
+        let drop_queue = DropQueue::new(c"sdp")?;
+        let shared = drop_queue.share();
         let host = try_pin_init!(Host {
             stats: Stats::new()?,
-            log: Ration::new()?,
+            log: RateLimit::new()?,
             iwarp_port: port,
             iwarp: listener.reserve_iwarp_port(port)?,
             listener,
@@ -133,14 +133,14 @@ impl Keeper {
             drivers <- new_mutex!(RBTree::new(), "sdp::drivers"),
             budget: Budget::new()?,
             last_id: Atomic::new(0),
-            reaper: shared,
+            drop_queue: shared,
             client: client.clone(),
         });
         let host = Owner::new::<Error>(host, GFP_KERNEL)?;
         Ok(Self {
             _eviction: Eviction(host.share()),
             host,
-            _reaper: reaper,
+            _reaper: drop_queue,
         })
     }
 

@@ -19,11 +19,11 @@ use kernel_ext::memory::Either;
 use kernel_ext::pinned::PinnedPages;
 use kernel_ext::system::Time;
 use rdma_ulp::cm::Endpoint;
-use rdma_ulp::{Config, Next, Poll, QueueEvent, QueuePair, RecvBuffer, RecvQueue, SendQueue};
-use wire::sdp::conversation::Conversation;
-use wire::sdp::credits::{LEAST_OPEN, MOST_BUFFERS};
-use wire::sdp::frame::HEADER_LEN;
-use wire::sdp::hello::Buffers;
+use rdma_ulp::{Config, Next, Poll, QpEvent, QueuePair, RecvBuffer, RecvQueue, SendQueue};
+use sdp_proto::conversation::Conversation;
+use sdp_proto::credits::{LEAST_OPEN, MOST_BUFFERS};
+use sdp_proto::frame::HEADER_LEN;
+use sdp_proto::hello::Buffers;
 
 pub(crate) use buffers::FIRST_SIZE;
 
@@ -84,10 +84,10 @@ impl Queues {
     /// Makes a queue pair, with its first buffers posted.
     pub(crate) fn new(endpoint: &Endpoint, connection: &Connection) -> Result<(QueuePair, Self)> {
         let mut config = Config::default();
-        config.send_len = SEND_RING;
-        config.max_unsignalled = SEND_RING;
-        config.send_spans = READ_SPANS;
-        config.recv_len = MOST_BUFFERS;
+        config.max_send_wr = SEND_RING;
+        config.max_unsignaled = SEND_RING;
+        config.max_send_sge = READ_SPANS;
+        config.max_recv_wr = MOST_BUFFERS;
         config.recv_data_len = RecvBuffer::MAX_DATA;
         config.context = settings::POLL_MODE.get().context();
         let (queue_pair, send, mut recv) = endpoint.queue_pair(&config)?;
@@ -157,7 +157,7 @@ impl Link {
         is_active: bool,
     ) -> Result<KBox<Self>> {
         let is_wary = endpoint.forbids_early_probes();
-        let greets = is_wary || (is_active && queue_pair.device().limits().iwarp);
+        let greets = is_wary || (is_active && queue_pair.device().attr().iwarp);
         let link = Self {
             talk: Conversation::new(queues.buffers, peer, greets),
             queues,
@@ -191,13 +191,13 @@ impl Link {
     /// The most chunks in the payload of one frame.
     #[inline]
     pub(crate) fn most_chunks(&self) -> usize {
-        self.queues.send.spans() - 1
+        self.queues.send.max_sge() - 1
     }
 
     /// The most payload that this host can put in one frame. A segment's first chunk may be small.
     #[inline]
     fn most_payload(&self) -> usize {
-        ((self.queues.send.spans() - 2) * LARGE_CHUNK).clamp(CHUNK, MOST_PAYLOAD)
+        ((self.queues.send.max_sge() - 2) * LARGE_CHUNK).clamp(CHUNK, MOST_PAYLOAD)
     }
 
     /// The most payload in a frame, as things stand. Where writes `may_merge`, a long frame is cut
@@ -239,8 +239,8 @@ impl Link {
     }
 
     /// Whether the send queue holds memory that no completion is due to give back.
-    pub(crate) fn holds_unsignalled(&self) -> bool {
-        self.in_flight != 0 && self.queues.send.has_unsignalled()
+    pub(crate) fn holds_unsignaled(&self) -> bool {
+        self.in_flight != 0 && self.queues.send.has_unsignaled()
     }
 
     fn may_probe(&self) -> bool {
@@ -284,9 +284,9 @@ impl Poll for Pollers {
         self.0.state.lock().poll_recv(&self.0)
     }
 
-    fn event(&self, event: QueueEvent) {
+    fn event(&self, event: QpEvent) {
         // The frame that caused that event says as much.
-        if event != QueueEvent::Established {
+        if event != QpEvent::Established {
             self.0.state.lock().queue_failed(Cause::QueueError);
         }
     }

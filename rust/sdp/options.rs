@@ -5,8 +5,8 @@
 use crate::connection::{Connection, Phase, State};
 use core::ops::RangeInclusive;
 use kernel::prelude::*;
+use sdp_proto::frame::HEADER_LEN;
 use socket::{inet, OptionValue, Socket};
-use wire::sdp::frame::HEADER_LEN;
 
 const IP_TOS: (u32, u32) = (0, 1);
 const TCP_NODELAY: (u32, u32) = (6, 1);

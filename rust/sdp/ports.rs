@@ -11,8 +11,8 @@ use kernel::sync::Arc;
 use kernel_ext::system::random;
 use kernel_ext::tcp_port::UserPort;
 use rdma_ulp::cm::{Demand, Service};
+use sdp_proto::SERVICE_BASE;
 use socket::inet;
-use wire::sdp::SERVICE_BASE;
 
 /// A socket's hold on a port.
 pub(crate) struct Claim {

@@ -3,10 +3,10 @@
 //! Why a connection, or an attempt at one, ends otherwise than in good order.
 
 use kernel::prelude::*;
-use rdma_ulp::Status;
-use wire::sdp::Fault;
+use rdma_ulp::WcStatus;
+use sdp_proto::Fault;
 
-wire::named_enum! {
+portable::named_enum! {
     /// Any reason but a bad frame.
     pub(crate) enum Cause {
         Aborted = "aborted",
@@ -31,7 +31,7 @@ wire::named_enum! {
     }
 }
 
-wire::named_either! {
+portable::named_either! {
     pub(crate) enum Reason {
         Frame(Fault),
         Other(Cause),
@@ -76,12 +76,12 @@ impl Reason {
     }
 }
 
-impl From<Status> for Reason {
-    fn from(status: Status) -> Self {
+impl From<WcStatus> for Reason {
+    fn from(status: WcStatus) -> Self {
         match status {
-            Status::TooLong => Fault::BadLength.into(),
-            Status::RemoteAccess => Fault::BadAdvert.into(),
-            Status::Unanswered => Cause::Unanswered.into(),
+            WcStatus::LocLenErr => Fault::BadLength.into(),
+            WcStatus::RemAccessErr => Fault::BadAdvert.into(),
+            WcStatus::RetryExcErr | WcStatus::RnrRetryExcErr => Cause::Unanswered.into(),
             _ => Cause::QueueError.into(),
         }
     }

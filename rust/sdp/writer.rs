@@ -71,7 +71,7 @@ impl State {
     fn await_room(&mut self, connection: &Connection) {
         self.outbox.is_watched = true;
         if let Some(link) = &mut self.link {
-            if self.outbox.is_out_of_budget && link.holds_unsignalled() && !link.is_probing() {
+            if self.outbox.is_out_of_budget && link.holds_unsignaled() && !link.is_probing() {
                 link.ask_for_probe();
                 self.pump(connection);
             }

@@ -13,7 +13,7 @@ use kernel_ext::job::{Context, Job};
 use kernel_ext::{lock::BhLock, new_bh_lock, new_job};
 use rdma_ulp::cm::{Endpoint, Event, Fabrics, Listener, Parameters, Request, Wake, PORT_TRIES};
 use rdma_ulp::{Client, Config, Next, Poll, QueuePair, Received, RecvBuffer, RecvQueue};
-use rdma_ulp::{Region, Room, SendQueue};
+use rdma_ulp::{FastRegMr, SendPermit, SendQueue};
 
 /// The length of every frame's head. Up to [`CHUNK`] bytes may follow.
 pub(crate) const HEAD_LEN: usize = 12;
@@ -25,7 +25,7 @@ static UNLOADING: AtomicFlag = AtomicFlag::new(false);
 #[derive(Default)]
 pub(crate) struct Returned {
     pub(crate) memory: Option<Bytes>,
-    pub(crate) region: Option<Region>,
+    pub(crate) region: Option<FastRegMr>,
     finished: bool,
 }
 
@@ -178,7 +178,10 @@ impl Link {
     }
 
     /// Posts the request that `stage` makes, which must have a tag, and waits for it.
-    pub(crate) fn execute(&self, stage: impl FnOnce(Room<'_, Bytes, ()>)) -> Result<Returned> {
+    pub(crate) fn execute(
+        &self,
+        stage: impl FnOnce(SendPermit<'_, Bytes, ()>),
+    ) -> Result<Returned> {
         let mut state = self.handle.0.state.lock();
         stage(state.send.room().ok_or(EIO)?);
         state.send.post().map_err(|_| EIO)?;

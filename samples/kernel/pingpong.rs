@@ -66,7 +66,7 @@ fn send(link: &Link, head: &[u8; HEAD_LEN], data: Bytes) -> Result<Bytes> {
         memory: data,
     };
     let flags = SendFlags {
-        signalled: true,
+        signaled: true,
         ..SendFlags::default()
     };
     link.execute(|room| room.send(head, Some(body), flags, Some(())))?

@@ -18,7 +18,7 @@ use kernel::prelude::*;
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::chunk::Chunk;
 use link::{pattern, Link, Server, HEAD_LEN};
-use rdma_ulp::{Access, Client, Direction, Local, Region, Remote, SendFlags, Transfer};
+use rdma_ulp::{Access, Client, Direction, FastRegMr, Local, RdmaRw, RemoteAddr, SendFlags};
 
 const CHUNKS: usize = 8;
 const LENT: usize = CHUNKS * CHUNK;
@@ -62,70 +62,70 @@ impl kernel::Module for ReadWrite {
 }
 
 /// Every frame is an address and a key. The client's are 0, and ask for the next.
-fn send(link: &Link, remote: Remote) -> Result {
+fn send(link: &Link, remote: RemoteAddr) -> Result {
     let mut head = [0; HEAD_LEN];
-    head[..8].copy_from_slice(&remote.address.to_be_bytes());
-    head[8..].copy_from_slice(&remote.key.to_be_bytes());
+    head[..8].copy_from_slice(&remote.addr.to_be_bytes());
+    head[8..].copy_from_slice(&remote.rkey.to_be_bytes());
     let flags = SendFlags {
-        signalled: true,
+        signaled: true,
         ..SendFlags::default()
     };
     link.execute(|room| room.send(&head, None, flags, Some(())))
         .map(drop)
 }
 
-fn receive(link: &Link) -> Result<Remote> {
+fn receive(link: &Link) -> Result<RemoteAddr> {
     link.receive(|frame| {
         let (address, rest) = frame.head().split_first_chunk().ok_or(EBADMSG)?;
         let key = rest.first_chunk().ok_or(EBADMSG)?;
-        Ok(Remote {
-            address: u64::from_be_bytes(*address),
-            key: u32::from_be_bytes(*key),
+        Ok(RemoteAddr {
+            addr: u64::from_be_bytes(*address),
+            rkey: u32::from_be_bytes(*key),
         })
     })
 }
 
 /// On any error the region is dropped, which kills its key before its memory is freed.
 fn lend(link: &Link) -> Result {
-    let mut region = Region::new(link.queue_pair.device(), CHUNKS)?;
+    let mut region = FastRegMr::new(link.queue_pair.device(), CHUNKS)?;
     // On iWARP the side that connected must send first.
     receive(link)?;
     loop {
-        region.rotate_key()?;
+        region.inc_rkey()?;
         // In one piece, since a region can have gaps only between pages.
         let memory = Bytes::from(Chunk::from_elem(0xff, LENT, GFP_KERNEL)?);
-        region.bind(memory, LENT, Access::ReadWrite)?;
+        region.map(memory, LENT, Access::ReadWrite)?;
         region = link
-            .execute(|room| room.register(region, ()))?
+            .execute(|room| room.reg_mr(region, ()))?
             .region
             .ok_or(EIO)?;
         send(link, region.remote())?;
         receive(link)?;
         region = link
-            .execute(|room| room.invalidate(region, true, ()))?
+            .execute(|room| room.local_inv(region, true, ()))?
             .region
             .ok_or(EIO)?;
     }
 }
 
 /// The queue owns `memory` from here until the bytes have moved.
-fn transfer(link: &Link, direction: Direction, memory: Bytes, remote: Remote) -> Result<Bytes> {
-    let transfer = Transfer {
+fn transfer(link: &Link, direction: Direction, memory: Bytes, remote: RemoteAddr) -> Result<Bytes> {
+    let transfer = RdmaRw {
         direction,
         len: memory.len(),
         local: Local::Memory(memory),
         remote,
     };
-    link.execute(|room| room.transfer(transfer, Some(())))?
+    link.execute(|room| room.rdma_rw(transfer, Some(())))?
         .memory
         .ok_or(EIO)
 }
 
 fn write_and_read(link: &Link, round: u32) -> Result {
-    send(link, Remote::default())?;
+    send(link, RemoteAddr::default())?;
     let mut remote = receive(link)?;
     let offset = round as usize * 4099 % LENT;
-    remote.address = remote.address.wrapping_add(offset as u64);
+    remote.addr = remote.addr.wrapping_add(offset as u64);
     let written = transfer(
         link,
         Direction::Write,

@@ -4,9 +4,9 @@
 
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;
-use rdma_ulp::{Body, Room, SendFlags};
+use rdma_ulp::{Body, SendFlags, SendPermit};
 
-pub fn send(room: Room<'_, Bytes, ()>, mut data: Bytes) -> Result {
+pub fn send(room: SendPermit<'_, Bytes, ()>, mut data: Bytes) -> Result {
     data.append(b"before", GFP_KERNEL)?;
     let body = Body {
         len: data.len(),

@@ -4,11 +4,11 @@
 
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;
-use rdma_ulp::{Access, Region};
+use rdma_ulp::{Access, FastRegMr};
 
-pub fn lend(region: &mut Region, data: Bytes, read: fn(&[u8])) -> Result {
+pub fn lend(region: &mut FastRegMr, data: Bytes, read: fn(&[u8])) -> Result {
     data.chunks().for_each(read);
-    region.bind(data, 4096, Access::ReadWrite)?;
+    region.map(data, 4096, Access::ReadWrite)?;
     #[cfg(misuse)]
     data.chunks().for_each(read); // E0382
     Ok(())

@@ -2,13 +2,13 @@
 
 //! One of the keys opens all of memory.
 
-use rdma_ulp::{LocalKey, OnDemandRegion};
+use rdma_ulp::{Lkey, OdpMr};
 
-pub fn issued(region: &OnDemandRegion) -> LocalKey {
-    region.local_key()
+pub fn issued(region: &OdpMr) -> Lkey {
+    region.lkey()
 }
 
 #[cfg(misuse)]
-pub fn guessed() -> LocalKey {
-    LocalKey(0x100) // E0423
+pub fn guessed() -> Lkey {
+    Lkey(0x100) // E0423
 }

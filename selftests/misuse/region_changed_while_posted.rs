@@ -4,12 +4,12 @@
 
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;
-use rdma_ulp::{Region, Room};
+use rdma_ulp::{FastRegMr, SendPermit};
 
-pub fn register(room: Room<'_, Bytes, ()>, mut region: Region) -> Result {
-    region.rotate_key()?;
-    room.register(region, ());
+pub fn register(room: SendPermit<'_, Bytes, ()>, mut region: FastRegMr) -> Result {
+    region.inc_rkey()?;
+    room.reg_mr(region, ());
     #[cfg(misuse)]
-    region.unbind()?; // E0382
+    region.unmap()?; // E0382
     Ok(())
 }

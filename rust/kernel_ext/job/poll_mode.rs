@@ -9,7 +9,7 @@ use kernel::prelude::*;
 
 const MODES: [(&str, Context); 2] = [
     ("softirq", Context::Softirq),
-    ("workqueue", Context::Urgent),
+    ("workqueue", Context::HighPri),
 ];
 
 /// `softirq`, which is stored as 0, or `workqueue`.

@@ -2,13 +2,13 @@
 
 //! Runs a job in the `irq_poll` softirq, which costs half of what a BH workqueue does.
 
-use super::marks::{Marks, BUSY, STOPPED};
 use super::Trigger;
 use core::mem::offset_of;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
 use kernel::time::{delay::fsleep, Delta};
 use kernel::types::Opaque;
+use portable::job_state::{StateWord, BUSY, STOPPED};
 
 /// What a run takes from the softirq's budget of 256.
 const COST: c_int = 16;
@@ -21,14 +21,16 @@ const COST: c_int = 16;
 pub(super) struct Softirq {
     #[pin]
     raw: Opaque<sys::ulp_softirq>,
-    state: Atomic<u32>,
+    state: State,
 }
 
-impl Marks for Atomic<u32> {
+struct State(Atomic<u32>);
+
+impl StateWord for State {
     #[inline]
     fn update(&self, change: impl Fn(u32) -> u32) -> u32 {
-        let mut old = self.load(Relaxed);
-        while let Err(current) = self.cmpxchg(old, change(old), Full) {
+        let mut old = self.0.load(Relaxed);
+        while let Err(current) = self.0.cmpxchg(old, change(old), Full) {
             old = current;
         }
         old
@@ -43,7 +45,7 @@ impl Softirq {
         let raw = Opaque::ffi_init(|raw| unsafe {
             sys::ulp_softirq_init(raw, COST + 1, Some(Self::run))
         });
-        pin_init!(Self { raw <- raw, state: Atomic::new(STOPPED) })
+        pin_init!(Self { raw <- raw, state: State(Atomic::new(STOPPED)) })
     }
 
     #[inline]
@@ -56,13 +58,13 @@ impl Softirq {
 
     /// It must be stopped.
     pub(super) fn start(&self) {
-        self.state.xchg(0, Full);
+        self.state.0.xchg(0, Full);
     }
 
     /// Refuses requests, and waits until no run is left.
     pub(super) fn stop(&self) {
         self.state.refuse_requests();
-        while self.state.load(Acquire) & BUSY != 0 {
+        while self.state.0.load(Acquire) & BUSY != 0 {
             fsleep(Delta::from_micros(50));
         }
         // SAFETY: It is initialised.

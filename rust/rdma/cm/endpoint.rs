@@ -22,8 +22,8 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::time::Msecs;
 use kernel_ext::address::RawAddress;
+use kernel_ext::drop_queue::Deferred;
 use kernel_ext::memory::Memory;
-use kernel_ext::reaper::Deferred;
 use kernel_ext::thread::Thread;
 
 /// Each outstanding read that a queue pair can serve costs it memory.
@@ -191,13 +191,13 @@ pub(super) struct Proposal {
 
 impl Proposal {
     pub(super) fn new(queue_pair: &QueuePair, parameters: &Parameters<'_>) -> Result<Self> {
-        let limits = queue_pair.device().limits();
+        let limits = queue_pair.device().attr();
         Ok(Self {
             data: PrivateData::new(parameters.private_data)?,
             retries: parameters.retries.min(7),
             queue_pair: queue_pair.number(),
-            initiator_depth: limits.initiator_depth.min(MAX_DEPTH),
-            responder_depth: limits.responder_depth.min(MAX_DEPTH),
+            initiator_depth: limits.max_qp_init_rd_atom.min(MAX_DEPTH),
+            responder_depth: limits.max_qp_rd_atom.min(MAX_DEPTH),
         })
     }
 
@@ -243,7 +243,7 @@ impl Endpoint {
         };
         Ok(Self {
             interest,
-            id: Deferred::new(id, client.reaper())?,
+            id: Deferred::new(id, client.drop_queue())?,
         })
     }
 
@@ -431,7 +431,7 @@ impl Endpoint {
             }),
         }?;
         attributes.min_rnr_timer = sys::IB_RNR_TIMER_000_32 as u8;
-        if queue_pair.device().limits().iwarp {
+        if queue_pair.device().attr().iwarp {
             attributes.qp_access_flags |=
                 (sys::IB_ACCESS_REMOTE_READ | sys::IB_ACCESS_REMOTE_WRITE) as c_int;
         }
@@ -464,7 +464,7 @@ impl Endpoint {
         if self.has_asked() {
             return Err(EINVAL);
         }
-        if self.device()?.limits().iwarp {
+        if self.device()?.attr().iwarp {
             // SAFETY: `with_handler_locked` passes an id that is alive and locked.
             let start = |id| unsafe { TcpProbe::start(id, self.id.mailbox.clone()) };
             self.id.tcp_probe = Some(self.with_handler_locked(start)?);
@@ -487,7 +487,7 @@ impl Endpoint {
         }
         Step::Connect.check()?;
         let (id, mut proposal) = (RawId(self.raw()?), Proposal::new(queue_pair, parameters)?);
-        if let (Some(service), false) = (parameters.service, queue_pair.device().limits().iwarp) {
+        if let (Some(service), false) = (parameters.service, queue_pair.device().attr().iwarp) {
             return self.request_service(service, &proposal);
         }
         proposal.name_beacon(queue_pair)?;
@@ -495,7 +495,7 @@ impl Endpoint {
             // SAFETY: This runs only while the id is alive. The proposal is copied during the call.
             to_result(unsafe { sys::rdma_connect({ id }.0, &mut proposal.raw()) })
         };
-        if !queue_pair.device().limits().iwarp {
+        if !queue_pair.device().attr().iwarp {
             return connect();
         }
         self.advance(queue_pair, sys::IB_QPS_RTR, None)?;
@@ -513,7 +513,7 @@ impl Endpoint {
 
     /// Completes the connection after [`Event::Replied`]. The queue pair can then send.
     pub fn establish(&mut self, queue_pair: &QueuePair) -> Result {
-        if queue_pair.device().limits().iwarp {
+        if queue_pair.device().attr().iwarp {
             return queue_pair.light_beacon(self.id.mailbox.greeting().beacon, true);
         }
         for state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {

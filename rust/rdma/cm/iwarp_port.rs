@@ -18,7 +18,7 @@ use kernel::time::Msecs;
 use kernel_ext::address::RawAddress;
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::new_job;
-use kernel_ext::ration::Ration;
+use kernel_ext::ratelimit::RateLimit;
 use kernel_ext::system::{self, Time};
 use kernel_ext::tcp_port::ReservedPort;
 
@@ -93,7 +93,7 @@ pub(super) struct Port {
     number: u16,
     tcp: ReservedPort,
     job: Arc<Trigger>,
-    log: Ration,
+    log: RateLimit,
 }
 
 impl Port {
@@ -247,7 +247,7 @@ impl IwarpPort {
             tcp: ReservedPort::new(number)?,
             number,
             job: trigger,
-            log: Ration::new()?,
+            log: RateLimit::new()?,
         });
         let port = Arc::pin_init(port, GFP_KERNEL)?;
         let mut this = Self {

@@ -347,7 +347,7 @@ impl Listener {
     }
 
     /// How many requests it has rejected by itself since the last call.
-    pub fn take_turned_away(&self) -> u64 {
+    pub fn take_backlog_drops(&self) -> u64 {
         core::mem::take(&mut self.queue.waiting.lock().turned_away)
     }
 }

@@ -2,8 +2,8 @@
 
 //! Where the events of one connection wait for their protocol.
 
-use crate::send::Beacon;
-use crate::Remote;
+use crate::send::ProbeMr;
+use crate::RemoteAddr;
 use core::ops::Deref;
 use kernel::prelude::*;
 use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
@@ -12,7 +12,7 @@ use kernel_ext::job::Trigger;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 
-wire::named_enum! {
+portable::named_enum! {
     /// What happens to a connection. Those that wait together are given once each, in this order.
     pub enum Event {
         /// The peer's address is resolved.
@@ -130,7 +130,7 @@ impl Deref for PrivateData {
 #[derive(Clone, Copy)]
 pub(super) struct Greeting {
     pub(super) data: PrivateData,
-    pub(super) beacon: Option<Remote>,
+    pub(super) beacon: Option<RemoteAddr>,
     pub(super) initiator_depth: u8,
     pub(super) responder_depth: u8,
 }
@@ -168,7 +168,7 @@ impl Greeting {
         }
         // SAFETY: The caller vouches for the bytes.
         let bytes = unsafe { core::slice::from_raw_parts(start.cast(), len.into()) };
-        let (bytes, beacon) = match Beacon::split(bytes).filter(|_| is_iwarp) {
+        let (bytes, beacon) = match ProbeMr::split(bytes).filter(|_| is_iwarp) {
             Some((bytes, beacon)) => (bytes, Some(beacon)),
             None => (bytes, None),
         };

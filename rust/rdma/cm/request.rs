@@ -110,7 +110,7 @@ impl Request {
         proposal.initiator_depth = proposal.initiator_depth.min(asked.initiator_depth);
         proposal.responder_depth = proposal.responder_depth.min(asked.responder_depth);
         endpoint.advance(queue_pair, sys::IB_QPS_RTR, Some(&proposal))?;
-        if !queue_pair.device().limits().iwarp {
+        if !queue_pair.device().attr().iwarp {
             endpoint.advance(queue_pair, sys::IB_QPS_RTS, Some(&proposal))?;
         }
         Step::Connect.check()?;

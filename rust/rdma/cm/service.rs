@@ -62,7 +62,7 @@ impl Services {
     pub(crate) fn attach(&self, device: &Device) -> Result {
         let mut table = self.table.lock();
         let mut outcome = Ok(());
-        if device.limits().iwarp {
+        if device.attr().iwarp {
             table.iwarp_devices.push(device.clone(), GFP_KERNEL)?;
             for port in &table.iwarp_ports {
                 outcome = outcome.and(port.attach(device));

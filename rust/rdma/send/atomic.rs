@@ -2,7 +2,7 @@
 
 //! Atomic operations on 8 bytes of a peer's memory.
 
-use crate::{Limits, Remote};
+use crate::{DeviceAttr, RemoteAddr};
 
 /// An atomic operation. The plain opcode is used whenever the masks allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +41,8 @@ impl Atomic {
     }
 
     /// Whether a device can run it at `remote`.
-    pub fn is_possible(&self, limits: &Limits, remote: Remote) -> bool {
-        limits.atomics && remote.address % 8 == 0 && (limits.masked_atomics || !self.is_masked())
+    pub fn is_possible(&self, limits: &DeviceAttr, remote: RemoteAddr) -> bool {
+        limits.atomics && remote.addr % 8 == 0 && (limits.masked_atomics || !self.is_masked())
     }
 
     /// Its opcode, then its operands as `struct ib_atomic_wr` orders them.

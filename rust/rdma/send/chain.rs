@@ -3,7 +3,7 @@
 //! Work requests as the driver reads them, chained until they are posted.
 
 use crate::mr::FastMr;
-use crate::{Atomic, Device, Direction, Region, Remote};
+use crate::{Atomic, Device, Direction, FastRegMr, RemoteAddr};
 use core::mem::MaybeUninit;
 use core::ptr;
 use kernel::prelude::*;
@@ -18,10 +18,10 @@ pub(super) enum Work {
         solicited: bool,
         fenced: bool,
     },
-    Transfer(Direction, Remote),
+    Transfer(Direction, RemoteAddr),
     /// On iWARP, a read that ends the key of its sink.
-    ReadAndInvalidate(Remote, u32),
-    Atomic(Atomic, Remote),
+    ReadAndInvalidate(RemoteAddr, u32),
+    Atomic(Atomic, RemoteAddr),
     Register {
         mr: *mut sys::ib_mr,
         key: u32,
@@ -34,9 +34,9 @@ pub(super) enum Work {
 }
 
 impl Work {
-    pub(super) fn invalidate(region: &Region) -> Self {
+    pub(super) fn invalidate(region: &FastRegMr) -> Self {
         Self::Invalidate {
-            key: region.remote().key,
+            key: region.remote().rkey,
             fenced: false,
         }
     }
@@ -44,7 +44,7 @@ impl Work {
     pub(super) fn register(region: &FastMr, access: c_int) -> Self {
         Self::Register {
             mr: region.mr.raw(),
-            key: region.remote().key,
+            key: region.remote().rkey,
             access,
         }
     }
@@ -89,7 +89,7 @@ impl Chain {
         work: Work,
         slot: usize,
         segments: &mut [sys::ib_sge],
-        signalled: bool,
+        signaled: bool,
     ) {
         let Some(request) = self.requests.get_mut(self.len).map(Request::as_mut_ptr) else {
             return;
@@ -98,7 +98,7 @@ impl Chain {
         let flag = |wanted: bool, flag: sys::ib_send_flags| if wanted { flag } else { 0 };
         let (base, mut flags) = (
             request.cast::<sys::ib_send_wr>(),
-            flag(signalled, sys::IB_SEND_SIGNALED),
+            flag(signaled, sys::IB_SEND_SIGNALED),
         );
         // SAFETY: The entry is ours to write, and large enough for each kind. The first union is
         // the 64-bit id, and the second the 32-bit key to invalidate.
@@ -112,12 +112,12 @@ impl Chain {
                     fenced,
                 } => {
                     flags |= flag(inline, sys::IB_SEND_INLINE) | flag(fenced, sys::IB_SEND_FENCE);
-                    flags |= flag(solicited || signalled, sys::IB_SEND_SOLICITED);
+                    flags |= flag(solicited || signaled, sys::IB_SEND_SOLICITED);
                     sys::IB_WR_SEND
                 }
                 Work::Transfer(direction, remote) => {
                     let request = request.cast::<sys::ib_rdma_wr>();
-                    ((*request).rkey, (*request).remote_addr) = (remote.key, remote.address);
+                    ((*request).rkey, (*request).remote_addr) = (remote.rkey, remote.addr);
                     match direction {
                         Direction::Read => sys::IB_WR_RDMA_READ,
                         Direction::Write => sys::IB_WR_RDMA_WRITE,
@@ -125,13 +125,13 @@ impl Chain {
                 }
                 Work::ReadAndInvalidate(remote, key) => {
                     let request = request.cast::<sys::ib_rdma_wr>();
-                    ((*request).rkey, (*request).remote_addr) = (remote.key, remote.address);
+                    ((*request).rkey, (*request).remote_addr) = (remote.rkey, remote.addr);
                     extra.write(key);
                     sys::IB_WR_RDMA_READ_WITH_INV
                 }
                 Work::Atomic(atomic, remote) => {
                     let (opcode, operands) = atomic.encode();
-                    ((*request).rkey, (*request).remote_addr) = (remote.key, remote.address);
+                    ((*request).rkey, (*request).remote_addr) = (remote.rkey, remote.addr);
                     [
                         (*request).compare_add,
                         (*request).swap,

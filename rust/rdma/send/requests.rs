@@ -2,13 +2,13 @@
 
 //! The ring of a send queue: who owns what between staging and completion.
 //!
-//! A completion finishes its own request and the unsignalled ones before it. Reads and atomics are
-//! always signalled, since siw completes later requests ahead of them. Slots are given back in
+//! A completion finishes its own request and the unsignaled ones before it. Reads and atomics are
+//! always signaled, since siw completes later requests ahead of them. Slots are given back in
 //! order. After the first failure nothing more is given back until the queue pair is destroyed.
 
-use super::beacon::Beacon;
 use super::chain::{Chain, Work};
 use super::heads::Heads;
+use super::probe_mr::ProbeMr;
 use super::transfer::{Sinks, Underway, SINKS};
 use crate::cm::MAX_DEPTH;
 use crate::completion::Completion;
@@ -16,17 +16,17 @@ use crate::dma::{self, Way};
 use crate::queue_pair::Verbs;
 use crate::region::KeyState;
 use crate::testing::Step;
-use crate::{Config, Device, Direction, Done, Region, Remote, Status};
+use crate::{Config, Device, Direction, FastRegMr, RemoteAddr, SendCompletion, WcStatus};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::memory::{Cursor, Memory};
-use wire::ring::Ring;
+use portable::ring::Ring;
 
-/// The most slots that one call on a [`Room`](super::Room), or one step of a transfer, takes.
+/// The most slots that one call on a [`SendPermit`](super::SendPermit), or one step of a transfer, takes.
 const LARGEST_STEP: usize = 3;
 /// A completion is asked for after this many bytes, so that large buffers come back soon, and a
 /// slow link is not taken for a stalled one.
-const MAX_UNSIGNALLED_BYTES: usize = 256 << 10;
+const MAX_UNSIGNALED_BYTES: usize = 256 << 10;
 /// siw answers no read while one of its own waits for room among those that are outstanding, so two
 /// hosts could wait for each other. This many probes leave room for the reads of one transfer.
 const MOST_PROBES: u8 = MAX_DEPTH - SINKS as u8;
@@ -38,7 +38,7 @@ pub(super) enum Held {
     /// One of [`MOST_PROBES`].
     Probe,
     /// A region, and the state of its key if this request succeeds.
-    Region(Region, KeyState),
+    FastRegMr(FastRegMr, KeyState),
 }
 
 pub(super) struct Slot<M, T> {
@@ -49,13 +49,13 @@ pub(super) struct Slot<M, T> {
     segments: u8,
     first_mapped: u8,
     way: Way,
-    pub(super) signalled: bool,
+    pub(super) signaled: bool,
     finished: bool,
 }
 
 impl<M, T> Slot<M, T> {
     #[inline]
-    pub(super) fn new(tag: Option<T>, signalled: bool) -> Self {
+    pub(super) fn new(tag: Option<T>, signaled: bool) -> Self {
         Self {
             memory: None,
             tag,
@@ -63,7 +63,7 @@ impl<M, T> Slot<M, T> {
             segments: 0,
             first_mapped: 0,
             way: dma::TO_DEVICE,
-            signalled,
+            signaled,
             finished: false,
         }
     }
@@ -92,17 +92,17 @@ pub(crate) struct Requests<M: Memory, T> {
     heads: Heads,
     chain: Chain,
     pub(super) sinks: Sinks,
-    beacon: Option<Arc<Beacon>>,
+    beacon: Option<Arc<ProbeMr>>,
     /// On iWARP, those that have not been given back.
     probes: u8,
     pub(super) transfer: Option<Underway<M, T>>,
-    max_unsignalled: usize,
-    pub(super) unsignalled: usize,
-    unsignalled_bytes: usize,
+    max_unsignaled: usize,
+    pub(super) unsignaled: usize,
+    unsignaled_bytes: usize,
     pub(super) awaited: usize,
     pub(super) posted: usize,
     /// The first failure, and the slot to blame.
-    failure: Option<(Status, usize)>,
+    failure: Option<(WcStatus, usize)>,
     queue_pair: *mut sys::ib_qp,
     pub(super) device: Device,
 }
@@ -133,14 +133,14 @@ impl<M: Memory, T> Requests<M, T> {
             inline: sizes.max_inline_data as usize,
             heads: Heads::new(device, capacity)?,
             chain: Chain::new(),
-            sinks: Sinks::new(device, device.limits().iwarp || config.register_read_sinks)?,
+            sinks: Sinks::new(device, device.attr().iwarp || config.register_read_sinks)?,
             beacon: verbs.beacon.clone(),
             probes: 0,
             transfer: None,
             // A run that nothing will complete must leave room for the request that does.
-            max_unsignalled: config.max_unsignalled.min((capacity - LARGEST_STEP) / 2),
-            unsignalled: 0,
-            unsignalled_bytes: 0,
+            max_unsignaled: config.max_unsignaled.min((capacity - LARGEST_STEP) / 2),
+            unsignaled: 0,
+            unsignaled_bytes: 0,
             awaited: 0,
             posted: 0,
             failure: None,
@@ -150,7 +150,7 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     #[inline]
-    pub(super) fn failure(&self) -> Option<Status> {
+    pub(super) fn failure(&self) -> Option<WcStatus> {
         self.failure.map(|(status, _)| status)
     }
 
@@ -168,7 +168,7 @@ impl<M: Memory, T> Requests<M, T> {
     /// On iWARP nothing is staged behind an unfinished transfer's read. A fence could then wait
     /// only for probes, during which siw would answer none of the peer's.
     pub(super) fn needs_fences(&self) -> bool {
-        let limits = self.device.limits();
+        let limits = self.device.attr();
         !limits.iwarp || limits.atomics
     }
 
@@ -197,9 +197,9 @@ impl<M: Memory, T> Requests<M, T> {
         &mut self,
         slot: &mut Slot<M, T>,
         segment: sys::ib_sge,
-    ) -> Result<(), Status> {
-        self.unsignalled_bytes += segment.length as usize;
-        *self.next_segment(slot).ok_or(Status::Unmappable)? = segment;
+    ) -> Result<(), WcStatus> {
+        self.unsignaled_bytes += segment.length as usize;
+        *self.next_segment(slot).ok_or(WcStatus::Unmappable)? = segment;
         (slot.segments, slot.first_mapped) = (1, 1);
         Ok(())
     }
@@ -211,10 +211,10 @@ impl<M: Memory, T> Requests<M, T> {
         len: usize,
         inline: bool,
         write: impl FnOnce(&mut [u8]),
-    ) -> Result<(), Status> {
+    ) -> Result<(), WcStatus> {
         let index = self.order.next_free().filter(|_| len != 0);
         let segment = index.and_then(|index| self.heads.write(index, len, inline, write));
-        self.add_borrowed(slot, segment.ok_or(Status::Unmappable)?)
+        self.add_borrowed(slot, segment.ok_or(WcStatus::Unmappable)?)
     }
 
     /// Adds to a request the next `len` bytes of `memory`, or as many as it has and as fit in
@@ -233,9 +233,9 @@ impl<M: Memory, T> Requests<M, T> {
         len: usize,
         spans: usize,
         way: Way,
-    ) -> Result<usize, Status> {
-        Step::Post.check().map_err(|_| Status::Unmappable)?;
-        let start = self.order.next_free().ok_or(Status::Unmappable)? * self.spans;
+    ) -> Result<usize, WcStatus> {
+        Step::Post.check().map_err(|_| WcStatus::Unmappable)?;
+        let start = self.order.next_free().ok_or(WcStatus::Unmappable)? * self.spans;
         let places = self
             .segments
             .get_mut(start + usize::from(slot.segments)..start + self.spans.min(spans));
@@ -246,17 +246,17 @@ impl<M: Memory, T> Requests<M, T> {
                 break;
             };
             // SAFETY: The caller keeps the memory until the slot is given back, which unmaps it.
-            *place = unsafe { self.device.map(span, way) }.map_err(|_| Status::Unmappable)?;
+            *place = unsafe { self.device.map(span, way) }.map_err(|_| WcStatus::Unmappable)?;
             slot.segments += 1;
             left -= span.len;
         }
-        self.unsignalled_bytes += len - left;
+        self.unsignaled_bytes += len - left;
         Ok(len - left)
     }
 
     /// Puts a request in the next slot, which [`Requests::has_room`] has promised.
     #[inline(always)]
-    pub(super) fn stage(&mut self, mut slot: Slot<M, T>, work: Result<Work, Status>) {
+    pub(super) fn stage(&mut self, mut slot: Slot<M, T>, work: Result<Work, WcStatus>) {
         let Some((index, place)) = self
             .order
             .push()
@@ -265,9 +265,9 @@ impl<M: Memory, T> Requests<M, T> {
             // Unreachable, and the device may be using the memory.
             return core::mem::forget(slot);
         };
-        slot.signalled |= self.unsignalled >= self.max_unsignalled
-            || self.unsignalled_bytes >= MAX_UNSIGNALLED_BYTES;
-        let (signalled, start) = (slot.signalled, index * self.spans);
+        slot.signaled |=
+            self.unsignaled >= self.max_unsignaled || self.unsignaled_bytes >= MAX_UNSIGNALED_BYTES;
+        let (signaled, start) = (slot.signaled, index * self.spans);
         let segments = self
             .segments
             .get_mut(start..start + usize::from(slot.segments));
@@ -275,16 +275,16 @@ impl<M: Memory, T> Requests<M, T> {
         match work {
             Ok(work) if self.failure.is_none() => {
                 self.chain
-                    .push(work, index, segments.unwrap_or_default(), signalled)
+                    .push(work, index, segments.unwrap_or_default(), signaled)
             }
             Ok(_) => {}
             Err(status) => _ = self.failure.get_or_insert((status, index)),
         }
-        if signalled {
-            (self.unsignalled, self.unsignalled_bytes) = (0, 0);
+        if signaled {
+            (self.unsignaled, self.unsignaled_bytes) = (0, 0);
             self.awaited += 1;
         } else {
-            self.unsignalled += 1;
+            self.unsignaled += 1;
         }
         if self.chain.is_full() {
             self.post();
@@ -292,19 +292,19 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     pub(super) fn has_probe_target(&self) -> bool {
-        self.beacon.as_deref().and_then(Beacon::probe).is_some()
+        self.beacon.as_deref().and_then(ProbeMr::probe).is_some()
     }
 
     pub(super) fn stage_probe(&mut self, tag: Option<T>) {
         let mut slot = Slot::new(tag, true);
         let empty = sys::ib_sge {
-            lkey: self.device.local_key(),
+            lkey: self.device.lkey(),
             ..dma::NO_SEGMENT
         };
         let aimed = self.beacon.as_ref().and_then(|beacon| beacon.probe());
-        let (sink, remote) = aimed.unwrap_or((empty, Remote::default()));
+        let (sink, remote) = aimed.unwrap_or((empty, RemoteAddr::default()));
         // iWARP wants one segment in every read, and some other adapters take length 0 for 2 GiB.
-        let added = match self.device.limits().iwarp {
+        let added = match self.device.attr().iwarp {
             true => {
                 (slot.held, self.probes) = (Held::Probe, self.probes + 1);
                 self.add_borrowed(&mut slot, sink)
@@ -331,7 +331,7 @@ impl<M: Memory, T> Requests<M, T> {
         });
         match posted {
             Some(posted) => self.posted += posted,
-            None => self.failure = Some((Status::NotPosted, usize::MAX)),
+            None => self.failure = Some((WcStatus::NotPosted, usize::MAX)),
         }
     }
 
@@ -342,19 +342,19 @@ impl<M: Memory, T> Requests<M, T> {
     pub(super) unsafe fn complete(
         &mut self,
         completion: Completion,
-        give_back: &mut impl FnMut(Done<M, T>),
+        give_back: &mut impl FnMut(SendCompletion<M, T>),
     ) {
         let position = self.order.position(completion.slot);
-        let Some(position) = position.filter(|_| completion.status == Status::Success) else {
+        let Some(position) = position.filter(|_| completion.status == WcStatus::Success) else {
             let status = if position.is_some() {
                 completion.status
             } else {
-                Status::Flushed
+                WcStatus::WrFlushErr
             };
             // A real error can follow the flushes of requests before it.
             if self
                 .failure
-                .is_none_or(|(known, _)| known == Status::Flushed && status != known)
+                .is_none_or(|(known, _)| known == WcStatus::WrFlushErr && status != known)
             {
                 self.failure = Some((status, completion.slot));
             }
@@ -366,7 +366,7 @@ impl<M: Memory, T> Requests<M, T> {
                 .slot(earlier)
                 .and_then(|index| self.slots.get_mut(index))
             {
-                Some(slot) if earlier == position || !slot.signalled => slot.finished = true,
+                Some(slot) if earlier == position || !slot.signaled => slot.finished = true,
                 _ => {}
             }
         }
@@ -378,7 +378,7 @@ impl<M: Memory, T> Requests<M, T> {
                 .is_none_or(|(_, blamed)| self.order.oldest() != Some(blamed))
         {
             // SAFETY: It has finished, as have all before it.
-            unsafe { self.give_back_oldest(Status::Success, give_back) };
+            unsafe { self.give_back_oldest(WcStatus::Success, give_back) };
         }
     }
 
@@ -394,7 +394,11 @@ impl<M: Memory, T> Requests<M, T> {
     ///
     /// The device has finished with the oldest request, and with `status`.
     #[inline]
-    unsafe fn give_back_oldest(&mut self, status: Status, give_back: &mut impl FnMut(Done<M, T>)) {
+    unsafe fn give_back_oldest(
+        &mut self,
+        status: WcStatus,
+        give_back: &mut impl FnMut(SendCompletion<M, T>),
+    ) {
         let Some((index, slot)) = self
             .order
             .pop()
@@ -402,7 +406,7 @@ impl<M: Memory, T> Requests<M, T> {
         else {
             return;
         };
-        if status == Status::Success && slot.owns_nothing() {
+        if status == WcStatus::Success && slot.owns_nothing() {
             return;
         }
         let start = index * self.spans;
@@ -424,17 +428,17 @@ impl<M: Memory, T> Requests<M, T> {
                 unsafe { self.sinks.put_back(sink) };
                 None
             }
-            Held::Region(mut region, outcome) => {
-                if status == Status::Success {
+            Held::FastRegMr(mut region, outcome) => {
+                if status == WcStatus::Success {
                     region.0.state = outcome;
-                    region.0.registered_key = region.remote().key;
+                    region.0.registered_key = region.remote().rkey;
                 }
                 Some(region)
             }
         };
         let (memory, tag) = (slot.memory.take(), slot.tag.take());
-        if memory.is_some() || tag.is_some() || status != Status::Success {
-            give_back(Done {
+        if memory.is_some() || tag.is_some() || status != WcStatus::Success {
+            give_back(SendCompletion {
                 status,
                 memory,
                 region,
@@ -446,7 +450,7 @@ impl<M: Memory, T> Requests<M, T> {
     /// # Safety
     ///
     /// The queue pair is destroyed or in RESET, or nothing was ever posted.
-    pub(crate) unsafe fn give_back_all(&mut self, mut give_back: impl FnMut(Done<M, T>)) {
+    pub(crate) unsafe fn give_back_all(&mut self, mut give_back: impl FnMut(SendCompletion<M, T>)) {
         // Their keys may still be valid, and lead to memory that the slots own.
         self.sinks.deregister();
         while let Some(index) = self.order.oldest() {
@@ -454,7 +458,7 @@ impl<M: Memory, T> Requests<M, T> {
             // SAFETY: The device has let go of everything.
             unsafe {
                 self.give_back_oldest(
-                    blamed.map_or(Status::Flushed, |(status, _)| status),
+                    blamed.map_or(WcStatus::WrFlushErr, |(status, _)| status),
                     &mut give_back,
                 )
             };

@@ -5,7 +5,7 @@
 use super::chain::Work;
 use super::requests::{Held, Requests, Slot};
 use crate::mr::{FastMr, PageTable};
-use crate::{dma, Device, Done, LocalKey, Remote, Status};
+use crate::{dma, Device, Lkey, RemoteAddr, SendCompletion, WcStatus};
 use kernel::prelude::*;
 use kernel_ext::memory::{Cursor, Memory};
 
@@ -27,25 +27,25 @@ pub enum Direction {
 pub enum Local<M> {
     /// Memory, from its first byte. For a read it must be writable.
     Memory(M),
-    /// An address in an [`OnDemandRegion`](crate::OnDemandRegion).
-    OnDemand(LocalKey, u64),
+    /// An address in an [`OdpMr`](crate::OdpMr).
+    OnDemand(Lkey, u64),
 }
 
 /// A read or a write.
-pub struct Transfer<M> {
+pub struct RdmaRw<M> {
     /// Which way the bytes go.
     pub direction: Direction,
     /// This host's end.
     pub local: Local<M>,
     /// The peer's end.
-    pub remote: Remote,
+    pub remote: RemoteAddr,
     /// How many bytes; at least 1.
     pub len: usize,
 }
 
 /// What is left of a transfer.
 pub(super) struct Underway<M, T> {
-    rest: Transfer<M>,
+    rest: RdmaRw<M>,
     cursor: Cursor,
     tag: Option<T>,
 }
@@ -58,10 +58,10 @@ impl<M, T> Underway<M, T> {
         }
     }
 
-    pub(super) fn abandon(self) -> Done<M, T> {
+    pub(super) fn abandon(self) -> SendCompletion<M, T> {
         let (memory, tag) = self.into_parts();
-        Done {
-            status: Status::Flushed,
+        SendCompletion {
+            status: WcStatus::WrFlushErr,
             memory,
             region: None,
             tag,
@@ -86,7 +86,10 @@ pub(super) struct Sinks {
 impl Sinks {
     pub(super) fn new(device: &Device, needed: bool) -> Result<Self> {
         let (count, pages) = if needed {
-            (SINKS, SINK_PAGES.min(device.limits().region_pages))
+            (
+                SINKS,
+                SINK_PAGES.min(device.attr().max_fast_reg_page_list_len),
+            )
         } else {
             (0, 0)
         };
@@ -121,17 +124,17 @@ impl Sinks {
 /// The last request of one step of a transfer, not yet staged.
 struct Piece<M, T> {
     slot: Slot<M, T>,
-    work: Result<Work, Status>,
+    work: Result<Work, WcStatus>,
     len: usize,
 }
 
 impl<M: Memory, T> Requests<M, T> {
-    pub(super) fn begin_transfer(&mut self, rest: Transfer<M>, tag: Option<T>) {
+    pub(super) fn begin_transfer(&mut self, rest: RdmaRw<M>, tag: Option<T>) {
         // Only the first sink lacks an invalidation before it. Any sink's key will do: it is
         // invalid by the time that this runs.
         if rest.direction == Direction::Read && self.may_repeat_registration() {
             if let Some((sink, _)) = self.sinks.regions.first() {
-                self.stage_invalidation(sink.remote().key);
+                self.stage_invalidation(sink.remote().rkey);
             }
         }
         self.transfer = Some(Underway {
@@ -163,17 +166,17 @@ impl<M: Memory, T> Requests<M, T> {
         };
         let rest = &mut underway.rest;
         rest.len -= len;
-        rest.remote.address = rest.remote.address.wrapping_add(len as u64);
-        let work = work.and_then(|work| (len != 0).then_some(work).ok_or(Status::Unmappable));
+        rest.remote.addr = rest.remote.addr.wrapping_add(len as u64);
+        let work = work.and_then(|work| (len != 0).then_some(work).ok_or(WcStatus::Unmappable));
         if rest.len != 0 && work.is_ok() {
             self.transfer = Some(underway);
             self.stage(slot, work);
             return true;
         }
-        let needs_probe = rest.direction == Direction::Write && self.device.limits().iwarp;
+        let needs_probe = rest.direction == Direction::Write && self.device.attr().iwarp;
         (slot.memory, slot.tag) = underway.into_parts();
         let confirming = slot.tag.take_if(|_| needs_probe);
-        slot.signalled |= slot.tag.is_some();
+        slot.signaled |= slot.tag.is_some();
         self.stage(slot, work);
         if confirming.is_some() {
             self.stage_probe(confirming);
@@ -182,7 +185,7 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     fn next_piece(&mut self, underway: &mut Underway<M, T>) -> Option<Piece<M, T>> {
-        let Transfer {
+        let RdmaRw {
             direction,
             local,
             remote,
@@ -193,9 +196,9 @@ impl<M: Memory, T> Requests<M, T> {
         let gathered = match local {
             // A stale key, or another device's, could equal the one that opens all of memory.
             Local::OnDemand(key, _)
-                if key.0 == self.device.local_key() || !self.device.limits().on_demand_paging =>
+                if key.0 == self.device.lkey() || !self.device.attr().on_demand_paging =>
             {
-                Err(Status::Unmappable)
+                Err(WcStatus::Unmappable)
             }
             Local::OnDemand(key, address) => {
                 let segment = sys::ib_sge {
@@ -206,14 +209,14 @@ impl<M: Memory, T> Requests<M, T> {
                 *address = address.wrapping_add(most as u64);
                 self.add_borrowed(&mut slot, segment).map(|()| most)
             }
-            Local::Memory(memory) if is_read && !memory.is_writable() => Err(Status::Unmappable),
+            Local::Memory(memory) if is_read && !memory.is_writable() => Err(WcStatus::Unmappable),
             Local::Memory(memory) if is_read && !self.sinks.regions.is_empty() => {
                 // SAFETY: It is writable, and `step` keeps it at least until this piece is done.
                 return unsafe { self.read_into_sink(memory, cursor, most, *remote) };
             }
             Local::Memory(memory) => {
                 let (spans, way) = match is_read {
-                    true => (self.device.limits().read_spans, dma::FROM_DEVICE),
+                    true => (self.device.attr().max_sge_rd, dma::FROM_DEVICE),
                     false => (usize::MAX, dma::TO_DEVICE),
                 };
                 // SAFETY: As above.
@@ -237,7 +240,7 @@ impl<M: Memory, T> Requests<M, T> {
         memory: &M,
         cursor: &mut Cursor,
         most: usize,
-        remote: Remote,
+        remote: RemoteAddr,
     ) -> Option<Piece<M, T>> {
         let Sinks { regions, table, .. } = &mut self.sinks;
         let (index, (sink, busy)) = regions
@@ -248,21 +251,24 @@ impl<M: Memory, T> Requests<M, T> {
         (*busy, slot.held) = (true, Held::Sink(index as u8));
         // SAFETY: It was not busy. It is unmapped or dropped before the piece is given back.
         let mapped = unsafe {
-            sink.rotate_key();
+            sink.inc_rkey();
             sink.map(memory, cursor, most, dma::FROM_DEVICE, table)
         };
         let Ok(len) = mapped else {
             return Some(Piece {
                 slot,
-                work: Err(Status::Unmappable),
+                work: Err(WcStatus::Unmappable),
                 len: 0,
             });
         };
-        let Remote { key, address } = sink.remote();
+        let RemoteAddr {
+            rkey: key,
+            addr: address,
+        } = sink.remote();
         let segment = sys::ib_sge {
             addr: address,
             length: len as u32,
-            lkey: sink.mr.local_key(),
+            lkey: sink.mr.lkey(),
         };
         let register = Work::register(
             sink,
@@ -270,7 +276,7 @@ impl<M: Memory, T> Requests<M, T> {
         );
         self.stage(Slot::new(None, false), Ok(register));
         // siw answers no read of the peer's while a fence holds it up, so two could deadlock.
-        if self.device.limits().iwarp {
+        if self.device.attr().iwarp {
             self.sinks.holding_back += 1;
             let work = Work::ReadAndInvalidate(remote, segment.lkey);
             let work = self.add_borrowed(&mut slot, segment).map(|()| work);

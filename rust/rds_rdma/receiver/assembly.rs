@@ -13,11 +13,11 @@ use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::chunk::Chunk;
 use rdma_ulp::Received;
 use rds::CoreCounter;
-use wire::rds::frame::{Control, Frame, Reassembly};
-use wire::rds::handshake::Terms;
-use wire::rds::header::Header;
-use wire::rds::pack::Unpacker;
-use wire::rds::Fault;
+use rds_proto::frame::{Control, Frame, Reassembly};
+use rds_proto::handshake::Terms;
+use rds_proto::header::Header;
+use rds_proto::pack::Unpacker;
+use rds_proto::Fault;
 
 /// Less data than this is copied out, so that an unread message does not hold a whole chunk.
 const COPY_LIMIT: usize = CHUNK / 4;

@@ -11,8 +11,8 @@ use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;
 use rdma_ulp::Received;
 use rds::{Incoming, Incomings, SHORT_PAYLOAD};
-use wire::rds::header::{Header, HEADER_LEN};
-use wire::rds::outbound::News;
+use rds_proto::header::{Header, HEADER_LEN};
+use rds_proto::outbound::News;
 
 pub(super) struct Harvest<'a> {
     path: &'a Path,

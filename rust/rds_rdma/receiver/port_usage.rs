@@ -15,7 +15,7 @@ use kernel::rbtree::RBTree;
 use kernel::sync::atomic::{AtomicFlag, Relaxed};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
-use wire::rds::header::{Header, HEADER_LEN};
+use rds_proto::header::{Header, HEADER_LEN};
 
 /// The bytes beside their payload that the counted messages of a port may take: 1,024 empty ones.
 const MOST_OVERHEAD: usize = 256 << 10;

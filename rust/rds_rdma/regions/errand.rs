@@ -6,7 +6,7 @@ use super::pool::Size;
 use kernel::prelude::*;
 use kernel_ext::fifo::Node;
 use kernel_ext::memory::Memory;
-use rdma_ulp::{Region, Room};
+use rdma_ulp::{FastRegMr, SendPermit};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Aim {
@@ -21,7 +21,7 @@ pub(super) enum Aim {
 
 pub(super) struct Task {
     /// `None` while a send queue has it.
-    pub(super) region: Option<Region>,
+    pub(super) region: Option<FastRegMr>,
     pub(super) size: Size,
     pub(super) aim: Aim,
     /// Its entry in the ledger.
@@ -32,7 +32,7 @@ pub(super) struct Task {
 pub(crate) struct Errand(pub(super) Node<Task>);
 
 impl Errand {
-    pub(super) fn new(region: Region, size: Size) -> Result<Self> {
+    pub(super) fn new(region: FastRegMr, size: Size) -> Result<Self> {
         Node::new(
             Task {
                 region: Some(region),
@@ -45,7 +45,7 @@ impl Errand {
         .map(Self)
     }
 
-    pub(super) fn region(&mut self) -> Result<&mut Region> {
+    pub(super) fn region(&mut self) -> Result<&mut FastRegMr> {
         self.0.region.as_mut().ok_or(EINVAL)
     }
 
@@ -53,11 +53,15 @@ impl Errand {
         self.0.aim == Aim::InvalidateQuietly
     }
 
-    pub(crate) fn stage<M: Memory, T>(mut self, room: Room<'_, M, T>, tag: impl FnOnce(Self) -> T) {
+    pub(crate) fn stage<M: Memory, T>(
+        mut self,
+        room: SendPermit<'_, M, T>,
+        tag: impl FnOnce(Self) -> T,
+    ) {
         match (self.0.region.take(), self.0.aim) {
-            (Some(region), Aim::Invalidate) => room.invalidate(region, true, tag(self)),
-            (Some(region), Aim::InvalidateQuietly) => room.invalidate(region, false, tag(self)),
-            (Some(region), Aim::Register | Aim::KeepPromise) => room.register(region, tag(self)),
+            (Some(region), Aim::Invalidate) => room.local_inv(region, true, tag(self)),
+            (Some(region), Aim::InvalidateQuietly) => room.local_inv(region, false, tag(self)),
+            (Some(region), Aim::Register | Aim::KeepPromise) => room.reg_mr(region, tag(self)),
             (None, _) => {}
         }
     }

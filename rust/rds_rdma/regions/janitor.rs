@@ -36,7 +36,7 @@ impl Adapter {
         self.ledger.lock().owes_restart
     }
 
-    /// Whether a task may be waiting for an invalidation, which must then be signalled.
+    /// Whether a task may be waiting for an invalidation, which must then be signaled.
     pub(crate) fn has_waiters(&self) -> bool {
         self.waiters.load(Relaxed) != 0
     }
@@ -46,7 +46,7 @@ impl Adapter {
         // Pairs with `Sender::run_errand`: it sees the waiter, or its flag is seen here.
         self.waiters.fetch_add(1, Full);
         if self.has_errands() {
-            self.janitor.hasten();
+            self.janitor.schedule_now();
         }
         for path in ledger.users.ready.iter() {
             if path.has_quiet_errand.load(Relaxed) {
@@ -74,7 +74,7 @@ impl Adapter {
                 let is_clean = task
                     .region
                     .as_mut()
-                    .is_some_and(|region| region.unbind().is_ok());
+                    .is_some_and(|region| region.unmap().is_ok());
                 let mut ledger = self.ledger.lock();
                 if is_clean && ledger.device.is_some() && ledger.pool(size).idle.len() < MAX_IDLE {
                     ledger.pool(size).idle.push(task);

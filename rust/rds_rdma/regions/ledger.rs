@@ -9,7 +9,7 @@ use crate::{sender, Path};
 use kernel::rbtree::RBTree;
 use kernel::sync::atomic::{Relaxed, Release};
 use kernel_ext::fifo::Fifo;
-use rdma_ulp::{Device, OnDemandRegion, Region, Status};
+use rdma_ulp::{Device, FastRegMr, OdpMr, WcStatus};
 use rds::ConnectionInfo;
 
 /// Pages are unpinned this long after their key has died, unless a user's call does it first.
@@ -19,7 +19,7 @@ pub(super) enum Holding {
     /// The region is in an errand, or condemned.
     Nothing,
     Live(Errand),
-    OnDemand(OnDemandRegion),
+    OnDemand(OdpMr),
 }
 
 /// It exists for as long as a key may work, or is yet to.
@@ -51,8 +51,8 @@ impl Ledger {
         Self {
             device: Some(device.clone()),
             users: Users::default(),
-            small: Pool::new(Size::Small, device.limits()),
-            large: Pool::new(Size::Large, device.limits()),
+            small: Pool::new(Size::Small, device.attr()),
+            large: Pool::new(Size::Large, device.attr()),
             entries: RBTree::new(),
             last_id: 0,
             errands: Fifo::new(),
@@ -124,7 +124,7 @@ impl Adapter {
         let runner = self.ledger.lock().runner(preferred);
         match runner {
             Some(path) => sender::pump(&path),
-            None => self.janitor.hasten(),
+            None => self.janitor.schedule_now(),
         }
     }
 
@@ -139,26 +139,31 @@ impl Adapter {
     pub(super) fn release_senders(&self, ledger: &mut Ledger, errand: &Task) {
         if errand.aim == Aim::KeepPromise && self.unregistered.fetch_sub(1, Release) == 1 {
             ledger.owes_restart = true;
-            self.janitor.hasten();
+            self.janitor.schedule_now();
         }
     }
 
-    pub(crate) fn finish_errand(&self, mut errand: Errand, region: Option<Region>, status: Status) {
+    pub(crate) fn finish_errand(
+        &self,
+        mut errand: Errand,
+        region: Option<FastRegMr>,
+        status: WcStatus,
+    ) {
         errand.0.region = region;
         let (Task { id, size, aim, .. }, mut guard) = (&*errand.0, self.ledger.lock());
         let (id, size, aim, ledger) = (*id, *size, *aim, &mut *guard);
         let is_wanted = !ledger.is_freed(id) && ledger.device.is_some();
-        if aim == Aim::KeepPromise && status == Status::Flushed && is_wanted {
+        if aim == Aim::KeepPromise && status == WcStatus::WrFlushErr && is_wanted {
             self.queue(ledger, errand, aim);
-            return self.janitor.hasten();
+            return self.janitor.schedule_now();
         }
         self.release_senders(ledger, &errand.0);
         if ledger.device.is_none() {
             // The janitor has gone, and the removal waits for the worker that this leaves it to.
             ledger.bury(id, size);
-        } else if status != Status::Success {
+        } else if status != WcStatus::Success {
             ledger.condemned.push(errand.0);
-            self.janitor.hasten();
+            self.janitor.schedule_now();
         } else if matches!(aim, Aim::Invalidate | Aim::InvalidateQuietly) {
             ledger.bury(id, size);
             ledger.pool(size).spent.push(errand.0);

@@ -16,7 +16,7 @@ use kernel::sync::Arc;
 use kernel_ext::pinned::PinnedPages;
 use kernel_ext::system::may_sleep;
 use kernel_ext::user::User;
-use rdma_ulp::{Access, Device, LocalKey, OnDemandRegion, Region};
+use rdma_ulp::{Access, Device, FastRegMr, Lkey, OdpMr};
 use rds::{Key, Keys, Lendable};
 
 /// How long to wait for a freed region of an empty pool before answering `EAGAIN`.
@@ -55,7 +55,7 @@ impl Drop for Charge {
 #[derive(Clone, Copy)]
 enum Kind {
     Pooled(Size),
-    OnDemand(LocalKey),
+    OnDemand(Lkey),
 }
 
 /// Whether the caller is a user's own task, and free to wait.
@@ -100,7 +100,7 @@ impl Loan {
     }
 
     /// The key by which a link of `adapter` reaches the memory.
-    pub(crate) fn local_key(&self, adapter: &Arc<Adapter>) -> Option<LocalKey> {
+    pub(crate) fn lkey(&self, adapter: &Arc<Adapter>) -> Option<Lkey> {
         match self.kind {
             Kind::OnDemand(key) if Arc::ptr_eq(adapter, &self.adapter) => Some(key),
             _ => None,
@@ -115,9 +115,9 @@ impl rds::Region for Loan {
             ledger.entries.get(&self.id).map(|entry| &entry.holding)
         {
             errand.0.region.iter().for_each(if for_cpu {
-                Region::sync_for_cpu
+                FastRegMr::sync_for_cpu
             } else {
-                Region::sync_for_device
+                FastRegMr::sync_for_device
             });
         }
     }
@@ -288,7 +288,8 @@ impl Adapter {
                 if let Some(replaced) = replaced {
                     self.destroy(replaced.0);
                 }
-                let made = Region::new(&device, pages).and_then(|region| Errand::new(region, size));
+                let made =
+                    FastRegMr::new(&device, pages).and_then(|region| Errand::new(region, size));
                 match made {
                     Ok(_) => self.stats.count(size.counter(Happening::Allocated)),
                     Err(_) => self.ledger.lock().pool(size).allocated -= 1,
@@ -313,13 +314,13 @@ impl Adapter {
     ) -> Result<Option<Key>> {
         let region = errand.region()?;
         if !is_new {
-            region.rotate_key()?;
+            region.inc_rkey()?;
         }
-        let Some(key) = keys.claim(region.remote().key)? else {
+        let Some(key) = keys.claim(region.remote().rkey)? else {
             return Ok(None);
         };
         // The core does not say what the peer may do.
-        region.bind(pages.clone(), pages.bytes(), Access::ReadWrite)?;
+        region.map(pages.clone(), pages.bytes(), Access::ReadWrite)?;
         Ok(Some(key))
     }
 
@@ -331,11 +332,11 @@ impl Adapter {
         } else {
             (start, Access::Local)
         };
-        let region = OnDemandRegion::new(&device, start, len, address, access)?;
-        let Some(key) = keys.claim(region.remote_key())? else {
+        let region = OdpMr::new(&device, start, len, address, access)?;
+        let Some(key) = keys.claim(region.rkey())? else {
             return Ok(None);
         };
-        let (kind, mut ledger) = (Kind::OnDemand(region.local_key()), self.ledger.lock());
+        let (kind, mut ledger) = (Kind::OnDemand(region.lkey()), self.ledger.lock());
         ledger.device.as_ref().ok_or(ENODEV)?;
         Ok(Some((
             self.enter(&mut ledger, room, Holding::OnDemand(region)),

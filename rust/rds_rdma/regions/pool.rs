@@ -8,7 +8,7 @@ use crate::counters::Counter;
 use crate::settings;
 use kernel::page::PAGE_SIZE;
 use kernel_ext::fifo::Fifo;
-use rdma_ulp::Limits;
+use rdma_ulp::DeviceAttr;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Size {
@@ -78,7 +78,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(size: Size, limits: &Limits) -> Self {
+    pub(super) fn new(size: Size, limits: &DeviceAttr) -> Self {
         let wanted = if size == Size::Small {
             &settings::SMALL_POOL
         } else {
@@ -86,10 +86,10 @@ impl Pool {
         };
         Self {
             // A range that is not aligned touches one more.
-            pages: (size.bytes().div_ceil(PAGE_SIZE) + 1).min(limits.region_pages),
+            pages: (size.bytes().div_ceil(PAGE_SIZE) + 1).min(limits.max_fast_reg_page_list_len),
             // Neither pool may take all that the device has. As in the C module, a negative size is
             // a large one.
-            limit: (wanted.get() as u32 as usize).min(limits.regions / 2),
+            limit: (wanted.get() as u32 as usize).min(limits.max_mr / 2),
             allocated: 0,
             dying: 0,
             quota: Quota::new(),

@@ -11,11 +11,11 @@ use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::{Cursor, Either};
 use rdma_ulp::{Body, SendFlags, HEAD_CAPACITY};
 use rds::{Message, Position, Traits};
-use wire::rds::credits::Purpose;
-use wire::rds::header::{flags, Header, HEADER_LEN};
-use wire::rds::outbound::{Bare, Pace};
-use wire::rds::pack::{self, Record};
-use wire::rds::private_data::Features;
+use rds_proto::credits::Purpose;
+use rds_proto::header::{flags, Header, HEADER_LEN};
+use rds_proto::outbound::{Bare, Pace};
+use rds_proto::pack::{self, Record};
+use rds_proto::private_data::Features;
 
 /// Each message takes the peer 256 bytes or more, so this bounds what a pack can grow to there.
 const MOST_PACKED: u64 = 512;
@@ -89,7 +89,7 @@ impl Sender {
             return Err(self.turn_away(path));
         }
         self.complete_header(path, &mut header, message, traits);
-        let mut signalled = traits.holds_lasting_region();
+        let mut signaled = traits.holds_lasting_region();
         let packs = self.features.has(Features::PACK) && !traits.has_operations();
         if let Some(record) = Record::of(&header, self.fragment).filter(|_| packs) {
             let pace = self.outbound.pace(self.queue.awaits_completion());
@@ -104,13 +104,13 @@ impl Sender {
                     return Ok(rest);
                 }
             }
-            signalled |= pace == Pace::SendSignalled;
+            signaled |= pace == Pace::SendSignalled;
         }
         if !self.stage_pack(path) {
             return Err(self.turn_away(path));
         }
         let mut at = position;
-        while self.stage_fragment(path, header, message, &mut at, signalled) {
+        while self.stage_fragment(path, header, message, &mut at, signaled) {
             if at.sent == header.message_len() {
                 return Ok(rest);
             }
@@ -210,7 +210,7 @@ impl Sender {
         mut header: Header,
         message: &Message,
         at: &mut Position,
-        signalled: bool,
+        signaled: bool,
     ) -> bool {
         if !self.admit(path, &mut header) {
             return false;
@@ -237,9 +237,9 @@ impl Sender {
                 .underway
                 .take()
                 .map(|underway| Tag::Operations(underway.into_message()));
-            (how.solicited, how.signalled, how.confirmed) = (true, signalled, operations.is_some());
+            (how.solicited, how.signaled, how.confirmed) = (true, signaled, operations.is_some());
             // Only a completion that is asked for is worth hearing of.
-            tag = operations.or(signalled.then_some(Tag::Sent(header.sequence.get())));
+            tag = operations.or(signaled.then_some(Tag::Sent(header.sequence.get())));
         }
         let Some(room) = self.queue.room() else {
             return true;
@@ -288,7 +288,7 @@ impl Sender {
             len,
         };
         let how = SendFlags {
-            signalled: true,
+            signaled: true,
             ..SendFlags::default()
         };
         self.stage(
@@ -313,7 +313,7 @@ impl Sender {
             stats.add(Counter::AcksSent, is_ack.into());
             stats.add(Counter::GrantsSent, (header.credit != 0).into());
             let how = SendFlags {
-                signalled: is_ack,
+                signaled: is_ack,
                 solicited: true,
                 ..SendFlags::default()
             };

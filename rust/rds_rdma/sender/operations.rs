@@ -10,14 +10,14 @@ use crate::counters::Counter;
 use crate::Path;
 use kernel::prelude::*;
 use kernel_ext::memory::Either;
-use rdma_ulp::{Atomic, Direction, Local, Remote, Transfer};
+use rdma_ulp::{Atomic, Direction, Local, RdmaRw, RemoteAddr};
 use rds::{AtomicRequest, CoreCounter, Message, Operation, Outcome};
 
 /// A message whose operations have been taken, and whose last request has not been staged.
 pub(super) struct Underway {
     message: Message,
     /// It waits for the transfer to be staged.
-    atomic: Option<(Atomic, Remote)>,
+    atomic: Option<(Atomic, RemoteAddr)>,
     is_fenced: bool,
 }
 
@@ -45,7 +45,7 @@ fn pages(message: &Message, operation: Operation) -> Option<Payload> {
     Some(Either::Right(Either::Left(message.pages(operation)?)))
 }
 
-fn decode(request: AtomicRequest) -> (Atomic, Remote) {
+fn decode(request: AtomicRequest) -> (Atomic, RemoteAddr) {
     let [first, second, compare_mask, swap_mask] = request.operands;
     let atomic = match request.is_swap {
         true => Atomic::CompareSwap {
@@ -61,9 +61,9 @@ fn decode(request: AtomicRequest) -> (Atomic, Remote) {
     };
     (
         atomic,
-        Remote {
-            key: request.key,
-            address: request.address,
+        RemoteAddr {
+            rkey: request.key,
+            addr: request.address,
         },
     )
 }
@@ -92,7 +92,7 @@ impl Sender {
             .flatten();
         let ends_here = traits.is_headerless() && atomic.is_none();
         match transfer.zip(self.queue.room()) {
-            Some((transfer, room)) => room.transfer(
+            Some((transfer, room)) => room.rdma_rw(
                 transfer,
                 ends_here.then(|| Tag::Operations(message.clone())),
             ),
@@ -117,10 +117,10 @@ impl Sender {
     }
 
     /// The transfer and whether it is fenced, if this link can carry it out.
-    fn transfer_of(&self, path: &Path, message: &Message) -> Option<(Transfer<Payload>, bool)> {
+    fn transfer_of(&self, path: &Path, message: &Message) -> Option<(RdmaRw<Payload>, bool)> {
         let request = message.transfer(path).filter(|request| request.len != 0)?;
         let local = match request.on_demand {
-            Some((loan, address)) => Local::OnDemand(loan.local_key(&self.adapter)?, address),
+            Some((loan, address)) => Local::OnDemand(loan.lkey(&self.adapter)?, address),
             None => Local::Memory(pages(message, Operation::Transfer)?),
         };
         let (direction, counter) = match request.is_write {
@@ -128,12 +128,12 @@ impl Sender {
             false => (Direction::Read, CoreCounter::BytesRead),
         };
         counter.add(request.len.into());
-        let remote = Remote {
-            key: request.key,
-            address: request.address,
+        let remote = RemoteAddr {
+            rkey: request.key,
+            addr: request.address,
         };
         Some((
-            Transfer {
+            RdmaRw {
                 direction,
                 local,
                 remote,
@@ -144,12 +144,12 @@ impl Sender {
     }
 
     /// The atomic, if there is one to run. One that must not run is reported here.
-    fn atomic_of(&self, message: &Message) -> Option<(Atomic, Remote)> {
+    fn atomic_of(&self, message: &Message) -> Option<(Atomic, RemoteAddr)> {
         let (atomic, remote) = decode(message.atomic()?);
         let outcome = if message.traits().is_retransmitted() {
             // It may have run already.
             Outcome::Dropped
-        } else if atomic.is_possible(self.queue.device().limits(), remote) {
+        } else if atomic.is_possible(self.queue.device().attr(), remote) {
             return Some((atomic, remote));
         } else {
             Outcome::OtherError

@@ -6,7 +6,7 @@ use super::{Gate, Sender};
 use crate::Path;
 use kernel::sync::atomic::{Acquire, Relaxed};
 use kernel::sync::barrier::{smp_mb, Read};
-use wire::rds::credits::Purpose;
+use rds_proto::credits::Purpose;
 
 impl Sender {
     /// Only the tick may call it, and before it adds work of its own.

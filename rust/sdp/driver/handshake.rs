@@ -11,8 +11,8 @@ use crate::reason::{Cause, Reason};
 use kernel::prelude::*;
 use kernel::time::Msecs;
 use rdma_ulp::cm::{Event, Parameters, Request, PORT_TRIES};
-use wire::sdp::hello::{Buffers, Hello, Refusal, BUSY, HELLO_LEN};
-use wire::sdp::SERVICE_BASE;
+use sdp_proto::hello::{Buffers, Hello, Refusal, BUSY, HELLO_LEN};
+use sdp_proto::SERVICE_BASE;
 
 const RESOLVE_MS: Msecs = 5000;
 /// How long a refused request waits to be made again: a quarter of its age, within these bounds.
@@ -125,7 +125,7 @@ impl Driver {
             wanted_size: FIRST_SIZE,
         };
         let hello = hello.encode();
-        let mut parameters = Parameters::new(match queue_pair.device().limits().iwarp {
+        let mut parameters = Parameters::new(match queue_pair.device().attr().iwarp {
             true => &hello,
             false => hello.get(..HELLO_LEN).unwrap_or_default(),
         });
@@ -200,7 +200,7 @@ impl Driver {
         };
         let mut state = connection.state.lock();
         if let Some(link) = &mut state.link {
-            link.may_speak |= is_established && !link.queues.send.device().limits().iwarp;
+            link.may_speak |= is_established && !link.queues.send.device().attr().iwarp;
         }
         if state.phase == Phase::Accepting {
             state.enter(connection, Phase::Open);

@@ -9,7 +9,7 @@ use crate::settings;
 use crate::stillness::Stillness;
 use kernel::alloc::flags::GFP_KERNEL;
 use kernel::time::Msecs;
-use wire::sdp::credits::MOST_BUFFERS;
+use sdp_proto::credits::MOST_BUFFERS;
 
 /// How long the last message of a connection, or the peer's disconnect, is waited for.
 const PARTING_MS: i64 = 1000;

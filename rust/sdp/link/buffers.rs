@@ -11,8 +11,8 @@ use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use rdma_ulp::{Device, Received, RecvBuffer};
-use wire::sdp::credits::{LEAST_OPEN, MOST_BUFFERS};
-use wire::sdp::frame::HEADER_LEN;
+use sdp_proto::credits::{LEAST_OPEN, MOST_BUFFERS};
+use sdp_proto::frame::HEADER_LEN;
 
 /// The size that a connection starts with.
 pub(crate) const FIRST_SIZE: u32 = (HEADER_LEN + CHUNK) as u32;
@@ -32,7 +32,7 @@ pub(crate) struct Layout {
 impl Layout {
     fn new(device: &Device, size: u32) -> Self {
         let room = size as usize - HEADER_LEN;
-        let is_large = room >= LARGE_CHUNK || room.div_ceil(CHUNK) >= device.limits().recv_spans;
+        let is_large = room >= LARGE_CHUNK || room.div_ceil(CHUNK) >= device.attr().max_recv_sge;
         let chunk_len = if is_large && room > CHUNK {
             LARGE_CHUNK
         } else {
@@ -125,7 +125,7 @@ impl Pool {
 
     /// The largest size that suits a socket's `limit` on unread data.
     pub(super) fn most_size(&self, limit: usize) -> u32 {
-        let most_chunks = self.device.limits().recv_spans.saturating_sub(1);
+        let most_chunks = self.device.attr().max_recv_sge.saturating_sub(1);
         let room = match (limit / 4).min(super::MOST_PAYLOAD) {
             room @ LARGE_CHUNK.. => (room / LARGE_CHUNK).min(most_chunks) * LARGE_CHUNK,
             room => (room / CHUNK).min(most_chunks) * CHUNK,

@@ -11,11 +11,11 @@ use crate::inbox::Inbox;
 use crate::reason::{Cause, Reason};
 use kernel::prelude::*;
 use kernel_ext::system::Time;
-use rdma_ulp::{Next, Received, Status};
+use rdma_ulp::{Next, Received, WcStatus};
+use sdp_proto::conversation::Conversation;
+use sdp_proto::credits::{Fill, FOR_CONTROL, LEAST_OPEN, MOST_BUFFERS};
+use sdp_proto::frame::{Frame, Message};
 use socket::{events, trace};
-use wire::sdp::conversation::Conversation;
-use wire::sdp::credits::{Fill, FOR_CONTROL, LEAST_OPEN, MOST_BUFFERS};
-use wire::sdp::frame::{Frame, Message};
 
 /// While more than this are posted, the rest can wait to be posted together.
 const PLENTY: usize = MOST_BUFFERS - 4;
@@ -306,7 +306,7 @@ impl Link {
         fill: Fill,
         inbox: &Inbox,
         charge: &mut Charge,
-    ) -> Result<bool, Status> {
+    ) -> Result<bool, WcStatus> {
         let held = self.queues.recv.held();
         if held > PLENTY {
             return Ok(self.unstored.is_empty());

@@ -47,7 +47,7 @@ impl Link {
     fn watch_peer(&mut self, is_waiting: bool, limit: i64, now: i64) -> i64 {
         let silence = self.clock.silence.measure_if(is_waiting, self.heard, now);
         // While only the reader holds things up, a probe has nothing to confirm or to give back.
-        let is_useful = self.unconfirmed() != 0 || self.holds_unsignalled();
+        let is_useful = self.unconfirmed() != 0 || self.holds_unsignaled();
         if silence > if is_useful { 0 } else { limit / 4 } {
             self.ask_for_probe();
         }
@@ -113,7 +113,7 @@ impl State {
         } else {
             (settings::PEER_TIMEOUT_MS.get() as i64, Cause::Unanswered)
         };
-        let is_waiting = is_sending || is_transferring || link.holds_unsignalled();
+        let is_waiting = is_sending || is_transferring || link.holds_unsignaled();
         if link.watch_peer(is_waiting, limit, now) >= limit {
             Err(cause)
         } else if user_timeout != 0 && stall >= user_timeout {

@@ -9,9 +9,9 @@ use crate::outbox::{memory_of, Outbox};
 use kernel_ext::bytes::CHUNK;
 use kernel_ext::memory::{Cursor, Either};
 use kernel_ext::system::Time;
-use rdma_ulp::{Body, Next, SendFlags, Status, HEAD_CAPACITY};
+use rdma_ulp::{Body, Next, SendFlags, WcStatus, HEAD_CAPACITY};
+use sdp_proto::frame::{Head, Message, HEADER_LEN};
 use socket::{events, trace};
-use wire::sdp::frame::{Head, Message, HEADER_LEN};
 
 /// A connection that has sent less is not worth larger buffers.
 const BULK: u64 = 64 << 10;
@@ -25,7 +25,7 @@ impl Link {
 
     /// Stages a frame whose payload is short enough to be copied. The queue has room.
     #[inline]
-    pub(crate) fn say(&mut self, message: Message, payload: &[u8], signalled: bool, stats: &Stats) {
+    pub(crate) fn say(&mut self, message: Message, payload: &[u8], signaled: bool, stats: &Stats) {
         let (counter, tag) = match message {
             Message::Data { .. } if payload.is_empty() => (Some(Counter::Updates), None),
             Message::Advert(_) => (Some(Counter::Adverts), None),
@@ -39,7 +39,7 @@ impl Link {
         let head = self.head_for(message, payload.len(), stats);
         let head = head.as_bytes();
         let flags = SendFlags {
-            signalled,
+            signaled,
             confirmed: tag.is_some(),
             ..SendFlags::default()
         };
@@ -93,7 +93,7 @@ impl Link {
         }
         self.in_flight += segment.memory;
         let flags = SendFlags {
-            signalled: paces || self.in_flight >= limit || outbox.is_out_of_budget,
+            signaled: paces || self.in_flight >= limit || outbox.is_out_of_budget,
             ..SendFlags::default()
         };
         let body = Body {
@@ -149,7 +149,7 @@ impl Link {
 impl State {
     /// Stages and posts all that may go. Returns how many work requests that was.
     #[inline(always)]
-    pub(super) fn transmit(&mut self, stats: &Stats, is_live: bool) -> Result<usize, Status> {
+    pub(super) fn transmit(&mut self, stats: &Stats, is_live: bool) -> Result<usize, WcStatus> {
         let Some(link) = self.link.as_deref_mut() else {
             return Ok(0);
         };
@@ -175,7 +175,11 @@ impl State {
 
     /// Posts receive buffers, and then sends. Returns whether that may have made room for more.
     #[inline(always)]
-    fn refill_and_send(&mut self, connection: &Connection, is_live: bool) -> Result<bool, Status> {
+    fn refill_and_send(
+        &mut self,
+        connection: &Connection,
+        is_live: bool,
+    ) -> Result<bool, WcStatus> {
         let fill = self.fill();
         let (Some(link), Some(charge)) = (self.link.as_deref_mut(), self.charge.as_mut()) else {
             return Ok(false);

@@ -9,9 +9,9 @@ use crate::link::{Link, Payload, Tag};
 use kernel::iov::IovIterDest;
 use kernel_ext::memory::Either;
 use kernel_ext::pinned::PinnedPages;
-use rdma_ulp::{Direction, Local, Remote, Transfer};
+use rdma_ulp::{Direction, Local, RdmaRw, RemoteAddr};
+use sdp_proto::frame::Advert;
 use socket::{events, Socket};
-use wire::sdp::frame::Advert;
 
 /// An offer that is no older shows by itself that the peer is alive.
 const FRESH_US: i64 = 1000;
@@ -29,7 +29,7 @@ impl State {
 /// A read of the peer's memory into a reader's.
 pub(crate) enum Fetch {
     Idle,
-    Wanted(Transfer<Payload>),
+    Wanted(RdmaRw<Payload>),
     Underway,
     Succeeded,
 }
@@ -43,7 +43,7 @@ impl Fetch {
         }
         let wanted = core::mem::replace(self, Self::Underway);
         if let (Self::Wanted(transfer), Some(room)) = (wanted, link.queues.send.room()) {
-            room.transfer(transfer, Some(Tag::Fetch));
+            room.rdma_rw(transfer, Some(Tag::Fetch));
         }
         true
     }
@@ -74,7 +74,7 @@ fn fetch(
     let offered = |state: &State| state.link.as_ref()?.talk.sink.offered();
     let most = offered(&connection.state.lock()).map_or(0, |rest| MOST_LEN.min(rest.len as usize));
     // Our own hold is the last, so that the pages are unpinned before the call returns.
-    let memory = PinnedPages::of_dest(to, most, &connection.host.reaper);
+    let memory = PinnedPages::of_dest(to, most, &connection.host.drop_queue);
     let is_alive = || probe.is_answered(connection, socket, |state| !state.has_offer());
     let memory = memory.ok().filter(|_| is_alive());
     let mut state = connection.state.lock();
@@ -94,10 +94,13 @@ fn fetch(
         return 0;
     };
     let len = len as usize;
-    state.fetch = Fetch::Wanted(Transfer {
+    state.fetch = Fetch::Wanted(RdmaRw {
         direction: Direction::Read,
         local: Local::Memory(Either::Right(pages)),
-        remote: Remote { key, address },
+        remote: RemoteAddr {
+            rkey: key,
+            addr: address,
+        },
         len,
     });
     state.pump(connection);

@@ -15,9 +15,9 @@ use kernel_ext::bytes::LARGE_CHUNK;
 use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Cursor;
 use kernel_ext::pinned::PinnedPages;
-use rdma_ulp::{Access, Device, Region, Remote, HEAD_CAPACITY};
+use rdma_ulp::{Access, Device, FastRegMr, RemoteAddr, HEAD_CAPACITY};
+use sdp_proto::frame::{Advert, Message, LONGEST_HEAD};
 use socket::{Patience, Socket, Timeout};
-use wire::sdp::frame::{Advert, Message, LONGEST_HEAD};
 
 /// The bytes that go with an advert.
 const FIRST_BYTES: usize = HEAD_CAPACITY - LONGEST_HEAD;
@@ -37,7 +37,7 @@ enum Step {
 pub(crate) struct Loan {
     step: Step,
     /// Unless the send queue or the writer has it. It is kept for the next loan.
-    region: Option<Region>,
+    region: Option<FastRegMr>,
     advert: Advert,
     first_bytes: [u8; FIRST_BYTES],
     /// How much the peer has taken, once it is no longer offered.
@@ -70,7 +70,7 @@ impl Loan {
         self.step = match self.step {
             Step::Register if is_next && link.talk.allows_data() => {
                 if let Some((room, region)) = link.queues.send.room().zip(self.region.take()) {
-                    room.register(region, Tag::Loan);
+                    room.reg_mr(region, Tag::Loan);
                 }
                 Step::Advertise
             }
@@ -86,7 +86,7 @@ impl Loan {
             }
             Step::Invalidate if self.region.is_some() => {
                 if let Some((room, region)) = link.queues.send.room().zip(self.region.take()) {
-                    room.invalidate(region, true, Tag::Loan);
+                    room.local_inv(region, true, Tag::Loan);
                 }
                 Step::Invalidating
             }
@@ -104,7 +104,7 @@ impl Loan {
     }
 
     /// Takes the region from the send queue. Returns whether the writer can have it.
-    pub(crate) fn give_back(&mut self, region: Option<Region>) -> bool {
+    pub(crate) fn give_back(&mut self, region: Option<FastRegMr>) -> bool {
         self.region = region;
         if self.step == Step::Invalidating {
             self.step = Step::Home;
@@ -116,7 +116,7 @@ impl Loan {
         self.region.is_some()
     }
 
-    pub(crate) fn take_region(&mut self) -> Option<Region> {
+    pub(crate) fn take_region(&mut self) -> Option<FastRegMr> {
         self.region.take()
     }
 
@@ -170,9 +170,9 @@ fn is_large(len: usize) -> bool {
 
 /// A driver keeps an MR's page list in contiguous memory, for which it would call the OOM killer.
 /// So one is made only while such memory is at hand.
-fn new_region(device: &Device, pages: usize) -> Result<Region> {
+fn new_region(device: &Device, pages: usize) -> Result<FastRegMr> {
     drop(Chunk::with_capacity(LARGE_CHUNK, GFP_KERNEL)?);
-    Region::new(device, pages)
+    FastRegMr::new(device, pages)
 }
 
 /// Pins the next bytes and, once the peer has answered, hands them to the link. Returns how many.
@@ -182,19 +182,21 @@ fn offer(
     from: &mut IovIterSource<'_>,
     probe: &Probe,
 ) -> Result<usize> {
-    let region_pages = |link: &Link| {
-        let limits = link.queues.send.device().limits();
-        limits.region_pages.min(MOST_LEN / PAGE_SIZE + 1)
+    let max_fast_reg_page_list_len = |link: &Link| {
+        let limits = link.queues.send.device().attr();
+        limits
+            .max_fast_reg_page_list_len
+            .min(MOST_LEN / PAGE_SIZE + 1)
     };
     let pages = connection
         .state
         .lock()
         .link
         .as_deref()
-        .map_or(0, region_pages);
+        .map_or(0, max_fast_reg_page_list_len);
     let most = pages.saturating_sub(1) * PAGE_SIZE;
     // This can fault for as long as a program likes, so nothing of the device is held yet.
-    let memory = PinnedPages::of_source(from, most, &connection.host.reaper)?;
+    let memory = PinnedPages::of_source(from, most, &connection.host.drop_queue)?;
     let (len, mut first_bytes) = (memory.bytes(), [0; FIRST_BYTES]);
     if len < LEAST_LEN || !Cursor::default().read(&memory, &mut first_bytes) {
         return Err(EINVAL);
@@ -211,18 +213,21 @@ fn offer(
     let used = state.loan.region.take();
     drop(state);
     let mut region = match used {
-        Some(mut region) => region.rotate_key().map(|()| region),
+        Some(mut region) => region.inc_rkey().map(|()| region),
         None => new_region(&device, pages),
     }?;
-    region.bind(memory, len, Access::Read)?;
-    let Remote { key, address } = region.remote();
+    region.map(memory, len, Access::Read)?;
+    let RemoteAddr {
+        rkey: key,
+        addr: address,
+    } = region.remote();
     let is_alive = probe.is_answered(connection, socket, |state| state.write_turn.is_contended());
     let mut state = connection.state.lock();
     let may_offer = is_alive && state.phase == Phase::Open && !state.shut.write;
     let Some(link) = state.link.as_mut().filter(|_| may_offer) else {
         drop(state);
         // That unpins the pages before the call returns.
-        region.unbind()?;
+        region.unmap()?;
         return Err(EPIPE);
     };
     link.is_bulky = true;
@@ -290,10 +295,7 @@ fn lend(
     let mut state = connection.state.lock();
     let (taken, mut region) = (state.loan.taken, state.loan.region.take());
     drop(state);
-    if region
-        .as_mut()
-        .is_some_and(|region| region.unbind().is_ok())
-    {
+    if region.as_mut().is_some_and(|region| region.unmap().is_ok()) {
         let mut state = connection.state.lock();
         state.loan.region = region.filter(|_| state.link.is_some());
     }

@@ -102,8 +102,8 @@ impl End {
     pub(crate) fn new(endpoint: &Endpoint, shape: Shape) -> Result<(QueuePair, Self)> {
         let head_len = shape.frame_len.min(CHUNK);
         let mut config = Config::default();
-        (config.send_len, config.recv_len) = (WINDOW, 2 * WINDOW);
-        config.send_spans = 1 + shape.frame_len.div_ceil(CHUNK);
+        (config.max_send_wr, config.max_recv_wr) = (WINDOW, 2 * WINDOW);
+        config.max_send_sge = 1 + shape.frame_len.div_ceil(CHUNK);
         config.recv_data_len = shape.frame_len - head_len;
         config.context = Context::Softirq;
         let (mut queue_pair, send, mut recv) = endpoint.queue_pair(&config)?;

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Two hosts, their workload and their faults, and what must hold in the end.
+
+use super::fabric::{Event, Fabric, Time, MS, SECOND};
+use super::host::{Host, Outside};
+use super::scenario::{Module, Scenario};
+use super::sockets::Ledger;
+use super::transport::Seen;
+use rds_proto::private_data::Features;
+use rds_proto::window::IDLE_BUFFERS;
+use rds_proto::MAX_MESSAGE;
+
+/// Far more than any run needs.
+const MOST_EVENTS: u64 = 1_000_000;
+const BUSY_TIME: Time = 4 * SECOND;
+const LONGEST_FAULT: Time = 7 * SECOND;
+/// For a device to give up, an attempt to time out, and the ticks that follow.
+const SETTLING_TIME: Time = 20 * SECOND;
+
+pub struct World {
+    scenario: Scenario,
+    pub out: Outside,
+    pub hosts: [Host; 2],
+    /// By sender.
+    ledgers: [Ledger; 2],
+    events: u64,
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("at {} us of {:?}", self.out.fabric.now, self.scenario);
+        }
+    }
+}
+
+impl World {
+    pub fn new(scenario: Scenario) -> Self {
+        Self {
+            scenario,
+            out: Outside {
+                fabric: Fabric::new(scenario.seed),
+                seen: Seen::default(),
+                attempts: 0,
+                ticks: true,
+            },
+            hosts: [0, 1].map(|i| Host::boot(i, scenario.hosts[i], 1)),
+            ledgers: Default::default(),
+            events: 0,
+        }
+    }
+
+    pub fn run_for(&mut self, time: Time) {
+        let until = self.out.fabric.now + time;
+        while let Some((host, event)) = self.out.fabric.next(until) {
+            self.handle(host, event);
+        }
+    }
+
+    pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
+        let deadline = self.out.fabric.now + SETTLING_TIME;
+        while !done(self) {
+            let (host, event) = self.out.fabric.next(deadline).expect("it never happened");
+            self.handle(host, event);
+        }
+    }
+
+    pub fn handle(&mut self, host: usize, event: Event) {
+        self.events += 1;
+        assert!(self.events < MOST_EVENTS, "the exchange is endless");
+        let fabric = &mut self.out.fabric;
+        match event {
+            Event::Send { len } => self.ledgers[host].sent(self.hosts[host].sockets.boot, len),
+            Event::Outage { lasts } => {
+                fabric.outage_until = fabric.outage_until.max(fabric.now + lasts)
+            }
+            Event::Restart => self.restart(host),
+            _ => {}
+        }
+        self.hosts[host].handle(&mut self.out, event);
+
+        let sockets = &mut self.hosts[host].sockets;
+        for header in sockets.delivered.drain(..) {
+            self.ledgers[1 - host].delivered(&header);
+        }
+        let ledger = &self.ledgers[host];
+        assert!(
+            sockets.highest_ack <= sockets.last_queued,
+            "an ack of what was never sent"
+        );
+        assert!(
+            ledger.may_lose || sockets.highest_ack <= ledger.reached(sockets.boot),
+            "an ack of what was lost"
+        );
+    }
+
+    fn restart(&mut self, host: usize) {
+        self.hosts[host] = Host::boot(
+            host,
+            self.scenario.hosts[host],
+            self.hosts[host].sockets.boot + 1,
+        );
+        self.ledgers[1 - host].latest = None;
+        self.ledgers[host].may_lose = !self.scenario.agrees_on(Features::INCARNATION);
+    }
+
+    /// Bursts of messages, often from both ends at once. Returns when each starts.
+    pub fn plan_traffic(&mut self) -> Vec<Time> {
+        let fabric = &mut self.out.fabric;
+        let mut rng = fabric.rng.fork();
+        let starts: Vec<_> = (0..4)
+            .map(|i| if i == 0 { 0 } else { rng.u64(..BUSY_TIME) })
+            .collect();
+        for &start in &starts {
+            for &host in rng.choice([&[0][..], &[1], &[0, 1], &[0, 1]]).unwrap() {
+                let (most, longest) = rng
+                    .choice([
+                        (2, 100),
+                        (300, 64),
+                        (100, 600),
+                        (40, 9000),
+                        (2, MAX_MESSAGE),
+                    ])
+                    .unwrap();
+                let longest_gap = rng.choice([0, 10, 300]).unwrap();
+                let mut at = start;
+                for _ in 0..rng.usize(1..=most) {
+                    let len = rng
+                        .choice([0, longest, longest / 4096 * 4096])
+                        .filter(|_| rng.u8(..4) == 0);
+                    fabric.after(
+                        at,
+                        host,
+                        Event::Send {
+                            len: len.unwrap_or_else(|| rng.usize(..longest)),
+                        },
+                    );
+                    if rng.u8(..100) == 0 {
+                        fabric.after(at, host, Event::Congestion);
+                    }
+                    at += rng.u64(..=longest_gap);
+                }
+            }
+        }
+        starts
+    }
+
+    /// Faults fall in or just before a burst, where they do most harm.
+    fn plan_faults(&mut self, bursts: &[Time]) {
+        let fabric = &mut self.out.fabric;
+        let mut rng = fabric.rng.fork();
+        fabric.lossy_until = BUSY_TIME;
+        for _ in 0..rng.u8(1..10) {
+            let spread = 100 << rng.u8(..8);
+            let at = (rng.choice(bursts).unwrap() + rng.u64(..spread)).saturating_sub(50);
+            let longest = rng.choice([MS, SECOND, LONGEST_FAULT]).unwrap();
+            let (host, lasts) = (rng.usize(..2), rng.u64(..longest));
+            let fault = match rng.u8(..8) {
+                0 => {
+                    // Without a heartbeat, only traffic tells the survivor.
+                    let silent = self.scenario.agrees_on(Features::HEARTBEAT) && rng.bool();
+                    for _ in 0..if silent { 0 } else { rng.u8(1..20) } {
+                        fabric.after(at + 1, host, Event::Send { len: 64 });
+                    }
+                    Event::Restart
+                }
+                1 => Event::Outage { lasts },
+                2..=4 => Event::Starve { lasts },
+                5 => {
+                    fabric.after(at, 1 - host, Event::Drop);
+                    Event::Drop
+                }
+                _ => Event::Drop,
+            };
+            fabric.after(at, host, fault);
+        }
+    }
+
+    /// The whole course of a scenario.
+    pub fn run(scenario: Scenario, seen: &mut Seen) {
+        let mut world = Self::new(scenario);
+        world.out.seen = std::mem::take(seen);
+        let bursts = world.plan_traffic();
+        if scenario.faults {
+            world.plan_faults(&bursts);
+        }
+        world.run_for(BUSY_TIME + LONGEST_FAULT);
+        // Restarts can erase all that was to be sent, and RDS connects only on demand.
+        if world.hosts.iter().all(|it| it.sockets.last_queued == 0) {
+            world.handle(0, Event::Send { len: 64 });
+        }
+        world.run_for(SETTLING_TIME);
+        world.check_delivered();
+        world.check_idle();
+        world.check_lone_messages();
+        *seen = std::mem::take(&mut world.out.seen);
+    }
+
+    pub fn losses(&self) -> u64 {
+        let lost = |(host, ledger): (&Host, &Ledger)| {
+            host.sockets.last_queued - ledger.reached(host.sockets.boot)
+        };
+        self.hosts.iter().zip(&self.ledgers).map(lost).sum()
+    }
+
+    pub fn check_delivered(&self) {
+        let connections = self.hosts.each_ref().map(Host::connection);
+        assert!(
+            connections[0].is_some() && connections[0] == connections[1],
+            "connections {connections:?}"
+        );
+        for (host, ledger) in self.hosts.iter().zip(&self.ledgers) {
+            let sockets = &host.sockets;
+            assert!(
+                sockets.queue.is_empty(),
+                "deadlock: {} messages wait",
+                sockets.queue.len()
+            );
+            assert!(
+                ledger.may_lose || ledger.reached(sockets.boot) == sockets.last_queued,
+                "messages are stuck"
+            );
+        }
+    }
+
+    fn check_idle(&mut self) {
+        let activity = |world: &Self| (world.out.seen.frames, world.out.attempts);
+        let before = activity(self);
+        self.run_for(10 * SECOND);
+        assert_eq!(activity(self), before, "an idle connection is not silent");
+        for (i, setup) in self.scenario.hosts.iter().enumerate() {
+            if let Module::Ours(_) = setup.module {
+                let elastic = self.scenario.agrees_on(Features::WINDOW);
+                let floor = if elastic {
+                    IDLE_BUFFERS.min(setup.receive_ring)
+                } else {
+                    setup.receive_ring
+                };
+                assert_eq!(
+                    self.hosts[i].link.as_ref().unwrap().queue_pair.posted(),
+                    floor,
+                    "idle buffers"
+                );
+                assert!(
+                    self.hosts[1 - i].sockets.unacknowledged.is_empty(),
+                    "an ack is still owed"
+                );
+            }
+        }
+    }
+
+    fn check_lone_messages(&mut self) {
+        for host in [0, 1, 1, 0] {
+            let frames = self.out.seen.frames;
+            self.handle(host, Event::Send { len: 64 });
+            assert!(self.out.seen.frames > frames, "a lone message was held");
+            self.run_for(10 * MS);
+            let sockets = &self.hosts[host].sockets;
+            assert_eq!(
+                self.ledgers[host].reached(sockets.boot),
+                sockets.last_queued
+            );
+        }
+    }
+}

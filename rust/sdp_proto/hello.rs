@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The handshake: a Hello in the connect request, and a HelloAck in the reply.
+
+use super::credits::FOR_DATA;
+use super::frame::{Header, LONGEST_HEAD};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use zerocopy::byteorder::big_endian::{U16, U32};
+use zerocopy::{FromBytes, FromZeros};
+
+/// The length of a Hello: all the private data of a request on InfiniBand.
+pub const HELLO_LEN: usize = 92;
+/// The length of a HelloAck: all the private data of a reply.
+pub const ACK_LEN: usize = 196;
+/// The least size of a receive buffer that is accepted: the longest head, and a little payload.
+pub const LEAST_SIZE: u32 = LONGEST_HEAD as u32 + 4;
+/// The data of a rejection that asks for the request to be made again later. Our own convention.
+pub const BUSY: &[u8] = b"sdp:busy";
+/// The data of any other rejection, since on iWARP one without data may be a lost [`BUSY`].
+pub const REFUSED: &[u8] = b"sdp:refused";
+
+const HELLO: u8 = 0x00;
+const HELLO_ACK: u8 = 0x01;
+const VERSION: u8 = 0x22;
+const MAJOR: u8 = 0xf0;
+
+portable::named_enum! {
+    /// Why a request is refused.
+    pub enum Refusal {
+        /// It is not a valid Hello.
+        BadHello = "bad_hello",
+        /// Its addresses are not those of its route, or not this host's.
+        WrongAddress = "wrong_address",
+        /// Nothing listens there.
+        NoListener = "no_listener",
+        /// The backlog is full, or the host has all the connections that it may.
+        Busy = "busy",
+        /// There is no memory for it.
+        NoMemory = "no_memory",
+    }
+}
+
+#[derive(zerocopy_derive::FromBytes, zerocopy_derive::IntoBytes, zerocopy_derive::Immutable)]
+#[repr(C)]
+struct RawHello {
+    header: Header,
+    version: u8,
+    ip_version: u8,
+    reserved: u8,
+    most_adverts: u8,
+    wanted_size: U32,
+    size: U32,
+    source_port: U16,
+    reserved_too: [u8; 2],
+    source: [u8; 16],
+    destination: [u8; 16],
+    padding: [u8; 28],
+}
+
+#[derive(zerocopy_derive::FromBytes, zerocopy_derive::IntoBytes, zerocopy_derive::Immutable)]
+#[repr(C)]
+struct RawAck {
+    header: Header,
+    version: u8,
+    capabilities: u8,
+    reserved: u8,
+    most_adverts: u8,
+    size: U32,
+    padding: [u8; 172],
+}
+
+/// The receive buffers that an end starts with. A HelloAck says no more than this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffers {
+    /// How many are posted.
+    pub count: u16,
+    /// The size of each, with its header.
+    pub size: u32,
+}
+
+impl Buffers {
+    fn checked(header: &Header, version: u8, most_adverts: u8, size: U32) -> Option<Self> {
+        let (count, size) = (header.buffers.get(), size.get());
+        let usable = most_adverts != 0 && u32::from(count) >= FOR_DATA && size >= LEAST_SIZE;
+        (usable && version & MAJOR == VERSION & MAJOR).then_some(Self { count, size })
+    }
+
+    fn header(self, kind: u8, len: usize) -> Header {
+        Header {
+            kind,
+            buffers: self.count.into(),
+            len: (len as u32).into(),
+            ..Header::default()
+        }
+    }
+
+    /// Reads a HelloAck, if it is a valid one.
+    pub fn parse_ack(data: &[u8]) -> Option<Self> {
+        let (raw, _) = RawAck::read_from_prefix(data).ok()?;
+        Self::checked(&raw.header, raw.version, raw.most_adverts, raw.size)
+            .filter(|_| raw.header.kind == HELLO_ACK)
+    }
+
+    /// The HelloAck that announces them.
+    pub fn ack(self) -> [u8; ACK_LEN] {
+        zerocopy::transmute!(RawAck {
+            header: self.header(HELLO_ACK, ACK_LEN),
+            version: VERSION,
+            most_adverts: 1,
+            size: self.size.into(),
+            ..RawAck::new_zeroed()
+        })
+    }
+}
+
+/// A request for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// Who asks.
+    pub source: SocketAddr,
+    /// Whom it asks. It is of the same family.
+    pub destination: SocketAddr,
+    /// The asker's receive buffers.
+    pub buffers: Buffers,
+    /// The size of receive buffer that it would like us to have.
+    pub wanted_size: u32,
+}
+
+impl Hello {
+    /// Reads a valid Hello. With no `port` from a service id, the port is in the next two bytes.
+    pub fn parse(data: &[u8], port: Option<u16>) -> Option<Self> {
+        let (raw, rest) = RawHello::read_from_prefix(data).ok()?;
+        let port = port.or_else(|| rest.first_chunk().copied().map(u16::from_be_bytes))?;
+        let address = |bytes: [u8; 16], port: u16| {
+            let ip = match raw.ip_version >> 4 {
+                4 => IpAddr::from(Ipv4Addr::from(*bytes.last_chunk::<4>()?)),
+                6 => IpAddr::from(Ipv6Addr::from(bytes)),
+                _ => return None,
+            };
+            let is_a_hosts = !(ip.is_unspecified() || ip.is_multicast() || ip.is_loopback());
+            (is_a_hosts && ip == ip.to_canonical() && port != 0).then(|| SocketAddr::new(ip, port))
+        };
+        let is_hello = raw.header.kind == HELLO && raw.header.len.get() as usize == HELLO_LEN;
+        is_hello.then_some(Self {
+            source: address(raw.source, raw.source_port.get())?,
+            destination: address(raw.destination, port)?,
+            buffers: Buffers::checked(&raw.header, raw.version, raw.most_adverts, raw.size)?,
+            wanted_size: raw.wanted_size.get(),
+        })
+    }
+
+    /// The Hello, and then the destination's port, which only iWARP needs and has room for.
+    pub fn encode(&self) -> [u8; HELLO_LEN + 2] {
+        let octets = |address: SocketAddr| match address.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_compatible().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        };
+        let hello: [u8; HELLO_LEN] = zerocopy::transmute!(RawHello {
+            header: self.buffers.header(HELLO, HELLO_LEN),
+            version: VERSION,
+            ip_version: if self.source.is_ipv4() { 0x40 } else { 0x60 },
+            most_adverts: 1,
+            wanted_size: self.wanted_size.into(),
+            size: self.buffers.size.into(),
+            source_port: self.source.port().into(),
+            source: octets(self.source),
+            destination: octets(self.destination),
+            ..RawHello::new_zeroed()
+        });
+        let mut bytes = [0; HELLO_LEN + 2];
+        let (first, port) = bytes.split_at_mut(HELLO_LEN);
+        first.copy_from_slice(&hello);
+        port.copy_from_slice(&self.destination.port().to_be_bytes());
+        bytes
+    }
+}
