@@ -21,6 +21,7 @@ pub mod lock;
 pub mod memory;
 pub mod owner;
 pub mod param;
+pub mod percpu_counter;
 pub mod pinned;
 pub mod ratelimit;
 pub mod stats;
@@ -30,3 +31,5 @@ pub mod tcp_port;
 pub mod thread;
 mod trace;
 pub mod user;
+
+pub use portable::{named_either, named_enum, names::Named};

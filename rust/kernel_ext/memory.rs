@@ -118,6 +118,49 @@ impl Cursor {
     }
 }
 
+/// Declares an enumeration whose variants each hold a [`Memory`], and makes it a [`Memory`] too.
+/// A crate that forbids `unsafe` can use it.
+///
+/// ```
+/// use kernel_ext::{bytes::Bytes, pinned::PinnedPages};
+///
+/// kernel_ext::memory_enum! {
+///     enum Payload {
+///         Copied(Bytes),
+///         ZeroCopy(PinnedPages),
+///     }
+/// }
+/// ```
+#[macro_export]
+macro_rules! memory_enum {
+    ($(#[$meta:meta])* $visibility:vis enum $name:ident {
+        $($(#[$variant_meta:meta])* $variant:ident($type:ty)),+ $(,)?
+    }) => {
+        $(#[$meta])*
+        $visibility enum $name {
+            $($(#[$variant_meta])* $variant($type),)+
+        }
+
+        // SAFETY: Each method forwards to the `Memory` that the variant owns, and only a mutable
+        // borrow can change the variant.
+        unsafe impl $crate::memory::Memory for $name {
+            #[inline(always)]
+            fn span(&self, index: usize) -> ::core::option::Option<$crate::memory::Span> {
+                match self {
+                    $(Self::$variant(memory) => $crate::memory::Memory::span(memory, index),)+
+                }
+            }
+
+            #[inline]
+            fn is_writable(&self) -> bool {
+                match self {
+                    $(Self::$variant(memory) => $crate::memory::Memory::is_writable(memory),)+
+                }
+            }
+        }
+    };
+}
+
 /// One of two kinds of memory.
 pub enum Either<A, B> {
     /// The first kind.

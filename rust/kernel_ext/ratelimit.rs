@@ -1,26 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A limit on the log lines that peers can cause.
+//!
+//! Wraps `struct ratelimit_state`. C header: `include/linux/ratelimit.h`.
 
-use crate::system::Time;
 use kernel::fmt::{Display, Formatter};
 use kernel::prelude::*;
-use kernel::sync::{new_mutex, Mutex};
+use kernel::types::Opaque;
 
-const LINES: u32 = 10;
-const PERIOD_MS: i64 = 5000;
+/// Allows the kernel's default of 10 lines in 5 seconds.
+///
+/// # Invariants
+///
+/// `ulp_ratelimit_init` has initialised the state.
+#[doc(alias("ratelimit_state", "___ratelimit"))]
+pub struct RateLimit(Pin<KBox<Opaque<sys::ratelimit_state>>>);
 
-struct Period {
-    since: Time,
-    used: u32,
-    withheld: u64,
+// SAFETY: A `ratelimit_state` is tied to no thread.
+unsafe impl Send for RateLimit {}
+// SAFETY: A `ratelimit_state` is changed only atomically or under its own lock.
+unsafe impl Sync for RateLimit {}
+
+impl RateLimit {
+    /// Allocates one, which may sleep.
+    pub fn new() -> Result<Self> {
+        // SAFETY: `state` is pinned memory for a `ratelimit_state`.
+        let state = Opaque::ffi_init(|state| unsafe { sys::ulp_ratelimit_init(state) });
+        // INVARIANT: The initialiser above has run.
+        KBox::pin_init(state, GFP_KERNEL).map(Self)
+    }
+
+    /// Asks to print one line, from any context. `None` means that the line is suppressed.
+    pub fn admit(&self) -> Option<Suppressed> {
+        // SAFETY: `self.0` is an initialised `ratelimit_state` (type invariant).
+        let suppressed = unsafe { sys::ulp_ratelimit(self.0.get()) };
+        u32::try_from(suppressed).ok().map(Suppressed)
+    }
 }
 
-/// Allows 10 lines in 5 seconds.
-pub struct RateLimit(Pin<KBox<Mutex<Period>>>);
-
-/// Ends a line, by saying how many were withheld before it, if any were.
-pub struct Suppressed(u64);
+/// The end of a log line, which says how many lines were suppressed before it, if any were.
+pub struct Suppressed(u32);
 
 impl Display for Suppressed {
     fn fmt(&self, f: &mut Formatter<'_>) -> core::fmt::Result {
@@ -28,31 +47,5 @@ impl Display for Suppressed {
             0 => Ok(()),
             lines => write!(f, " ({lines} lines withheld)"),
         }
-    }
-}
-
-impl RateLimit {
-    /// Makes one.
-    pub fn new() -> Result<Self> {
-        let period = Period {
-            since: Time::now(),
-            used: 0,
-            withheld: 0,
-        };
-        KBox::pin_init(new_mutex!(period), GFP_KERNEL).map(Self)
-    }
-
-    /// Asks for one line. It sleeps.
-    pub fn admit(&self) -> Option<Suppressed> {
-        let mut period = self.0.lock();
-        if period.since.elapsed().as_millis() >= PERIOD_MS {
-            (period.since, period.used) = (Time::now(), 0);
-        }
-        if period.used == LINES {
-            period.withheld += 1;
-            return None;
-        }
-        period.used += 1;
-        Some(Suppressed(core::mem::take(&mut period.withheld)))
     }
 }

@@ -7,7 +7,8 @@ use core::marker::PhantomData;
 use kernel::error::Result;
 use portable::names::Named;
 
-/// A per-CPU counter for each value of three enumerations, which `portable::named_enum!` declares.
+/// A per-CPU counter for each value of three enumerations, which [`named_enum`](crate::named_enum)
+/// declares.
 pub struct Stats<Event, Reason, Refusal> {
     counters: Counters,
     _names: PhantomData<fn(Event, Reason, Refusal)>,

@@ -29,7 +29,7 @@ pub(crate) struct Inbox {
     handed_over: u64,
     arrived: u64,
     consumed: u64,
-    /// HighPri bytes that count as consumed, and that the reader still has to drop.
+    /// Urgent bytes that count as consumed, and that the reader still has to drop.
     skipped: usize,
     mark: Option<Mark>,
     expects_urgent: bool,

@@ -205,7 +205,7 @@ fn receive_urgent(state: &mut State, peek: bool) -> Result<Received> {
     let was_cut_off = state.phase == Phase::Ended && !state.has_all_data;
     match state.inbox.read_urgent(peek || was_cut_off)? {
         _ if was_cut_off => Err(ENOTCONN),
-        Some(byte) => Ok(Received::HighPri(byte)),
+        Some(byte) => Ok(Received::Urgent(byte)),
         None if state.shut.read => Ok(Received::Bytes(0)),
         None => Err(EAGAIN),
     }

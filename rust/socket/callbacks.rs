@@ -355,11 +355,11 @@ unsafe extern "C" fn receive<S: Stream>(
         .receive(&socket, to, flags)
         .and_then(|received| match received {
             Received::Bytes(len) => Ok(len),
-            Received::HighPri(_) if to.is_empty() => {
+            Received::Urgent(_) if to.is_empty() => {
                 *flags_back |= sys::MSG_OOB | sys::MSG_TRUNC;
                 Ok(0)
             }
-            Received::HighPri(byte) => {
+            Received::Urgent(byte) => {
                 *flags_back |= sys::MSG_OOB;
                 let is_given = flags.discard() || to.copy_to_iter(&[byte]) == 1;
                 is_given.then_some(1).ok_or(EFAULT)

@@ -12,7 +12,7 @@ use kernel::prelude::*;
 pub mod events {
     /// A read or an accept would not block.
     pub const READABLE: u32 = sys::POLLIN | sys::POLLRDNORM;
-    /// HighPri data can be read.
+    /// Urgent data can be read.
     pub const URGENT: u32 = sys::POLLPRI;
     /// A write would not block.
     pub const WRITABLE: u32 = sys::POLLOUT | sys::POLLWRNORM;
@@ -66,7 +66,7 @@ pub enum Received {
     /// So many bytes of the stream.
     Bytes(usize),
     /// The urgent byte, for the caller to copy.
-    HighPri(u8),
+    Urgent(u8),
 }
 
 /// The directions of a `shutdown`.

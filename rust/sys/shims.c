@@ -143,6 +143,62 @@ u64 ulp_counter_sum(u64 __percpu *counter)
 }
 EXPORT_SYMBOL_GPL(ulp_counter_sum);
 
+/* Without CONFIG_SMP, all of percpu_counter is inline. */
+int ulp_percpu_counter_init(struct percpu_counter *counter)
+{
+	return percpu_counter_init(counter, 0, GFP_KERNEL);
+}
+EXPORT_SYMBOL_GPL(ulp_percpu_counter_init);
+
+void ulp_percpu_counter_destroy(struct percpu_counter *counter)
+{
+	percpu_counter_destroy(counter);
+}
+EXPORT_SYMBOL_GPL(ulp_percpu_counter_destroy);
+
+void ulp_percpu_counter_add(struct percpu_counter *counter, s64 amount,
+			    s32 batch)
+{
+	percpu_counter_add_batch(counter, amount, batch);
+}
+EXPORT_SYMBOL_GPL(ulp_percpu_counter_add);
+
+s64 ulp_percpu_counter_read(struct percpu_counter *counter)
+{
+	return percpu_counter_read(counter);
+}
+EXPORT_SYMBOL_GPL(ulp_percpu_counter_read);
+
+s64 ulp_percpu_counter_sum(struct percpu_counter *counter)
+{
+	return percpu_counter_sum(counter);
+}
+EXPORT_SYMBOL_GPL(ulp_percpu_counter_sum);
+
+int ulp_percpu_counter_compare(struct percpu_counter *counter, s64 other,
+			       s32 batch)
+{
+	return __percpu_counter_compare(counter, other, batch);
+}
+EXPORT_SYMBOL_GPL(ulp_percpu_counter_compare);
+
+void ulp_ratelimit_init(struct ratelimit_state *state)
+{
+	ratelimit_default_init(state);
+	/* Keeps ___ratelimit() from printing and clearing the count of suppressed lines. */
+	ratelimit_set_flags(state, RATELIMIT_MSG_ON_RELEASE);
+}
+EXPORT_SYMBOL_GPL(ulp_ratelimit_init);
+
+/* Returns -1 to suppress a line, or else how many were suppressed since the last one. */
+int ulp_ratelimit(struct ratelimit_state *state)
+{
+	if (!__ratelimit(state))
+		return -1;
+	return ratelimit_state_reset_miss(state) & INT_MAX;
+}
+EXPORT_SYMBOL_GPL(ulp_ratelimit);
+
 struct ctl_table_header *ulp_register_net_sysctl(const char *path,
 						 const struct ctl_table *table,
 						 size_t len)

@@ -4,6 +4,8 @@
 #define RDMA_ULP_SHIMS_H
 
 #include <linux/irq_work.h>
+#include <linux/percpu_counter.h>
+#include <linux/ratelimit.h>
 #include <linux/workqueue.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
@@ -39,6 +41,18 @@ void ulp_free_chunk(void *chunk, bool may_be_page);
 u64 __percpu *ulp_alloc_counters(size_t count);
 void ulp_counter_add(u64 __percpu *counter, u64 amount);
 u64 ulp_counter_sum(u64 __percpu *counter);
+
+int ulp_percpu_counter_init(struct percpu_counter *counter);
+void ulp_percpu_counter_destroy(struct percpu_counter *counter);
+void ulp_percpu_counter_add(struct percpu_counter *counter, s64 amount,
+			    s32 batch);
+s64 ulp_percpu_counter_read(struct percpu_counter *counter);
+s64 ulp_percpu_counter_sum(struct percpu_counter *counter);
+int ulp_percpu_counter_compare(struct percpu_counter *counter, s64 other,
+			       s32 batch);
+
+void ulp_ratelimit_init(struct ratelimit_state *state);
+int ulp_ratelimit(struct ratelimit_state *state);
 
 struct ctl_table_header *ulp_register_net_sysctl(const char *path,
 						 const struct ctl_table *table,
