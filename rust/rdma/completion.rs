@@ -3,6 +3,7 @@
 //! Completion queues, and the poller that each one has.
 
 use crate::testing::{Object, Step};
+use crate::wc::WcStatus;
 use crate::Device;
 use core::mem::MaybeUninit;
 use core::ptr;
@@ -15,51 +16,6 @@ use kernel_ext::job::Trigger;
 pub const BATCH: usize = 16;
 /// Batches that a poller takes before it lets other work run.
 const BUDGET: usize = 16;
-
-/// How a request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WcStatus {
-    /// It was carried out.
-    Success,
-    /// The queue pair failed first. It may or may not have been carried out.
-    WrFlushErr,
-    /// The peer refused the key or the range.
-    RemAccessErr,
-    /// The peer found the request invalid.
-    RemInvReqErr,
-    /// The peer could not carry it out.
-    RemOpErr,
-    /// The peer could not be reached. It may or may not have been carried out.
-    RetryExcErr,
-    /// The peer had no receive buffer.
-    RnrRetryExcErr,
-    /// A frame was longer than the buffer for it.
-    LocLenErr,
-    /// Its memory could not be mapped for the device.
-    Unmappable,
-    /// It could not be handed to the device.
-    NotPosted,
-    /// Another failure, by its number in `enum ib_wc_status`.
-    Other(u8),
-}
-
-impl WcStatus {
-    #[inline]
-    pub(crate) fn from_raw(status: sys::ib_wc_status) -> Self {
-        match status {
-            sys::IB_WC_SUCCESS => Self::Success,
-            sys::IB_WC_WR_FLUSH_ERR => Self::WrFlushErr,
-            sys::IB_WC_REM_ACCESS_ERR => Self::RemAccessErr,
-            sys::IB_WC_REM_INV_REQ_ERR => Self::RemInvReqErr,
-            sys::IB_WC_REM_OP_ERR => Self::RemOpErr,
-            sys::IB_WC_RETRY_EXC_ERR => Self::RetryExcErr,
-            sys::IB_WC_RNR_RETRY_EXC_ERR => Self::RnrRetryExcErr,
-            sys::IB_WC_LOC_LEN_ERR => Self::LocLenErr,
-            other => Self::Other(other as u8),
-        }
-    }
-}
 
 /// What one call of a queue's `poll` found.
 #[derive(Clone, Copy, Debug)]
@@ -102,6 +58,8 @@ pub enum Next {
 pub(crate) struct Completion {
     pub(crate) slot: usize,
     pub(crate) status: WcStatus,
+    /// 0 for a success.
+    pub(crate) vendor_err: u32,
     /// For a receive, the bytes that the device stored. `None` for anything else.
     pub(crate) received: Option<usize>,
 }
@@ -172,13 +130,18 @@ impl CompletionQueue {
         let taken = usize::try_from(taken).unwrap_or(0);
         for entry in batch.iter().take(taken).map(MaybeUninit::as_ptr) {
             // SAFETY: The driver has written the id, which comes first, and the status. For a
-            // success it has written the opcode too, and for a receive the length.
+            // success it has written the opcode too, and for a receive the length. For a failure it has written `vendor_err`.
             each(unsafe {
                 let status = WcStatus::from_raw((*entry).status);
                 let is_receive = status == WcStatus::Success && (*entry).opcode == sys::IB_WC_RECV;
                 Completion {
                     slot: entry.cast::<u64>().read() as usize,
                     status,
+                    vendor_err: if status == WcStatus::Success {
+                        0
+                    } else {
+                        (*entry).vendor_err
+                    },
                     received: is_receive.then(|| (*entry).byte_len as usize),
                 }
             });

@@ -26,6 +26,7 @@ mod completion;
 mod device;
 mod dma;
 mod mr;
+mod qp_status;
 mod queue_pair;
 mod recv;
 mod recv_buffer;
@@ -33,18 +34,21 @@ mod region;
 mod rxe;
 mod send;
 mod testing;
+mod wc;
 
 pub use client::{Client, ClientHandle, DeviceEvents};
-pub use completion::{Next, Polled, WcStatus, BATCH};
+pub use completion::{Next, Polled, BATCH};
 pub use device::{Device, DeviceAttr};
-pub use queue_pair::{Config, Poll, QpEvent, QueuePair};
+pub use qp_status::{QpError, QpEvent};
+pub use queue_pair::{Config, Poll, QueuePair};
 pub use recv::RecvQueue;
 pub use recv_buffer::{Received, RecvBuffer};
 pub use region::{Access, FastRegMr, Lkey, OdpMr};
 pub use send::{
-    Atomic, Body, Direction, Local, RdmaRw, RemoteAddr, SendCompletion, SendFlags, SendPermit,
-    SendQueue, HEAD_CAPACITY,
+    Atomic, Body, Direction, Local, MrPermit, RdmaRw, RemoteAddr, SendCompletion, SendFlags,
+    SendPermit, SendQueue, HEAD_CAPACITY,
 };
+pub use wc::WcStatus;
 
 use kernel::prelude::*;
 

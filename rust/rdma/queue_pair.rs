@@ -7,6 +7,7 @@
 //! order they are dropped, no buffer is freed before the device has let go of it.
 
 use crate::completion::CompletionQueue;
+use crate::qp_status::{QpEvent, QpStatus};
 use crate::send::ProbeMr;
 use crate::testing::{Object, Step};
 use crate::{rxe, Device, Next, RecvQueue, RemoteAddr, SendCompletion, SendQueue};
@@ -14,10 +15,10 @@ use core::mem::ManuallyDrop;
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
 use kernel::sync::{Arc, SetOnce};
 use kernel_ext::drop_queue::Deferred;
-use kernel_ext::job::{Context, Job, Trigger};
+use kernel_ext::job::{Context, Job};
 use kernel_ext::memory::Memory;
 use kernel_ext::new_job;
 use kernel_ext::owner::{Owner, Ref};
@@ -56,29 +57,6 @@ impl Default for Config {
     }
 }
 
-/// An asynchronous event of a queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QpEvent {
-    /// Data arrived before the connection manager's last message.
-    Established,
-    /// The peer used a key or a range that it may not.
-    AccessError,
-    /// The peer sent an invalid request.
-    RequestError,
-    /// The queue pair has failed.
-    Fatal,
-}
-
-impl QpEvent {
-    const ALL: [(sys::ib_event_type, Self); 4] = [
-        (sys::IB_EVENT_COMM_EST, Self::Established),
-        (sys::IB_EVENT_QP_ACCESS_ERR, Self::AccessError),
-        (sys::IB_EVENT_QP_REQ_ERR, Self::RequestError),
-        (sys::IB_EVENT_QP_FATAL, Self::Fatal),
-    ];
-}
-
 /// What the pollers of a queue pair call, in the context of its [`Config`].
 ///
 /// The two may run at once, but neither runs twice at once.
@@ -96,12 +74,6 @@ pub trait Poll: Clone + Send + Sync + 'static {
     fn event(&self, _event: QpEvent) {}
 }
 
-struct Events {
-    /// A bit for each `enum ib_event_type`.
-    pending: Atomic<u32>,
-    poller: Arc<Trigger>,
-}
-
 /// The ring of a dropped queue. It is only ever dropped.
 pub(crate) struct Remains(#[expect(dead_code)] pub(crate) KBox<dyn Send>);
 
@@ -111,7 +83,7 @@ unsafe impl Sync for Remains {}
 /// # Invariants
 ///
 /// `raw` is a queue pair that only this value destroys, and null from then on. Its context is
-/// `events`.
+/// `status`.
 pub(crate) struct Verbs {
     raw: *mut sys::ib_qp,
     /// Held by whoever has given the queue pair's number to a call that may not have used it yet.
@@ -119,7 +91,7 @@ pub(crate) struct Verbs {
     /// On rxe: the peer's packets do not pass through the network stack.
     is_loopback: AtomicFlag,
     backlog_slot: Option<rxe::BacklogSlot>,
-    events: Arc<Events>,
+    pub(crate) status: Arc<QpStatus>,
     pub(crate) send_completions: CompletionQueue,
     pub(crate) recv_completions: CompletionQueue,
     /// On iWARP.
@@ -157,11 +129,7 @@ impl Verbs {
         let max_send_wr = sizes.max_send_wr + spare_requests(device) as u32;
         let send_completions = CompletionQueue::new(device, max_send_wr as usize, send)?;
         let recv_completions = CompletionQueue::new(device, sizes.max_recv_wr as usize, recv)?;
-        let events = Events {
-            pending: Atomic::new(0),
-            poller: send.clone(),
-        };
-        let events = Arc::new(events, GFP_KERNEL)?;
+        let status = QpStatus::new(send)?;
         let number_in_use = Owner::new::<Error>(Ok(()), GFP_KERNEL)?;
         Step::Connect.check()?;
         // No attribute gives the inline limit: a device just refuses more.
@@ -169,7 +137,7 @@ impl Verbs {
         for inline in [crate::HEAD_CAPACITY as u32, 64, 0] {
             let mut attributes = sys::ib_qp_init_attr {
                 event_handler: Some(Self::note_event),
-                qp_context: Arc::as_ptr(&events).cast_mut().cast(),
+                qp_context: Arc::as_ptr(&status).cast_mut().cast(),
                 send_cq: send_completions.raw(),
                 recv_cq: recv_completions.raw(),
                 cap: sys::ib_qp_cap {
@@ -200,7 +168,7 @@ impl Verbs {
             number_in_use,
             is_loopback: AtomicFlag::new(false),
             backlog_slot: None,
-            events,
+            status,
             send_completions,
             recv_completions,
             beacon,
@@ -215,24 +183,8 @@ impl Verbs {
     /// `event` is readable, and `context` is that of a live `Verbs`.
     unsafe extern "C" fn note_event(event: *mut sys::ib_event, context: *mut c_void) {
         // SAFETY: The core passes a valid event, and by the invariant the context is alive.
-        let (kind, events) = unsafe { ((*event).event, &*context.cast::<Events>()) };
-        let bit = 1u32.checked_shl(kind).unwrap_or(0);
-        let mut old = 0;
-        while let Err(current) = events.pending.cmpxchg(old, old | bit, Full) {
-            old = current;
-        }
-        events.poller.schedule();
-    }
-
-    #[inline]
-    fn take_events(&self, each: impl Fn(QpEvent)) {
-        if self.events.pending.load(Relaxed) != 0 {
-            let pending = self.events.pending.xchg(0, Full);
-            let happened = QpEvent::ALL
-                .iter()
-                .filter(|(kind, _)| pending & (1 << kind) != 0);
-            happened.for_each(|&(_, event)| each(event));
-        }
+        let (kind, status) = unsafe { ((*event).event, &*context.cast::<QpStatus>()) };
+        status.raise(kind);
     }
 
     #[inline]
@@ -403,13 +355,17 @@ impl QueuePair {
         unsafe { (*self.0.verbs.raw).qp_num }
     }
 
+    pub(crate) fn status(&self) -> &Arc<QpStatus> {
+        &self.0.verbs.status
+    }
+
     /// Starts the pollers. It sleeps.
     pub fn start(&mut self, poll: impl Poll) -> Result {
         Step::Connect.check()?;
         let (verbs, send) = (self.0.verbs.clone(), poll.clone());
         self.0.pollers.send.start(move |_| {
             send.woken();
-            verbs.take_events(|event| send.event(event));
+            verbs.status.take_events(|event| send.event(event));
             verbs.send_completions.run_poller(|| send.poll_send());
         })?;
         let verbs = self.0.verbs.clone();

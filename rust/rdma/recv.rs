@@ -2,6 +2,7 @@
 
 //! The receive queue of a queue pair.
 
+use crate::qp_status::{post_result, QpError};
 use crate::queue_pair::{Half, SharedVerbs};
 use crate::testing::Step;
 use crate::{Device, Polled, Received, RecvBuffer, WcStatus};
@@ -19,6 +20,7 @@ pub(crate) struct Buffers {
     staged: usize,
     first: *mut sys::ib_recv_wr,
     last: *mut sys::ib_recv_wr,
+    has_received: bool,
     failure: Option<WcStatus>,
 }
 
@@ -56,6 +58,7 @@ impl RecvQueue {
             staged: 0,
             first: ptr::null_mut(),
             last: ptr::null_mut(),
+            has_received: false,
             failure: None,
         };
         Ok(Self(Half::new(buffers, verbs, |verbs| {
@@ -112,14 +115,21 @@ impl RecvQueue {
         let staged = core::mem::take(&mut ring.staged);
         if staged != 0 && ring.failure.is_none() {
             let mut refused = ptr::null();
-            let posted = Step::Refill.check().is_ok()
+            let posted = Step::Refill.check().and_then(|()| {
                 // SAFETY: The queue pair is alive. The chain is of buffers that stay in the ring
                 // until they complete or the queue pair is destroyed, however far the driver gets.
-                && unsafe {
-                    let post = (*verbs.device.raw()).ops.post_recv;
-                    post.is_some_and(|post| post(verbs.raw(), ring.first, &mut refused) == 0)
-                };
-            ring.failure = (!posted).then_some(WcStatus::NotPosted);
+                post_result(unsafe {
+                    (*verbs.device.raw()).ops.post_recv.ok_or(EINVAL)?(
+                        verbs.raw(),
+                        ring.first,
+                        &mut refused,
+                    )
+                })
+            });
+            if let Err(error) = posted {
+                ring.failure = Some(WcStatus::NotPosted);
+                verbs.status.fail(QpError::Post(error));
+            }
         }
         ring.failure.map_or(Ok(staged), Err)
     }
@@ -128,7 +138,9 @@ impl RecvQueue {
     #[inline(always)]
     pub fn poll(&mut self, mut each: impl FnMut(Received)) -> Polled {
         let ring = &mut **self.0.ring;
-        let completions = self.0.verbs.recv_completions.poll(|completion| {
+        let verbs = &**self.0.verbs;
+        let held = ring.order.used();
+        let completions = verbs.recv_completions.poll(|completion| {
             let is_oldest = ring.order.oldest() == Some(completion.slot);
             let slot = ring
                 .slots
@@ -141,12 +153,25 @@ impl RecvQueue {
                     each(unsafe { Received::new(buffer, len) });
                 }
                 // The oldest buffer stays, so nothing after this is taken either.
-                _ if completion.status == WcStatus::Success => {
-                    _ = ring.failure.get_or_insert(WcStatus::RemInvReqErr)
+                _ => {
+                    let status = match completion.status {
+                        WcStatus::Success => WcStatus::RemInvReqErr,
+                        status => status,
+                    };
+                    if ring.failure.is_none() {
+                        let vendor_err = completion.vendor_err;
+                        verbs
+                            .status
+                            .fail(QpError::Completion { status, vendor_err });
+                        ring.failure = Some(status);
+                    }
                 }
-                _ => _ = ring.failure.get_or_insert(completion.status),
             }
         });
+        if !ring.has_received && ring.order.used() != held {
+            ring.has_received = true;
+            verbs.status.first_receive();
+        }
         Polled {
             completions,
             failure: ring.failure,

@@ -144,9 +144,32 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
         !self.device().attr().iwarp || self.0.ring.has_probe_target()
     }
 
-    /// Whether [`SendQueue::room`] would succeed. If not, it has failed or awaits a completion.
+    /// Whether the peer may be sent to.
+    ///
+    /// The queue of a [`Connection`](crate::Connection) opens when that is established, or when a
+    /// SEND arrives. On iWARP the accepting end must wait for the SEND. Any other queue is open.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.0.ring.status.may_send()
+    }
+
+    /// Whether a probe, or a SEND that is to be [confirmed](SendFlags::confirmed), may be staged.
+    ///
+    /// That needs an [open](SendQueue::is_open) queue, and on iWARP perhaps the peer's first SEND.
+    #[inline]
+    pub fn may_probe(&self) -> bool {
+        self.0.ring.status.may_probe()
+    }
+
+    /// Whether [`SendQueue::room`] would succeed. If not, the queue is not open yet, has failed, or
+    /// awaits a completion.
     #[inline]
     pub fn has_room(&self) -> bool {
+        self.has_slots() && self.is_open()
+    }
+
+    #[inline]
+    fn has_slots(&self) -> bool {
         let ring = &self.0.ring;
         ring.has_room() && ring.transfer.is_none() && !ring.awaits_reads()
     }
@@ -155,6 +178,14 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     #[inline]
     pub fn room(&mut self) -> Option<SendPermit<'_, M, T>> {
         self.has_room().then(|| SendPermit(&mut self.0.ring))
+    }
+
+    /// The right to stage one REG_MR or LOCAL_INV. They do not reach the peer, so the queue need
+    /// only be connected, and not yet open.
+    #[inline]
+    pub fn mr_room(&mut self) -> Option<MrPermit<'_, M, T>> {
+        self.has_slots()
+            .then(|| MrPermit(SendPermit(&mut self.0.ring)))
     }
 
     /// Posts what is staged. Returns how many requests have been posted since the last call.
@@ -346,5 +377,20 @@ impl<M: Memory, T> SendPermit<'_, M, T> {
         slot.held = Held::FastRegMr(region, outcome);
         self.0
             .stage(slot, usable.then_some(work).ok_or(WcStatus::NotPosted));
+    }
+}
+
+/// Room for one WR on an MR, from [`SendQueue::mr_room`].
+pub struct MrPermit<'a, M: Memory, T>(SendPermit<'a, M, T>);
+
+impl<M: Memory, T> MrPermit<'_, M, T> {
+    /// As [`SendPermit::reg_mr`].
+    pub fn reg_mr(self, mr: FastRegMr, tag: T) {
+        self.0.reg_mr(mr, tag);
+    }
+
+    /// As [`SendPermit::local_inv`].
+    pub fn local_inv(self, mr: FastRegMr, signaled: bool, tag: T) {
+        self.0.local_inv(mr, signaled, tag);
     }
 }

@@ -23,6 +23,9 @@ use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
 use kernel_ext::system::{self, Time};
 
+/// Requests that one run of a protocol's worker takes.
+const BUDGET: usize = 64;
+
 /// The devices that a listener serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -344,6 +347,20 @@ impl Listener {
             .requests
             .pop()
             .map(Node::into_inner)
+    }
+
+    /// Gives `answer` the waiting requests that have not been withdrawn, oldest first. After 64 it
+    /// leaves the rest to the next run, for which it wakes the protocol.
+    pub fn take_requests(&self, mut answer: impl FnMut(Request)) {
+        for _ in 0..BUDGET {
+            let Some(request) = self.take_request() else {
+                return;
+            };
+            if !request.is_withdrawn() {
+                answer(request);
+            }
+        }
+        self.queue.waiting.lock().wake.wake();
     }
 
     /// How many requests it has rejected by itself since the last call.

@@ -90,12 +90,14 @@ pub struct PrivateData {
 }
 
 impl PrivateData {
-    pub(super) const EMPTY: Self = Self {
+    /// No bytes.
+    pub const EMPTY: Self = Self {
         bytes: [0; 255],
         len: 0,
     };
 
-    pub(super) fn new(given: &[u8]) -> Result<Self> {
+    /// Copies `given`. It fails with `EINVAL` beyond 255 bytes.
+    pub fn new(given: &[u8]) -> Result<Self> {
         let mut data = Self {
             len: given.len().try_into()?,
             ..Self::EMPTY

@@ -59,6 +59,18 @@ impl Request {
         Some([local.decode()?, remote.decode()?])
     }
 
+    /// As [`Request::addresses`], if each is the address of one host and, on RoCEv2, the one that
+    /// the packets will carry. A peer can write what it likes in the CM's header.
+    pub fn verified_addresses(&self) -> Option<[SocketAddr; 2]> {
+        let addresses = self.addresses()?;
+        let ips = addresses.map(|address| address.ip());
+        // A mapped IPv6 address would pass for an IPv4 one.
+        let is_host =
+            |ip: &IpAddr| *ip == ip.to_canonical() && !ip.is_unspecified() && !ip.is_multicast();
+        let is_routed_so = self.routed_addresses().is_none_or(|routed| routed == ips);
+        (ips.iter().all(is_host) && is_routed_so).then_some(addresses)
+    }
+
     /// On RoCEv2, the local and the remote address that its packets will really carry.
     pub fn routed_addresses(&self) -> Option<[IpAddr; 2]> {
         let (gids, is_routed) = match self.endpoint.id.arrival {

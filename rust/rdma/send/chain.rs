@@ -160,7 +160,7 @@ impl Chain {
         }
     }
 
-    /// Posts it. Returns its length, or `None` if the driver refused some part.
+    /// Posts it. Returns its length, or the error with which the driver refused some part.
     ///
     /// # Safety
     ///
@@ -171,7 +171,7 @@ impl Chain {
         &mut self,
         device: &Device,
         queue_pair: *mut sys::ib_qp,
-    ) -> Option<usize> {
+    ) -> Result<usize> {
         let len = core::mem::take(&mut self.len);
         let mut first = ptr::null_mut::<sys::ib_send_wr>();
         let mut next_wakes = false;
@@ -192,7 +192,9 @@ impl Chain {
         }
         let mut refused = ptr::null();
         // SAFETY: The chain is whole by the invariant, and the caller vouches for the rest.
-        let status = unsafe { (*device.raw()).ops.post_send?(queue_pair, first, &mut refused) };
-        (status == 0).then_some(len)
+        let status = unsafe {
+            (*device.raw()).ops.post_send.ok_or(EINVAL)?(queue_pair, first, &mut refused)
+        };
+        crate::qp_status::post_result(status).map(|()| len)
     }
 }

@@ -153,7 +153,7 @@ impl ProbeMr {
         // SAFETY: The caller vouches for the queue pair, and keeps the beacon for as long. The
         // driver copies the segments.
         let posted = unsafe { chain.post(&self.region.mr.device, queue_pair) };
-        posted.map(drop).ok_or(ENOTCONN)
+        posted.map(drop)
     }
 
     /// The two ends of a probe, once there is a peer.

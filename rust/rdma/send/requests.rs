@@ -13,6 +13,7 @@ use super::transfer::{Sinks, Underway, SINKS};
 use crate::cm::MAX_DEPTH;
 use crate::completion::Completion;
 use crate::dma::{self, Way};
+use crate::qp_status::{QpError, QpStatus};
 use crate::queue_pair::Verbs;
 use crate::region::KeyState;
 use crate::testing::Step;
@@ -103,6 +104,7 @@ pub(crate) struct Requests<M: Memory, T> {
     pub(super) posted: usize,
     /// The first failure, and the slot to blame.
     failure: Option<(WcStatus, usize)>,
+    pub(super) status: Arc<QpStatus>,
     queue_pair: *mut sys::ib_qp,
     pub(super) device: Device,
 }
@@ -144,6 +146,7 @@ impl<M: Memory, T> Requests<M, T> {
             awaited: 0,
             posted: 0,
             failure: None,
+            status: verbs.status.clone(),
             queue_pair: verbs.raw(),
             device: device.clone(),
         })
@@ -278,7 +281,10 @@ impl<M: Memory, T> Requests<M, T> {
                     .push(work, index, segments.unwrap_or_default(), signaled)
             }
             Ok(_) => {}
-            Err(status) => _ = self.failure.get_or_insert((status, index)),
+            Err(status) => {
+                self.failure.get_or_insert((status, index));
+                self.status.fail(QpError::Staging(status));
+            }
         }
         if signaled {
             (self.unsignaled, self.unsignaled_bytes) = (0, 0);
@@ -325,13 +331,16 @@ impl<M: Memory, T> Requests<M, T> {
     }
 
     fn post_chain(&mut self) {
-        let posted = Step::Post.check().ok().and_then(|()| {
+        let posted = Step::Post.check().and_then(|()| {
             // SAFETY: Both requirements are the invariant.
             unsafe { self.chain.post(&self.device, self.queue_pair) }
         });
         match posted {
-            Some(posted) => self.posted += posted,
-            None => self.failure = Some((WcStatus::NotPosted, usize::MAX)),
+            Ok(posted) => self.posted += posted,
+            Err(error) => {
+                self.failure = Some((WcStatus::NotPosted, usize::MAX));
+                self.status.fail(QpError::Post(error));
+            }
         }
     }
 
@@ -351,6 +360,8 @@ impl<M: Memory, T> Requests<M, T> {
             } else {
                 WcStatus::WrFlushErr
             };
+            let vendor_err = completion.vendor_err;
+            self.status.fail(QpError::Completion { status, vendor_err });
             // A real error can follow the flushes of requests before it.
             if self
                 .failure
