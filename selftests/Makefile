@@ -4,6 +4,7 @@
 TEST_PROGS := run.py
 TEST_GEN_FILES := verbs_peer.so listen_early.so
 TEST_FILES := lib rdma rds sdp excused.yaml soak.py compare.py
+TEST_INCLUDES := $(addprefix ../lib/py/,consts.py ksft.py utils.py)
 
 CFLAGS += -O2 -Wall -Wextra -Werror
 

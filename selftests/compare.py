@@ -5,12 +5,12 @@
 It only reports figures. A scenario fails if a message is lost or traffic does not come back.
 """
 import argparse
-import sys
 import time
 
 from lib import registry, relay, runner
-from lib.checks import PATIENCE, figures, note
+from lib.checks import PATIENCE, figures
 from lib.fatal_frames import fatal_frames
+from lib.ksft import ksft_pr
 from lib.pattern import pattern
 from lib.peer import Peer
 from lib.races import send_first_from_both
@@ -86,7 +86,7 @@ def bad_frames(a, b):
         while sock.receive().data != good:
             delivered.append(name)
         link.close()
-    note(f"delivered: {delivered}")
+    ksft_pr(f"delivered: {delivered}")
     figures(bad_frames=len(cases), connection_dropped=dropped, delivered=len(delivered))
 
 
@@ -101,8 +101,8 @@ def main():
     chosen = parser.parse_args().scenarios or names
     tests = [registry.Test(scenario.__name__, scenario, 2, ours, NEEDS, {}, (ROUNDS + 1) * LONG)
              for scenario, ours in SCENARIOS.items() if scenario.__name__ in chosen]
-    return runner.run(runner.schedule(tests), {})
+    runner.run(runner.schedule(tests), {})
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

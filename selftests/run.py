@@ -12,7 +12,8 @@ LINKS = "rxe", "siw"
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tests", nargs="*", metavar="NAME",
-                        help="a test, a group or a glob; NAME@LINK for one link only (default: all)")
+                        help="a test, a group, a glob, tag:TAG or needs:NEED; "
+                             "NAME@LINK for one link only (default: all)")
     parser.add_argument("--only", action="append", metavar="GLOB", default=[],
                         help="of those, only the ones that match; may be repeated")
     parser.add_argument("--without", action="append", metavar="GLOB", default=[],
@@ -40,10 +41,10 @@ def main():
             print(name)
         return 0
     if reason := standalone.obstacle():
-        print(f"KTAP version 1\n1..0 # SKIP {reason}")
+        print(f"TAP version 13\n1..0 # SKIP {reason}")
         return runner.KSFT_SKIP
     with standalone.link():
-        return runner.run(runs, dict(word.split("=", 1) for word in options.parameter))
+        runner.run(runs, dict(word.split("=", 1) for word in options.parameter))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ import argparse
 import collections
 import functools
 import random
-import sys
 import time
 
 from lib import registry, relay, runner
 from lib.batches import Batches
-from lib.checks import PATIENCE, check, during, figures, note
+from lib.checks import PATIENCE, check, during, figures
+from lib.ksft import ksft_pr
 from lib.mr_pools import count_failures
 from lib.testbed import Testbed
 from lib.traffic import Traffic
@@ -117,7 +117,7 @@ def check_logs():
 
 
 def soak(seed, seconds, a, b):
-    note(f"seed {seed}, {seconds} s")
+    ksft_pr(f"seed {seed}, {seconds} s")
     run, start, reports = Soak(a, b, seed), time.monotonic(), 1
     while time.monotonic() < start + seconds:
         run.round()
@@ -137,8 +137,8 @@ def main():
         parser.error("--seconds must be at least 1")
     test = registry.Test("soak", functools.partial(soak, options.seed, options.seconds), 2, "ab", NEEDS, {},
                          options.seconds + 10 * PATIENCE)
-    return runner.run(runner.schedule([test]), {})
+    runner.run(runner.schedule([test]), {})
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 PLAN = re.compile(r"1\.\.(\d+)\s*(#.*)?")
-RESULT = re.compile(r"(ok|not ok) (\d+)(?: -)? *([^#]*)(?:# *(.*))?")
+# kselftest's library puts the name of the script, run.py, before each test's.
+RESULT = re.compile(r"(ok|not ok) (\d+)(?: -)? *(?:run\.)?([^#]*)(?:# *(.*))?")
 
 
 class Verdict(Enum):

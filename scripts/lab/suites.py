@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The three kinds of suite that `make test` runs: cargo's, the lab's own, and a boot of the plan."""
 
+import functools
 import os
 import re
 import shlex
@@ -8,11 +9,11 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from . import ktap, session, settings
+from . import kernel, ktap, session, settings, toolchain
 from .build import Workshop
 from .guest import Sink
 from .ktap import Result, Verdict
@@ -24,6 +25,8 @@ HOST_LIMIT_S = 1500
 CARGO_RESULT = re.compile(r"test (.+) \.\.\. (ok|FAILED|ignored)\b,? ?(.*)")
 CARGO_VERDICTS = {"ok": Verdict.PASSED, "FAILED": Verdict.FAILED, "ignored": Verdict.SKIPPED}
 KSFT_SKIP = 4
+# A selftest prints this and its time before its result.
+DURATION = "# took "
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,16 @@ class Suite(ABC):
         """Runs the named tests, or with no names all of them."""
 
 
+@functools.cache
+def kernel_source() -> Path:
+    """The tests import kselftest's Python library from it."""
+    return kernel.source(toolchain.root()).path
+
+
 def host_environment() -> dict[str, str]:
     """What was given to `make test` must not change the guests that a test asks for."""
     kept = {name: value for name, value in os.environ.items() if name not in (*settings.NAMES, "CMD")}
-    return kept | {"PYTHONDONTWRITEBYTECODE": "1"}
+    return kept | {"PYTHONDONTWRITEBYTECODE": "1", "KSRC": str(kernel_source())}
 
 
 def listing(argv: Sequence[str], what: str, **variables: str) -> list[str]:
@@ -150,13 +159,19 @@ class Watched(session.Captured):
     def stdout(self, role: str, boot: int) -> Sink:
         keep = super().stdout(role, boot)
         unfinished = bytearray()
+        duration = ""
 
         def sink(data: bytes) -> None:
+            nonlocal duration
             keep(data)
             *lines, unfinished[:] = (unfinished + data).split(b"\n")
-            for line in lines:
-                if role == "a" and (found := ktap.result(line.decode(errors="replace"))):
-                    self._progress.result(found)
+            for line in lines if role == "a" else ():
+                text = line.decode(errors="replace")
+                if text.startswith(DURATION):
+                    duration = text.removeprefix(DURATION)
+                elif found := ktap.result(text):
+                    self._progress.result(replace(found, remark=found.remark or duration))
+                    duration = ""
         return sink
 
 

@@ -12,7 +12,7 @@ from .ktap import Result, Verdict
 from .misuse import Misuse
 from .report import LabError, say
 from .settings import Variables, patterns
-from .suites import Boot, Cargo, Progress, Record, Script, Suite
+from .suites import DURATION, Boot, Cargo, Progress, Record, Script, Suite
 from .toolchain import PROJECT
 
 PLAN = PROJECT / "selftests/plan.yaml"
@@ -20,7 +20,6 @@ LOGS = BUILD / "logs"
 SHOWN_LINES = 100
 SHOWN_FAILURES = 5
 BRIEF_LINES, BRIEF_WIDTH = 6, 200
-NOT_RUN = "not run"
 LABELS = {Verdict.PASSED: "ok  ", Verdict.FAILED: "FAIL", Verdict.SKIPPED: "skip"}
 
 
@@ -89,8 +88,8 @@ def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
 
 def explain(suite: Suite, failures: Sequence[Result], most_lines: int, width: int | None = None) -> None:
     log = (LOGS / f"{suite.name}.log").read_text(errors="replace")
-    ending = [text for text in log.splitlines() if not text.startswith(("ok ", "not ok ", "# figures:"))]
-    for result in reversed([result for result in failures if not result.remark.startswith(NOT_RUN)][:SHOWN_FAILURES]):
+    ending = [text for text in log.splitlines() if not text.startswith(("ok ", "not ok ", "# figures:", DURATION))]
+    for result in reversed(failures[:SHOWN_FAILURES]):
         for text in ktap.diagnostics(log, result)[:most_lines] or ending[-most_lines:]:
             print(f"     {suite.name}| {text[:width]}")
         print(line(suite, result))

@@ -4,7 +4,7 @@
 # Builds or runs the grafted selftests by the kernel's own targets.
 set -euo pipefail
 if [ "$1" = kselftest ]; then
-	said=$(env -i PATH="$PATH" setpriv --reuid=65534 selftests/run.py) || [ $? = 4 ]
+	said=$(env -i PATH="$PATH" KSRC="$KSRC" setpriv --reuid=65534 selftests/run.py) || [ $? = 4 ]
 	[[ $said == *"1..0 # SKIP the tests need root" ]]
 	# They must do without the lab's devices and variables, and write into the build directory.
 	rdma link delete "$RDMA_DEV_A"

@@ -1,13 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs one file of these unittest cases, and prints KTAP."""
+"""Runs one file of these unittest cases, and prints TAP. KSRC must name a kernel's source."""
 
 import argparse
+import functools
 import importlib
 import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+PROJECT = Path(__file__).resolve().parents[2]
+sys.path[:0] = [str(PROJECT / "scripts"), str(PROJECT / "selftests")]
+
+from lib.ksft import KsftFailEx, KsftSkipEx, ksft_exit, ksft_pr, run_cases  # noqa: E402
+
+
+def run_one(case):
+    result = case.run(unittest.TestResult())
+    for part, trace in result.errors + result.failures:
+        ksft_pr(part, trace.rstrip(), sep="\n")
+    if not result.wasSuccessful():
+        raise KsftFailEx(case.id())
+    if result.skipped:
+        raise KsftSkipEx(result.skipped[0][1])
 
 
 def main():
@@ -22,17 +36,9 @@ def main():
     names = [name for name in cases if not arguments.only or name in arguments.only]
     if arguments.list:
         print(*names, sep="\n")
-        return 0
-    print(f"KTAP version 1\n1..{len(names)}")
-    failed = False
-    for number, name in enumerate(names, 1):
-        result = cases[name].run(unittest.TestResult())
-        for case, trace in result.errors + result.failures:
-            print("".join(f"# {line}\n" for line in [str(case), *trace.splitlines()]), end="")
-        skip = f" # SKIP {result.skipped[0][1]}" if result.skipped else ""
-        print(f"{'ok' if result.wasSuccessful() else 'not ok'} {number} {name}{skip}", flush=True)
-        failed |= not result.wasSuccessful()
-    return int(failed)
+        return
+    run_cases([(name, functools.partial(run_one, cases[name])) for name in names])
+    ksft_exit()
 
 
-sys.exit(main())
+main()

@@ -39,7 +39,7 @@ class Run(MakeCase):
 
     def test_a_test_that_does_not_fit_is_skipped(self):
         done = self.make("run", CMD="selftests/run.py lockdep unloading.refused_while_in_use")
-        self.assertRegex(done.stdout, r"(?s)ok 1 lockdep.stayed_on rxe # SKIP needs lockdep\n.*pass:1 .* skip:1 ")
+        self.assertRegex(done.stdout, r"(?s)ok 2 run.lockdep.stayed_on rxe # SKIP needs lockdep\n.*pass:1 .* skip:1 ")
 
     def test_a_kernel_report_fails_the_run(self):
         done = self.make("run", succeeds=False, CMD="echo '<4>WARNING: made up' >/dev/kmsg", MODULE="c")

@@ -16,15 +16,32 @@ def link():
     return os.environ.get("LINK", "rxe")
 
 
-def features(on_link):
+def offered(on_link):
+    """Each thing that a test can need, and whether this boot has it."""
     variable = os.environ.get
     arguments = variable("APPEND") or system.read("/proc/cmdline")
-    present = {on_link: True, "two guests": variable("GUESTS") == "2", "one guest": variable("GUESTS") != "2",
-               "relay": variable("RELAY") == "1", "icount": variable("ICOUNT") == "1",
-               "test build": variable("BUILD") == "test", "production build": variable("BUILD") == "production",
-               "pmem": "memmap=" in arguments, "sdp": variable("MODULE", "rust") == "rust",
-               "kmemleak": "kmemleak=on" in arguments, "lockdep": variable("KERNEL") == "debug",
-               "slow rxe": variable("SLOW_RXE") == "1", "lab": "GUESTS" in os.environ,
-               "stock kernel": variable("KERNEL", "stock") == "stock", "little memory": variable("MEMORY") == "512",
-               "cgroups": variable("KERNEL", "stock") in ("stock", "debug")}
-    return {feature for feature, there in present.items() if there}
+    kernel = variable("KERNEL", "stock")
+    return {
+        "rxe": on_link == "rxe",
+        "siw": on_link == "siw",
+        "lab": "GUESTS" in os.environ,
+        "one guest": variable("GUESTS") != "2",
+        "two guests": variable("GUESTS") == "2",
+        "relay": variable("RELAY") == "1",
+        "icount": variable("ICOUNT") == "1",
+        "test build": variable("BUILD") == "test",
+        "production build": variable("BUILD") == "production",
+        "sdp": variable("MODULE", "rust") == "rust",
+        "slow rxe": variable("SLOW_RXE") == "1",
+        "little memory": variable("MEMORY") == "512",
+        "pmem": "memmap=" in arguments,
+        "kmemleak": "kmemleak=on" in arguments,
+        "lockdep": kernel == "debug",
+        "failslab": kernel == "debug",
+        "stock kernel": kernel == "stock",
+        "cgroups": kernel in ("stock", "debug"),
+    }
+
+
+def features(on_link):
+    return {feature for feature, there in offered(on_link).items() if there}

@@ -1,9 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Assertions, waiting and diagnostics."""
+"""Assertions, waiting and diagnostics.
+
+ksft_eq, ksft_raises and ksft_busy_wait only set a flag in their own process, and go on. Most checks here run in an
+agent, so they raise instead: the exception reaches the runner.
+"""
 import contextlib
 import errno
 import os
 import time
+
+from .ksft import KsftFailEx, ksft_pr
 
 SLOW_KERNEL = os.environ.get("KERNEL") == "debug"
 SLOWDOWN = 4 if SLOW_KERNEL else 1
@@ -13,18 +19,14 @@ PATIENCE = int(os.environ.get("PATIENCE", 30)) * SLOWDOWN
 RECOVERY_SECONDS = 10 * SLOWDOWN
 
 
-class Failure(Exception):
-    pass
-
-
 def check(condition, complaint):
     if not condition:
-        raise Failure(complaint)
+        raise KsftFailEx(complaint)
 
 
 def check_equal(found, expected, what):
     if found != expected:
-        raise Failure(f"{what}: found {found!r:.300}, expected {expected!r:.300}")
+        raise KsftFailEx(f"{what}: found {found!r:.300}, expected {expected!r:.300}")
 
 
 @contextlib.contextmanager
@@ -35,7 +37,7 @@ def fails_with(*numbers):
     except OSError as error:
         check(error.errno in numbers, f"failed with {error}, expected {expected}")
     else:
-        raise Failure(f"succeeded, expected {expected}")
+        raise KsftFailEx(f"succeeded, expected {expected}")
 
 
 @contextlib.contextmanager
@@ -64,10 +66,5 @@ def rounds(many):
     return max(2, many // 10) if SLOW_KERNEL else many
 
 
-def note(text):
-    for line in str(text).splitlines():
-        print(f"# {line}", flush=True)
-
-
 def figures(**values):
-    note("figures: " + " ".join(f"{name}={round(value, 2)}" for name, value in values.items()))
+    ksft_pr("figures: " + " ".join(f"{name}={round(value, 2)}" for name, value in values.items()))

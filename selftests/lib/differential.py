@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .checks import Failure, check, wait_for
+from .checks import check, wait_for
+from .ksft import KsftFailEx
 from .stream import TCP_CLOSE, Address, Stream
 
 SAME = object()
@@ -99,7 +100,7 @@ class Trial:
         if self.expected is None:
             wait_for(lambda: all([tcp_is_quiet(sock) for sock in socks]), "TCP to settle")
         else:
-            with contextlib.suppress(Failure):
+            with contextlib.suppress(KsftFailEx):
                 wait_for(lambda: look() == self.expected[len(self.transcript)], "SDP to settle")
         check(self.record(look()), "what follows would mean nothing")
 
@@ -124,7 +125,7 @@ def compare(host: Any, scripts: Iterable[Callable[[Trial], None]]) -> int:
             try:
                 script(sdp)
                 check(len(sdp.transcript) == len(tcp.transcript) > 0, "the transcripts differ in length")
-            except (Failure, OSError, IndexError) as error:
+            except (KsftFailEx, OSError, IndexError) as error:
                 line = error.__traceback__.tb_next.tb_lineno if error.__traceback__.tb_next else "its end"
                 sdp.differences.append(f"{getattr(script, '__name__', 'a script')} stopped at {line}: {error!r}")
         differences += sdp.differences

@@ -5,8 +5,9 @@ import os
 import signal
 
 from . import info, kernel_log, leaks, module, network, sdp, system, undo
-from .checks import Failure, check_equal, wait_for
+from .checks import check_equal, wait_for
 from .host import interface_of
+from .ksft import KsftFailEx
 from .remote import Remote
 
 # A test that provokes hundreds of faults must stay below this too.
@@ -77,10 +78,10 @@ class Guest(Remote):
             self.unload()
             try:
                 wait_for(lambda: not leaks.since(self.baseline), "what the module held to be released", 10)
-            except Failure:
+            except KsftFailEx:
                 leaked = leaks.since(self.baseline)
                 self.baseline = leaks.census()
-                raise Failure(f"left after unloading: {leaked}") from None
+                raise KsftFailEx(f"left after unloading: {leaked}") from None
 
     def check_log(self):
         """The new lines of the log, and what is wrong with them."""

@@ -2,7 +2,7 @@
 """Bytes that both hosts can work out from a seed, so that a receiver can check every one."""
 import random
 
-from .checks import Failure
+from .ksft import KsftFailEx
 from .uapi import MIB
 
 STARTS = 524287
@@ -18,9 +18,9 @@ def check_bytes(found, expected, what):
     if found == expected:
         return
     if len(found) != len(expected):
-        raise Failure(f"{what}: {len(found)} bytes starting {bytes(found[:8]).hex()}, "
-                      f"expected {len(expected)} starting {bytes(expected[:8]).hex()}")
+        raise KsftFailEx(f"{what}: {len(found)} bytes starting {bytes(found[:8]).hex()}, "
+                         f"expected {len(expected)} starting {bytes(expected[:8]).hex()}")
     block = next(at for at in range(0, len(found), 256) if found[at:at + 256] != expected[at:at + 256])
     at = next(at for at in range(block, len(found)) if found[at] != expected[at])
-    raise Failure(f"{what}: byte {at} of {len(found)} starts {bytes(found[at:at + 8]).hex()}, "
-                  f"expected {bytes(expected[at:at + 8]).hex()}")
+    raise KsftFailEx(f"{what}: byte {at} of {len(found)} starts {bytes(found[at:at + 8]).hex()}, "
+                     f"expected {bytes(expected[at:at + 8]).hex()}")

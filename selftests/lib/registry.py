@@ -7,33 +7,57 @@ import importlib
 import inspect
 import os
 
+from . import boot
 from .checks import SLOWDOWN
+from .ksft import KsftCaseFunction
 
 SELFTESTS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 PACKAGES = "rdma", "rds", "sdp"
 
-Test = collections.namedtuple("Test", "name function hosts ours needs parameters seconds adds_connections",
-                              defaults=[False])
+Test = collections.namedtuple(
+    "Test", "name function hosts ours needs parameters seconds adds_connections tags no_sanitizers",
+    defaults=[False, frozenset(), None])
+# selftests/plan.yaml chooses the tests of each debug boot by these.
+TAGS = {
+    "sample-rxe": "in the short boot `debug`, on rxe",
+    "sample-siw": "in the short boot `debug`, on siw",
+    "reboots": "it reboots guest b, which wipes what lockdep and kmemleak have seen",
+    "closes-listener": "it closes our listener while the peer connects, which on siw can turn lockdep off",
+    "closes-tcp-listener": "it closes a TCP listener with connections waiting, after which siw turns lockdep off",
+}
+NEEDS = set(boot.offered(boot.link()))
 declared = []
 
 
-def test(ours="", needs=(), parameters=None, seconds=120, variants=None, adds_connections=False):
-    """Declares a function of hosts a and b, or of a alone, as the test GROUP.FUNCTION.
+def test(ours="", needs=(), parameters=None, seconds=120, adds_connections=False, tags=(), no_sanitizers=None):
+    """Declares a function of hosts a and b, or of a alone, as the test GROUP.FUNCTION. GROUP is the file's name.
+
+    Above @ksft_variants, it declares GROUP.FUNCTION_VARIANT for each variant.
 
     ours: the hosts that must run our module: "a", "b" or "ab"; "any" for at least one; "a only" if b must not.
-    needs: what the boot must have, out of the words of boot.features. With "sdp", sdp.ko is loaded first, and
+    needs: what the boot must have, out of the words of boot.offered. With "sdp", sdp.ko is loaded first, and
         the test fails unless its counters show that it was used.
     parameters: what our module is loaded with.
-    variants: {suffix: further arguments}, each a test of its own.
     adds_connections: it uses other lanes or addresses, which a C peer keeps reconnecting for the rest of the boot.
+    tags: some of TAGS.
+    no_sanitizers: why the test cannot run on the debug kernel, where it is then skipped.
     """
-    def declare(function):
+    if unknown := (set(tags) - set(TAGS)) | (set(needs) - NEEDS):
+        raise ValueError(f"no such tag or need: {unknown}")
+
+    def declare(case):
+        if isinstance(case, KsftCaseFunction):
+            function = case.original_func
+            variants = {f"_{variant.name}": variant.params for variant in case.variants}
+        else:
+            function = case
+            variants = {"": ()}
         name = f"{function.__module__.split('.')[-1]}.{function.__name__}"
         hosts = 2 if "b" in inspect.signature(function).parameters else 1
-        for suffix, arguments in (variants or {"": ()}).items():
+        for suffix, arguments in variants.items():
             body = functools.partial(with_arguments, function, arguments)
-            declared.append(Test(f"{name}_{suffix}" if suffix else name, body, hosts, ours, frozenset(needs),
-                                 parameters or {}, seconds * SLOWDOWN, adds_connections))
+            declared.append(Test(name + suffix, body, hosts, ours, frozenset(needs), parameters or {},
+                                 seconds * SLOWDOWN, adds_connections, frozenset(tags), no_sanitizers))
         return function
     return declare
 
@@ -50,9 +74,10 @@ def import_all():
 
 
 def matches(one, patterns):
-    """Whether the test, or its group, matches any of the globs."""
+    """A pattern is `tag:TAG`, `needs:NEED`, or a glob for the test's name or its group."""
     names = one.name, one.name.split(".")[0]
-    return any(fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns)
+    labels = [f"tag:{tag}" for tag in one.tags] + [f"needs:{need}" for need in one.needs]
+    return any(pattern in labels or fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def named(patterns):

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs tests and reports them as KTAP."""
+"""Orders the tests of a boot, and has ksft_run run them."""
 import collections
+import functools
 import os
 import time
 
 from . import agent, boot, registry
-from .checks import check_equal, note
+from .checks import SLOW_KERNEL, check_equal
+from .ksft import KsftSkipEx, KsftTerminate, defer, ksft_exit, ksft_pr, run_cases
 from .testbed import Testbed
 
 # `unfit` says why the test is skipped, or is empty.
@@ -18,49 +20,46 @@ def schedule(tests, link=None):
     modules = boot.modules()
     link = link or boot.link()
     runs, features = [], boot.features(link)
-    for test in sorted(tests, key=lambda test: test.adds_connections and "c" in modules.values()):
-        fitting = []
-        for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
-            kinds = [modules[role] for role in roles]
-            if test.needs <= features and registry.fits(test, kinds):
-                fitting.append(Run(f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles, ""))
-        lacking = ", ".join(sorted(test.needs - features)) or "another MODULE"
-        runs += fitting or [Run(f"{test.name} {link}", test, link, None, f"needs {lacking}")]
+
+    def position(test):
+        """kmemleak and lockdep judge all that ran before, so their tests come last."""
+        return "lockdep" in test.needs, "kmemleak" in test.needs, test.adds_connections and "c" in modules.values()
+    for test in sorted(tests, key=position):
+        fitting, unfit = [], "needs another MODULE"
+        if lacking := test.needs - features:
+            unfit = f"needs {', '.join(sorted(lacking))}"
+        elif SLOW_KERNEL and test.no_sanitizers:
+            unfit = f"not under the sanitizers: {test.no_sanitizers}"
+        else:
+            for roles in ("ab", "ba") if modules["a"] != modules["b"] else ("ab",):
+                kinds = [modules[role] for role in roles]
+                if registry.fits(test, kinds):
+                    fitting.append(Run(f"{test.name} {link} {'-'.join(kinds[:test.hosts])}", test, link, roles, ""))
+        runs += fitting or [Run(f"{test.name} {link}", test, link, None, unfit)]
     return runs
 
 
 def run(runs, parameters):
-    """Returns the exit status. In guest b it only serves guest a."""
+    """Exits with the tests' status. In guest b it only serves guest a."""
     if os.environ.get("ROLE") == "b":
         agent.serve_other_guest()
-    print("KTAP version 1", flush=True)
     testbed = Testbed()
     try:
         check_equal(testbed.kinds, boot.modules(), "the modules that are loaded")
-        return report(testbed, runs, parameters)
+        ksft_pr(f"by their symbols, a runs the {testbed.kinds['a']} module and b the {testbed.kinds['b']} module")
+        run_cases([(one.label, functools.partial(run_one, testbed, one, parameters)) for one in runs])
     finally:
         testbed.close()
+    if all(one.unfit for one in runs):
+        raise SystemExit(KSFT_SKIP)
+    ksft_exit()
 
 
-def report(testbed, runs, parameters):
-    print(f"1..{len(runs)}", flush=True)
-    note(f"by their symbols, a runs the {testbed.kinds['a']} module and b the {testbed.kinds['b']} module")
-    failed, link_in_use = 0, None
-    for number, (label, test, link, roles, unfit) in enumerate(runs, 1):
-        start = time.monotonic()
-        if unfit:
-            print(f"ok {number} {label} # SKIP {unfit}", flush=True)
-            continue
-        if testbed.broken:
-            failed += 1
-            print(f"not ok {number} {label} # not run: an earlier test left a kernel stuck", flush=True)
-            continue
-        if link != link_in_use:
-            testbed.use_link(link)
-            link_in_use = link
-        passed = testbed.run(test, roles, parameters)
-        failed += not passed
-        print(f"{'ok' if passed else 'not ok'} {number} {label} # {time.monotonic() - start:.1f} s", flush=True)
-    skipped = sum(bool(run.unfit) for run in runs)
-    note(f"Totals: pass:{len(runs) - failed - skipped} fail:{failed} xfail:0 xpass:0 skip:{skipped} error:0")
-    return 1 if failed else KSFT_SKIP if skipped == len(runs) else 0
+def run_one(testbed, one, parameters):
+    if one.unfit:
+        raise KsftSkipEx(one.unfit)
+    if testbed.broken:
+        raise KsftTerminate("an earlier test left a kernel stuck")
+    start = time.monotonic()
+    defer(lambda: ksft_pr(f"took {time.monotonic() - start:.1f} s"))
+    testbed.run(one.test, one.link, one.roles, parameters)

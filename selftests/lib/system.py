@@ -2,9 +2,9 @@
 """Files, commands and system calls that the rest builds on."""
 import ctypes
 import os
-import subprocess
 
 from .checks import check
+from .ksft import cmd
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -26,8 +26,8 @@ def write(path, value):
 def attempt(command):
     """Runs a command, given as a list or as words, and returns its exit status and output."""
     words = command.split() if isinstance(command, str) else [str(word) for word in command]
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    return done.returncode, done.stdout.decode(errors="replace")
+    done = cmd(words, fail=False, timeout=None)
+    return done.ret, done.stdout + done.stderr
 
 
 def run(command):

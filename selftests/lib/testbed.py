@@ -3,33 +3,24 @@
 import contextlib
 import os
 import signal
-import traceback
 
 from . import agent, relay, rescues
-from .checks import PATIENCE, Failure, check, note
+from .checks import PATIENCE, check
 from .guest import Guest
 from .host import Host
-
-UNINFORMATIVE = "testbed.py", "remote.py", "registry.py", "checks.py", "contextlib.py"
+from .ksft import KsftFailEx, KsftSkipEx, defer, ksft_pr
 
 
 @contextlib.contextmanager
 def deadline(seconds):
     def expire(*_):
-        raise Failure(f"the deadline of {seconds} s has passed")
+        raise KsftFailEx(f"the deadline of {seconds} s has passed")
     signal.signal(signal.SIGALRM, expire)
     signal.alarm(seconds)
     try:
         yield
     finally:
         signal.alarm(0)
-
-
-def describe(error):
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__)
-              if os.path.basename(frame.filename) not in UNINFORMATIVE]
-    places = [f"at {os.path.basename(frame.filename)}:{frame.lineno}: {frame.line}" for frame in frames]
-    return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ()), *places])
 
 
 class Testbed:
@@ -49,15 +40,12 @@ class Testbed:
         self.hosts = {}
         # Set when a kernel can no longer be trusted to run a test.
         self.broken = False
+        self.failed = False
 
     def on_every_kernel(self, method, *args):
         jobs = [guest.start(method, *args) for guest in self.guests.values()]
         for job in jobs:
             job.result(3 * PATIENCE)
-
-    def use_link(self, link):
-        self.on_every_kernel(Guest.use_link, link)
-        self.link = link
 
     def reboot_b(self):
         """Cuts b's power, and returns the host that boots in its place."""
@@ -70,9 +58,14 @@ class Testbed:
         self.hosts["b"] = agent.create(self.agents["b"], Host, "b", self.guests["b"].module)
         return self.hosts["b"]
 
-    def run(self, test, roles, parameters):
-        """Runs a test with these guests as its hosts. Prints what went wrong, and returns whether nothing did."""
-        problems = []
+    def run(self, test, link, roles, parameters):
+        """Runs a test with these guests as its hosts. Call it inside ksft_run, which then runs the deferred checks."""
+        self.failed = False
+        defer(self.check_logs)
+        defer(self.clean_up, "relay" in test.needs)
+        if link != self.link:
+            self.on_every_kernel(Guest.use_link, link)
+            self.link = link
         try:
             with deadline(test.seconds):
                 self.on_every_kernel(Guest.prepare, parameters | test.parameters, "sdp" in test.needs)
@@ -83,41 +76,53 @@ class Testbed:
                     check(any(guest.used_sdp() for guest in self.guests.values()), "the test never used SDP")
                 if "relay" not in test.needs:
                     self.on_every_kernel(rescues.check_none)
+        except KsftSkipEx:
+            raise
         except Exception as error:
-            problems.append(describe(error))
-        try:
-            with deadline(5 * PATIENCE):
-                self.clear_up(problems, "relay" in test.needs)
-        except Exception as error:
-            problems.append(describe(error))
-            self.broken = True
-        for problem in problems:
-            note(problem)
-        return not problems
+            self.failed = True
+            # The lab quotes only the first lines of a failure, and a traceback has the cause last.
+            ksft_pr(f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ()), sep="\n")
+            raise
 
-    def clear_up(self, problems, used_relay):
-        if problems:
-            problems += [f"{role}: {line}" for role, guest in self.guests.items()
-                         for line in guest.state().splitlines()]
-        if used_relay:
-            relay.heal()
-        try:
+    def clean_up(self, used_relay):
+        """Ends the test's processes, unloads the modules, and fails if anything has leaked."""
+        # An exception on the way leaves this set.
+        self.broken = True
+        with deadline(5 * PATIENCE):
+            if self.failed:
+                for role, guest in self.guests.items():
+                    ksft_pr(guest.state(), line_pfx=f"{role}:")
+            if used_relay:
+                relay.heal()
             while self.hosts:
                 role, host = self.hosts.popitem()
                 self.guests.get(role, self.guests["a"]).end_process(host.pid)
                 host.channel.close()
-            for role, job in [(role, guest.start(Guest.clean_up)) for role, guest in self.guests.items()]:
+            jobs = {role: guest.start(Guest.clean_up) for role, guest in self.guests.items()}
+            problems = []
+            for role, job in jobs.items():
                 try:
                     job.result(3 * PATIENCE)
-                except Failure as error:
+                except KsftFailEx as error:
                     problems.append(f"{role}: {error}")
-                    self.broken |= job.running()
-        finally:
+            self.broken = any(job.running() for job in jobs.values())
+        self.fail_if(problems)
+
+    def check_logs(self):
+        with deadline(PATIENCE):
             logs = {role: guest.check_log() for role, guest in self.guests.items()}
-            for role, (_, complaints) in logs.items():
-                problems += [f"{role}'s kernel: {complaint}" for complaint in complaints[:3]]
-            if problems:
-                problems += [f"{role}'s log: {line}" for role, (lines, _) in logs.items() for line in lines[-12:]]
+        try:
+            self.fail_if([f"{role}'s kernel: {text}" for role, (_, found) in logs.items() for text in found[:3]])
+        finally:
+            for role, (lines, _) in logs.items():
+                if lines and (self.failed or self.broken):
+                    ksft_pr(*lines[-12:], sep="\n", line_pfx=f"{role}'s log:")
+
+    def fail_if(self, problems):
+        if problems:
+            self.failed = True
+            ksft_pr(*problems, sep="\n")
+            raise KsftFailEx(problems[0].splitlines()[0])
 
     def close(self):
         for guest in self.guests.values():

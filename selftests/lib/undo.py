@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What a test has changed on a host, kept in a file so that it is put back even if the test is killed."""
+"""What a test has changed on a host, kept in a file so that it is put back even if the test is killed.
+
+kselftest's defer would keep it in the memory of the agent's process, which is killed at the end of every test.
+"""
 import contextlib
 import os
 import pickle

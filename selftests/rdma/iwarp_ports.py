@@ -6,6 +6,7 @@ import socket
 from lib import network, sdp_peer, stream_traffic, system, traffic, verbs, wire
 from lib.checks import check_equal, during, fails_with, wait_for
 from lib.host import Host
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.limits import ROOT, USER, socket_of
 from lib.registry import test
 from lib.stream import Stream
@@ -94,7 +95,8 @@ def kept_without_a_device(a: Host, b: Host) -> None:
     check_served(a, b)
 
 
-@test(**APART, variants={"before_the_device": [True], "with_the_device": [False]})
+@test(**APART)
+@ksft_variants([KsftNamedVariant("before_the_device", True), KsftNamedVariant("with_the_device", False)])
 def taken_from_a_user(a: Host, b: Host, device_comes_later: bool) -> None:
     unload_both(a)
     holders = [a.call(hold, USER, port) for port in PORTS]

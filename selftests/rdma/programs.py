@@ -2,6 +2,7 @@
 """The sample modules of the RDMA layer."""
 from lib.checks import check, rounds
 from lib.kernel_log import KernelLog
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 
 APART = ["two guests", "lab"]
@@ -13,8 +14,11 @@ def run_kernel_client(host, command):
     return "\n".join(line for _, line in log.take())
 
 
-@test(ours="ab", needs=APART,
-      variants={"pingpong": ["rdma_pingpong", "round trips"], "readwrite": ["rdma_readwrite", "rounds"]})
+@test(ours="ab", needs=APART)
+@ksft_variants([
+    KsftNamedVariant("pingpong", "rdma_pingpong", "round trips"),
+    KsftNamedVariant("readwrite", "rdma_readwrite", "rounds"),
+])
 def kernel_sample(a, b, name, unit):
     count = rounds(100)
     for host in a, b:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Acknowledgements, and sends that ask for no completion."""
 from lib.checks import PATIENCE, check, during, wait_for
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.traffic import Flow, connect, ping_pong
 from lib.uapi import KIB
@@ -28,7 +29,8 @@ def piggybacked(a, b):
     check(bare < 40, f"{bare} bare acks for 40 answered requests")
 
 
-@test(ours="ab", needs=["two guests"], variants={"extended": [1], "plain": [0]})
+@test(ours="ab", needs=["two guests"])
+@ksft_variants([KsftNamedVariant("extended", 1), KsftNamedVariant("plain", 0)])
 def asked_for_unless_grants_carry_them(a, b, extensions):
     a.tune(extensions=extensions)
     left, right = connect(a, b)

@@ -6,6 +6,7 @@ import socket
 
 from lib import uapi
 from lib.checks import check, check_equal, fails_with
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.traffic import Flow, connect, exchange, ping_pong
 
@@ -22,7 +23,8 @@ def link_local(a, b):
     check(a.connected(b.link_local), "no link-local connection is up")
 
 
-@test(variants={"ipv4": ["address"], "ipv6": ["address6"]})
+@test()
+@ksft_variants([KsftNamedVariant("ipv4", "address"), KsftNamedVariant("ipv6", "address6")])
 def own(a, address):
     before = a.count("ib_rx_cq_event")
     exchange(a.socket(address), a.socket(address))

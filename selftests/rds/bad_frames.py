@@ -7,6 +7,7 @@ from lib import wire
 from lib.checks import check, check_equal, during, figures, rounds
 from lib.dut import Dut
 from lib.fatal_frames import FULL, fatal_frames
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.pattern import pattern
 from lib.peer import Peer
 from lib.registry import test
@@ -75,7 +76,8 @@ def wrong_congestion_maps(a, b):
     figures(bad_frames=len(lengths))
 
 
-@test(**PEER, variants={"in_a_frame": [False], "in_private_data": [True]})
+@test(**PEER)
+@ksft_variants([KsftNamedVariant("in_a_frame", False), KsftNamedVariant("in_private_data", True)])
 def ack_for_the_future(a, b, at_connect):
     """Messages sent after such an ack are still kept until they really are acknowledged."""
     dut = Dut(a, b)

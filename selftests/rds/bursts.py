@@ -6,6 +6,7 @@ The testbed fails any test after which a tick has had to move traffic on, so mos
 import time
 
 from lib.checks import check, during, figures, wait_for
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.registry import test
 from lib.traffic import Flow, connect, ping_pong
@@ -16,8 +17,12 @@ BURSTS = [(0, 2, MIB), (1.2, 3, 300 * KIB), (0.3, 8, 70000), (1.6, 1, 200 * KIB)
           (2.3, 300, 2 * KIB), (1.2, 30, 33 * KIB)]
 
 
-@test(ours="any", variants={"default": [{}], "small_fragments": [{"extension_mask": 0x0f}],
-                            "fixed_window": [{"extensions": 0, "flow_control": 1, "max_recv_wr": 8}]})
+@test(ours="any")
+@ksft_variants([
+    KsftNamedVariant("default", {}),
+    KsftNamedVariant("small_fragments", {"extension_mask": 0x0f}),
+    KsftNamedVariant("fixed_window", {"extensions": 0, "flow_control": 1, "max_recv_wr": 8}),
+])
 def after_pauses(a, b, sysctls):
     for host in a, b:
         if host.ours:

@@ -3,6 +3,7 @@
 import time
 
 from lib.checks import check, during, figures, rounds, wait_for
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.traffic import Flow, connect, exchange, ping_pong
 from lib.uapi import KIB, MIB
@@ -30,7 +31,8 @@ def wait_for_silence(*hosts):
     wait_for(silent, "the link to fall silent")
 
 
-@test(ours="a", variants={"with_credits": [1], "without_credits": [0]}, seconds=240)
+@test(ours="a", seconds=240)
+@ksft_variants([KsftNamedVariant("with_credits", 1), KsftNamedVariant("without_credits", 0)])
 def ring_sizes(a, b, flow_control):
     for ring in RINGS:
         with during(f"rings of {ring}"):
@@ -42,7 +44,8 @@ def ring_sizes(a, b, flow_control):
             check(a.drops(b.address) == resets, "the connection was dropped")
 
 
-@test(ours="ab", variants={"extended": [1], "plain": [0]})
+@test(ours="ab")
+@ksft_variants([KsftNamedVariant("extended", 1), KsftNamedVariant("plain", 0)])
 def larger_than_window(a, b, extensions):
     """Both ends use up their credits at once. Each must still be able to grant more, and then stop granting."""
     tune_ours((a, b), flow_control=1, max_recv_wr=8, extensions=extensions)
@@ -56,7 +59,8 @@ def larger_than_window(a, b, extensions):
     wait_for_silence(a, b)
 
 
-@test(ours="ab", needs=["two guests"], variants={"sender": ["a"], "receiver": ["b"]})
+@test(ours="ab", needs=["two guests"])
+@ksft_variants([KsftNamedVariant("sender", "a"), KsftNamedVariant("receiver", "b")])
 def asked_by_one_end(a, b, which):
     (a if which == "a" else b).tune(flow_control=1, max_recv_wr=8)
     exchange(*connect(a, b), count=48)

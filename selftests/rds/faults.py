@@ -9,6 +9,7 @@ from lib import uapi
 from lib.batches import Batches
 from lib.checks import check, check_equal, during, figures, rounds, wait_for
 from lib.dut import Dut
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.mr_pools import TINY, check_capacity, count_failures
 from lib.operations import Target
 from lib.registry import test
@@ -23,7 +24,8 @@ INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300
 STEP_OF_QUEUE_PAIR = 3
 
 
-@test(**INJECTING, variants={"connect": [1], "accept": [-1]})
+@test(**INJECTING)
+@ksft_variants([KsftNamedVariant("connect", 1), KsftNamedVariant("accept", -1)])
 def each_step_of(a, b, order):
     source, destination = (a, b)[::order]
     sink = destination.socket()
@@ -37,7 +39,8 @@ def each_step_of(a, b, order):
     sweep(a, "connect", first_message)
 
 
-@test(**INJECTING, variants={"connect": [1], "accept": [-1]})
+@test(**INJECTING)
+@ksft_variants([KsftNamedVariant("connect", 1), KsftNamedVariant("accept", -1)])
 def each_slow_step_of(a, b, order):
     """An operation that starts a connection succeeds, whichever end is ready first."""
     source, destination = (a, b)[::order]
@@ -51,7 +54,8 @@ def each_slow_step_of(a, b, order):
     check_equal(a.count("ib_drop_") + b.count("ib_drop_"), 0, "drops")
 
 
-@test(**INJECTING, variants={"connect": [True], "accept": [False]})
+@test(**INJECTING)
+@ksft_variants([KsftNamedVariant("connect", True), KsftNamedVariant("accept", False)])
 def own_delay_is_not_the_peers(a, b, is_active):
     """A host so busy that making a queue pair outlasts the limit on an attempt still waits for the answer."""
     dut, before = Dut(a, b), a.injected()
@@ -93,7 +97,8 @@ def each_post_of_rdma(a, b):
     batches.finish()
 
 
-@test(**INJECTING, parameters=TINY, variants={"register": ["register"], "post": ["post"]})
+@test(**INJECTING, parameters=TINY)
+@ksft_variants([KsftNamedVariant("register", "register"), KsftNamedVariant("post", "post")])
 def each_step_of_registration(a, b, kind):
     target = Target(b, a, 40 * KIB)
     pinned = a.pinned_pages()
@@ -157,7 +162,8 @@ def thousands_of_failed_registrations(a, b):
     figures(faults_injected=count, deletion_s=a.delete_device())
 
 
-@test(**INJECTING, variants={"with_credits": [1], "without_credits": [0]})
+@test(**INJECTING)
+@ksft_variants([KsftNamedVariant("with_credits", 1), KsftNamedVariant("without_credits", 0)])
 def ring_runs_empty(a, b, flow_control):
     for host in a, b:
         host.tune(max_recv_wr=16, flow_control=flow_control)

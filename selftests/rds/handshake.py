@@ -6,6 +6,7 @@ import time
 from lib import wire
 from lib.checks import RECOVERY_SECONDS, check, check_equal, during, figures, rounds, wait_for
 from lib.dut import Dut
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.pattern import pattern
 from lib.registry import test
 
@@ -55,7 +56,8 @@ def unsupported_version_in_the_answer(a, b):
     dut.check_bystanders()
 
 
-@test(**PEER, variants={"ipv4": ["address", "10.87.2.9"], "ipv6": ["address6", "fd7e:57::9"]})
+@test(**PEER)
+@ksft_variants([KsftNamedVariant("ipv4", "address", "10.87.2.9"), KsftNamedVariant("ipv6", "address6", "fd7e:57::9")])
 def forged_addresses(a, b, family, stranger):
     """A forged request must not take over, or even disturb, the connection that it names."""
     dut = Dut(a, b, family)
@@ -171,7 +173,8 @@ def stale_connection(a, b):
     check(a.count("ib_listen_closed_stale") > 0, "ib_listen_closed_stale did not count")
 
 
-@test(**PEER, variants={"lower_address": [1], "higher_address": [-1]})
+@test(**PEER)
+@ksft_variants([KsftNamedVariant("lower_address", 1), KsftNamedVariant("higher_address", -1)])
 def yields_to_a_plain_peer(a, b, order):
     """The C module refuses every request while its own is pending, so ours must give way."""
     dut = Dut(*(a, b)[::order])

@@ -3,6 +3,7 @@
 from lib import uapi, wire
 from lib.checks import check, check_equal, during, wait_for
 from lib.dut import Dut
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.traffic import Flow, connect, exchange
 
@@ -57,7 +58,8 @@ def only_the_passive_side_has_a_message(a, b):
     Flow(b.socket(), left, count=12).finish()
 
 
-@test(ours="ab", needs=["two guests"], variants={"before": [True], "after": [False]})
+@test(ours="ab", needs=["two guests"])
+@ksft_variants([KsftNamedVariant("before", True), KsftNamedVariant("after", False)])
 def rds_tcp_loaded(a, b, tcp_first):
     """RDS over TCP listens on 16385, as RDS over RoCE does for IPv6."""
     for host in a, b:

@@ -7,6 +7,7 @@ import time
 from lib import system
 from lib.checks import check, check_equal, during, fails_with, figures, wait_for
 from lib.kernel_log import KernelLog
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.module import DEBUGFS, LAYER_DEBUGFS, PARAMETERS
 from lib.registry import test
 from lib.traffic import connect, exchange, ping_pong
@@ -144,7 +145,8 @@ def poll_contexts(host):
     return {line.split("] ", 1)[1][2] in "sH" for line in traced_events(host) if "complet" in line.split(": ")[1]}
 
 
-@test(ours="ab", needs=["two guests"], variants={"softirq": ["softirq"], "workqueue": ["workqueue"]})
+@test(ours="ab", needs=["two guests"])
+@ksft_variants([KsftNamedVariant("softirq", "softirq"), KsftNamedVariant("workqueue", "workqueue")])
 def poll_mode(a, b, mode):
     a.unload()
     a.load(poll_mode=mode)

@@ -5,6 +5,7 @@ import time
 from lib import relay
 from lib.batches import Batches
 from lib.checks import PATIENCE, RECOVERY_SECONDS, check, check_equal, during, figures, rounds, wait_for
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.races import send_first_from_both
 from lib.rds_socket import Socket
@@ -100,7 +101,8 @@ def write_many(sock, to, cookie, buffer, flags, count):
         sock.rdma(to, WRITE | NOTIFY | flags, cookie, [(buffer.address + token, 1)], token, token)
 
 
-@test(**RELAYED, variants={"silent": [SILENT], "fenced": [FENCE]})
+@test(**RELAYED)
+@ksft_variants([KsftNamedVariant("silent", SILENT), KsftNamedVariant("fenced", FENCE)])
 def deep_queues_of_writes(a, b, flags):
     """Both ends have asked for many confirmations before either hears of the other's. Silent ones need no credit."""
     targets, count = [Target(a, b, 64), Target(b, a, 64)], 24
@@ -152,7 +154,8 @@ def close_and_unload(host, sock):
     return time.monotonic() - start
 
 
-@test(**RELAYED, variants={"loss": [{"loss": 30}], "outage": [{"outage": 1}]})
+@test(**RELAYED)
+@ksft_variants([KsftNamedVariant("loss", {"loss": 30}), KsftNamedVariant("outage", {"outage": 1})])
 def teardown_during(a, b, fault):
     left, right = connect(a, b)
     relay.impair(**fault)

@@ -4,7 +4,8 @@ import os
 import re
 
 from lib import info, system, uapi
-from lib.checks import PATIENCE, check, note, wait_for
+from lib.checks import PATIENCE, check, wait_for
+from lib.ksft import KsftNamedVariant, ksft_pr, ksft_variants
 from lib.registry import test
 from lib.traffic import connect
 
@@ -37,14 +38,18 @@ def qperf(a, b):
     results = dict(re.findall(r"(latency|bw)\s+=\s+([\d.]+ \S+)", output))
     check(len(results) == 2 and all(float(value.split()[0]) > 0 for value in results.values()), f"qperf: {output}")
     check(b.count("ib_rx_cq_event") > before + 10, "qperf's traffic did not go through this transport")
-    note(f"qperf: {results}")
+    ksft_pr(f"qperf: {results}")
 
 
 def is_bound(host, port):
     return any(record[12:14] == port.to_bytes(2, "big") for record in info.records(uapi.INFO_SOCKETS))
 
 
-@test(needs=["lab"], variants={"messages": ["rds_echo", "messages echoed"], "rdma": ["rds_transfer", "bytes verified"]})
+@test(needs=["lab"])
+@ksft_variants([
+    KsftNamedVariant("messages", "rds_echo", "messages echoed"),
+    KsftNamedVariant("rdma", "rds_transfer", "bytes verified"),
+])
 def user_sample(a, b, program, verdict):
     # The C module would register memory on a connection that an earlier test left stale.
     connect(a, b)

@@ -7,6 +7,7 @@ from lib import wire
 from lib.checks import check, check_equal, fails_with, figures, wait_for
 from lib.dut import Dut
 from lib.host import Host
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.peer import Link, Peer
 from lib.rds_socket import Socket
 from lib.registry import test
@@ -44,7 +45,8 @@ def read_all(sock: Socket, data: bytes, count: int) -> None:
         sock.expect(data)
 
 
-@test(ours="b", variants={"empty": [b""], "of_one_byte": [b"x"]})
+@test(ours="b")
+@ksft_variants([KsftNamedVariant("empty", b""), KsftNamedVariant("of_one_byte", b"x")])
 def unread_messages(a: Host, b: Host, data: bytes) -> None:
     """Their port is congested, and the connection goes on for the others."""
     cap = 2 * MIB

@@ -6,6 +6,7 @@ import resource
 from lib.checks import check, check_equal, fails_with
 from lib.children import in_child, succeeds
 from lib.host import Host
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.limits import OTHER_USER, USER, as_user
 from lib.rds_socket import Socket, unless_busy
 from lib.registry import test
@@ -75,7 +76,7 @@ def share_a_pool(a: Host, length: int) -> None:
         sock.free_mr(0)
 
 
-@test(ours="a", parameters={"rds_ib_mr_1m_pool_size": POOL, "rds_ib_mr_8k_pool_size": POOL},
-      variants={"small": [4 * KIB], "large": [16 * KIB]})
+@test(ours="a", parameters={"rds_ib_mr_1m_pool_size": POOL, "rds_ib_mr_8k_pool_size": POOL})
+@ksft_variants([KsftNamedVariant("small", 4 * KIB), KsftNamedVariant("large", 16 * KIB)])
 def share_of_the_pool(a: Host, length: int) -> None:
     a.call(share_a_pool, length)

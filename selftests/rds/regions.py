@@ -5,13 +5,15 @@ import time
 
 from lib import uapi
 from lib.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.registry import test
 from lib.traffic import ping_pong
 from lib.uapi import INVALIDATE, KIB, MIB, PAGE, READ, USE_ONCE, WRITE, Status
 
 
-@test(ours="b", variants={"plain": [False], "for_dest": [True]})
+@test(ours="b")
+@ksft_variants([KsftNamedVariant("plain", False), KsftNamedVariant("for_dest", True)])
 def get_mr(a, b, for_destination):
     target = Target(a, b, 64 * KIB + PAGE)
     for offset, length in (0, 1), (123, 8000), (PAGE - 1, 2), (5, 60000):
@@ -98,7 +100,8 @@ def bad_arguments(a, b):
         target.owner.free_mr(cookie)
 
 
-@test(ours="b", variants={"write": [WRITE], "read": [READ]})
+@test(ours="b")
+@ksft_variants([KsftNamedVariant("write", WRITE), KsftNamedVariant("read", READ)])
 def only_the_registered_bytes(a, b, direction):
     offset, length = 1000, 5000
     target = Target(a, b, 3 * PAGE)
@@ -121,7 +124,8 @@ def check_dead(target):
     target.remote.expect()
 
 
-@test(ours="b", variants={"when_freed": [0, INVALIDATE], "when_registered": [INVALIDATE, 0]})
+@test(ours="b")
+@ksft_variants([KsftNamedVariant("when_freed", 0, INVALIDATE), KsftNamedVariant("when_registered", INVALIDATE, 0)])
 def invalidated(a, b, register_flags, free_flags):
     target = Target(a, b, 64 * KIB)
     for length in 4 * KIB, 64 * KIB:
@@ -133,7 +137,12 @@ def invalidated(a, b, register_flags, free_flags):
         check_dead(target)
 
 
-@test(ours="b", variants={"free": ["free"], "flush": ["flush"], "close": ["close"]})
+@test(ours="b")
+@ksft_variants([
+    KsftNamedVariant("free", "free"),
+    KsftNamedVariant("flush", "flush"),
+    KsftNamedVariant("close", "close"),
+])
 def dead_once_unpinned(a, b, how):
     target = Target(a, b, 64 * KIB)
     pinned = b.pinned_pages()
@@ -156,7 +165,8 @@ def dead_once_unpinned(a, b, how):
     check_dead(target)
 
 
-@test(variants={"plain": [0], "invalidate": [INVALIDATE]})
+@test()
+@ksft_variants([KsftNamedVariant("plain", 0), KsftNamedVariant("invalidate", INVALIDATE)])
 def use_once(a, b, flags):
     target = Target(a, b, 20000)
     pinned = b.pinned_pages()

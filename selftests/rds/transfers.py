@@ -3,12 +3,13 @@
 from lib import uapi
 from lib.batches import Batches
 from lib.checks import PATIENCE, check, check_equal, during, rounds, wait_for
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.registry import test
 from lib.traffic import ping_pong
 from lib.uapi import FENCE, KIB, MIB, NOTIFY, PAGE, READ, SILENT, WRITE, Status
 
-DIRECTIONS = {"write": [WRITE], "read": [READ]}
+DIRECTIONS = [KsftNamedVariant("write", WRITE), KsftNamedVariant("read", READ)]
 # Tried before any region is lent: the C module cannot reconnect while a socket holds one.
 UNKNOWN_KEY = 0x00777700
 FORCED = {"force_read_registration": 1}
@@ -35,7 +36,8 @@ def fill_all(buffer, pieces):
         buffer.fill(*piece)
 
 
-@test(variants=DIRECTIONS)
+@test()
+@ksft_variants(DIRECTIONS)
 def sizes(a, b, direction):
     target = Target(a, b, MIB + PAGE)
     target.register(0, MIB)
@@ -44,7 +46,8 @@ def sizes(a, b, direction):
             move(target, direction, [(offset, length)], 0, length)
 
 
-@test(variants=DIRECTIONS)
+@test()
+@ksft_variants(DIRECTIONS)
 def page_edges(a, b, direction):
     target = Target(a, b, 2 * PAGE)
     target.register()
@@ -60,7 +63,8 @@ def scatterings():
     yield [(at * 100, 1 + at % 90) for at in range(200)]
 
 
-@test(variants=DIRECTIONS)
+@test()
+@ksft_variants(DIRECTIONS)
 def many_vectors(a, b, direction):
     target = Target(a, b, 200 * KIB)
     target.register()
@@ -69,7 +73,8 @@ def many_vectors(a, b, direction):
             move(target, direction, pieces, 3, len(pieces))
 
 
-@test(ours="a", variants=DIRECTIONS)
+@test(ours="a")
+@ksft_variants(DIRECTIONS)
 def more_vectors_than_the_ring(a, b, direction):
     a.tune(max_send_wr=8)
     target = Target(a, b, 128 * KIB)
@@ -124,7 +129,8 @@ def close(sock):
     sock.close()
 
 
-@test(ours="a", variants=DIRECTIONS)
+@test(ours="a")
+@ksft_variants(DIRECTIONS)
 def silent(a, b, direction):
     """No header goes, so no ack comes: the operation must still complete and let go of its pages."""
     target = Target(a, b, 20000)
@@ -150,7 +156,8 @@ def one_notification_each(a, b):
     batches.finish()
 
 
-@test(ours="a", variants=DIRECTIONS)
+@test(ours="a")
+@ksft_variants(DIRECTIONS)
 def wrong_key(a, b, direction):
     target = Target(a, b, PAGE)
     target.cookie = UNKNOWN_KEY

@@ -7,6 +7,7 @@ import socket
 from lib import network
 from lib.checks import check_equal, during, fails_with
 from lib.host import Host
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.module import LAYER_DEBUGFS
 from lib.registry import test
 from lib.stream import Stream
@@ -41,7 +42,8 @@ def check_refused(server: Host, client: Stream, name: tuple) -> None:
     check_equal(delta["reject_wrong_address"], 1, "requests refused for their addresses")
 
 
-@test(needs=SWITCHED, variants={"ipv4": ["address"], "ipv6": ["address6"]})
+@test(needs=SWITCHED)
+@ksft_variants([KsftNamedVariant("ipv4", "address"), KsftNamedVariant("ipv6", "address6")])
 def on_infiniband(a: Host, b: Host, address: str) -> None:
     listener, other = listen(b, address), b.call(add_other_interface)
     name, is_ipv6 = listener.getsockname(), address == "address6"

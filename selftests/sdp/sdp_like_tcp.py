@@ -9,6 +9,7 @@ from socket import MSG_DONTWAIT, MSG_OOB, MSG_PEEK, MSG_WAITALL, SHUT_RD, SHUT_R
 from lib.checks import figures, rounds
 from lib.differential import Trial, compare
 from lib.host import Host
+from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 
 from .like_tcp import connections, data, endings, names
@@ -36,7 +37,8 @@ def random_calls(seed: int, t: Trial) -> None:
         t.settle(*ends)
 
 
-@test(needs=["sdp"], variants={name: [group.SCRIPTS] for name, group in GROUPS.items()}, seconds=300)
+@test(needs=["sdp"], seconds=300)
+@ksft_variants([KsftNamedVariant(name, group.SCRIPTS) for name, group in GROUPS.items()])
 def scripted(a: Host, scripts: list[Callable[[Trial], None]]) -> None:
     figures(outcomes_compared=a.call(compare, scripts))
 

@@ -15,8 +15,9 @@ import tempfile
 from collections.abc import Iterator
 
 from lib import system
-from lib.checks import PATIENCE, check, check_equal, during, fails_with, note, wait_for
+from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
 from lib.host import Host
+from lib.ksft import KsftNamedVariant, ksft_pr, ksft_variants
 from lib.registry import test
 from lib.remote import Remote
 from lib.sdp import AF_SDP
@@ -106,7 +107,7 @@ def qperf(a: Host, b: Host) -> None:
     check(len(results) == 2 and all(float(value.split()[0]) > 0 for value in results.values()), f"qperf: {output}")
     check_equal((a.sdp_count("connects"), b.sdp_count("accepts")), (2, 2), "connects and accepts")
     check(b.sdp_count("rx_bytes") > 0, "no data went over SDP")
-    note(f"qperf: {results}")
+    ksft_pr(f"qperf: {results}")
 
 
 class Iperf3:
@@ -167,7 +168,8 @@ class Nginx:
         check_equal(a.call(digest, self.copy), b.call(digest, f"{self.site}/large"), "the file")
 
 
-@test(needs=APART, seconds=240, variants={"iperf3": [Iperf3], "redis": [Redis], "nginx": [Nginx]})
+@test(needs=APART, seconds=240)
+@ksft_variants([KsftNamedVariant("iperf3", Iperf3), KsftNamedVariant("redis", Redis), KsftNamedVariant("nginx", Nginx)])
 def under_sdp_run(a: Host, b: Host, kind: type[Iperf3 | Redis | Nginx]) -> None:
     def counts() -> tuple[int, int, int]:
         return a.sdp_count("connects"), b.sdp_count("accepts"), b.sdp_count("tcp_accepts")
