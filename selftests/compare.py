@@ -35,7 +35,7 @@ def recover_from(a, b, fault):
         times.append(traffic.time_to_resume(LONG))
         traffic.advance(LONG)
     figures(faults_injected=ROUNDS, reconnects=a.reconnects(), median_recovery_s=sorted(times)[ROUNDS // 2],
-            longest_recovery_s=max(times), messages=traffic.finish(), lost=0)
+            longest_recovery_s=max(times), messages=traffic.finish())
 
 
 def impaired(seconds, **fault):
@@ -69,7 +69,7 @@ def peer_reboots(a, b):
     left, right = a.socket(), Testbed.current.reboot_b().socket()
     for end in left, right:
         end.set_patience(LONG)
-    figures(recovery_s=timed(Flow(right, left, count=24).finish), messages=24, lost=0)
+    figures(recovery_s=timed(Flow(right, left, count=24).finish), messages=24)
 
 
 def bad_frames(a, b):

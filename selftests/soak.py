@@ -106,7 +106,7 @@ class Soak:
         messages = sum(traffic.finish() for traffic in self.traffic)
         operations = sum((collections.Counter(batches.finish()) for batches in self.batches), collections.Counter())
         self.report()
-        figures(messages=messages, lost=0, **operations)
+        figures(messages=messages, **operations)
 
 
 def check_logs():

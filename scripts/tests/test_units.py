@@ -116,6 +116,14 @@ class Counting(unittest.TestCase):
         self.assertRaises(LabError, testing.choose, suites, ["nothing"], [])
 
 
+class Plan(unittest.TestCase):
+    def test_the_debug_boots_leave_out_no_test(self):
+        """One that cannot run there is then reported as skipped, with its reason."""
+        boots = {suite.name: suite for suite in testing.every_suite()}
+        covered = {name for boot in boots if boot.startswith("debug-") for name in boots[boot].tests_or_skips()}
+        self.assertEqual(covered, set(boots["rxe"].tests_or_skips()))
+
+
 class Suites(MakeCase):
     def test_a_log_is_written_as_its_suite_runs(self):
         folder = self.directory(dir=PROJECT / "build")

@@ -42,7 +42,7 @@ class Dut:
                 self.sock.expect_nothing()
         self.check_delivery(connect())
         self.check_bystanders()
-        figures(bad_frames=count, delivered=0)
+        figures(bad_frames=count)
 
     def check_refused(self, reason, **request):
         before = self.host.count(f"ib_reject_{reason}")

@@ -6,6 +6,7 @@ import socket
 import time
 
 from . import info, leaks, module, network, sdp, system, uapi, undo
+from .checks import check_equal
 from .memory import Buffer
 from .rds_socket import Socket
 from .remote import Remote
@@ -24,6 +25,14 @@ def interface_of(role):
 
 def one_for_each_kernel(a, b):
     return (a, b) if "ROLE" in os.environ else (a,)
+
+
+def counter_value(counters, name):
+    """A name that ends in `_` stands for the sum of the counters that start with it."""
+    values = [value for key, value in counters.items() if key == name or (name.endswith("_") and key.startswith(name))]
+    if not values:
+        raise KeyError(f"there is no counter {name}")
+    return sum(values)
 
 
 class Host(Remote):
@@ -87,9 +96,8 @@ class Host(Remote):
     def counters(self):
         return info.counters()
 
-    def count(self, prefix):
-        """The sum of the counters whose names start so."""
-        return sum(value for name, value in info.counters().items() if name.startswith(prefix))
+    def count(self, name):
+        return counter_value(info.counters(), name)
 
     def connections(self, remote=None):
         return [found for found in info.connections() if remote in (None, found.remote)]
@@ -119,6 +127,19 @@ class Host(Remote):
         """Of one connection. A C peer keeps remaking those of earlier tests, and they count in the totals."""
         return int(self.debugfs_connection(remote)["drops"])
 
+    def uses_credits(self, remote):
+        """Whether this end of a connection that is up sends only on the peer's credits."""
+        line = self.debugfs_connection(remote)
+        check_equal(line["state"], "up", "the connection's state")
+        return line["credits"] != "unlimited"
+
+    def rnr_naks(self):
+        """The RNR NAKs that this host's rxe device has received."""
+        directory = f"/sys/class/infiniband/{self.device}/ports/1/hw_counters"
+        # Otherwise the value may be a cached one.
+        system.write(f"{directory}/lifespan", 0)
+        return int(system.read(f"{directory}/rcvd_rnr_err"))
+
     def reconnects(self):
         """Links and attempts that have ended during this test."""
         return self.count("conn_reset") - self.earlier_resets
@@ -129,9 +150,8 @@ class Host(Remote):
     def sdp_counters(self):
         return sdp.counters()
 
-    def sdp_count(self, prefix):
-        """The sum of the counters whose names start so."""
-        return sum(value for name, value in sdp.counters().items() if name.startswith(prefix))
+    def sdp_count(self, name):
+        return counter_value(sdp.counters(), name)
 
     def sdp_sockets(self):
         return sdp.sockets()

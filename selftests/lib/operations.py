@@ -39,6 +39,9 @@ class Target:
     def refused(self, direction, pieces, remote_offset=0):
         """One operation that the owner's device must refuse."""
         self.start(direction | NOTIFY, pieces, remote_offset, data=b"must not arrive")
+        self.expect_refusal()
+
+    def expect_refusal(self):
         status = self.user.status()
         allowed = (Status.REMOTE_ERROR, Status.DROPPED) if self.refusal_may_be_lost else (Status.REMOTE_ERROR,)
         check(status in allowed, f"a forbidden access completed with {status!r}")

@@ -61,8 +61,9 @@ def await_no_connections(*hosts: Host) -> None:
 
 
 def drops(host: Host) -> dict[str, int]:
-    return {name[len("drop_"):]: count for name, count in host.sdp_counters().items()
-            if count and name.startswith("drop_")}
+    reasons = {name[len("drop_"):]: count for name, count in host.sdp_counters().items() if name.startswith("drop_")}
+    check(reasons, "SDP has no counters of drops")
+    return {reason: count for reason, count in reasons.items() if count}
 
 
 def ending(error: OSError) -> int:

@@ -19,4 +19,4 @@ def sweep(host, kind, workload, amount=1):
                 break
     injected = host.injected() - before
     check(injected > 0, f"no {kind} step was failed")
-    figures(faults_injected=injected, reconnects=host.reconnects(), lost=0)
+    figures(faults_injected=injected, reconnects=host.reconnects())

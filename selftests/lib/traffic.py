@@ -123,6 +123,13 @@ def wait_for_older_connections(a, b):
              "every connection to be up")
 
 
+def reset_and_wait(host):
+    """Drops all of the host's connections, and fails if none ends."""
+    before = host.reconnects()
+    host.reset()
+    wait_for(lambda: host.reconnects() > before, "the reset to end a connection")
+
+
 def connect(a, b, **options):
     """A socket on each host, with the connection between them up."""
     ends = a.socket(**options), b.socket(**options)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Whether lockdep has judged all that ran earlier in the boot. Name this group last."""
+"""Whether lockdep has judged all that ran earlier in the boot. The runner puts it last."""
 import re
 
 from lib.checks import check

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""kmemleak's verdict on all that ran earlier in the boot. Name this group last."""
+"""kmemleak's verdict on all that ran earlier in the boot. The runner puts it last."""
 from lib import kernel_log, leaks
 from lib.checks import check
 from lib.host import one_for_each_kernel

@@ -28,7 +28,7 @@ def check_refused(target, kind, operands):
         check_equal(target.remote.word(8), START, "the remote word")
 
 
-@test(ours="ab")
+@test(ours="ab", tags=["sample-rxe"])
 def plain(a, b):
     target = word_to_work_on(a, b)
     resets = a.drops(b.address)
@@ -71,9 +71,10 @@ def with_a_message(a, b):
 @test(ours="ab", needs=["rxe"])
 def bad_target(a, b):
     target = word_to_work_on(a, b)
-    for offset in 4, PAGE:
+    # A misaligned one is refused before it is posted.
+    for offset, status in (4, Status.OTHER_ERROR), (PAGE, Status.REMOTE_ERROR):
         with during(f"offset {offset}"):
-            check(target.atomic(CMSG_FADD, 1, remote_offset=offset) != Status.SUCCESS, "it succeeded")
+            check_equal(target.atomic(CMSG_FADD, 1, remote_offset=offset), status, "status")
             ping_pong(target.user, target.owner)
             target.remote.expect()
     target.user.expect_nothing()

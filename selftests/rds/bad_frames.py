@@ -138,6 +138,7 @@ def sends_without_credits(a, b):
     link.close()
     link = dut.peer.connect()
     delivered = [message.data for message in dut.sock.pending()[0]]
+    check(delivered, "not even the frames that had credits were delivered")
     check_equal(delivered, [b"%d" % number for number in range(len(delivered))], "what was delivered")
     dut.check_delivery(link)
     dut.check_bystanders()
@@ -164,7 +165,9 @@ def noise(a, b):
     dut, count = Dut(a, b), rounds(150)
     listener = a.socket()
     drops = dut.peer.call(send_noise, 1, count, listener.name[1])
-    for message in listener.pending()[0]:
+    messages, _ = listener.pending()
+    check(messages, "no frame of the noise was delivered")
+    for message in messages:
         check_equal(message.data, pattern(1, len(message.data)), "a delivered payload")
     dut.check_delivery(dut.peer.connect(), 16 * KIB)
     dut.check_bystanders()

@@ -8,7 +8,7 @@ import time
 from lib import uapi
 from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
 from lib.registry import test
-from lib.traffic import Flow, numbered, ping_pong
+from lib.traffic import Flow, numbered, ping_pong, reset_and_wait
 from lib.uapi import KIB
 
 # The first and last words of both pages of the map.
@@ -68,7 +68,7 @@ def peer_ports(a, b):
     check_ports(a, b)
 
 
-@test()
+@test(tags=["sample-rxe"])
 def own_ports(a):
     check_ports(a, a)
 
@@ -94,7 +94,7 @@ def across_reconnects(a, b):
     sender, full = a.socket(), b.socket(receive_buffer=8 * KIB)
     count = sender.call(congest, full.name)
     ours = a if a.ours else b
-    ours.reset()
+    reset_and_wait(ours)
     ping_pong(sender, b.socket())
     with fails_with(errno.ENOBUFS):
         sender.send(full.name, b"refused", flags=socket.MSG_DONTWAIT)

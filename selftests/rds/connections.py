@@ -8,7 +8,7 @@ from lib.races import send_first_from_both
 from lib.registry import test
 from lib.remote import Job
 from lib.storm import reset_at_random
-from lib.traffic import Flow, Traffic, connect, exchange, ping_pong
+from lib.traffic import Flow, Traffic, connect, exchange, ping_pong, reset_and_wait
 
 
 @test(adds_connections=True)
@@ -30,7 +30,7 @@ def race_to_create(host, sink, tos, threads):
     return socks
 
 
-@test(ours="a", adds_connections=True)
+@test(ours="a", adds_connections=True, tags=["sample-rxe"])
 def creation_race(a, b):
     sink = b.socket()
     for tos in range(20, 20 + (rounds(8) if b.ours else 1)):
@@ -48,7 +48,7 @@ def bind_repeatedly(host, addresses):
     return job.progress
 
 
-@test(ours="ab")
+@test(ours="ab", tags=["sample-rxe"])
 def bind_while_accepting(a, b):
     addresses = [f"10.87.1.{number}" for number in range(1, 4)]
     for address in addresses:
@@ -73,10 +73,10 @@ def dropped_under_traffic(a, b):
             traffic.advance()
     reconnects = a.drops(b.address) - before
     check(reconnects >= count, f"{count} resets gave {reconnects} reconnects")
-    figures(reconnects=reconnects, messages=traffic.finish(), lost=0)
+    figures(reconnects=reconnects, messages=traffic.finish())
 
 
-@test(ours="ab")
+@test(ours="ab", tags=["sample-rxe", "sample-siw"])
 def dropped_at_any_stage(a, b):
     """Resets from both ends, so close together that most land in the middle of set-up or shutdown."""
     traffic = Traffic(a, b)
@@ -84,14 +84,15 @@ def dropped_at_any_stage(a, b):
     storms[0].reach(rounds(150))
     resets = sum(storm.stop() for storm in storms)
     traffic.advance()
-    figures(resets=resets, reconnects=a.reconnects(), messages=traffic.finish(), lost=0)
+    check(a.reconnects() > 0, "the resets dropped nothing")
+    figures(resets=resets, reconnects=a.reconnects(), messages=traffic.finish())
 
 
-@test(ours="a")
+@test(ours="a", tags=["sample-rxe"])
 def own_address_dropped(a):
     traffic = Traffic(a, a)
     for _ in range(rounds(4)):
-        a.reset()
+        reset_and_wait(a)
         traffic.advance()
     traffic.finish()
 
@@ -100,7 +101,9 @@ def own_address_dropped(a):
 def one_lane_dropped(a, b):
     kept, dropped = connect(a, b, tos=1), connect(a, b, tos=2)
     before = a.debugfs_connection(b.address, 1)
+    drops = a.debugfs_connection(b.address, 2)["drops"]
     a.reset(f"{a.address} {b.address} 2")
+    wait_for(lambda: a.debugfs_connection(b.address, 2)["drops"] != drops, "the lane to be dropped")
     exchange(*dropped)
     exchange(*kept)
     after = a.debugfs_connection(b.address, 1)

@@ -2,7 +2,8 @@
 """Ring sizes and credit flow control."""
 import time
 
-from lib.checks import check, during, figures, rounds, wait_for
+from lib.checks import check, check_equal, during, figures, rounds, wait_for
+from lib.credit_modes import CREDIT_MODES, check_mode, skip_unless_possible
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.traffic import Flow, connect, exchange, ping_pong
@@ -32,19 +33,21 @@ def wait_for_silence(*hosts):
 
 
 @test(ours="a", seconds=240)
-@ksft_variants([KsftNamedVariant("with_credits", 1), KsftNamedVariant("without_credits", 0)])
-def ring_sizes(a, b, flow_control):
+@ksft_variants(CREDIT_MODES)
+def ring_sizes(a, b, sysctls):
+    skip_unless_possible(a, sysctls)
     for ring in RINGS:
         with during(f"rings of {ring}"):
-            tune_ours((a, b), flow_control=flow_control, max_send_wr=ring, max_recv_wr=ring)
+            tune_ours((a, b), max_send_wr=ring, max_recv_wr=ring, **sysctls)
             ends = connect(a, b)
+            check_mode(a, b, sysctls)
             resets = a.drops(b.address)
             exchange(*ends, [16 * KIB, 70000, 0])
             exchange(*ends, [40], rounds(min(ring + 50, 320)))
             check(a.drops(b.address) == resets, "the connection was dropped")
 
 
-@test(ours="ab")
+@test(ours="ab", tags=["sample-siw"])
 @ksft_variants([KsftNamedVariant("extended", 1), KsftNamedVariant("plain", 0)])
 def larger_than_window(a, b, extensions):
     """Both ends use up their credits at once. Each must still be able to grant more, and then stop granting."""
@@ -59,11 +62,16 @@ def larger_than_window(a, b, extensions):
     wait_for_silence(a, b)
 
 
-@test(ours="ab", needs=["two guests"])
-@ksft_variants([KsftNamedVariant("sender", "a"), KsftNamedVariant("receiver", "b")])
-def asked_by_one_end(a, b, which):
-    (a if which == "a" else b).tune(flow_control=1, max_recv_wr=8)
-    exchange(*connect(a, b), count=48)
+@test(ours="ab", needs=["two guests", "rxe"])
+@ksft_variants([KsftNamedVariant("sender", 1), KsftNamedVariant("receiver", -1)])
+def asked_by_one_end(a, b, order):
+    """a connects. An end that asks grants credits, and an end that accepts such a request grants its own."""
+    asking, other = (a, b)[::order]
+    asking.tune(extensions=0, flow_control=1, max_recv_wr=8)
+    ends = connect(a, b)
+    check_equal((a.uses_credits(b.address), b.uses_credits(a.address)), (True, asking is a), "who is paced")
+    exchange(*ends, count=48)
+    check(asking.count("ib_tx_credit_updates") and other.count("ib_rx_credit_updates"), "no credits were granted")
 
 
 @test(ours="ab", needs=["two guests"])

@@ -42,6 +42,7 @@ def wait_for_attempts_to_end(a: Host, remote: str, seconds: float = PATIENCE) ->
 
     def is_quiet() -> bool:
         before = lines()
+        check(before, f"there is no connection to {remote}")
         time.sleep(QUIET_SECONDS)
         return lines() == before and all(state == "down" and drops != "0" for state, drops in before)
     wait_for(is_quiet, "the attempts to end", seconds)

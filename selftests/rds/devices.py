@@ -24,7 +24,7 @@ def delete(host):
     return seconds
 
 
-@test(**APART)
+@test(**APART, tags=["closes-listener"])
 def absent_at_load(a, b):
     a.unload()
     a.delete_device()
@@ -36,7 +36,7 @@ def absent_at_load(a, b):
     exchange(a.socket(), right)
 
 
-@test(**APART)
+@test(**APART, tags=["closes-listener"])
 def deleted_under_traffic(a, b):
     traffic = Traffic(a, b)
     deleting, resuming = [], []
@@ -48,10 +48,10 @@ def deleted_under_traffic(a, b):
             traffic.advance()
             resuming.append(time.monotonic() - start)
     figures(deletions=len(deleting), longest_deletion_s=max(deleting), longest_recovery_s=max(resuming),
-            messages=traffic.finish(), lost=0)
+            messages=traffic.finish())
 
 
-@test(ours="ab", needs=["two guests"])
+@test(ours="ab", needs=["two guests"], tags=["closes-listener"])
 def deleted_while_connecting(a, b):
     sink, absent = b.socket(), a.absent_neighbour()
     for tos in range(1, 1 + rounds(3)):
@@ -65,7 +65,7 @@ def deleted_while_connecting(a, b):
     ping_pong(a.socket(), sink)
 
 
-@test(ours="ab", needs=["two guests"])
+@test(ours="ab", needs=["two guests"], tags=["closes-listener"])
 def deleted_under_rdma(a, b):
     """a has traffic, unread messages, operations and lent memory when its device goes. Its old key is then dead."""
     issuing, lending = Batches(a, b), Batches(b, a)
@@ -86,7 +86,7 @@ def deleted_under_rdma(a, b):
     lending.finish()
 
 
-@test(ours="ab", needs=["two guests", "test build"])
+@test(ours="ab", needs=["two guests", "test build"], tags=["closes-listener"])
 def idle_socket_holds_region_and_messages(a, b):
     target = Target(b, a, 64 * KIB)
     pinned = a.pinned_pages()
@@ -116,7 +116,7 @@ def idle_socket_holds_region_and_messages(a, b):
     wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
 
 
-@test(**APART)
+@test(**APART, tags=["closes-listener"])
 def unloaded_with_no_device(a, b):
     for sock in connect(a, b):
         sock.close()

@@ -8,6 +8,7 @@ import time
 from lib import uapi
 from lib.batches import Batches
 from lib.checks import check, check_equal, during, figures, rounds, wait_for
+from lib.credit_modes import CREDIT_MODES, check_mode, skip_unless_possible
 from lib.dut import Dut
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.mr_pools import TINY, check_capacity, count_failures
@@ -17,7 +18,7 @@ from lib.remote import Job
 from lib.storm import reset_at_random
 from lib.sweep import sweep
 from lib.traffic import Flow, Traffic, connect, exchange, ping_pong
-from lib.uapi import KIB, Status
+from lib.uapi import KIB, MIB, Status
 
 INJECTING = {"ours": "ab", "needs": ["two guests", "test build"], "seconds": 300}
 # On either side, this step of connecting makes one of its completion queues.
@@ -141,8 +142,12 @@ def each_step_of_a_read_sink(a, b):
 
     def read(step):
         target.remote.fill(0, 40 * KIB, step)
+        injected = a.injected()
         target.start(uapi.READ | uapi.NOTIFY | uapi.SILENT, [(0, 10 * KIB), (10 * KIB, 30 * KIB)])
-        if target.user.status() == Status.SUCCESS:
+        status = target.user.status()
+        has_failed = a.injected() > injected
+        check_equal(status, Status.DROPPED if has_failed else Status.SUCCESS, "status")
+        if not has_failed:
             target.local.expect((0, 40 * KIB, step))
         ping_pong(target.user, target.owner)
     sweep(a, "register", read)
@@ -162,27 +167,56 @@ def thousands_of_failed_registrations(a, b):
     figures(faults_injected=count, deletion_s=a.delete_device())
 
 
-@test(**INJECTING)
-@ksft_variants([KsftNamedVariant("with_credits", 1), KsftNamedVariant("without_credits", 0)])
-def ring_runs_empty(a, b, flow_control):
+@test(ours="ab", needs=["two guests"])
+@ksft_variants(CREDIT_MODES)
+def ring_runs_empty(a, b, sysctls):
+    """At its cap on memory a posts no receives. b runs out of credits or, without them, gets RNR NAKs."""
+    skip_unless_possible(a, sysctls)
     for host in a, b:
-        host.tune(max_recv_wr=16, flow_control=flow_control)
+        host.tune(max_recv_wr=16, **sysctls)
+    a.tune(max_recv_allocation=256)
+    ends = connect(b, a, send_buffer=8 * MIB)
+    check_mode(b, a, sysctls)
+    drops = a.drops(b.address)
+    flow = Flow(*ends, [64 * KIB, 64], 128, reading=False)
+    flow.sender.result()
+    wait_for(lambda: a.count("ib_rx_alloc_limit"), "the cap to be reached")
+    if any(sysctls.values()):
+        wait_for(lambda: int(b.debugfs_connection(a.address)["credits"]) <= 1, "the credits to run out")
+    else:
+        wait_for(lambda: a.debugfs_connection(b.address)["recv_ring"].startswith("0/"), "the ring to run empty")
+        naks = b.rnr_naks()
+        wait_for(lambda: b.rnr_naks() > naks, "an RNR NAK")
+    check(b.unacknowledged() > 0, "the sender was not held back")
+    flow.start_reading()
+    flow.finish()
+    check_equal(a.drops(b.address), drops, "drops")
+
+
+@test(**INJECTING)
+@ksft_variants(CREDIT_MODES)
+def refills_keep_failing(a, b, sysctls):
+    """Posting a receive fails too, so the connection may be dropped, and cannot be made again meanwhile."""
+    skip_unless_possible(a, sysctls)
+    for host in a, b:
+        host.tune(max_recv_wr=16, **sysctls)
     flow = Flow(*connect(b, a, send_buffer=256 * KIB), [20000, 64])
     flow.advance()
+    check_mode(b, a, sysctls)
     before = a.injected()
     a.inject("refill 1 1000000000")
 
     def stalled():
         received = flow.receiver.done_so_far()
         time.sleep(0.5)
-        return flow.receiver.done_so_far() == received
-    wait_for(stalled, "the ring to run empty")
+        return a.injected() > before and flow.receiver.done_so_far() == received
+    wait_for(stalled, "the flow to stop")
     a.disarm()
     flow.advance()
-    figures(faults_injected=a.injected() - before, messages=flow.finish(), lost=0)
+    figures(faults_injected=a.injected() - before, messages=flow.finish())
 
 
-@test(ours="ab")
+@test(ours="ab", tags=["sample-rxe", "sample-siw"])
 def rdma_cut_at_random(a, b):
     batches, rng = Batches(a, b), random.Random(1)
     start = time.monotonic()
@@ -217,7 +251,7 @@ def churn(host, to, seed):
     return job.progress
 
 
-@test(ours="ab")
+@test(ours="ab", tags=["sample-rxe"])
 def registering_while_dropped(a, b):
     traffic = Traffic(a, b, [3000])
     pinned = a.pinned_pages()
@@ -227,5 +261,6 @@ def registering_while_dropped(a, b):
     for task in tasks:
         task.reach(2)
     resets, sockets = storm.stop(), sum(task.stop() for task in tasks)
-    figures(resets=resets, sockets=sockets, messages=traffic.finish(), lost=0)
+    check(a.reconnects() > 0, "the resets dropped nothing")
+    figures(resets=resets, sockets=sockets, messages=traffic.finish())
     wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")

@@ -14,8 +14,9 @@ OTHER_LINK = {"rxe": "siw", "siw": "rxe"}
 def credits_are_always_on(a, b):
     """A send that finds no receive would end the connection."""
     for host in a, b:
-        host.tune(flow_control=0, max_recv_wr=8)
+        host.tune(extensions=0, flow_control=0, max_recv_wr=8)
     ends = connect(a, b)
+    check(a.uses_credits(b.address) and b.uses_credits(a.address), "an end sends without credits")
     resets = a.drops(b.address)
     exchange(*ends, count=60)
     check(a.count("ib_rx_credit_updates") > 0, "no credits were granted")

@@ -38,7 +38,7 @@ def run_under_faults(a, b, faults):
     messages = traffic.finish()
     wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
     figures(packets_dropped=relay.dropped() - lost_before, reconnects=a.reconnects(),
-            longest_recovery_s=max(recoveries), messages=messages, lost=0)
+            longest_recovery_s=max(recoveries), messages=messages)
 
 
 @test(**RELAYED)
@@ -144,7 +144,7 @@ def handshake_never_completes(a, b):
         (a, b)[number % 2].reset()
         traffic.advance()
     wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
-    figures(packets_dropped=relay.dropped() - lost_before, messages=traffic.finish(), lost=0)
+    figures(packets_dropped=relay.dropped() - lost_before, messages=traffic.finish())
 
 
 def close_and_unload(host, sock):
@@ -185,7 +185,7 @@ def peer_reloads_unseen(a, b):
     relay.heal()
     start = time.monotonic()
     flow.finish()
-    figures(recovery_s=time.monotonic() - start, lost=0)
+    figures(recovery_s=time.monotonic() - start)
     ping_pong(left, right)
 
 
@@ -208,7 +208,7 @@ def first_flight_after_reload_is_lost(a, b):
     ping_pong(left, right)
 
 
-@test(ours="ab", needs=["two guests", "lab", "relay"], seconds=400)
+@test(ours="ab", needs=["two guests", "lab", "relay"], seconds=400, tags=["reboots"])
 def peer_reboots(a, b):
     left, right = connect(a, b)
     exchange(left, right, [100], 100)

@@ -56,7 +56,7 @@ def write_on_request(sock, buffer, count):
         check_equal(sock.status(), Status.SUCCESS, "status")
 
 
-@test(ours="b", parameters=TINY)
+@test(ours="b", parameters=TINY, tags=["sample-rxe"])
 def many_tasks(a, b):
     """More tasks than regions: every one finishes, and the pools are as large afterwards as before."""
     tasks, count, writer = 10, rounds(8), a.socket()

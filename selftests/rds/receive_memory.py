@@ -45,7 +45,7 @@ def read_all(sock: Socket, data: bytes, count: int) -> None:
         sock.expect(data)
 
 
-@test(ours="b")
+@test(ours="b", tags=["sample-rxe"])
 @ksft_variants([KsftNamedVariant("empty", b""), KsftNamedVariant("of_one_byte", b"x")])
 def unread_messages(a: Host, b: Host, data: bytes) -> None:
     """Their port is congested, and the connection goes on for the others."""

@@ -50,7 +50,7 @@ def register_past_the_limit(a: Host) -> None:
     check_equal(a.pinned_pages(), pinned, "pinned pages")
 
 
-@test(ours="a")
+@test(ours="a", tags=["sample-rxe"])
 def locked_memory(a: Host) -> None:
     a.call(register_past_the_limit)
 

@@ -8,7 +8,7 @@ from lib.checks import check, check_equal, during, fails_with, figures, rounds, 
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.registry import test
-from lib.traffic import ping_pong
+from lib.traffic import ping_pong, reset_and_wait
 from lib.uapi import INVALIDATE, KIB, MIB, PAGE, READ, USE_ONCE, WRITE, Status
 
 
@@ -192,7 +192,7 @@ def use_once_read(a, b):
         target.local.expect((0, MIB // 2, seed))
 
 
-@test()
+@test(tags=["sample-siw"])
 def same_buffer_again(a, b):
     target = Target(a, b, 24 * KIB)
     resets, count = b.reconnects(), rounds(25 if b.ours else 5)
@@ -243,6 +243,6 @@ def outlives_reconnects(a, b):
     target = Target(a, b, 20000)
     target.register()
     for seed in range(rounds(3)):
-        b.reset()
+        reset_and_wait(b)
         ping_pong(target.owner, target.user)
         target.round_trip(20000, 2 * seed)

@@ -175,7 +175,7 @@ def errors_only(a, b):
     target.user.set_option(uapi.RECVERR, 1)
     target.cookie = UNKNOWN_KEY
     target.start(WRITE, [(0, PAGE)])
-    check(target.user.status() != Status.SUCCESS, "a failure was reported as success")
+    target.expect_refusal()
     ping_pong(target.user, target.owner)
     target.register()
     target.start(WRITE, [(0, PAGE)], data=b"fine")

@@ -35,7 +35,7 @@ def refused_while_in_use(a):
     ping_pong(left, right)
 
 
-@test(ours="a")
+@test(ours="a", tags=["closes-listener"])
 def refused_while_a_tcp_socket_has_a_message(a):
     """That socket does not hold the module, but the core gives it what comes to its address over RDMA."""
     a.run_afterwards("modprobe -r rds_tcp")
@@ -76,7 +76,7 @@ def hold_files_over_unloading(host):
     return list(held)
 
 
-@test(ours="a")
+@test(ours="a", tags=["sample-rxe"])
 def with_files_open(a):
     a.sdp_load()
     held = a.call(hold_files_over_unloading)
@@ -96,7 +96,7 @@ def layer_stays_while_its_files_are_open(a):
     a.call(unload_layer_under_its_files)
 
 
-@test(ours="a", needs=["two guests"])
+@test(ours="a", needs=["two guests"], tags=["closes-listener"])
 def while_the_peer_sends(a, b):
     sending = b.socket(send_buffer=256 * KIB).start(keep_writing, (a.address, 9))
     count = rounds(6 if b.ours else 2)
@@ -118,7 +118,7 @@ def close_reset_and_unload(host, socks):
     host.unload()
 
 
-@test(ours="ab", needs=["two guests"])
+@test(ours="ab", needs=["two guests"], tags=["closes-listener"])
 def straight_after_a_drop(a, b):
     for number in range(rounds(4)):
         with during(f"round {number}"):
@@ -130,7 +130,7 @@ def straight_after_a_drop(a, b):
             a.load()
 
 
-@test(ours="a", needs=["two guests"])
+@test(ours="a", needs=["two guests"], tags=["closes-listener"])
 def while_connecting(a, b):
     absent = a.absent_neighbour()
     for pause in 0, 0.005, 0.02:
@@ -144,7 +144,7 @@ def while_connecting(a, b):
     exchange(*connect(a, b))
 
 
-@test(ours="ab", needs=["two guests"])
+@test(ours="ab", needs=["two guests"], tags=["closes-listener"])
 def peer_counts_from_one_again(a, b):
     """b restarts, and its first messages are sent again after a drop: a must not take them for old ones."""
     left = a.socket()

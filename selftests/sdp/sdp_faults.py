@@ -159,7 +159,7 @@ def orphans(host: Host) -> int:
     return sum(line.get("orphan") == "1" for line in host.sdp_sockets())
 
 
-@test(**APART)
+@test(**APART, tags=["closes-listener"])
 def device_deleted(a: Host, b: Host) -> None:
     listeners = listen(a), listen(a, "0.0.0.0")
     names = [(a.address, listener.port()) for listener in listeners]
@@ -212,7 +212,7 @@ def write_for_ever(sock: Stream) -> None:
         sock.write(20000)
 
 
-@test(**APART)
+@test(**APART, tags=["closes-listener"])
 def unloaded_under_the_peer(a: Host, b: Host) -> None:
     """Closed sockets have left connections behind, and the peer is sending and connecting."""
     for number in range(rounds(3)):
@@ -300,7 +300,7 @@ def peer_falls_silent(a: Host, b: Host) -> None:
     exchange(a, b)
 
 
-@test(needs=["sdp", "two guests", "lab", "relay"], seconds=400)
+@test(needs=["sdp", "two guests", "lab", "relay"], seconds=400, tags=["reboots"])
 def peer_reboots(a: Host, b: Host) -> None:
     """The peer comes back with the queue pair numbers and ports of connections that we still hold."""
     listener = listen(a)

@@ -37,7 +37,7 @@ def random_calls(seed: int, t: Trial) -> None:
         t.settle(*ends)
 
 
-@test(needs=["sdp"], seconds=300)
+@test(needs=["sdp"], seconds=300, tags=["closes-tcp-listener"])
 @ksft_variants([KsftNamedVariant(name, group.SCRIPTS) for name, group in GROUPS.items()])
 def scripted(a: Host, scripts: list[Callable[[Trial], None]]) -> None:
     figures(outcomes_compared=a.call(compare, scripts))

@@ -73,7 +73,7 @@ def fill_to_the_bound(a: Host) -> None:
     check_equal(drops(a), {}, "drops")
 
 
-@test(**SDP)
+@test(**SDP, tags=["sample-rxe"])
 def bound(a: Host) -> None:
     """At the bound writers wait and lose nothing, while another user and root are served."""
     a.call(fill_to_the_bound)
@@ -123,7 +123,7 @@ def fill_a_cgroup(a: Host) -> None:
     check_equal(fields(f"{group}/memory.events")["oom"], 0, "calls of the OOM killer")
 
 
-@test(needs=["sdp", "cgroups"])
+@test(needs=["sdp", "cgroups"], tags=["sample-rxe"])
 def cgroup(a: Host) -> None:
     """An accepted socket is charged to whoever accepts it."""
     a.call(fill_a_cgroup)

@@ -259,7 +259,7 @@ def bad_frames(a: Host, b: Host) -> None:
         link.close()
         check_equal(rest_of(sock), (b"", errno.ECONNRESET), "what the program saw")
     dut.check_still_serves()
-    figures(bad_frames=len(cases) + 1, delivered=0)
+    figures(bad_frames=len(cases) + 1)
 
 
 @test(**PEER)

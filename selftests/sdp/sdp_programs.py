@@ -168,7 +168,7 @@ class Nginx:
         check_equal(a.call(digest, self.copy), b.call(digest, f"{self.site}/large"), "the file")
 
 
-@test(needs=APART, seconds=240)
+@test(needs=APART, seconds=240, tags=["closes-tcp-listener"])
 @ksft_variants([KsftNamedVariant("iperf3", Iperf3), KsftNamedVariant("redis", Redis), KsftNamedVariant("nginx", Nginx)])
 def under_sdp_run(a: Host, b: Host, kind: type[Iperf3 | Redis | Nginx]) -> None:
     def counts() -> tuple[int, int, int]:

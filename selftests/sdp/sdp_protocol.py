@@ -221,7 +221,7 @@ def unread_data_counts_as_a_connection(a: Host, b: Host) -> None:
     wait_for(lambda: fresh.connect_ex(listener.getsockname()) == 0, "the closed socket to stop counting")
 
 
-@test(needs=["sdp"])
+@test(needs=["sdp"], tags=["sample-rxe"])
 def many_connections(a: Host, b: Host) -> None:
     listener, count = listen(b), rounds(20)
     pairs = [join(a, listener) for _ in range(count)]
@@ -288,7 +288,7 @@ def start_tracing(host: Host) -> None:
         host.change(f"{TRACEFS}/events/sdp/enable", 1)
 
 
-@test(needs=["sdp"])
+@test(needs=["sdp"], tags=["sample-siw"])
 def beside_rds(a: Host, b: Host) -> None:
     """On one device, and neither notices the other's resets or unloading."""
     messages, stream = traffic.Traffic(a, b, pause=0.05), Duplex(*connect(a, b, **SMALL_BUFFERS))

@@ -98,6 +98,6 @@ def check_both_kinds(host: Host) -> None:
         Stream(sdp=False).connect_to(name)
 
 
-@test(needs=["sdp"])
+@test(needs=["sdp"], tags=["sample-rxe"])
 def also_accept(a: Host) -> None:
     a.call(check_both_kinds)
