@@ -20,16 +20,21 @@
     clippy::indexing_slicing
 )]
 
+pub mod blocking;
 mod client;
 pub mod cm;
 mod completion;
+mod connection;
 mod device;
 mod dma;
 mod mr;
+mod poll_mode;
 mod qp_status;
 mod queue_pair;
+mod reason;
 mod recv;
 mod recv_buffer;
+mod recv_pool;
 mod region;
 mod rxe;
 mod send;
@@ -38,11 +43,18 @@ mod wc;
 
 pub use client::{Client, ClientHandle, DeviceEvents};
 pub use completion::{Next, Polled, BATCH};
+pub use connection::{
+    Connection, ConnectionInfo, Phase, Protocol, Queues, Rejection, Stopped, Target, Timeouts,
+    Worker, WorkerHandle,
+};
 pub use device::{Device, DeviceAttr};
+pub use poll_mode::PollMode;
 pub use qp_status::{QpError, QpEvent};
 pub use queue_pair::{Config, Poll, QueuePair};
+pub use reason::{DropReason, ErrorDetail};
 pub use recv::RecvQueue;
 pub use recv_buffer::{Received, RecvBuffer};
+pub use recv_pool::{RecvLayout, RecvPool};
 pub use region::{Access, FastRegMr, Lkey, OdpMr};
 pub use send::{
     Atomic, Body, Direction, Local, MrPermit, RdmaRw, RemoteAddr, SendCompletion, SendFlags,

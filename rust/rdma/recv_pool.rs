@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps a receive queue filled from a poller, which cannot wait for memory.
+//!
+//! A poller [`put`](RecvPool::put)s each used buffer in the pool and calls [`RecvPool::refill`].
+//! If that comes up short, the protocol wakes its connection, which allocates the rest where it
+//! may sleep: see [`Protocol::missing_buffers`](crate::Protocol::missing_buffers).
+
+use crate::device::Device;
+use crate::recv::RecvQueue;
+use crate::recv_buffer::RecvBuffer;
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
+
+/// How a [`RecvBuffer`] is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecvLayout {
+    head_len: usize,
+    lead: usize,
+    data_len: usize,
+    chunk_len: usize,
+}
+
+impl RecvLayout {
+    /// A head of 1 to [`CHUNK`] bytes, and `data_len` more, rounded up to whole chunks.
+    #[inline]
+    pub const fn new(head_len: usize, data_len: usize) -> Self {
+        Self {
+            head_len,
+            lead: 0,
+            data_len,
+            chunk_len: CHUNK,
+        }
+    }
+
+    /// With a lead, as [`RecvBuffer::with_lead`] describes.
+    #[inline]
+    pub const fn with_lead(self, lead: usize) -> Self {
+        Self { lead, ..self }
+    }
+
+    /// With chunks of [`LARGE_CHUNK`] bytes, as [`RecvBuffer::use_large_chunks`] describes.
+    #[inline]
+    pub const fn with_large_chunks(self) -> Self {
+        Self {
+            chunk_len: LARGE_CHUNK,
+            ..self
+        }
+    }
+
+    /// The room for data that was asked for.
+    #[inline]
+    pub const fn data_len(self) -> usize {
+        self.data_len
+    }
+
+    /// The size of each chunk.
+    #[inline]
+    pub const fn chunk_len(self) -> usize {
+        self.chunk_len
+    }
+
+    /// Allocates a buffer that is ready to be posted.
+    pub fn build(self, device: &Device, flags: Flags) -> Result<RecvBuffer> {
+        let flags = flags | __GFP_NOWARN;
+        let mut buffer = RecvBuffer::with_lead(device, self.head_len, self.lead, 0, flags)?;
+        if self.chunk_len == LARGE_CHUNK {
+            buffer.use_large_chunks();
+        }
+        buffer.fill(self.data_len, flags)?;
+        Ok(buffer)
+    }
+}
+
+/// Used receive buffers on their way back to a [`RecvQueue`]. No method but `new` sleeps.
+pub struct RecvPool {
+    layout: RecvLayout,
+    spare: KVec<RecvBuffer>,
+    chunks_allocated: usize,
+}
+
+impl RecvPool {
+    /// Makes an empty one that keeps up to `capacity` buffers.
+    pub fn new(layout: RecvLayout, capacity: usize) -> Result<Self> {
+        Ok(Self {
+            layout,
+            spare: KVec::with_capacity(capacity, GFP_KERNEL)?,
+            chunks_allocated: 0,
+        })
+    }
+
+    /// That of the buffers which it gives.
+    #[inline]
+    pub fn layout(&self) -> RecvLayout {
+        self.layout
+    }
+
+    /// Changes the data of the buffers that it gives. A used buffer keeps its head and its lead.
+    pub fn set_layout(&mut self, layout: RecvLayout) {
+        self.layout = layout;
+    }
+
+    /// The buffers that it holds.
+    #[inline]
+    pub fn spare(&self) -> usize {
+        self.spare.len()
+    }
+
+    /// Takes a buffer, which may lack chunks. A full pool frees it.
+    #[inline]
+    pub fn put(&mut self, buffer: RecvBuffer) {
+        let _ = self.spare.push_within_capacity(buffer);
+    }
+
+    /// Frees all but `most` of its buffers.
+    #[inline]
+    pub fn truncate(&mut self, most: usize) {
+        if self.spare.len() > most {
+            self.spare.truncate(most);
+        }
+    }
+
+    /// A buffer that is ready to be posted: a used one with its chunks replaced, or a new one.
+    #[inline]
+    pub fn get(&mut self, device: &Device) -> Result<RecvBuffer> {
+        let layout = self.layout;
+        match self.spare.pop() {
+            Some(mut buffer) if buffer.chunk_len() == layout.chunk_len => {
+                self.chunks_allocated += buffer.fill(layout.data_len, GFP_ATOMIC | __GFP_NOWARN)?;
+                Ok(buffer)
+            }
+            _ => {
+                let buffer = layout.build(device, GFP_ATOMIC)?;
+                self.chunks_allocated += layout.data_len.div_ceil(layout.chunk_len);
+                Ok(buffer)
+            }
+        }
+    }
+
+    /// Pushes `count` buffers, for the caller to [`post`](RecvQueue::post). After an error, those
+    /// that it had pushed are still to be posted.
+    #[inline]
+    pub fn refill(&mut self, queue: &mut RecvQueue, count: usize) -> Result {
+        for _ in 0..count {
+            let buffer = self.get(queue.device())?;
+            queue.push(buffer)?;
+        }
+        Ok(())
+    }
+
+    /// The chunks that it has allocated since the last call.
+    #[inline]
+    pub fn take_chunks_allocated(&mut self) -> usize {
+        core::mem::take(&mut self.chunks_allocated)
+    }
+}
