@@ -6,23 +6,18 @@ CONFIG_RDS_RDMA_RUST := $(if $(CONFIG_RDS),m)
 CONFIG_RDMA_SDP := m
 CONFIG_RDMA_ULP_SAMPLES := m
 rustflags-$(CONFIG_RDMA_ULP_TEST) += --cfg CONFIG_RDMA_ULP_TEST
+rustflags-$(CONFIG_RDMA_ULP_KUNIT_TEST) += --cfg CONFIG_RDMA_ULP_KUNIT_TEST
 endif
 
-RDS_HEADERS ?= $(srctree)/net/rds
-ifneq ($(CONFIG_RDS_RDMA_RUST),)
-ccflags-y += -I$(RDS_HEADERS) -DRDMA_ULP_WITH_RDS
-# Our code would compile against such a core, and free its rds_transport while connections still point at it.
-ifneq ($(shell grep -ls rds_conn_wait_conns_freed $(RDS_HEADERS)/rds.h),)
-$(error this RDS core counts references to connections, as Linux 7.5 does, and rds_rdma does not call rds_conn_wait_conns_freed)
-endif
-endif
+# #[kunit_tests] expands to nothing unless KUnit is built in, which only tests in vmlinux need.
+rustflags-$(CONFIG_RDMA_ULP_KUNIT_TEST) += --cfg 'CONFIG_KUNIT="y"'
 
 # Rust's symbols do not change with a type's layout, and much is inlined across modules. So a hash of the
 # source goes into every symbol, and modules of two builds cannot be linked.
 release-version := 0.2.0
 source-hash := $(shell cd $(src) && find Kbuild rust -name tests -prune -o \( -name '*.rs' -o -name '*.[ch]' -o -name 'Kbuild*' \) \
 	! -name '*generated*' -print | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c -12)
-build-id := $(release-version)+$(source-hash)$(if $(CONFIG_RDMA_ULP_TEST),.test)
+build-id := $(release-version)+$(source-hash)$(if $(CONFIG_RDMA_ULP_TEST),.test)$(if $(CONFIG_RDMA_ULP_KUNIT_TEST),.kunit)
 rustflags-y += -Cmetadata=$(build-id)
 
 # What more than one protocol can use is a module of its own, which exports its Rust symbols.
@@ -34,10 +29,12 @@ rdma_ulp-y := $(shared-crates) $(addprefix rust/sys/,shims.o cm_shims.o debugfs_
 	memlock_shims.o exports.o version_rdma_ulp.o)
 
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
-rds_rdma-y := rust/rds/lib.o rust/rds_proto/lib.o rust/rds_rdma/lib.o rust/sys/rds_shims.o rust/sys/version_rds_rdma.o
+rds_rdma-y := $(addprefix rust/,rds/sys/lib.o rds/lib.o rds_proto/lib.o rds_rdma/lib.o rds/sys/rds_shims.o \
+	sys/version_rds_rdma.o)
 
 obj-$(CONFIG_RDMA_SDP) += sdp.o
-sdp-y := rust/socket/lib.o rust/sdp_proto/lib.o rust/sdp/lib.o rust/sys/account_shims.o rust/sys/socket_shims.o rust/sys/version_sdp.o
+sdp-y := $(addprefix rust/,socket/sys/lib.o socket/lib.o sdp_proto/lib.o sdp/lib.o socket/sys/account_shims.o \
+	socket/sys/socket_shims.o sys/version_sdp.o)
 
 obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o
@@ -58,10 +55,12 @@ $(eval $(call crate,sys,rust/sys/lib.o))
 $(eval $(call crate,portable,rust/portable/lib.o))
 $(eval $(call crate,kernel_ext,rust/kernel_ext/lib.o,sys portable))
 $(eval $(call crate,rdma_ulp,rust/rdma/lib.o,sys portable kernel_ext))
-$(eval $(call crate,rds,rust/rds/lib.o,sys kernel_ext))
+$(eval $(call crate,rds_sys,rust/rds/sys/lib.o,sys))
+$(eval $(call crate,rds,rust/rds/lib.o,rds_sys kernel_ext))
 $(eval $(call crate,rds_proto,rust/rds_proto/lib.o,portable))
 $(eval $(call crate,rds_rdma,rust/rds_rdma/lib.o,portable rds_proto kernel_ext rdma_ulp rds))
-$(eval $(call crate,socket,rust/socket/lib.o,sys kernel_ext))
+$(eval $(call crate,socket_sys,rust/socket/sys/lib.o,sys))
+$(eval $(call crate,socket,rust/socket/lib.o,socket_sys kernel_ext))
 $(eval $(call crate,sdp_proto,rust/sdp_proto/lib.o,portable))
 $(eval $(call crate,sdp,rust/sdp/lib.o,portable sdp_proto kernel_ext rdma_ulp socket))
 $(eval $(call crate,rdma_pingpong,samples/kernel/pingpong.o,kernel_ext rdma_ulp))
@@ -69,3 +68,5 @@ $(eval $(call crate,rdma_readwrite,samples/kernel/readwrite.o,kernel_ext rdma_ul
 $(eval $(call crate,rdma_floor,samples/kernel/floor.o,kernel_ext rdma_ulp))
 
 include $(src)/rust/sys/Kbuild.include
+include $(src)/rust/rds/sys/Kbuild.include
+include $(src)/rust/socket/sys/Kbuild.include

@@ -12,6 +12,8 @@
     clippy::indexing_slicing
 )]
 
+extern crate rds_sys as sys;
+
 mod callbacks;
 mod congestion;
 mod delivery;

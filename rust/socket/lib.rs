@@ -13,6 +13,8 @@
     clippy::indexing_slicing
 )]
 
+extern crate socket_sys as sys;
+
 mod account;
 mod callbacks;
 pub mod inet;

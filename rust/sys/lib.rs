@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Raw bindings: the kernel's own, and those for RDMA, RDS and our C shims.
+//! Raw bindings: the kernel's own, and those of RDMA and of our C shims.
 
-#![allow(
-    warnings,
-    missing_docs,
-    clippy::all,
-    clippy::pedantic,
-    clippy::restriction
-)]
-#![allow(unreachable_pub, unsafe_op_in_unsafe_fn)]
+pub use generated::*;
 
-pub use kernel::bindings::*;
-use kernel::ffi;
+#[allow(warnings, missing_docs, unreachable_pub, unsafe_op_in_unsafe_fn)]
+#[allow(clippy::all, clippy::pedantic, clippy::restriction)]
+mod generated {
+    pub use kernel::bindings::*;
+    use kernel::ffi;
 
-include!(env!("SYS_GENERATED"));
+    include!(concat!(env!("RDMA_ULP_OBJ"), "/rust/sys/generated.rs"));
+}
