@@ -74,3 +74,33 @@ impl Drop for PercpuCounter {
         unsafe { sys::ulp_percpu_counter_destroy(self.raw.get()) };
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_percpu_counter)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn less_than_a_batch_shows_in_the_sum_and_in_comparisons() -> Result {
+        let counter = PercpuCounter::new(1000)?;
+        counter.add(7);
+        counter.add(-2);
+        assert_eq!(counter.read(), if cfg!(CONFIG_SMP) { 0 } else { 5 });
+        assert_eq!(counter.sum(), 5);
+        assert_eq!(counter.compare(4), Ordering::Greater);
+        assert_eq!(counter.compare(5), Ordering::Equal);
+        assert_eq!(counter.compare(6), Ordering::Less);
+        Ok(())
+    }
+
+    #[test]
+    fn a_whole_batch_can_be_read_at_once() -> Result {
+        let counter = PercpuCounter::new(1000)?;
+        counter.add(1000);
+        assert_eq!(counter.read(), 1000);
+        counter.add(-(1 << 40));
+        assert_eq!(counter.read(), 1000 - (1 << 40));
+        assert!(PercpuCounter::new(u32::MAX).is_err());
+        Ok(())
+    }
+}

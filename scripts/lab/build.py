@@ -59,7 +59,8 @@ class Workshop:
         return output
 
     def modules(self, build: str, *variables: str, clippy: bool = False, copy_to: Path | None = None) -> Path:
-        arguments = [*variables, *(["CONFIG_RDMA_ULP_TEST=y"] if build == "test" else [])]
+        arguments = [*variables, *(["CONFIG_RDMA_ULP_TEST=y"] if build != "production" else [])]
+        arguments += ["CONFIG_RDMA_ULP_KUNIT_TEST=y"] if build == "kunit" else []
         arguments += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
         # Debug information makes a module ten times as large, and a guest reads all of it at each load.
         arguments += ["CONFIG_DEBUG_INFO="] if self.kernel.flavour == "stock" else []

@@ -87,7 +87,7 @@ class Settings:
             module=choice(variables, "MODULE", "rust", "c", "mixed"),
             link=choice(variables, "LINK", "rxe", "siw"),
             kernel=kernel,
-            build=choice(variables, "BUILD", "production", "test"),
+            build=choice(variables, "BUILD", "production", "test", "kunit"),
             mtu=number(variables, "MTU", 9000, 1280, 65535),
             cpus=number(variables, "CPUS", 1 if one_cpu else 2, 1, 8),
             memory_mib=number(variables, "MEMORY", 2048, 256, 1 << 20),
@@ -103,6 +103,8 @@ class Settings:
             raise LabError("MODULE=mixed needs GUESTS=2: a kernel holds one rds_rdma")
         if guests == 1 and settings.relay:
             raise LabError("RELAY=1 needs GUESTS=2: the relay stands between two guests")
+        if settings.build == "kunit" and kernel != "debug":
+            raise LabError("BUILD=kunit needs KERNEL=debug: no other kernel has KUnit")
         if icount and settings.cpus != 1:
             raise LabError("ICOUNT=1 needs CPUS=1: the clock would count the instructions of every processor")
         return settings
