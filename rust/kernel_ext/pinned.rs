@@ -1,214 +1,132 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A user's pages, pinned for a device.
+//!
+//! Wraps `iov_iter_extract_pages()` and `unpin_user_pages_dirty_lock()`.
+//!
+//! C headers: `include/linux/uio.h` and `include/linux/mm.h`
+//!
+//! Unpinning marks the pages dirty, which sleeps, but a completion may drop them in a softirq. So a
+//! drop always leaves the unpinning to a worker. A caller that may sleep, and that must not return
+//! to its user with the pages still pinned, keeps a clone and ends with [`Pinned::unpin`].
 
 mod memlock;
 
 use crate::drop_queue::{Deferred, DropQueue};
 use crate::memory::{Memory, Span};
 use crate::owner::Ref;
-use crate::system::may_sleep;
+use core::mem::ManuallyDrop;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, Release};
 use kernel::sync::Arc;
 use memlock::Charge;
 
-const BORROWED: u32 = 0;
-const PINNED: u32 = 1;
-const REFERENCED: u32 = 2;
-
-/// # Invariants
+/// Holds the pages of a range of a user's memory. Its drop lets go of them, and may sleep.
 ///
-/// It holds each page as `hold` says.
-struct PageList {
-    /// Each page, and then each one's address in the linear map.
-    words: KVVec<usize>,
-    hold: Atomic<u32>,
-    offset: usize,
-    len: usize,
-    is_writable: bool,
-    /// `None` only while the list is being made.
-    charge: Option<Charge>,
+/// # Safety
+///
+/// For as long as the value lives, even if it moves:
+///
+/// - Each method gives the same answer.
+/// - Each address is that of a whole page in the kernel's linear map, which is not freed.
+/// - No Rust reference to those pages is ever made. If [`PageList::is_writable`], they may be
+///   written.
+pub unsafe trait PageList: Send + Sync + 'static {
+    /// The kernel's address of each page that the range touches.
+    fn addresses(&self) -> &[usize];
+
+    /// Where the range starts in its first page.
+    fn offset(&self) -> usize;
+
+    /// The length of the range.
+    fn bytes(&self) -> usize;
+
+    /// Whether a device may write it.
+    fn is_writable(&self) -> bool;
 }
 
-impl PageList {
-    fn count(&self) -> usize {
-        self.words.len() / 2
-    }
-
-    fn pages(&self) -> impl Iterator<Item = *mut sys::page> + '_ {
-        self.words
-            .iter()
-            .take(self.count())
-            .map(|&page| page as *mut sys::page)
-    }
+struct Charged<L> {
+    list: L,
+    /// After `list`, so that the pages count until they are unpinned.
+    _charge: Charge,
 }
 
-impl Drop for PageList {
+struct Holder<L: PageList> {
+    pages: ManuallyDrop<Deferred<Charged<L>>>,
+    /// Set by [`Pinned::unpin`], whose caller may sleep.
+    unpins_on_drop: bool,
+}
+
+impl<L: PageList> Drop for Holder<L> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant we hold them in that way. `Holder` has seen to the context.
-        unsafe {
-            match self.hold.load(Acquire) {
-                PINNED => sys::unpin_user_pages_dirty_lock(
-                    self.words.as_mut_ptr().cast(),
-                    self.count(),
-                    self.is_writable,
-                ),
-                REFERENCED => self.pages().for_each(|page| sys::ulp_put_page(page)),
-                _ => {}
-            }
+        // SAFETY: `self.pages` is taken only here, and is not used again.
+        let pages = unsafe { ManuallyDrop::take(&mut self.pages) };
+        if self.unpins_on_drop {
+            drop(pages.into_inner());
         }
     }
 }
 
-/// Unpins at once where it can, since a user who flushes expects that. Dirtying a page sleeps.
-struct Holder(Option<Deferred<PageList>>);
-
-impl Drop for Holder {
-    fn drop(&mut self) {
-        if may_sleep() {
-            drop(self.0.take().map(Deferred::into_inner));
-        }
-    }
-}
-
-/// A range of a user's memory. The pages are unpinned when the last clone is dropped.
+/// A shared [`PageList`] that may be dropped in any context. The last clone lets go of the pages.
 ///
 /// Until then they count against the `RLIMIT_MEMLOCK` of the user who pinned them, unless that task
 /// had `CAP_IPC_LOCK`. Past the limit, each way of making one fails with `ENOMEM`.
-#[derive(Clone)]
-pub struct PinnedPages(Arc<Holder>);
+pub struct Pinned<L: PageList>(Arc<Holder<L>>);
 
-impl PinnedPages {
-    /// Pins the next bytes of `from`, at most `most` and no further than they are contiguous, and
-    /// leaves it where it is. It fails with `EINVAL` unless they are a user's. It sleeps.
-    pub fn of_source(
-        from: &mut IovIterSource<'_>,
-        most: usize,
-        drop_queue: &Ref<DropQueue>,
-    ) -> Result<Self> {
-        // SAFETY: It is a valid iterator, and is borrowed.
-        unsafe { Self::of_iterator(from.as_raw(), most, false, drop_queue) }
+impl<L: PageList> Clone for Pinned<L> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
     }
+}
 
-    /// The same for memory that is to be written.
-    pub fn of_dest(
-        to: &mut IovIterDest<'_>,
-        most: usize,
-        drop_queue: &Ref<DropQueue>,
-    ) -> Result<Self> {
-        // SAFETY: It is a valid iterator that is a destination, and is borrowed.
-        unsafe { Self::of_iterator(to.as_raw(), most, true, drop_queue) }
-    }
-
-    /// # Safety
-    ///
-    /// `iterator` is valid and the caller's to use. If `is_writable`, it is a destination.
-    unsafe fn of_iterator(
-        iterator: *mut sys::iov_iter,
-        most: usize,
-        is_writable: bool,
-        drop_queue: &Ref<DropQueue>,
-    ) -> Result<Self> {
-        let (room, mut offset) = (most / PAGE_SIZE + 2, 0);
-        let mut words = KVVec::<usize>::with_capacity(2 * room, GFP_KERNEL)?;
-        let start = words.as_mut_ptr();
-        // SAFETY: The caller vouches for the iterator, and there are two words for each page.
-        let len = unsafe { sys::ulp_pin_iterator(iterator, most, start, room, &mut offset) };
-        let len = usize::try_from(len).map_err(|_| Error::from_errno(len as c_int))?;
-        // SAFETY: The call has written two words for each page that the bytes touch.
-        unsafe { words.inc_len(2 * (offset + len).div_ceil(PAGE_SIZE)) };
-        let list = PageList {
-            words,
-            hold: Atomic::new(PINNED),
-            offset,
-            len,
-            is_writable,
-            charge: None,
+impl<L: PageList> Pinned<L> {
+    /// Charges `list` to the calling task's user. It sleeps.
+    pub fn new(list: L, drop_queue: &Ref<DropQueue>) -> Result<Self> {
+        let charged = Charged {
+            _charge: Charge::new(list.addresses().len())?,
+            list,
         };
-        Self::new(list, drop_queue)
-    }
-
-    fn new(mut list: PageList, drop_queue: &Ref<DropQueue>) -> Result<Self> {
-        list.charge = Some(Charge::new(list.count())?);
-        let holder = Holder(Some(Deferred::new(list, drop_queue)?));
+        let holder = Holder {
+            pages: ManuallyDrop::new(Deferred::new(charged, drop_queue)?),
+            unpins_on_drop: false,
+        };
         Ok(Self(Arc::new(holder, GFP_KERNEL)?))
     }
 
-    /// Stands for pages that someone else has pinned.
-    ///
-    /// # Safety
-    ///
-    /// `list` is `count` whole pages, pinned for writing, of which `len` bytes from `start` use
-    /// all. [`PinnedPages::settle`] is called before they can be unpinned.
-    pub unsafe fn borrow(
-        list: *mut sys::scatterlist,
-        count: usize,
-        start: u64,
-        len: u64,
-        drop_queue: &Ref<DropQueue>,
-    ) -> Result<Self> {
-        let mut words = KVVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
-        // SAFETY: The call writes `count` words to each half.
-        unsafe {
-            let start = words.as_mut_ptr();
-            sys::ulp_list_pages(list, count, start.cast(), start.add(count));
-            words.inc_len(2 * count);
+    /// Drops this clone. If it is the last, the pages are unpinned when this returns. It sleeps.
+    pub fn unpin(self) {
+        if let Some(mut holder) = Arc::into_unique_or_drop(self.0) {
+            holder.unpins_on_drop = true;
         }
-        let list = PageList {
-            words,
-            hold: Atomic::new(BORROWED),
-            offset: start as usize % PAGE_SIZE,
-            len: len as usize,
-            is_writable: true,
-            charge: None,
-        };
-        Self::new(list, drop_queue)
     }
 
-    fn list(&self) -> Option<&PageList> {
-        self.0 .0.as_deref()
-    }
-
-    /// Takes over borrowed pins if they are `adopted`. If not, clones hold plain references.
-    ///
-    /// # Safety
-    ///
-    /// It is called once, on borrowed pages. Their lender still has its pins, and gives them up if
-    /// `adopted`.
-    pub unsafe fn settle(self, adopted: bool) {
-        if let Some(list) = self.list() {
-            for page in list.pages().filter(|_| !adopted) {
-                // SAFETY: The page is still pinned.
-                unsafe { sys::ulp_get_page(page) };
-            }
-            list.hold
-                .store(if adopted { PINNED } else { REFERENCED }, Release);
-        }
+    /// What holds the pages.
+    #[inline]
+    pub fn list(&self) -> &L {
+        &self.0.pages.list
     }
 
     /// How many pages the range touches.
     pub fn pages(&self) -> usize {
-        self.list().map_or(0, PageList::count)
+        self.list().addresses().len()
     }
 
     /// How many bytes it has.
     pub fn bytes(&self) -> usize {
-        self.list().map_or(0, |list| list.len)
+        self.list().bytes()
     }
 }
 
-// SAFETY: Each page is held, by its lender or by the list, while a clone lives. They are a user's,
-// who may change them at any time.
-unsafe impl Memory for PinnedPages {
+// SAFETY: `self` keeps its list alive. Each span lies within one page of that list, which by the
+// contract of `PageList` stays allocated, and to which no reference exists that a write could break.
+unsafe impl<L: PageList> Memory for Pinned<L> {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
-        let list = self.list()?;
-        let page = list.words.get(list.count().checked_add(index)?)?;
-        let start = if index == 0 { list.offset } else { 0 };
-        let end = (list.offset + list.len)
+        let list = self.list();
+        let page = list.addresses().get(index)?;
+        let start = if index == 0 { list.offset() } else { 0 };
+        let end = (list.offset() + list.bytes())
             .saturating_sub(index * PAGE_SIZE)
             .min(PAGE_SIZE);
         Some(Span {
@@ -218,6 +136,104 @@ unsafe impl Memory for PinnedPages {
     }
 
     fn is_writable(&self) -> bool {
-        self.list().is_some_and(|list| list.is_writable)
+        self.list().is_writable()
+    }
+}
+
+/// Pages that were pinned from an `iov_iter`.
+///
+/// # Invariants
+///
+/// The first half of `words` is pointers to pages, on each of which this value owns a pin. The pins
+/// allow writing if `is_writable`. The second half is the addresses of those pages.
+pub struct IterPages {
+    words: KVVec<usize>,
+    offset: usize,
+    len: usize,
+    is_writable: bool,
+}
+
+impl IterPages {
+    /// # Safety
+    ///
+    /// `iter` is a valid iterator that the caller has borrowed mutably. If `is_writable`, it is a
+    /// destination.
+    unsafe fn pin(iter: *mut sys::iov_iter, most: usize, is_writable: bool) -> Result<Self> {
+        let max_pages = most / PAGE_SIZE + 2;
+        let mut words = KVVec::<usize>::with_capacity(2 * max_pages, GFP_KERNEL)?;
+        let start = words.as_mut_ptr();
+        let mut offset = 0;
+        // SAFETY: `iter` is valid by our own requirement, and `start` has room for two words for
+        // each of `max_pages`.
+        let len = unsafe { sys::ulp_pin_iterator(iter, most, start, max_pages, &mut offset) };
+        let len = usize::try_from(len).map_err(|_| Error::from_errno(len as c_int))?;
+        // SAFETY: The call has written two words to `words` for each page that the bytes touch.
+        unsafe { words.inc_len(2 * (offset + len).div_ceil(PAGE_SIZE)) };
+        // INVARIANT: `ulp_pin_iterator` has pinned the pages, for writing if `iter` is a destination,
+        // and has written both halves.
+        Ok(Self {
+            words,
+            offset,
+            len,
+            is_writable,
+        })
+    }
+}
+
+impl Drop for IterPages {
+    fn drop(&mut self) {
+        let count = self.words.len() / 2;
+        let pages = self.words.as_mut_ptr().cast();
+        // SAFETY: `pages` is `count` pointers to pages on which we own a pin (type invariant).
+        unsafe { sys::unpin_user_pages_dirty_lock(pages, count, self.is_writable) };
+    }
+}
+
+// SAFETY: No field changes after `pin`, and the pins keep the pages (type invariant). They are a
+// user's, so nothing makes a reference to them.
+unsafe impl PageList for IterPages {
+    #[inline]
+    fn addresses(&self) -> &[usize] {
+        self.words.split_at(self.words.len() / 2).1
+    }
+
+    fn offset(&self) -> usize {
+        self.offset
+    }
+
+    fn bytes(&self) -> usize {
+        self.len
+    }
+
+    fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+}
+
+/// A part of the buffer of a user's read or write.
+pub type PinnedPages = Pinned<IterPages>;
+
+impl PinnedPages {
+    /// Pins the next bytes of `from`, at most `most` and no further than they are contiguous, and
+    /// leaves it where it is. It fails with `EINVAL` unless they are a user's. It sleeps.
+    pub fn of_source(
+        from: &mut IovIterSource<'_>,
+        most: usize,
+        drop_queue: &Ref<DropQueue>,
+    ) -> Result<Self> {
+        // SAFETY: `from` is a valid iterator, and is borrowed mutably.
+        let list = unsafe { IterPages::pin(from.as_raw(), most, false) }?;
+        Self::new(list, drop_queue)
+    }
+
+    /// The same for memory that is to be written.
+    pub fn of_dest(
+        to: &mut IovIterDest<'_>,
+        most: usize,
+        drop_queue: &Ref<DropQueue>,
+    ) -> Result<Self> {
+        // SAFETY: `to` is a valid iterator that is a destination, and is borrowed mutably.
+        let list = unsafe { IterPages::pin(to.as_raw(), most, true) }?;
+        Self::new(list, drop_queue)
     }
 }

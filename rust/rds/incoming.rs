@@ -1,18 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Received messages, on their way to a socket and waiting there.
+//! Wraps `struct rds_incoming`: a received message, on its way to a socket or waiting there.
+//!
+//! C header: `net/rds/rds.h`
 
-use crate::{delivery, CoreCounter, Path, Transport, HEADER_LEN};
+use crate::message::HEADER_LEN;
+use crate::path::Path;
+use crate::transport::Transport;
 use core::mem::MaybeUninit;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;
-use kernel_ext::fifo::{Fifo, Node};
+use kernel_ext::fifo::Node;
 
 /// The longest payload that fits in the 256 bytes that a message takes in any case.
 pub const SHORT_PAYLOAD: usize = 78;
 
-enum Payload {
+pub(crate) enum Payload {
+    /// With its length.
     Short(u8, [u8; SHORT_PAYLOAD]),
     /// With the bytes that are allocated for it.
     Long(Bytes, usize),
@@ -20,21 +25,107 @@ enum Payload {
     Parts(KVec<Bytes>, usize),
 }
 
-/// A whole received message. It owes nothing to the device that it came by.
-#[repr(C)]
-pub struct Incoming<T: Transport> {
-    /// Only the header is set until it is delivered.
-    raw: MaybeUninit<sys::rds_incoming>,
-    payload: Payload,
-    pub(crate) path: Path<T>,
+impl Payload {
+    /// Copies as much as `to` has room for. Returns how many bytes.
+    #[inline]
+    fn copy_to_iter(&self, to: &mut IovIterDest<'_>) -> Result<usize> {
+        match self {
+            Self::Short(len, bytes) => {
+                let bytes = bytes.get(..to.len().min((*len).into())).unwrap_or_default();
+                if to.copy_to_iter(bytes) != bytes.len() {
+                    return Err(EFAULT);
+                }
+                Ok(bytes.len())
+            }
+            Self::Long(bytes, _) => bytes.copy_to_iter(to),
+            Self::Parts(parts, _) => parts.iter().map(|part| part.copy_to_iter(to)).sum(),
+        }
+    }
 }
 
-// SAFETY: The core's part is unused until the core has it, and the rest is `Send`.
+/// A whole received message. It owes nothing to the device that it came by.
+///
+/// # Invariants
+///
+/// `raw.i_hdr` is initialised, and its `h_len` is the length of `payload`. The rest of `raw` is the
+/// core's, from delivery on.
+#[repr(C)]
+pub struct Incoming<T: Transport> {
+    raw: MaybeUninit<sys::rds_incoming>,
+    payload: Payload,
+    path: Path<T>,
+}
+
+// SAFETY: The pointers in `raw` are used only by the core, from any thread. The rest is `Send`.
 unsafe impl<T: Transport> Send for Incoming<T> {}
 
 impl<T: Transport> Incoming<T> {
     /// The memory that one takes besides its payload's own.
     pub const OVERHEAD: usize = size_of::<Self>().next_power_of_two();
+
+    /// Makes one whose `payload` has `len` bytes. It fails with `EINVAL` unless `header` says so too.
+    #[inline(always)]
+    pub(crate) fn new(
+        path: &Path<T>,
+        header: [u8; HEADER_LEN],
+        len: usize,
+        payload: impl FnOnce() -> Payload,
+    ) -> Result<Node<Self>> {
+        // SAFETY: `header` has the size of an `rds_header`, for which any bytes are valid.
+        let header = unsafe { core::mem::transmute::<[u8; HEADER_LEN], sys::rds_header>(header) };
+        let claimed = u32::from_be(header.h_len);
+        if claimed as usize != len || claimed > sys::ULP_RDS_MAX_MSG_SIZE {
+            return Err(EINVAL);
+        }
+        let make = || Self {
+            raw: MaybeUninit::uninit(),
+            payload: payload(),
+            path: path.clone(),
+        };
+        let mut incoming = Node::with(make, GFP_ATOMIC)?;
+        // INVARIANT: This writes the header, whose length was checked above.
+        // SAFETY: `i_hdr` is within `incoming.raw`, which we own.
+        unsafe { (&raw mut (*incoming.raw.as_mut_ptr()).i_hdr).write(header) };
+        Ok(incoming)
+    }
+
+    /// Makes one with a copy of `payload`, in place. It fails with `EMSGSIZE` past [`SHORT_PAYLOAD`].
+    #[inline(always)]
+    pub(crate) fn new_short(
+        path: &Path<T>,
+        header: [u8; HEADER_LEN],
+        payload: &[u8],
+    ) -> Result<Node<Self>> {
+        let len = payload.len();
+        if len > SHORT_PAYLOAD {
+            return Err(EMSGSIZE);
+        }
+        let zeroed = || Payload::Short(len as u8, [0; SHORT_PAYLOAD]);
+        let mut incoming = Self::new(path, header, len, zeroed)?;
+        if let Payload::Short(_, bytes) = &mut incoming.payload {
+            bytes.split_at_mut(len).0.copy_from_slice(payload);
+        }
+        Ok(incoming)
+    }
+
+    #[inline]
+    pub(crate) fn path(&self) -> &Path<T> {
+        &self.path
+    }
+
+    /// Copies as much of the payload as `to` has room for. Returns how many bytes.
+    ///
+    /// # Safety
+    ///
+    /// `raw` starts a `Self`, to which the caller holds a reference.
+    #[inline]
+    pub(crate) unsafe fn copy_to_iter(
+        raw: *mut sys::rds_incoming,
+        to: &mut IovIterDest<'_>,
+    ) -> Result<usize> {
+        // SAFETY: `raw` starts a live `Self`. Nothing writes its payload after delivery.
+        unsafe { &(*raw.cast::<Self>()).payload }.copy_to_iter(to)
+    }
 }
 
 impl<T: Transport> Drop for Incoming<T> {
@@ -44,129 +135,9 @@ impl<T: Transport> Drop for Incoming<T> {
             Payload::Short(..) => 0,
             Payload::Long(_, memory) | Payload::Parts(_, memory) => memory,
         };
-        // SAFETY: `make` has written `i_hdr`, which has no padding, and the core only reads it.
+        // SAFETY: `i_hdr` is initialised (type invariant) and has no padding, and `&mut self` shows
+        // that the core has let go of it.
         let header = unsafe { &*(&raw const (*self.raw.as_ptr()).i_hdr).cast() };
-        T::consumed(&self.path, header, memory.saturating_add(Self::OVERHEAD));
-    }
-}
-
-/// Messages to be delivered together.
-pub struct Incomings<'a, T: Transport> {
-    path: &'a Path<T>,
-    messages: Fifo<Incoming<T>>,
-}
-
-impl<'a, T: Transport> Incomings<'a, T> {
-    /// None yet.
-    #[inline]
-    pub fn new(path: &'a Path<T>) -> Self {
-        Self {
-            path,
-            messages: Fifo::new(),
-        }
-    }
-
-    /// Adds a message, whose header must give its length. On success, [`Transport::consumed`] is
-    /// later told of `memory` and [`Incoming::OVERHEAD`].
-    #[inline(always)]
-    pub fn push(&mut self, header: [u8; HEADER_LEN], payload: Bytes, memory: usize) -> Result {
-        let incoming = self.make(header, payload.len(), || Payload::Long(payload, memory))?;
-        self.messages.push(incoming);
-        Ok(())
-    }
-
-    /// The same for a payload in several parts.
-    pub fn push_parts(
-        &mut self,
-        header: [u8; HEADER_LEN],
-        parts: KVec<Bytes>,
-        memory: usize,
-    ) -> Result {
-        let len = parts.iter().map(Bytes::len).sum();
-        let incoming = self.make(header, len, || Payload::Parts(parts, memory))?;
-        self.messages.push(incoming);
-        Ok(())
-    }
-
-    /// The same for a payload of at most [`SHORT_PAYLOAD`] bytes, which takes no memory of its own.
-    #[inline(always)]
-    pub fn push_short(&mut self, header: [u8; HEADER_LEN], payload: &[u8]) -> Result {
-        let len = payload.len();
-        if len > SHORT_PAYLOAD {
-            return Err(EMSGSIZE);
-        }
-        let mut incoming = self.make(header, len, || {
-            Payload::Short(len as u8, [0; SHORT_PAYLOAD])
-        })?;
-        if let Payload::Short(_, bytes) = &mut incoming.payload {
-            bytes.split_at_mut(len).0.copy_from_slice(payload);
-        }
-        self.messages.push(incoming);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn make(
-        &self,
-        header: [u8; HEADER_LEN],
-        len: usize,
-        payload: impl FnOnce() -> Payload,
-    ) -> Result<Node<Incoming<T>>> {
-        // SAFETY: The sizes are the same, and any bytes are a valid header.
-        let header = unsafe { core::mem::transmute::<[u8; HEADER_LEN], sys::rds_header>(header) };
-        let claimed = u32::from_be(header.h_len);
-        if claimed as usize != len || claimed > sys::ULP_RDS_MAX_MSG_SIZE {
-            return Err(EINVAL);
-        }
-        let make = || Incoming {
-            raw: MaybeUninit::uninit(),
-            payload: payload(),
-            path: self.path.clone(),
-        };
-        let mut incoming = Node::with(make, GFP_ATOMIC)?;
-        // SAFETY: The field is ours to write.
-        unsafe { (&raw mut (*incoming.raw.as_mut_ptr()).i_hdr).write(header) };
-        Ok(incoming)
-    }
-
-    /// Hands them to the core, in order.
-    #[inline(always)]
-    pub fn deliver(&mut self) {
-        if !self.messages.is_empty() {
-            delivery::deliver(self.path, &mut self.messages);
-        }
-    }
-}
-
-/// # Safety
-///
-/// The caller holds `raw`, a delivered `Incoming<T>`, and owns `to`, a destination.
-pub(crate) unsafe extern "C" fn copy_to_user<T: Transport>(
-    raw: *mut sys::rds_incoming,
-    to: *mut sys::iov_iter,
-) -> c_int {
-    // SAFETY: It starts an `Incoming` that the caller holds, whose payload is only ever read. The
-    // iterator is a destination, and the caller's own.
-    let (payload, to) = unsafe {
-        (
-            &(*raw.cast::<Incoming<T>>()).payload,
-            IovIterDest::from_raw(to),
-        )
-    };
-    let copied = match payload {
-        Payload::Short(len, bytes) => {
-            let bytes = bytes.get(..to.len().min((*len).into())).unwrap_or_default();
-            let copied = to.copy_to_iter(bytes);
-            (copied == bytes.len()).then_some(copied).ok_or(EFAULT)
-        }
-        Payload::Long(bytes, _) => bytes.copy_to_iter(to),
-        Payload::Parts(parts, _) => parts.iter().map(|part| part.copy_to_iter(to)).sum(),
-    };
-    match copied {
-        Ok(copied) => {
-            CoreCounter::CopiedToUser.add(copied as u64);
-            copied as c_int
-        }
-        Err(error) => error.to_errno(),
+        T::inc_free(&self.path, header, memory.saturating_add(Self::OVERHEAD));
     }
 }

@@ -1,103 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `getsockopt` tells of counters and connections.
+//! What `getsockopt()` tells of counters and connections: `struct rds_info_counter`,
+//! `struct rds_info_rdma_connection` and `struct rds6_info_rdma_connection`.
+//!
+//! C headers: `include/uapi/linux/rds.h` and `net/rds/info.h`
 
-use crate::registration::Inner;
-use crate::{Path, Transport};
+use crate::address::Address;
+use crate::instance::Instance;
+use crate::path::Path;
+use crate::transport::{ConnectionInfo, Transport};
 use core::mem::offset_of;
 use kernel::prelude::*;
 
-/// A counter of the core's that transports keep.
-#[derive(Clone, Copy, Debug)]
-#[repr(u32)]
-pub enum CoreCounter {
-    /// `copy_to_user`.
-    CopiedToUser = sys::ULP_RDS_COPIED_TO_USER,
-    /// `recv_drop_bad_checksum`.
-    BadChecksum = sys::ULP_RDS_BAD_CHECKSUM,
-    /// `recv_ack_required`.
-    AcksRequired = sys::ULP_RDS_ACKS_REQUIRED,
-    /// `send_rdma_bytes`.
-    BytesWritten = sys::ULP_RDS_BYTES_WRITTEN,
-    /// `recv_rdma_bytes`.
-    BytesRead = sys::ULP_RDS_BYTES_READ,
-}
+const COUNTER_LEN: usize = size_of::<sys::rds_info_counter>();
 
-impl CoreCounter {
-    /// Adds to it.
-    #[inline]
-    pub fn add(self, amount: u64) {
-        // SAFETY: It has no requirements.
-        unsafe { sys::ulp_rds_count(self as u32, amount) };
-    }
-}
-
-/// The transport's part of `struct rds_info_rdma_connection`, whose names these are.
-#[derive(Clone, Copy, Debug, Default)]
-#[expect(missing_docs)]
-pub struct ConnectionInfo {
-    pub gids: [[u8; 16]; 2],
-    pub max_send_wr: u32,
-    pub max_recv_wr: u32,
-    pub max_send_sge: u32,
-    pub rdma_mr_max: u32,
-    pub rdma_mr_size: u32,
-    pub sl: u8,
-    pub cache_allocs: u32,
-}
-
-/// # Safety
-///
-/// The core calls it as `stats_info_copy` of `T`'s table.
-pub(crate) unsafe extern "C" fn copy_counters<T: Transport>(
-    iterator: *mut sys::rds_info_iterator,
-    room: c_uint,
-) -> c_uint {
-    // SAFETY: This is such a callback.
-    let transport = &unsafe { Inner::<T>::get() }.transport;
-    let mut count = 0;
-    while let Some((parts, value)) = transport.counter(count as usize) {
-        let mut record = [0; size_of::<sys::rds_info_counter>()];
-        let (name, number) = record.split_at_mut(offset_of!(sys::rds_info_counter, value));
-        let letters = parts
-            .iter()
-            .flat_map(|part| part.bytes())
-            .take(name.len() - 1);
-        name.iter_mut()
-            .zip(letters)
-            .for_each(|(to, from)| *to = from);
-        number.copy_from_slice(&value.to_ne_bytes());
-        if count < room {
-            // SAFETY: The iterator has room for that many records.
-            unsafe { sys::rds_info_copy(iterator, record.as_mut_ptr().cast(), record.len()) };
-        }
-        count += 1;
-    }
-    count
-}
-
-/// Both records are two addresses and then the same fields.
+/// Both records of a connection are two addresses and then the same fields.
 const TAIL_LEN: usize = size_of::<sys::rds6_info_rdma_connection>() - 2 * 16;
 static_assert!(size_of::<sys::rds_info_rdma_connection>() == 2 * 4 + TAIL_LEN);
 
-/// # Safety
-///
-/// [`list`] has passed it to the core, with a buffer for one record.
-unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(
-    connection: *mut sys::rds_connection,
-    record: *mut c_void,
-) -> c_int {
-    // SAFETY: This is such a callback, and the core holds the connection.
-    if unsafe { (*connection).c_trans != Inner::<T>::get().raw.get() } {
-        return 0;
+/// Fills the start of `to` with as much of `from` as fits.
+fn fill(to: &mut [u8], from: impl Iterator<Item = u8>) {
+    for (to, from) in to.iter_mut().zip(from) {
+        *to = from;
     }
-    // SAFETY: It is one of ours, and none is closed until this callback is deregistered.
-    let path = unsafe { Path::<T>::of(connection) };
-    if ADDRESS_LEN == 4 && !path.local().ip.is_ipv4() {
-        return 0;
-    }
-    let info = T::describe(&path);
-    let addresses = [path.local().octets(), path.remote().octets()];
+}
+
+/// A name that is too long is cut, so that it still ends in a NUL.
+fn counter_record(name_parts: [&str; 3], value: u64) -> [u8; COUNTER_LEN] {
+    let mut record = [0; COUNTER_LEN];
+    let (name, number) = record.split_at_mut(offset_of!(sys::rds_info_counter, value));
+    let letters = name_parts.iter().flat_map(|part| part.bytes());
+    fill(name, letters.take(name.len() - 1));
+    number.copy_from_slice(&value.to_ne_bytes());
+    record
+}
+
+/// Writes the record whose addresses are the last `ADDRESS_LEN` bytes of each of `ends`.
+fn write_conn_record<const ADDRESS_LEN: usize>(
+    record: &mut [u8],
+    ends: [Address; 2],
+    tos: u8,
+    info: &ConnectionInfo,
+) {
+    let [local, remote] = ends.map(Address::octets);
     let sizes = [
         info.max_send_wr,
         info.max_recv_wr,
@@ -106,56 +51,98 @@ unsafe extern "C" fn visit<T: Transport, const ADDRESS_LEN: usize>(
         info.rdma_mr_size,
     ];
     let sizes = sizes.map(u32::to_ne_bytes);
-    let [local, remote] = addresses
-        .each_ref()
-        .map(|address| address.split_at(16 - ADDRESS_LEN).1);
     let fields: [&[u8]; 6] = [
-        local,
-        remote,
+        local.split_at(16 - ADDRESS_LEN).1,
+        remote.split_at(16 - ADDRESS_LEN).1,
         info.gids.as_flattened(),
         sizes.as_flattened(),
-        &[path.tos(), info.sl, 0, 0],
+        &[tos, info.sl, 0, 0],
         &info.cache_allocs.to_ne_bytes(),
     ];
-    // SAFETY: It is the buffer that `list` gave, which has this length.
+    fill(record, fields.into_iter().flatten().copied());
+}
+
+/// Copies as many counters as there is room for, `avail`. Returns how many there are.
+///
+/// # Safety
+///
+/// The core calls it as the `stats_info_copy` of `T`.
+pub(crate) unsafe extern "C" fn stats_info_copy<T: Transport>(
+    iter: *mut sys::rds_info_iterator,
+    avail: c_uint,
+) -> c_uint {
+    // SAFETY: This is a callback of `T`, and `transport` does not outlive it.
+    let transport = unsafe { Instance::<T>::get() }.transport();
+    let mut count = 0;
+    while let Some((name_parts, value)) = transport.counter(count as usize) {
+        if count < avail {
+            let mut record = counter_record(name_parts, value);
+            // SAFETY: `iter` has room for `avail` records, of which we have copied `count`.
+            unsafe { sys::rds_info_copy(iter, record.as_mut_ptr().cast(), record.len()) };
+        }
+        count += 1;
+    }
+    count
+}
+
+/// Writes the record of `conn` and returns 1, or returns 0 if it has none in this list.
+///
+/// # Safety
+///
+/// [`list_conns`] has passed it to the core, with `record` as the buffer.
+unsafe extern "C" fn visit_conn<T: Transport, const ADDRESS_LEN: usize>(
+    conn: *mut sys::rds_connection,
+    record: *mut c_void,
+) -> c_int {
+    // SAFETY: This is a callback of `T`, and `instance` does not outlive it.
+    let instance = unsafe { Instance::<T>::get() };
+    // SAFETY: The core keeps `conn` alive during the call, and `c_trans` never changes.
+    if unsafe { (*conn).c_trans } != instance.raw() {
+        return 0;
+    }
+    // SAFETY: `conn` is a connection of `T`, and none is closed until `deregister` has returned.
+    let path = unsafe { Path::<T>::from_conn(conn) };
+    if ADDRESS_LEN == 4 && !path.local().ip.is_ipv4() {
+        return 0;
+    }
+    // SAFETY: `record` is the buffer of `list_conns`, which is initialised and has this length.
     let record =
         unsafe { core::slice::from_raw_parts_mut(record.cast::<u8>(), 2 * ADDRESS_LEN + TAIL_LEN) };
-    record
-        .iter_mut()
-        .zip(fields.into_iter().flatten())
-        .for_each(|(to, from)| *to = *from);
+    let ends = [path.local(), path.remote()];
+    write_conn_record::<ADDRESS_LEN>(record, ends, path.tos(), &T::conn_info(&path));
     1
 }
 
+/// An `rds_info_func`.
+///
 /// # Safety
 ///
 /// The core calls it for the option for which [`register`] gave it.
-unsafe extern "C" fn list<T: Transport, const ADDRESS_LEN: usize>(
+unsafe extern "C" fn list_conns<T: Transport, const ADDRESS_LEN: usize>(
     socket: *mut sys::socket,
-    room: c_uint,
-    iterator: *mut sys::rds_info_iterator,
+    avail: c_uint,
+    iter: *mut sys::rds_info_iterator,
     lengths: *mut sys::rds_info_lengths,
 ) {
     let mut record = [0u64; size_of::<sys::rds6_info_rdma_connection>().div_ceil(8)];
-    let (visitor, len) = (visit::<T, ADDRESS_LEN>, 2 * ADDRESS_LEN + TAIL_LEN);
-    // SAFETY: The core's arguments are passed on, and the buffer has room for either record.
+    // SAFETY: The first four arguments are the core's own, and `record` has room for either record.
     unsafe {
         sys::rds_for_each_conn_info(
             socket,
-            room,
-            iterator,
+            avail,
+            iter,
             lengths,
-            Some(visitor),
+            Some(visit_conn::<T, ADDRESS_LEN>),
             record.as_mut_ptr(),
-            len,
+            2 * ADDRESS_LEN + TAIL_LEN,
         )
     };
 }
 
 fn options<T: Transport>() -> impl Iterator<Item = (c_int, sys::rds_info_func)> {
     let options: [(u32, sys::rds_info_func); 2] = [
-        (sys::RDS_INFO_IB_CONNECTIONS, Some(list::<T, 4>)),
-        (sys::RDS6_INFO_IB_CONNECTIONS, Some(list::<T, 16>)),
+        (sys::RDS_INFO_IB_CONNECTIONS, Some(list_conns::<T, 4>)),
+        (sys::RDS6_INFO_IB_CONNECTIONS, Some(list_conns::<T, 16>)),
     ];
     options
         .into_iter()
@@ -165,18 +152,22 @@ fn options<T: Transport>() -> impl Iterator<Item = (c_int, sys::rds_info_func)> 
 
 /// # Safety
 ///
-/// `T` stays registered until [`deregister`] has returned.
+/// The instance of `T` stays installed until [`deregister`] has returned.
 pub(crate) unsafe fn register<T: Transport>() {
-    // SAFETY: The options are in the core's range, and the caller vouches for the callbacks.
-    options::<T>().for_each(|(option, list)| unsafe { sys::rds_info_register_func(option, list) });
+    for (option, list) in options::<T>() {
+        // SAFETY: `option` is in the core's range, and `list` can be called by our own requirement.
+        unsafe { sys::rds_info_register_func(option, list) };
+    }
 }
 
+/// Waits for the calls that are running.
+///
 /// # Safety
 ///
 /// It follows [`register`].
 pub(crate) unsafe fn deregister<T: Transport>() {
     for (option, list) in options::<T>() {
-        // SAFETY: These are what was registered.
+        // SAFETY: `register` has given `list` for `option`.
         unsafe { sys::rds_info_deregister_func(option, list) };
     }
 }

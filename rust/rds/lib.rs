@@ -2,8 +2,17 @@
 
 //! The safe face of the RDS core, `rds.ko`, for a transport in its `RDS_TRANS_IB` slot.
 //!
-//! A transport implements [`Transport`] and makes a [`Registration`]. The core then hands it a
-//! [`Path`] for each connection and a [`Message`] to send, and takes each [`Incoming`] back.
+//! C header: `net/rds/rds.h`
+//!
+//! A transport implements [`Transport`], with [`PathOps`] and [`MrOps`], and makes a
+//! [`Registration`]. The core then hands it a [`Path`] for each connection and each [`Message`] to
+//! send. The transport hands the core each [`Incoming`] that it has received.
+//!
+//! # Contexts
+//!
+//! The core may sleep when it frees a message in task context, since it then dirties the user's
+//! pages. So [`Path::drop_acked`] and [`Path::try_send_xmit`] are for a softirq, or for a task that
+//! holds no spinlock. Dropping a [`Message`] is safe anywhere, and [`Mr::free_mr`] never sleeps.
 
 #![deny(
     clippy::unwrap_used,
@@ -14,27 +23,36 @@
 
 extern crate rds_sys as sys;
 
+mod address;
 mod callbacks;
-mod congestion;
+pub mod congestion;
+mod counters;
 mod delivery;
+mod flags;
 mod incoming;
 mod info;
-mod keys;
+mod instance;
 mod message;
+mod mr;
+mod mr_callbacks;
+mod mr_pages;
 mod path;
+mod path_table;
 mod registration;
+mod rkey;
 mod trace;
 mod transport;
 
-pub use incoming::{Incoming, Incomings, SHORT_PAYLOAD};
-pub use info::{ConnectionInfo, CoreCounter};
-pub use keys::{Key, Keys};
-pub use message::{AtomicRequest, Message, Operation, Outcome, Pages, Traits, TransferRequest};
-pub use path::{Address, Path, State};
-
+pub use address::Address;
+pub use counters::CoreCounter;
+pub use delivery::IncomingBatch;
+pub use flags::MessageFlags;
+pub use incoming::{Incoming, SHORT_PAYLOAD};
+pub use message::{AtomicOp, Message, OpPages, Operation, RdmaOp, RdmaStatus, HEADER_LEN};
+pub use mr::{FreedBy, Mr, MrMemory, MrOps, OdpRange};
+pub use mr_pages::{MrPages, SgPages};
+pub use path::{Path, PathId, PathOps, State};
 pub use registration::{Handle, Registration};
-pub use trace::Queue;
-pub use transport::{Lendable, Position, Region, Transport};
-
-/// The length of a message's header.
-pub const HEADER_LEN: usize = size_of::<sys::rds_header>();
+pub use rkey::{Rkey, RkeySet};
+pub use trace::{Queue, Tracer};
+pub use transport::{ConnectionInfo, Position, Transport};

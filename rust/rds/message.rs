@@ -1,64 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Messages that the core wants sent, and their RDMA operations.
+//! Wraps `struct rds_message`, a message that the core wants sent, with its `struct rm_rdma_op` and
+//! `struct rm_atomic_op`.
+//!
+//! C header: `net/rds/rds.h`
+//!
+//! The core lends a message to `xmit`. A transport clones it for as long as a device reads its
+//! pages. A message with operations also sets `RDS_MSG_MAPPED`, which makes `close()` wait, until
+//! the transport calls [`Message::finish_operations`].
 
-use crate::{Path, Transport, HEADER_LEN};
+use crate::flags::MessageFlags;
+use crate::mr::MrOps;
+use crate::path::Path;
 use core::mem::ManuallyDrop;
 use kernel::prelude::*;
 use kernel_ext::memory::{Memory, Span};
 
-/// What a message carries and needs.
-#[derive(Clone, Copy)]
-pub struct Traits(c_uint);
-
-impl Traits {
-    /// It has a read or a write.
-    #[inline]
-    pub fn has_transfer(self) -> bool {
-        self.0 & sys::ULP_RDS_TRANSFER != 0
-    }
-
-    /// It has an atomic.
-    #[inline]
-    pub fn has_atomic(self) -> bool {
-        self.0 & sys::ULP_RDS_ATOMIC != 0
-    }
-
-    /// It has either.
-    #[inline]
-    pub fn has_operations(self) -> bool {
-        self.has_transfer() || self.has_atomic()
-    }
-
-    /// It is only silent operations: [`Transport::send`] does not follow, and no ack comes.
-    pub fn is_headerless(self) -> bool {
-        self.0 & sys::ULP_RDS_HEADERLESS != 0
-    }
-
-    /// It offers a region that its user will free, which cannot happen while the message lives.
-    #[inline]
-    pub fn holds_lasting_region(self) -> bool {
-        self.0 & sys::ULP_RDS_LASTING_REGION != 0
-    }
-
-    /// The core wants it acknowledged soon.
-    #[inline]
-    pub fn wants_ack(self) -> bool {
-        self.0 & sys::ULP_RDS_ACK_REQUIRED != 0
-    }
-
-    /// Some of it may have been sent on an earlier connection.
-    #[inline]
-    pub fn is_retransmitted(self) -> bool {
-        self.0 & sys::ULP_RDS_RETRANSMITTED != 0
-    }
-}
+/// The length of a message's header, `struct rds_header`.
+pub const HEADER_LEN: usize = size_of::<sys::rds_header>();
 
 /// One of a message's two operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    /// Its read or write.
-    Transfer,
+    /// Its RDMA read or write.
+    Rdma,
     /// Its atomic.
     Atomic,
 }
@@ -66,7 +31,7 @@ pub enum Operation {
 /// How an operation ended, as its user is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-pub enum Outcome {
+pub enum RdmaStatus {
     /// It was carried out.
     Success = sys::RDS_RDMA_SUCCESS,
     /// The peer refused it.
@@ -77,81 +42,89 @@ pub enum Outcome {
     OtherError = sys::RDS_RDMA_OTHER_ERROR,
 }
 
-/// A read or a write.
-pub struct TransferRequest<'a, T: Transport> {
-    /// The peer's key.
-    pub key: u32,
-    /// The address under that key.
-    pub address: u64,
+/// An RDMA read or write, from `struct rm_rdma_op`.
+pub struct RdmaOp<'a, T: MrOps> {
+    /// The peer's rkey.
+    pub rkey: u32,
+    /// The address under that rkey.
+    pub remote_addr: u64,
     /// How many bytes.
     pub len: u32,
     /// It goes to the peer.
     pub is_write: bool,
     /// The message must not overtake it.
     pub is_fenced: bool,
-    /// The local region and the address in it, if the user's memory could not be pinned.
-    pub on_demand: Option<(&'a T::Region, u64)>,
+    /// The local ODP MR and the address in it, if the user's memory could not be pinned.
+    pub odp: Option<(&'a T::Mr, u64)>,
 }
 
-/// An atomic.
-pub struct AtomicRequest {
-    /// The peer's key.
-    pub key: u32,
-    /// The address under that key.
-    pub address: u64,
+/// An atomic, from `struct rm_atomic_op`.
+pub struct AtomicOp {
+    /// The peer's rkey.
+    pub rkey: u32,
+    /// The address under that rkey.
+    pub remote_addr: u64,
     /// It is a compare-swap, not a fetch-add.
     pub is_swap: bool,
     /// Compare, swap and their masks; or the addend and the bits from which nothing is carried.
     pub operands: [u64; 4],
 }
 
-/// Entries of a message's scatter list.
+/// An array of `struct scatterlist` within a message. Each entry is of a page that the message holds.
 #[derive(Clone, Copy)]
-struct List(*mut sys::scatterlist, c_uint);
+struct SgList {
+    entries: *mut sys::scatterlist,
+    count: c_uint,
+}
 
-impl List {
+impl SgList {
     /// # Safety
     ///
     /// The message is alive.
     #[inline]
     unsafe fn span(self, index: usize) -> Option<Span> {
-        // SAFETY: The entries are an array within the message, each of a page that it holds.
-        (index < self.1 as usize).then(|| unsafe {
-            let entry = self.0.add(index);
-            Span {
-                address: sys::ulp_sg_virt(entry) as usize,
-                len: (*entry).length as usize,
-            }
+        if index >= self.count as usize {
+            return None;
+        }
+        // SAFETY: `index` is within the array, whose message is alive by our own requirement.
+        let entry = unsafe { self.entries.add(index) };
+        Some(Span {
+            // SAFETY: `entry` is an entry of that array, and so has a page.
+            address: unsafe { sys::ulp_rds_sg_virt(entry) } as usize,
+            // SAFETY: `entry` is an entry of that array, and its length does not change.
+            len: unsafe { (*entry).length } as usize,
         })
     }
 }
 
 /// A message. As [`Memory`] it is its payload.
 ///
-/// One with operations leaks if it outlives its [`Registration`](crate::Registration) and is then
-/// dropped under a spinlock.
+/// It may be dropped in any context. If it has operations and a task drops the last reference, the
+/// core's workqueue frees it. After its [`Registration`](crate::Registration) has gone, it leaks.
 ///
 /// # Invariants
 ///
-/// It counts a reference to a message that the core has finished making, whose payload is `list`.
+/// It owns a reference to `raw`, a message that the core has finished making. `payload` is that
+/// message's `data.op_sg`.
 pub struct Message {
     raw: *mut sys::rds_message,
-    list: List,
+    payload: SgList,
 }
 
-// SAFETY: Any thread may put a message, and the core locks what changes in one.
+// SAFETY: Any thread may put a `struct rds_message`.
 unsafe impl Send for Message {}
-// SAFETY: As for `Send`.
+// SAFETY: What the methods change in `*raw` is atomic or under `m_rs_lock`.
 unsafe impl Sync for Message {}
 
 impl Clone for Message {
     #[inline]
     fn clone(&self) -> Self {
-        // SAFETY: By the invariant it is alive.
+        // SAFETY: `self.raw` is alive (type invariant).
         unsafe { sys::rds_message_addref(self.raw) };
+        // INVARIANT: We have just taken the reference.
         Self {
             raw: self.raw,
-            list: self.list,
+            payload: self.payload,
         }
     }
 }
@@ -159,17 +132,18 @@ impl Clone for Message {
 impl Drop for Message {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: By the invariant we count a reference. This is safe in any context.
+        // SAFETY: We own a reference to `self.raw` (type invariant). The shim does not sleep.
         unsafe { sys::ulp_rds_put_message(self.raw) };
     }
 }
 
-// SAFETY: The message holds its pages, which the core filled, until its last reference goes.
+// SAFETY: `self.payload` does not change, and the message holds its pages, which the core has filled,
+// until its last reference goes.
 unsafe impl Memory for Message {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
-        // SAFETY: By the invariant it is alive.
-        unsafe { self.list.span(index) }
+        // SAFETY: `self.payload` is of `self.raw`, which is alive (type invariant).
+        unsafe { self.payload.span(index) }
     }
 
     fn is_writable(&self) -> bool {
@@ -187,184 +161,170 @@ impl Message {
     #[inline]
     pub(crate) unsafe fn borrow(raw: *mut sys::rds_message) -> ManuallyDrop<Self> {
         let mut count = 0;
-        // SAFETY: It is alive.
+        // SAFETY: `raw` is alive by our own requirement.
         let entries = unsafe { sys::ulp_rds_payload(raw, &mut count) };
+        // INVARIANT: The reference is that of `cp_xmit_rm`, and the result is never dropped.
         ManuallyDrop::new(Self {
             raw,
-            list: List(entries, count),
+            payload: SgList { entries, count },
         })
     }
 
-    /// Its header as the core made it, without the flags that [`Traits`] gives.
+    /// Its header as the core made it, without the flags that [`MessageFlags`] gives.
     #[inline]
     pub fn header(&self) -> [u8; HEADER_LEN] {
-        // SAFETY: It is alive, and nobody changes the header of a queued message.
-        unsafe {
-            (&raw const (*self.raw).m_inc.i_hdr)
-                .cast::<[u8; HEADER_LEN]>()
-                .read()
-        }
+        // SAFETY: `self.raw` is alive (type invariant). Its header has no padding, and does not
+        // change once it is queued.
+        unsafe { *(&raw const (*self.raw).m_inc.i_hdr).cast() }
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        // SAFETY: As in `header`.
+        // SAFETY: `self.raw` is alive (type invariant), and `h_len` does not change.
         u32::from_be(unsafe { (*self.raw).m_inc.i_hdr.h_len }) as usize
     }
 
     /// The bytes of payload before the span at `index`.
     #[inline]
     pub(crate) fn len_before(&self, index: usize) -> usize {
-        // SAFETY: It is alive, and these are entries of its list.
-        let len = |index| unsafe { (*self.list.0.add(index)).length as usize };
-        (0..index.min(self.list.1 as usize))
+        let SgList { entries, count } = self.payload;
+        // SAFETY: `index` is below `count`, and `entries` is of `self.raw`, which is alive.
+        let len = |index| unsafe { (*entries.add(index)).length as usize };
+        (0..index.min(count as usize))
             .map(len)
             .fold(0, usize::wrapping_add)
     }
 
     /// What it carries and needs.
     #[inline]
-    pub fn traits(&self) -> Traits {
-        // SAFETY: It is alive.
-        Traits(unsafe { sys::ulp_rds_traits(self.raw) })
+    pub fn flags(&self) -> MessageFlags {
+        // SAFETY: `self.raw` is alive (type invariant).
+        unsafe { MessageFlags::of(self.raw) }
     }
 
     /// The cookie that it offers its receiver, or 0.
     #[inline]
     pub fn cookie(&self) -> u64 {
-        // SAFETY: It is alive, and this does not change.
+        // SAFETY: `self.raw` is alive (type invariant), and `m_rdma_cookie` does not change.
         unsafe { (*self.raw).m_rdma_cookie }
     }
 
     /// Whether its socket's send buffer is half full.
     pub fn socket_is_filling(&self) -> bool {
-        // SAFETY: It is alive.
+        // SAFETY: `self.raw` is alive (type invariant).
         unsafe { sys::ulp_rds_socket_is_filling(self.raw) }
     }
 
-    fn request(&self, operation: Operation) -> Option<sys::ulp_rds_request> {
-        let atomic = operation == Operation::Atomic;
-        let present = if atomic {
-            self.traits().has_atomic()
-        } else {
-            self.traits().has_transfer()
+    fn operation(&self, operation: Operation) -> Option<sys::ulp_rds_op> {
+        let is_present = match operation {
+            Operation::Rdma => self.flags().has_rdma(),
+            Operation::Atomic => self.flags().has_atomic(),
         };
-        // SAFETY: It is alive, and has that operation.
-        present.then(|| unsafe { sys::ulp_rds_operation(self.raw, atomic) })
+        let is_atomic = operation == Operation::Atomic;
+        // SAFETY: `self.raw` is alive (type invariant), and has that operation.
+        is_present.then(|| unsafe { sys::ulp_rds_operation(self.raw, is_atomic) })
     }
 
     /// Its read or write. `_path` is one of the transport that is sending it.
-    pub fn transfer<'a, T: Transport>(&'a self, _path: &Path<T>) -> Option<TransferRequest<'a, T>> {
-        let request = self.request(Operation::Transfer)?;
-        // SAFETY: It is null, or a region that the message holds. That is of the transport of the
-        // message, and a path proves that `T` is the only one registered.
-        let region = unsafe { request.on_demand_region.cast::<T::Region>().as_ref() };
-        Some(TransferRequest {
-            key: request.key,
-            address: request.address,
-            len: request.len,
-            is_write: request.is_write,
-            is_fenced: request.is_fenced,
-            on_demand: region.map(|region| (region, request.on_demand_address)),
+    pub fn rdma_op<'a, T: MrOps>(&'a self, _path: &Path<T>) -> Option<RdmaOp<'a, T>> {
+        let op = self.operation(Operation::Rdma)?;
+        // SAFETY: `odp_mr` is null, or a result of `get_mr` that the message holds. That
+        // starts with the `Mr` of the registered transport, which `_path` proves to be `T`.
+        let odp_mr = unsafe { op.odp_mr.cast::<T::Mr>().as_ref() };
+        Some(RdmaOp {
+            rkey: op.rkey,
+            remote_addr: op.remote_addr,
+            len: op.len,
+            is_write: op.is_write,
+            is_fenced: op.is_fenced,
+            odp: odp_mr.map(|mr| (mr, op.odp_addr)),
         })
     }
 
     /// Its atomic.
-    pub fn atomic(&self) -> Option<AtomicRequest> {
-        let request = self.request(Operation::Atomic)?;
-        Some(AtomicRequest {
-            key: request.key,
-            address: request.address,
-            is_swap: request.is_swap,
-            operands: request.operands,
+    pub fn atomic_op(&self) -> Option<AtomicOp> {
+        let op = self.operation(Operation::Atomic)?;
+        Some(AtomicOp {
+            rkey: op.rkey,
+            remote_addr: op.remote_addr,
+            is_swap: op.is_swap,
+            operands: op.operands,
         })
     }
 
     /// The user's pages for an operation.
-    pub fn pages(&self, operation: Operation) -> Option<Pages> {
-        let request = self.request(operation)?;
-        Some(Pages {
+    pub fn pages(&self, operation: Operation) -> Option<OpPages> {
+        let op = self.operation(operation)?;
+        // INVARIANT: The list is that operation's, which the core pins for writing unless it is a
+        // write.
+        Some(OpPages {
             _message: self.clone(),
-            list: List(request.pages, request.count),
-            writable: !request.is_write,
+            list: SgList {
+                entries: op.pages,
+                count: op.count,
+            },
+            is_writable: !op.is_write,
         })
     }
 
     /// Tells the user how an operation ended. Only the first report of each counts.
-    pub fn report(&self, operation: Operation, outcome: Outcome) {
-        let atomic = operation == Operation::Atomic;
-        // SAFETY: It is alive. The core checks that it has the operation and still has a socket.
-        unsafe {
-            sys::ulp_rds_prepare_report(self.raw, atomic, outcome != Outcome::Success);
-            match atomic {
-                true => sys::rds_atomic_send_complete(self.raw, outcome as c_int),
-                false => sys::rds_rdma_send_complete(self.raw, outcome as c_int),
-            }
-        }
+    #[doc(alias = "rds_rdma_send_complete", alias = "rds_atomic_send_complete")]
+    pub fn report(&self, operation: Operation, status: RdmaStatus) {
+        let is_atomic = operation == Operation::Atomic;
+        let has_failed = status != RdmaStatus::Success;
+        // SAFETY: `self.raw` is alive (type invariant).
+        unsafe { sys::ulp_rds_prepare_report(self.raw, is_atomic, has_failed) };
+        let complete = match operation {
+            Operation::Rdma => sys::rds_rdma_send_complete,
+            Operation::Atomic => sys::rds_atomic_send_complete,
+        };
+        // SAFETY: `self.raw` is alive (type invariant). Both functions check that it has the
+        // operation and is still on a socket.
+        unsafe { complete(self.raw, status as c_int) };
     }
 
-    /// Reports its operations, and lets its socket close. [`Path::acknowledge`] can then
-    /// complete it.
-    pub fn finish_operations(&self, outcome: Outcome) {
-        let traits = self.traits();
-        if traits.has_transfer() {
-            self.report(Operation::Transfer, outcome);
+    /// Reports its operations, and lets its socket close. [`Path::drop_acked`] can then free it.
+    #[doc(alias = "rds_message_unmapped")]
+    pub fn finish_operations(&self, status: RdmaStatus) {
+        let flags = self.flags();
+        if flags.has_rdma() {
+            self.report(Operation::Rdma, status);
         }
-        if traits.has_atomic() {
-            self.report(Operation::Atomic, outcome);
+        if flags.has_atomic() {
+            self.report(Operation::Atomic, status);
         }
-        // SAFETY: It is alive, and the bit is the transport's.
-        unsafe {
-            sys::ulp_rds_set_bit(sys::RDS_MSG_HAS_ACK_SEQ, &raw mut (*self.raw).m_flags);
-            sys::rds_message_unmapped(self.raw);
-        }
+        // The core leaves this bit to the transport. Here it means that all is reported.
+        // SAFETY: `self.raw` is alive (type invariant), and `m_flags` is used by bit operations.
+        unsafe { sys::ulp_rds_set_bit(sys::RDS_MSG_HAS_ACK_SEQ, &raw mut (*self.raw).m_flags) };
+        // SAFETY: `self.raw` is alive (type invariant).
+        unsafe { sys::rds_message_unmapped(self.raw) };
     }
-}
-
-/// The core would report success for any operation whose message is acknowledged.
-///
-/// # Safety
-///
-/// `message` is alive.
-pub(crate) unsafe extern "C" fn is_acked(message: *mut sys::rds_message, ack: u64) -> c_int {
-    // SAFETY: The core holds the message, and nobody changes its header.
-    let (traits, sequence) = unsafe {
-        (
-            Traits(sys::ulp_rds_traits(message)),
-            (*message).m_inc.i_hdr.h_sequence,
-        )
-    };
-    let acked = u64::from_be(sequence) <= ack;
-    // A transfer is never sent again, so there is nothing to keep it for.
-    let finished = traits.0 & sys::ULP_RDS_REPORTED != 0
-        && (acked || traits.has_transfer() || traits.is_headerless());
-    c_int::from(if traits.has_operations() {
-        finished
-    } else {
-        acked
-    })
 }
 
 /// The pinned pages of a message's operation.
-pub struct Pages {
+///
+/// # Invariants
+///
+/// `list` is the `op_sg` of an operation of `_message`, and is pinned for writing if `is_writable`.
+pub struct OpPages {
     _message: Message,
-    list: List,
-    writable: bool,
+    list: SgList,
+    is_writable: bool,
 }
 
-// SAFETY: The list is part of the message.
-unsafe impl Send for Pages {}
+// SAFETY: `list` points into `_message`, which is `Send`.
+unsafe impl Send for OpPages {}
 
-// SAFETY: The message keeps the pages pinned until its last reference goes, and for writing unless
-// the operation only sends them. They are a user's, who may change them at any time.
-unsafe impl Memory for Pages {
+// SAFETY: `_message` keeps the pages of `list` pinned (type invariant). They are a user's, who may
+// change them at any time, so nothing makes a reference to them.
+unsafe impl Memory for OpPages {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
-        // SAFETY: We hold the message.
+        // SAFETY: `self.list` is of `self._message` (type invariant), which is alive.
         unsafe { self.list.span(index) }
     }
 
     fn is_writable(&self) -> bool {
-        self.writable
+        self.is_writable
     }
 }

@@ -1,71 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One of the core's connections.
+//! Wraps `struct rds_connection` and its one `struct rds_conn_path`.
+//!
+//! C header: `net/rds/rds.h`
+//!
+//! The core owns the connection, and keeps a pointer to our [`PathData`] as `cp_transport_data`.
+//! The registration owns that data, and the transport holds it by [`Path`]s. Its life is:
+//!
+//! 1. *Allocated*, by `conn_alloc`. If another task has made the same connection first, the core
+//!    frees this one at once. So nobody is given a clone yet.
+//! 2. *Published*, at its first connect or the peer's first request. The core has kept it.
+//! 3. *Closed*, during unloading. It has been shut down, and the transport is called no more.
+//! 4. *Freed*, by `conn_free`: after step 1, or once it is closed and every [`Path`] has gone.
 
-use crate::registration::Inner;
-use crate::{message, Transport};
-use core::mem::ManuallyDrop;
-use core::net::{IpAddr, SocketAddr, SocketAddrV6};
+use crate::address::Address;
+use crate::flags::MessageFlags;
+use crate::trace::Tracer;
+use core::mem::{offset_of, ManuallyDrop};
 use core::ops::Deref;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release};
+use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
+use kernel::sync::lock::Guard;
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel::types::Opaque;
-use kernel_ext::lock::BhLock;
+use kernel_ext::lock::{BhBackend, BhLock};
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::{Owner, Ref};
 
-const MAPPED_PREFIX: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
+/// The part of `struct rds_transport` that makes, connects and ends connections.
+///
+/// All methods but `conn_alloc` run on the path's ordered workqueue. So they may sleep, and never
+/// overlap for one path.
+pub trait PathOps: Sized + Send + Sync + 'static {
+    /// The transport's part of each connection.
+    type Connection: Send + Sync;
 
-/// A host's address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    /// The address.
-    pub ip: IpAddr,
-    /// The interface, if either end of the connection is link-local, and otherwise 0.
-    pub scope: u32,
+    /// Makes that part, without sleeping.
+    fn conn_alloc() -> impl PinInit<Self::Connection>;
+
+    /// The path has become [`State::Connecting`].
+    fn conn_path_connect(path: &Path<Self>);
+
+    /// The path has been dropped, perhaps without having connected. Nothing may be delivered
+    /// afterwards.
+    fn conn_path_shutdown(path: &Path<Self>);
+
+    /// The path has come up, or [`Path::queue_recv_work`] was called. After `ENOMEM` it is called
+    /// again shortly.
+    fn recv_path(path: &Path<Self>) -> Result;
+
+    /// The transport's own work item: [`Path::wake`] was called, the delay of [`Path::wake_after`]
+    /// has passed, or the path has become [`State::Down`].
+    fn work(path: &Path<Self>);
 }
 
-impl Address {
-    /// # Safety
-    ///
-    /// `raw` is readable.
-    pub(crate) unsafe fn read(raw: *const sys::in6_addr, scope: u32) -> Self {
-        // SAFETY: An address is 16 bytes.
-        let ip = match unsafe { raw.cast::<[u8; 16]>().read() } {
-            [start @ .., a, b, c, d] if start == MAPPED_PREFIX => IpAddr::from([a, b, c, d]),
-            octets => IpAddr::from(octets),
-        };
-        Self { ip, scope }
-    }
-
-    pub(crate) fn octets(self) -> [u8; 16] {
-        match self.ip {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-            IpAddr::V6(ip) => ip.octets(),
-        }
-    }
-
-    pub(crate) fn raw(self) -> sys::in6_addr {
-        // SAFETY: Both types are 16 bytes with no invalid values.
-        unsafe { core::mem::transmute(self.octets()) }
-    }
-
-    /// Whether it means something only on one interface.
-    pub fn is_link_local(self) -> bool {
-        matches!(self.ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-    }
-
-    /// With a port.
-    pub fn with_port(self, port: u16) -> SocketAddr {
-        match self.ip {
-            IpAddr::V4(ip) => (ip, port).into(),
-            IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, self.scope).into(),
-        }
-    }
-}
-
-/// The core's view of a connection.
+/// The core's view of a connection, its `cp_state`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// Idle, or waiting to try again.
@@ -78,98 +67,135 @@ pub enum State {
     Closing,
 }
 
-/// # Invariants
-///
-/// `connection` is alive until `freed` is set, and no [`Path`] exists by then. Both work items run
-/// only on its workqueue, and are disabled before `closed` is set.
-#[pin_data]
-pub(crate) struct Shared<T: Transport> {
-    pub(crate) connection: *mut sys::rds_connection,
-    inner: *const Inner<T>,
-    /// From [`Owner::as_raw`].
-    own: Atomic<usize>,
-    /// The core has kept it, so others may hold it.
-    published: AtomicFlag,
-    /// The transport hears no more of it.
-    closed: AtomicFlag,
-    pub(crate) freed: AtomicFlag,
-    #[pin]
-    now: Opaque<sys::delayed_work>,
-    #[pin]
-    later: Opaque<sys::delayed_work>,
-    /// The core leaves it to transports to deliver one message at a time.
-    #[pin]
-    pub(crate) delivery: BhLock<()>,
-    /// Its messages that sockets hold. While there are any, it holds the module.
-    pub(crate) unread: Atomic<usize>,
-    #[pin]
-    state: T::Connection,
+/// Names a connection. One that was allocated later has a greater id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PathId(u64);
+
+impl PathId {
+    /// Less than that of any connection.
+    pub(crate) const MIN: Self = Self(0);
+
+    fn next() -> Self {
+        static LAST: Atomic<u64> = Atomic::new(0);
+        Self(LAST.fetch_add(1, Relaxed) + 1)
+    }
 }
 
-// SAFETY: The core does its own locking, and the rest is `Send`.
-unsafe impl<T: Transport> Send for Shared<T> {}
-// SAFETY: As for `Send`.
-unsafe impl<T: Transport> Sync for Shared<T> {}
+/// # Invariants
+///
+/// - `conn` is a connection of the transport at `transport`, and has one path. It is alive until
+///   `freed` is set, and no [`Path`] is in use by then.
+/// - `*transport` outlives every [`Path`].
+/// - `this` is the [`Owner::as_raw`] of the value's owner.
+/// - `work_now` and `work_later` are initialised, run only on the connection's workqueue, and are
+///   disabled before `closed` is set.
+#[pin_data]
+pub(crate) struct PathData<T: PathOps> {
+    conn: *mut sys::rds_connection,
+    transport: *const T,
+    id: PathId,
+    this: Atomic<usize>,
+    published: AtomicFlag,
+    closed: AtomicFlag,
+    freed: AtomicFlag,
+    #[pin]
+    work_now: Opaque<sys::delayed_work>,
+    #[pin]
+    work_later: Opaque<sys::delayed_work>,
+    /// Transports must serialise `rds_recv_incoming()`. This also covers `cp_next_rx_seq`.
+    #[pin]
+    delivery: BhLock<()>,
+    /// How many of its messages are queued on sockets.
+    unread: Atomic<usize>,
+    #[pin]
+    connection: T::Connection,
+}
 
-impl<T: Transport> Shared<T> {
+// SAFETY: The core locks what changes in `*conn` and in the work items, `T` is `Sync`, and
+// `T::Connection` is `Send`.
+unsafe impl<T: PathOps> Send for PathData<T> {}
+// SAFETY: As for `Send`, and `T::Connection` is `Sync`.
+unsafe impl<T: PathOps> Sync for PathData<T> {}
+
+impl<T: PathOps> PathData<T> {
+    /// It does not sleep.
+    ///
     /// # Safety
     ///
-    /// The core is making `connection` for the transport of `inner`.
-    pub(crate) unsafe fn new(
-        connection: *mut sys::rds_connection,
-        inner: &Inner<T>,
-    ) -> Result<Owner<Self>> {
+    /// The core is calling `conn_alloc` of `transport` for `conn`. The caller follows the life that
+    /// the top of this file lists, and drops `transport` only after the result.
+    pub(crate) unsafe fn new(conn: *mut sys::rds_connection, transport: &T) -> Result<Owner<Self>> {
         let work = |run: unsafe extern "C" fn(*mut sys::work_struct)| {
-            let (name, key) = (
-                c"rds::attend".as_char_ptr(),
-                kernel::static_lock_class!().as_ptr(),
-            );
-            // SAFETY: `work` is pinned memory for a work item, and the name and key are static.
+            let name = c"rds::work".as_char_ptr();
+            let key = kernel::static_lock_class!().as_ptr();
+            // SAFETY: `work` is pinned memory for a work item, and `name` and `key` are static.
             Opaque::ffi_init(move |work| unsafe {
                 sys::ulp_init_delayed_work(work, Some(run), name, key)
             })
         };
-        let shared = pin_init!(Self {
-            connection,
-            inner: core::ptr::from_ref(inner),
-            own: Atomic::new(0),
+        // INVARIANT: `conn` and `transport` are as our own requirement says. `this` is set below,
+        // before anything can queue a work item.
+        let data = pin_init!(Self {
+            conn,
+            transport: core::ptr::from_ref(transport),
+            id: PathId::next(),
+            this: Atomic::new(0),
             published: AtomicFlag::new(false),
             closed: AtomicFlag::new(false),
             freed: AtomicFlag::new(false),
-            now <- work(Self::run_now),
-            later <- work(Self::run_later),
+            work_now <- work(Self::run_now),
+            work_later <- work(Self::run_later),
             delivery <- new_bh_lock!((), c"rds::delivery"),
             unread: Atomic::new(0),
-            state <- T::new_connection(),
+            connection <- T::conn_alloc(),
         });
-        let owner = Owner::new(shared, GFP_ATOMIC)?;
-        owner.own.store(owner.as_raw() as usize, Relaxed);
+        let owner = Owner::new(data, GFP_ATOMIC)?;
+        owner.this.store(owner.as_raw() as usize, Relaxed);
         Ok(owner)
     }
 
     /// # Safety
     ///
-    /// `work` is the field `now` of a `Self`, and its workqueue is running it.
+    /// `work` is the `work_now` of a `Self`, and its workqueue is running it.
     unsafe extern "C" fn run_now(work: *mut sys::work_struct) {
-        // SAFETY: This is the function of that field, which by the invariant is not closed.
-        unsafe { Self::attend(work.byte_sub(core::mem::offset_of!(Self, now)).cast()) };
+        // SAFETY: `work` is at that offset in a `Self`, and is running.
+        unsafe { Self::run(work.byte_sub(offset_of!(Self, work_now)).cast()) };
     }
 
     /// # Safety
     ///
-    /// `work` is the field `later` of a `Self`, and its workqueue is running it.
+    /// `work` is the `work_later` of a `Self`, and its workqueue is running it.
     unsafe extern "C" fn run_later(work: *mut sys::work_struct) {
-        // SAFETY: This is the function of that field, which by the invariant is not closed.
-        unsafe { Self::attend(work.byte_sub(core::mem::offset_of!(Self, later)).cast()) };
+        // SAFETY: `work` is at that offset in a `Self`, and is running.
+        unsafe { Self::run(work.byte_sub(offset_of!(Self, work_later)).cast()) };
     }
 
     /// # Safety
     ///
-    /// `this` is alive, and is not closed during the call.
-    unsafe fn attend(this: *const Self) {
-        // SAFETY: Its owner waits only after closing it.
-        let path = unsafe { Path::<T>::from_data((*this).own.load(Relaxed) as *mut c_void) };
-        T::attend(&path);
+    /// The caller is one of the two work items of `*data`.
+    unsafe fn run(data: *const Self) {
+        // SAFETY: `*data` is not closed while one of its work items runs, so it is alive, and `this`
+        // is its transport data (type invariant).
+        let path = unsafe { Path::<T>::from_data((*data).this.load(Relaxed) as *mut c_void) };
+        T::work(&path);
+    }
+
+    pub(crate) fn id(&self) -> PathId {
+        self.id
+    }
+
+    /// Notes that the core has freed the connection. The owner may then drop `*data` at once.
+    ///
+    /// # Safety
+    ///
+    /// The core is calling `conn_free` with `data`, for a connection of `T`.
+    pub(crate) unsafe fn set_freed(data: *mut c_void) {
+        // SAFETY: `data` is from `Owner::as_raw`, and its owner is neither waiting nor dropped: it
+        // is the core's caller, or else it keeps the value until `freed` is set.
+        let this = unsafe { Ref::<Self>::borrow_raw(data) };
+        let freed = &raw const this.freed;
+        // SAFETY: `*freed` is alive until this store, after which nothing here is used.
+        unsafe { (*freed).store(true, Release) };
     }
 
     pub(crate) fn is_freed(&self) -> bool {
@@ -180,75 +206,99 @@ impl<T: Transport> Shared<T> {
     ///
     /// # Safety
     ///
-    /// The connection is alive, and the core knows that the transport is unloading.
+    /// It is not freed, and `t_unloading` has returned true since before an RCU grace period.
     pub(crate) unsafe fn close(&self) {
-        // SAFETY: The work items are initialised, and the connection has one path.
+        for work in [&self.work_now, &self.work_later] {
+            // SAFETY: `work` is initialised (type invariant).
+            unsafe { sys::disable_delayed_work_sync(work.get()) };
+        }
+        // SAFETY: `self.conn` is alive, since it is not freed.
+        let path = unsafe { (*self.conn).c_path };
+        // SAFETY: `path` is alive, and the core has initialised its work items.
         unsafe {
-            sys::disable_delayed_work_sync(self.now.get());
-            sys::disable_delayed_work_sync(self.later.get());
-            let path = (*self.connection).c_path;
             sys::cancel_delayed_work_sync(&raw mut (*path).cp_conn_w);
             sys::rds_conn_path_drop(path, true);
             sys::flush_work(&raw mut (*path).cp_down_w);
         }
+        // INVARIANT: Both work items are disabled.
         self.closed.store(true, Release);
-        // SAFETY: The queue lives as long as the connection. A callback that found the path open
-        // has returned when this does.
-        unsafe { sys::__flush_workqueue((*(*self.connection).c_path).cp_wq) };
+        // This waits for any callback that has found the path open.
+        // SAFETY: `cp_wq` lives as long as `path`.
+        unsafe { sys::__flush_workqueue((*path).cp_wq) };
+    }
+
+    /// Has the core free the connection. It sleeps.
+    ///
+    /// # Safety
+    ///
+    /// It is closed and not freed, and no [`Path`] of it is left.
+    pub(crate) unsafe fn destroy(&self) {
+        // SAFETY: `self.conn` is alive, and by our own requirement nothing of ours uses it again.
+        unsafe { sys::rds_conn_destroy(self.conn) };
     }
 }
 
-/// A connection. It leads to the transport's part, and unloading waits for every clone.
-pub struct Path<T: Transport>(pub(crate) Ref<Shared<T>>);
+/// A connection. It derefs to the transport's part, and unloading waits for every clone.
+///
+/// # Invariants
+///
+/// The connection of its [`PathData`] is alive.
+pub struct Path<T: PathOps>(Ref<PathData<T>>);
 
-impl<T: Transport> Clone for Path<T> {
+impl<T: PathOps> Clone for Path<T> {
     #[inline]
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: Transport> PartialEq for Path<T> {
+impl<T: PathOps> PartialEq for Path<T> {
     fn eq(&self, other: &Self) -> bool {
         Ref::same(&self.0, &other.0)
     }
 }
 
-impl<T: Transport> Deref for Path<T> {
+impl<T: PathOps> Deref for Path<T> {
     type Target = T::Connection;
 
     #[inline]
     fn deref(&self) -> &T::Connection {
-        &self.0.state
+        &self.0.connection
     }
 }
 
-impl<T: Transport> Path<T> {
+// For the rest of this crate.
+impl<T: PathOps> Path<T> {
+    /// A path that counts no reference.
+    ///
     /// # Safety
     ///
-    /// `data` is the transport data of one of `T`'s connections. The result is shown to the
-    /// transport only if that is not closed.
+    /// `data` is the `cp_transport_data` of a connection of `T`, which stays alive while the result
+    /// is used. The result is cloned, or shown to the transport, only while it is not closed.
     #[inline]
     pub(crate) unsafe fn from_data(data: *mut c_void) -> ManuallyDrop<Self> {
-        // SAFETY: It is from `Owner::as_raw`, and the owner waits only after closing.
-        ManuallyDrop::new(Self(ManuallyDrop::into_inner(unsafe {
-            Ref::borrow_raw(data)
-        })))
+        // SAFETY: `data` is from `Owner::as_raw`. That owner waits only once the path is closed and
+        // its workqueue has been flushed, and no callback that could pass `data` begins afterwards.
+        let data = unsafe { Ref::borrow_raw(data) };
+        // INVARIANT: The connection is alive by our own requirement.
+        ManuallyDrop::new(Self(ManuallyDrop::into_inner(data)))
     }
 
     /// # Safety
     ///
-    /// As for [`Path::from_data`], of a live connection.
+    /// As for [`Path::from_data`], with the connection itself.
     #[inline]
-    pub(crate) unsafe fn of(connection: *mut sys::rds_connection) -> ManuallyDrop<Self> {
-        // SAFETY: The connection has one path, whose data was set when it was made.
-        unsafe { Self::from_data((*(*connection).c_path).cp_transport_data) }
+    pub(crate) unsafe fn from_conn(conn: *mut sys::rds_connection) -> ManuallyDrop<Self> {
+        // SAFETY: `conn` is alive, and `conn_alloc` has set the data of its one path.
+        unsafe { Self::from_data((*(*conn).c_path).cp_transport_data) }
     }
 
-    pub(crate) fn if_published(owner: &Owner<Shared<T>>) -> Option<Self> {
+    pub(crate) fn if_published(owner: &Owner<PathData<T>>) -> Option<Self> {
+        // INVARIANT: A published connection is freed only after its owner has waited for each path.
         owner.published.load(Acquire).then(|| Self(owner.share()))
     }
 
+    /// Notes that the core has kept the connection.
     pub(crate) fn publish(&self) {
         self.0.published.store(true, Release);
     }
@@ -257,76 +307,109 @@ impl<T: Transport> Path<T> {
         self.0.closed.load(Acquire)
     }
 
+    /// The connection, which is alive for as long as `self` is.
     #[inline]
-    pub(crate) fn raw(&self) -> *mut sys::rds_connection {
-        self.0.connection
+    pub(crate) fn conn(&self) -> *mut sys::rds_connection {
+        self.0.conn
+    }
+
+    /// Its one path, which is alive for as long as `self` is.
+    #[inline]
+    fn conn_path(&self) -> *mut sys::rds_conn_path {
+        // SAFETY: `self.conn()` is alive (type invariant), and `c_path` never changes.
+        unsafe { (*self.conn()).c_path }
     }
 
     #[inline]
-    fn raw_path(&self) -> *mut sys::rds_conn_path {
-        // SAFETY: The connection is alive, and this does not change.
-        unsafe { (*self.raw()).c_path }
+    pub(crate) fn lock_delivery(&self) -> Guard<'_, (), BhBackend> {
+        self.0.delivery.lock()
     }
 
+    /// Counts a message that is queued on a socket. Returns whether it is the only one.
     #[inline]
-    pub(crate) fn inner(&self) -> &Inner<T> {
-        // SAFETY: The registration waits for every path.
-        unsafe { &*self.0.inner }
+    pub(crate) fn add_unread(&self) -> bool {
+        self.0.unread.fetch_add(1, Full) == 0
     }
 
+    /// Undoes [`Path::add_unread`]. Returns whether none is left.
+    #[inline]
+    pub(crate) fn remove_unread(&self) -> bool {
+        self.0.unread.fetch_sub(1, Full) == 1
+    }
+
+    /// # Safety
+    ///
+    /// `work` is an initialised work item that lives as long as the connection.
+    unsafe fn queue(&self, work: *mut sys::delayed_work, delay: Msecs) {
+        // SAFETY: `self.conn()` is alive (type invariant), and `work` is by our own requirement.
+        unsafe { sys::ulp_rds_queue_work(self.conn(), work, msecs_to_jiffies(delay)) };
+    }
+}
+
+impl<T: PathOps> Path<T> {
     /// The transport.
     #[inline]
     pub fn transport(&self) -> &T {
-        &self.inner().transport
+        // SAFETY: `*self.0.transport` outlives every path (type invariant of `PathData`).
+        unsafe { &*self.0.transport }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> PathId {
+        self.0.id
+    }
+
+    /// Its tracepoints.
+    #[inline]
+    pub fn trace(&self) -> Tracer<'_> {
+        // SAFETY: `self.0.conn` is alive for as long as `self` is borrowed (type invariant).
+        unsafe { Tracer::new(&self.0.conn) }
     }
 
     /// This host's address.
     pub fn local(&self) -> Address {
-        // SAFETY: The connection is alive, and these do not change.
-        unsafe {
-            Address::read(
-                &raw const (*self.raw()).c_laddr,
-                (*self.raw()).c_dev_if as u32,
-            )
-        }
+        // SAFETY: `self.conn()` is alive (type invariant), and `c_laddr` never changes.
+        Address::from_raw(unsafe { (*self.conn()).c_laddr }, self.scope())
     }
 
     /// The peer's address.
     pub fn remote(&self) -> Address {
-        // SAFETY: The connection is alive, and these do not change.
-        unsafe {
-            Address::read(
-                &raw const (*self.raw()).c_faddr,
-                (*self.raw()).c_dev_if as u32,
-            )
-        }
+        // SAFETY: `self.conn()` is alive (type invariant), and `c_faddr` never changes.
+        Address::from_raw(unsafe { (*self.conn()).c_faddr }, self.scope())
+    }
+
+    fn scope(&self) -> u32 {
+        // SAFETY: `self.conn()` is alive (type invariant), and `c_dev_if` never changes.
+        unsafe { (*self.conn()).c_dev_if as u32 }
     }
 
     /// Its type of service.
     pub fn tos(&self) -> u8 {
-        // SAFETY: The connection is alive, and this does not change.
-        unsafe { (*self.raw()).c_tos }
+        // SAFETY: `self.conn()` is alive (type invariant), and `c_tos` never changes.
+        unsafe { (*self.conn()).c_tos }
     }
 
     /// Whether the peer is this host.
     pub fn is_loopback(&self) -> bool {
-        // SAFETY: The connection is alive.
-        unsafe { sys::ulp_rds_is_loopback(self.raw()) }
+        // SAFETY: `self.conn()` is alive (type invariant).
+        unsafe { sys::ulp_rds_is_loopback(self.conn()) }
     }
 
-    /// Whether it is the accepting half of a connection to its own address.
+    /// Whether it is the accepting half, `c_passive`, of a connection to its own address.
     pub fn is_passive_half(&self) -> bool {
-        // SAFETY: The connection is alive. Only that half is in no hash chain, and a connection
-        // leaves its chain only when no path is left. The link is a word that others may update.
-        unsafe { Atomic::<usize>::from_ptr((&raw mut (*self.raw()).c_hash_node.pprev).cast()) }
-            .load(Relaxed)
-            == 0
+        // Only that half is in no hash chain. The others leave theirs when no `Path` is left.
+        // SAFETY: `self.conn()` is alive (type invariant). `pprev` is an aligned word, which the
+        // core changes only by `WRITE_ONCE()`.
+        let pprev = unsafe {
+            Atomic::<usize>::from_ptr((&raw mut (*self.conn()).c_hash_node.pprev).cast())
+        };
+        pprev.load(Relaxed) == 0
     }
 
     /// The core's view of it.
     pub fn state(&self) -> State {
-        // SAFETY: The connection is alive.
-        match unsafe { sys::ulp_rds_state(self.raw()) } as u32 {
+        // SAFETY: `self.conn()` is alive (type invariant).
+        match unsafe { sys::ulp_rds_state(self.conn()) } as u32 {
             sys::RDS_CONN_DOWN => State::Down,
             sys::RDS_CONN_CONNECTING => State::Connecting,
             sys::RDS_CONN_UP => State::Up,
@@ -336,126 +419,144 @@ impl<T: Transport> Path<T> {
 
     /// Moves it from down to connecting, for a peer's request.
     pub fn begin_accepting(&self) {
-        // SAFETY: The connection is alive.
-        unsafe {
-            sys::ulp_rds_transition(
-                self.raw(),
-                sys::RDS_CONN_DOWN as c_int,
-                sys::RDS_CONN_CONNECTING as c_int,
-            )
-        };
+        let from = sys::RDS_CONN_DOWN as c_int;
+        let to = sys::RDS_CONN_CONNECTING as c_int;
+        // SAFETY: `self.conn()` is alive (type invariant).
+        unsafe { sys::ulp_rds_transition(self.conn(), from, to) };
     }
 
     /// Moves it from connecting to up, after which the core sends.
-    pub fn set_up(&self) {
+    #[doc(alias = "rds_connect_path_complete")]
+    pub fn connect_complete(&self) {
         if self.state() == State::Connecting {
-            // SAFETY: The connection is alive.
-            unsafe {
-                sys::rds_connect_path_complete(self.raw_path(), sys::RDS_CONN_CONNECTING as c_int)
-            };
+            let from = sys::RDS_CONN_CONNECTING as c_int;
+            // SAFETY: `self.conn_path()` is alive (type invariant).
+            unsafe { sys::rds_connect_path_complete(self.conn_path(), from) };
         }
     }
 
-    /// Moves it from connecting to down, where it stays until a user sends on it, unless a user's
-    /// message is queued or the peer has a congested port, for which a user may be waiting. Returns
-    /// whether it has. Queued pongs are then discarded. It sleeps.
+    /// Moves it from connecting to down, where it stays until a user sends on it, and discards its
+    /// queued pongs. Returns whether it has. It sleeps.
+    ///
+    /// It refuses if a user's message is queued. It also refuses if the peer has a congested port,
+    /// since a user may be waiting for that.
     pub fn stop_if_unused(&self) -> bool {
-        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
-        unsafe { sys::ulp_rds_stop_if_unused(self.raw()) }
+        // SAFETY: `self.conn()` is alive (type invariant).
+        unsafe { sys::ulp_rds_stop_if_unused(self.conn()) }
     }
 
-    /// The number of the last message that the core has queued on it, or 0.
+    /// The sequence number of the last message that the core has queued on it, or 0.
     pub fn last_queued(&self) -> u64 {
-        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
-        unsafe { sys::ulp_rds_last_queued(self.raw()) }
+        // SAFETY: `self.conn()` is alive (type invariant).
+        unsafe { sys::ulp_rds_last_queued(self.conn()) }
     }
 
     /// Has the core shut it down, and connect it again.
-    pub fn drop_connection(&self) {
-        // SAFETY: The connection is alive.
-        unsafe { sys::rds_conn_path_drop(self.raw_path(), false) };
+    #[doc(alias = "rds_conn_path_drop")]
+    pub fn conn_drop(&self) {
+        // SAFETY: `self.conn_path()` is alive (type invariant).
+        unsafe { sys::rds_conn_path_drop(self.conn_path(), false) };
     }
 
-    fn queue(&self, work: *mut sys::delayed_work, delay: Msecs) {
-        // SAFETY: The connection is alive, and each work item that is passed lives as long.
-        unsafe { sys::ulp_rds_queue_work(self.raw(), work, msecs_to_jiffies(delay)) };
-    }
-
-    /// Has [`Transport::attend`] called soon.
+    /// Has [`PathOps::work`] called soon.
     pub fn wake(&self) {
-        self.queue(self.0.now.get(), 0);
+        // SAFETY: `work_now` is initialised, and is disabled before the connection is destroyed.
+        unsafe { self.queue(self.0.work_now.get(), 0) };
     }
 
-    /// Has [`Transport::attend`] called, and waits for that. A *control* method must not call it.
+    /// Has [`PathOps::work`] called, and waits for that. No method of [`PathOps`] may call it.
     pub fn wake_and_wait(&self) {
         self.wake();
-        // SAFETY: The work item is initialised.
-        unsafe { sys::flush_delayed_work(self.0.now.get()) };
+        // SAFETY: `work_now` is initialised (type invariant of `PathData`).
+        unsafe { sys::flush_delayed_work(self.0.work_now.get()) };
     }
 
-    /// Has [`Transport::attend`] called after `delay`, in place of any earlier such request.
+    /// Has [`PathOps::work`] called after `delay`, in place of any earlier such request.
     pub fn wake_after(&self, delay: Msecs) {
-        // SAFETY: The work item is initialised.
-        unsafe { sys::cancel_delayed_work(self.0.later.get()) };
-        self.queue(self.0.later.get(), delay);
+        // SAFETY: `work_later` is initialised, and is disabled before the connection is destroyed.
+        unsafe {
+            sys::cancel_delayed_work(self.0.work_later.get());
+            self.queue(self.0.work_later.get(), delay);
+        }
     }
 
-    /// Has [`Transport::refill`] called soon, if it is up.
-    pub fn request_refill(&self) {
-        // SAFETY: The path is alive.
-        self.queue(unsafe { &raw mut (*self.raw_path()).cp_recv_w }, 0);
+    /// Has [`PathOps::recv_path`] called soon, if it is up.
+    pub fn queue_recv_work(&self) {
+        // SAFETY: `cp_recv_w` is a work item of `self.conn_path()`, which is alive (type invariant).
+        unsafe { self.queue(&raw mut (*self.conn_path()).cp_recv_w, 0) };
     }
 
-    /// Has the core go on sending, from this call. Hold no lock. If it returns `false`, the caller
-    /// must see to it that [`Path::restart_sending`] is called.
+    /// Has the core go on sending, from this call. If it returns `false`, another sender was busy,
+    /// and the caller must see to it that [`Path::send_xmit`] is called.
+    ///
+    /// It is for a softirq, or for a task that may sleep.
     #[must_use]
-    pub fn try_restart_sending(&self) -> bool {
-        // The core would take a task under a lock for one that may sleep.
-        // SAFETY: These have no requirements, and the path is alive.
-        let status = unsafe {
-            match sys::ulp_in_task() && !sys::ulp_may_sleep() {
-                true => EAGAIN.to_errno(),
-                false => sys::rds_send_xmit(self.raw_path()),
-            }
-        };
+    #[doc(alias = "rds_send_xmit")]
+    pub fn try_send_xmit(&self) -> bool {
+        might_sleep_in_task();
+        // SAFETY: `self.conn_path()` is alive (type invariant).
+        let status = unsafe { sys::rds_send_xmit(self.conn_path()) };
         status != ENOMEM.to_errno() && status != EAGAIN.to_errno()
     }
 
     /// Has the core go on sending once its present sender, if any, has finished. It sleeps.
     ///
     /// The core's send worker would not wait for that sender, but try again two jiffies later.
-    pub fn restart_sending(&self) {
-        // SAFETY: `self.raw()` is a live connection (type invariant of `Shared`).
-        unsafe { sys::ulp_rds_wait_for_xmit(self.raw()) };
-        if !self.try_restart_sending() {
-            // SAFETY: The path is alive.
-            self.queue(unsafe { &raw mut (*self.raw_path()).cp_send_w }, 0);
+    pub fn send_xmit(&self) {
+        // SAFETY: `self.conn()` is alive (type invariant).
+        unsafe { sys::ulp_rds_wait_for_xmit(self.conn()) };
+        if !self.try_send_xmit() {
+            // SAFETY: `cp_send_w` is a work item of `self.conn_path()`, which is alive.
+            unsafe { self.queue(&raw mut (*self.conn_path()).cp_send_w, 0) };
         }
     }
 
-    /// Completes the messages up to number `ack`, and those whose operations need no ack, but none
-    /// whose operations are unfinished. It does nothing in a task that holds a spinlock.
+    /// Frees the messages up to sequence number `ack`, and those whose operations need no ack. It
+    /// stops at the first whose operations are unfinished.
+    ///
+    /// It is for a softirq, or for a task that may sleep.
     #[inline]
-    pub fn acknowledge(&self, ack: u64) {
-        // SAFETY: These have no requirements, and the path is alive.
-        unsafe {
-            if !sys::ulp_in_task() || sys::ulp_may_sleep() {
-                sys::rds_send_path_drop_acked(self.raw_path(), ack, Some(message::is_acked));
-            }
-        }
+    #[doc(alias = "rds_send_path_drop_acked")]
+    pub fn drop_acked(&self, ack: u64) {
+        might_sleep_in_task();
+        // SAFETY: `self.conn_path()` is alive (type invariant).
+        unsafe { sys::rds_send_path_drop_acked(self.conn_path(), ack, Some(is_acked)) };
     }
 
-    /// The number of the last message delivered, or 0.
+    /// The sequence number of the last message delivered, or 0.
     pub fn last_received(&self) -> u64 {
-        let _delivery = self.0.delivery.lock();
-        // SAFETY: The path is alive, and only delivery writes this.
-        unsafe { (*self.raw_path()).cp_next_rx_seq }.saturating_sub(1)
+        let _delivery = self.lock_delivery();
+        // SAFETY: `self.conn_path()` is alive (type invariant), and the lock covers this field.
+        unsafe { (*self.conn_path()).cp_next_rx_seq }.saturating_sub(1)
     }
 
     /// Forgets which messages have been delivered, for a peer that counts from 1 again.
     pub fn forget_received(&self) {
-        let _delivery = self.0.delivery.lock();
-        // SAFETY: The path is alive, and only delivery writes this.
-        unsafe { (*self.raw_path()).cp_next_rx_seq = 0 };
+        let _delivery = self.lock_delivery();
+        // SAFETY: `self.conn_path()` is alive (type invariant), and the lock covers this field.
+        unsafe { (*self.conn_path()).cp_next_rx_seq = 0 };
     }
+}
+
+/// The core sleeps only for a message with a read or an atomic. This lets a debug kernel report a
+/// caller under a spinlock on every call.
+#[inline]
+fn might_sleep_in_task() {
+    // SAFETY: `ulp_rds_in_task` only reads the preemption count.
+    if cfg!(CONFIG_DEBUG_ATOMIC_SLEEP) && unsafe { sys::ulp_rds_in_task() } {
+        kernel::task::might_sleep();
+    }
+}
+
+/// An `is_acked_func`.
+///
+/// # Safety
+///
+/// `message` is alive.
+unsafe extern "C" fn is_acked(message: *mut sys::rds_message, ack: u64) -> c_int {
+    // SAFETY: `message` is alive by our own requirement.
+    let flags = unsafe { MessageFlags::of(message) };
+    // SAFETY: `message` is alive, and its sequence number does not change once it is queued.
+    let sequence = u64::from_be(unsafe { (*message).m_inc.i_hdr.h_sequence });
+    flags.is_complete(sequence <= ack).into()
 }

@@ -2,9 +2,7 @@
 
 //! The tracepoints under `events/rds_rdma`. One that is off is a no-op instruction.
 
-use crate::{Path, Transport};
-
-/// One of a connection's two work queues.
+/// One of a QP's two work queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
     /// The send queue.
@@ -16,55 +14,75 @@ pub enum Queue {
 macro_rules! trace {
     ($tracepoint:ident, $call:expr) => {
         #[cfg(CONFIG_TRACEPOINTS)]
-        // SAFETY: It is a tracepoint. The call takes a live connection, and any string with its
-        // length.
+        // SAFETY: `$tracepoint` is a tracepoint. `$call` is given the tracer's connection, which is
+        // alive (type invariant), and any string with its own length.
         unsafe {
             kernel_ext::if_traced!($tracepoint, $call)
         }
     };
 }
 
+/// The tracepoints of one connection.
+///
+/// # Invariants
+///
+/// `*conn` is a connection that is alive for `'a`.
+#[cfg_attr(not(CONFIG_TRACEPOINTS), expect(dead_code))]
+pub struct Tracer<'a> {
+    /// A reference, so that a tracepoint that is off does not even load the pointer.
+    conn: &'a *mut sys::rds_connection,
+}
+
 #[cfg_attr(not(CONFIG_TRACEPOINTS), expect(unused_variables))]
-impl<T: Transport> Path<T> {
-    /// Traces an event of the connection manager.
-    pub fn trace_event(&self, name: &str, status: i32) {
+impl<'a> Tracer<'a> {
+    /// # Safety
+    ///
+    /// `*conn` is a connection that is alive for `'a`.
+    #[inline]
+    pub(crate) unsafe fn new(conn: &'a *mut sys::rds_connection) -> Self {
+        // INVARIANT: By our own requirement.
+        Self { conn }
+    }
+
+    /// `rds_rdma_cm`: an event of the connection manager.
+    pub fn cm(self, name: &str, status: i32) {
         trace!(
             __tracepoint_rds_rdma_cm,
-            sys::ulp_rds_trace_cm(self.raw(), name.as_ptr(), name.len(), status)
+            sys::ulp_rds_trace_cm(*self.conn, name.as_ptr(), name.len(), status)
         );
     }
 
-    /// Traces a change of state.
-    pub fn trace_state(&self, name: &str) {
+    /// `rds_rdma_state`: a change of state.
+    pub fn state(self, name: &str) {
         trace!(
             __tracepoint_rds_rdma_state,
-            sys::ulp_rds_trace_state(self.raw(), name.as_ptr(), name.len(), 0)
+            sys::ulp_rds_trace_state(*self.conn, name.as_ptr(), name.len(), 0)
         );
     }
 
-    /// Traces a drop.
-    pub fn trace_drop(&self, reason: &str, status: i32) {
+    /// `rds_rdma_drop`: the end of a QP, or of an attempt to connect.
+    pub fn dropped(self, reason: &str, status: i32) {
         trace!(
             __tracepoint_rds_rdma_drop,
-            sys::ulp_rds_trace_drop(self.raw(), reason.as_ptr(), reason.len(), status)
+            sys::ulp_rds_trace_drop(*self.conn, reason.as_ptr(), reason.len(), status)
         );
     }
 
-    /// Traces the posting of a chain.
+    /// `rds_rdma_post`: a chain of WRs.
     #[inline]
-    pub fn trace_post(&self, queue: Queue, requests: usize) {
+    pub fn post(self, queue: Queue, wrs: usize) {
         trace!(
             __tracepoint_rds_rdma_post,
-            sys::ulp_rds_trace_post(self.raw(), queue == Queue::Send, requests as u32)
+            sys::ulp_rds_trace_post(*self.conn, queue == Queue::Send, wrs as u32)
         );
     }
 
-    /// Traces a batch of completions.
+    /// `rds_rdma_completion`: a batch of work completions.
     #[inline]
-    pub fn trace_completions(&self, queue: Queue, completions: usize) {
+    pub fn completions(self, queue: Queue, completions: usize) {
         trace!(
             __tracepoint_rds_rdma_completion,
-            sys::ulp_rds_trace_completion(self.raw(), queue == Queue::Send, completions as u32)
+            sys::ulp_rds_trace_completion(*self.conn, queue == Queue::Send, completions as u32)
         );
     }
 }

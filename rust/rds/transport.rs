@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a transport provides.
+//! What a transport provides: `struct rds_transport` as a trait.
+//!
+//! C header: `net/rds/rds.h`
 
-use crate::{Address, ConnectionInfo, Key, Keys, Message, Path, HEADER_LEN};
+use crate::address::Address;
+use crate::message::{Message, HEADER_LEN};
+use crate::mr::MrOps;
+use crate::path::Path;
 use kernel::prelude::*;
 use kernel_ext::memory::Cursor;
-use kernel_ext::pinned::PinnedPages;
 
 /// How far a message has been sent.
 #[derive(Clone, Copy, Debug)]
@@ -16,92 +20,50 @@ pub struct Position {
     pub cursor: Cursor,
 }
 
-/// A user's memory that is to be given a key.
-pub enum Lendable {
-    /// Pages for a peer. They are the transport's if it succeeds.
-    Pinned(PinnedPages),
-    /// Addresses of the calling process that cannot be pinned.
-    OnDemand {
-        /// The first.
-        start: u64,
-        /// How many.
-        len: u64,
-        /// They are for a peer, who counts from 0, and not for this host's own transfer.
-        for_peer: bool,
-    },
-}
-
-/// What the core holds of registered memory. No method may assume that it can sleep.
-pub trait Region: Send + Sync + 'static {
-    /// Lets the CPU see what a peer wrote, or the reverse.
-    fn sync(&self, for_cpu: bool);
-
-    /// Ends it. With `invalidate`, and where the caller may sleep, the key is dead on return.
-    fn free(self, invalidate: bool);
+/// The transport's part of `struct rds_info_rdma_connection`, whose names these are.
+#[derive(Clone, Copy, Debug, Default)]
+#[expect(missing_docs)]
+pub struct ConnectionInfo {
+    pub gids: [[u8; 16]; 2],
+    pub max_send_wr: u32,
+    pub max_recv_wr: u32,
+    pub max_send_sge: u32,
+    pub rdma_mr_max: u32,
+    pub rdma_mr_size: u32,
+    pub sl: u8,
+    pub cache_allocs: u32,
 }
 
 /// An RDS transport.
 ///
-/// The methods marked *control* may sleep, and never overlap for one path. Those marked *sending*
-/// must not sleep, and overlap neither each other nor `shut_down` for one path.
-pub trait Transport: Sized + Send + Sync + 'static {
-    /// Its part of each connection.
-    type Connection: Send + Sync;
-    /// Its part of each registration of memory.
-    type Region: Region;
-
+/// `rds_send_xmit()` calls the three `xmit` methods, in a softirq or in a task that holds no
+/// spinlock. They must not sleep themselves, but may call [`Path::drop_acked`]. For one path they
+/// overlap neither each other nor [`conn_path_shutdown`](crate::PathOps::conn_path_shutdown).
+pub trait Transport: MrOps {
     /// Whether it can serve an address of the first network namespace. It may sleep, but must not
     /// wait for the connection manager.
-    fn serves(&self, address: Address) -> Result;
+    fn laddr_check(&self, address: Address) -> Result;
 
-    /// Makes its part of a connection, without sleeping.
-    fn new_connection() -> impl PinInit<Self::Connection>;
+    /// Takes a message's header, if `position` is at 0, and some of its payload. Returns how much
+    /// payload. After an error it owes [`Path::send_xmit`].
+    fn xmit(path: &Path<Self>, message: &Message, position: Position) -> Result<usize>;
 
-    /// *Control:* the path has become [`State::Connecting`](crate::State::Connecting).
-    fn connect(path: &Path<Self>);
+    /// Takes the operations of a message, all or none. It then owes
+    /// [`Message::finish_operations`]. After an error it owes [`Path::send_xmit`].
+    #[doc(alias = "xmit_rdma", alias = "xmit_atomic")]
+    fn xmit_ops(path: &Path<Self>, message: &Message) -> Result;
 
-    /// *Control:* the path has been dropped, perhaps without having connected. Nothing may be
-    /// delivered afterwards.
-    fn shut_down(path: &Path<Self>);
+    /// The core has no more to send for now.
+    fn xmit_path_complete(path: &Path<Self>);
 
-    /// *Control:* [`Path::wake`] was called, a timer has expired, or the path has become
-    /// [`State::Down`](crate::State::Down).
-    fn attend(path: &Path<Self>);
-
-    /// *Control:* the path has come up, or [`Path::request_refill`] was called. After `ENOMEM` it
-    /// is called again shortly.
-    fn refill(path: &Path<Self>) -> Result;
-
-    /// *Sending:* takes the operations of a message, all or none. It then owes
-    /// [`Message::finish_operations`]. After an error it owes [`Path::restart_sending`].
-    fn send_operations(path: &Path<Self>, message: &Message) -> Result;
-
-    /// *Sending:* takes a message's header, if `position` is at 0, and some of its payload. Returns
-    /// how much payload. After an error it owes [`Path::restart_sending`].
-    fn send(path: &Path<Self>, message: &Message, position: Position) -> Result<usize>;
-
-    /// *Sending:* the core has no more for now.
-    fn sent_all(path: &Path<Self>);
-
-    /// A user has finished with the [`Incoming`](crate::Incoming) that was made with `header`. It
-    /// must not sleep, nor take a lock that is held while one is dropped or delivered.
-    fn consumed(path: &Path<Self>, header: &[u8; HEADER_LEN], cost: usize);
-
-    /// Registers memory of a socket that is bound to `local`, and claims its key. It may sleep.
-    fn register(
-        &self,
-        local: Address,
-        path: Option<&Path<Self>>,
-        memory: Lendable,
-        keys: &Keys,
-    ) -> Result<(Self::Region, Key)>;
-
-    /// Kills the keys of freed regions, and unpins their pages. It may sleep.
-    fn flush_regions(&self);
+    /// The [`Incoming`](crate::Incoming) that was made with `header` is being freed. It must not
+    /// sleep, nor take a lock that is held while one is dropped or delivered.
+    fn inc_free(path: &Path<Self>, header: &[u8; HEADER_LEN], cost: usize);
 
     /// The counter at `index`: its name in parts, and its value. It must not sleep.
+    #[doc(alias = "stats_info_copy")]
     fn counter(&self, index: usize) -> Option<([&'static str; 3], u64)>;
 
-    /// Describes a path, without sleeping.
-    fn describe(path: &Path<Self>) -> ConnectionInfo;
+    /// Describes a path for `RDS_INFO_IB_CONNECTIONS`, without sleeping.
+    fn conn_info(path: &Path<Self>) -> ConnectionInfo;
 }

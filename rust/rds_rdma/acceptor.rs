@@ -143,8 +143,7 @@ impl Desk {
         remote: Address,
         tos: u8,
     ) -> Result<Path, Refusal> {
-        let is_it = |path: &Path| (path.local(), path.remote(), path.tos()) == (local, remote, tos);
-        let is_new = !transport.any_path(is_it);
+        let is_new = !transport.has_path(local, remote, tos);
         if is_new && self.made_for_peers.load(Relaxed) >= settings::MAX_PEER_CONNECTIONS.get() {
             return Err(Refusal::PeerLimit);
         }

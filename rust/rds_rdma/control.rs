@@ -148,7 +148,7 @@ impl Control {
         }
         match self.time_left() {
             Some(left @ 1..) if matches!(self.phase, Phase::Lingering) => path.wake_after(left),
-            _ if path.has_failed() => path.drop_connection(),
+            _ if path.has_failed() => path.conn_drop(),
             Some(left) => path.wake_after(left.max(1)),
             None => {}
         }
@@ -184,7 +184,7 @@ impl Control {
         let previous = record.last_drop.replace((reason, Time::now()));
         drop(record);
         path.transport().stats.count_drop(reason);
-        path.trace_drop(reason.name(), status);
+        path.trace().dropped(reason.name(), status);
         // A peer that is gone is tried for as long as a message waits for it.
         if was_up || previous.is_none_or(|(previous, _)| previous != reason) {
             path.transport().log.dropped(path, reason, was_up);
@@ -196,7 +196,7 @@ impl Control {
             self.ticket.release(path);
         }
         (self.phase, self.since) = (phase, Some(Time::now()));
-        path.trace_state(phase.name());
+        path.trace().state(phase.name());
     }
 
     fn age_ms(&self) -> u64 {
@@ -211,7 +211,7 @@ impl Control {
     fn next_event(&self, path: &Path) -> Option<Event> {
         let endpoint = self.endpoint.as_ref()?;
         let event = endpoint.take_event()?;
-        path.trace_event(event.name(), endpoint.status());
+        path.trace().cm(event.name(), endpoint.status());
         Some(match (event, self.phase) {
             // That is how a peer closes before it has the handshake's last message.
             (Event::Rejected, Phase::Up(_) | Phase::Lingering) => Event::Disconnected,

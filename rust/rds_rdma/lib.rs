@@ -4,12 +4,13 @@
 //!
 //! Locks are taken in this order:
 //!
-//! 1. A connection's `control`, then the list of adapters, then an adapter's mutexes.
+//! 1. A connection's `control`, then the list of devices, then an MR pool's mutexes.
 //! 2. A connection's `sender` or its `receiver`, never both.
-//! 3. An adapter's `ledger`, a connection's `petition` or its `record`, the slots for dialling, or
+//! 3. An MR pool's state, a connection's `petition` or its `record`, the slots for dialling, or
 //!    the ports' usage.
+//! 4. A device's set of connections.
 //!
-//! The core is asked to send, complete or deliver messages only outside the last two groups.
+//! The core is asked to send, complete or deliver messages only outside the last three groups.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -20,20 +21,20 @@
 )]
 
 mod acceptor;
-mod adapter;
 mod budget;
 mod connection;
 mod control;
 mod counters;
 mod debugfs;
+mod devices;
 mod dialling;
 mod link;
 mod log;
+mod mr_pool;
 mod pending;
 mod pollers;
 mod reason;
 mod receiver;
-mod regions;
 mod sender;
 mod settings;
 mod transport;
@@ -65,9 +66,8 @@ impl kernel::Module for RdsRdma {
         let client = rdma_ulp::Client::new(c"rds_rdma")?;
         let sysctls = settings::register_sysctls()?;
         let stats = Arc::new(counters::Stats::new()?, GFP_KERNEL)?;
-        let adapters = adapter::Adapters::new(stats.clone())?;
-        client.watch(adapter::Watcher(adapters.clone()))?;
-        let transport = transport::Rdma::new(client.handle().clone(), adapters, stats)?;
+        let devices = devices::DeviceList::new(&client, stats.clone())?;
+        let transport = transport::Rdma::new(client.handle().clone(), devices, stats)?;
         // A socket can use the transport from the moment it is registered, and holds the module
         // only against unloading. So all that can fail comes first.
         let acceptor = acceptor::Acceptor::listen(client.handle())?;

@@ -4,8 +4,8 @@
 //!
 //! Its two queues live in the connection's `sender` and `receiver` for as long as it does.
 
-use crate::adapter::Adapter;
 use crate::connection::Summary;
+use crate::devices::RdsDevice;
 use crate::pollers::Pollers;
 use crate::reason::{Cause, Reason};
 use crate::receiver::{self, Receiver};
@@ -13,7 +13,6 @@ use crate::sender::{self, Sender};
 use crate::{settings, Path};
 use kernel::prelude::*;
 use kernel::sync::atomic::Relaxed;
-use kernel::sync::Arc;
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::cm::{Endpoint, Parameters};
 use rdma_ulp::{Config, Device, QueuePair, RecvBuffer};
@@ -86,24 +85,24 @@ impl Shape {
 
 pub(crate) struct Link {
     pub(crate) queue_pair: QueuePair,
-    adapter: Arc<Adapter>,
+    device: RdsDevice<Path>,
     terms: Option<Terms>,
 }
 
 impl Link {
     /// Makes one with empty queues.
     pub(crate) fn new(path: &Path, endpoint: &Endpoint, shape: &Shape) -> Result<Self> {
-        let adapter = path.transport().adapters.of(&endpoint.device()?)?;
+        let device = path.transport().devices.get(&endpoint.device()?)?;
         let (queue_pair, sends, receives) = endpoint.queue_pair(&shape.config())?;
-        let sender = KBox::new(Sender::new(sends, adapter.clone()), GFP_KERNEL)?;
+        let sender = KBox::new(Sender::new(sends, device.mr_pool().clone()), GFP_KERNEL)?;
         let receiver = KBox::new(Receiver::new(receives, shape)?, GFP_KERNEL)?;
-        adapter.attach(path)?;
+        device.attach(path)?;
         path.heard.store(false, Relaxed);
         *path.sender.lock() = Some(sender);
         *path.receiver.lock() = Some(receiver);
         Ok(Self {
             queue_pair,
-            adapter,
+            device,
             terms: None,
         })
     }
@@ -137,7 +136,7 @@ impl Link {
     /// Starts to send, and tells the core.
     pub(crate) fn open(&self, path: &Path, endpoint: &Endpoint, is_active: bool) {
         let Some(terms) = self.terms else { return };
-        let mut info = self.adapter.describe_pool();
+        let mut info = self.device.mr_pool().info();
         if let Some(sender) = path.sender.lock().as_ref() {
             (info.max_send_wr, info.max_send_sge) = (
                 sender.queue().capacity() as u32,
@@ -155,8 +154,8 @@ impl Link {
             queue_pair: self.queue_pair.number(),
             terms,
         });
-        path.set_up();
-        self.adapter.set_ready(path);
+        path.connect_complete();
+        self.device.set_ready(path);
         let is_wary = endpoint.forbids_early_probes();
         sender::resume(path, |sender| sender.open(is_active, is_wary));
     }
@@ -167,7 +166,7 @@ impl Link {
 
     /// Tears it down: nothing of it is left, and what had arrived has been delivered.
     pub(crate) fn close(mut self, path: &Path, endpoint: Option<Endpoint>) {
-        self.adapter.detach(path);
+        self.device.detach(path);
         self.queue_pair.stop();
         if let Some(endpoint) = endpoint {
             endpoint.close();
@@ -180,7 +179,7 @@ impl Link {
     /// Leaves the teardown of one that was never answered to a worker, since on iWARP that waits
     /// for the answer.
     pub(crate) fn abandon(self, path: &Path) {
-        self.adapter.detach(path);
+        self.device.detach(path);
         self.dismantle(path, false);
     }
 

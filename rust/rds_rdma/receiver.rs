@@ -164,7 +164,7 @@ impl Receiver {
             Ok(0) => {}
             Ok(posted) => {
                 path.credits.posted(posted as u16);
-                path.trace_post(Queue::Receive, posted);
+                path.trace().post(Queue::Receive, posted);
             }
             Err(status) => fail(path, status),
         }
@@ -196,7 +196,7 @@ impl Receiver {
             path.transport()
                 .stats
                 .add(Counter::RecvCompletions, polled.completions);
-            path.trace_completions(Queue::Receive, polled.completions);
+            path.trace().completions(Queue::Receive, polled.completions);
         }
         if let Some(status) = polled.failure {
             fail(path, status);
@@ -276,7 +276,7 @@ fn hand_over(path: &Path, harvest: &mut Harvest<'_>) {
     let (transport, news) = (path.transport(), &harvest.news);
     if news.peer_ack > path.peer_ack.load(Relaxed) {
         path.peer_ack.store(news.peer_ack, Release);
-        path.acknowledge(news.peer_ack);
+        path.drop_acked(news.peer_ack);
     }
     if harvest.messages != 0 {
         transport
@@ -337,7 +337,7 @@ pub(crate) fn drain(path: &Path) {
 /// Has [`top_up`] called soon, and the peer told of the new buffers.
 pub(crate) fn request_refill(path: &Path) {
     path.pending.refill.store(true, Release);
-    path.request_refill();
+    path.queue_recv_work();
 }
 
 /// Fills the window, on the connection's workqueue.
@@ -399,7 +399,7 @@ pub(crate) fn tick(path: &Path) -> u16 {
     receiver.spare.truncate(receiver.wanted());
     // The poller leaves a few buffers for a longer chain, and the next burst should find them.
     if refills && receiver.wanted() != 0 {
-        path.request_refill();
+        path.queue_recv_work();
     }
     fillers
 }

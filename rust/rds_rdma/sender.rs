@@ -10,11 +10,10 @@ mod frames;
 mod operations;
 mod rescue;
 
-use crate::adapter::Adapter;
 use crate::connection::fail;
 use crate::counters::Counter;
+use crate::mr_pool::{MrPool, PostedMrWr};
 use crate::reason::Cause;
-use crate::regions::Errand;
 use crate::Path;
 use frames::Pack;
 use kernel::prelude::*;
@@ -24,7 +23,7 @@ use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Either;
 use operations::Underway;
 use rdma_ulp::{Next, QueuePair, RecvQueue, SendCompletion, SendQueue, WcStatus};
-use rds::{Message, Outcome, Pages, Position, Queue};
+use rds::{Message, OpPages, Position, Queue, RdmaStatus};
 use rds_proto::credits::Purpose;
 use rds_proto::handshake::Terms;
 use rds_proto::outbound::{News, Outbound};
@@ -35,7 +34,7 @@ use rds_proto::watchdog::{Activity, Health, Watchdog};
 const QUIET_ERRAND_MS: u32 = 10;
 
 /// A message's payload, the pages of its operation, or a pack.
-type Payload = Either<Message, Either<Pages, Bytes>>;
+type Payload = Either<Message, Either<OpPages, Bytes>>;
 
 /// What the completion of a request means.
 pub(crate) enum Tag {
@@ -45,7 +44,7 @@ pub(crate) enum Tag {
     Probe,
     /// The message's operations, and its frames if it has any, have reached the peer.
     Operations(Message),
-    Errand(Errand),
+    Errand(PostedMrWr),
 }
 
 /// Who may send.
@@ -59,7 +58,7 @@ enum Gate {
 
 pub(crate) struct Sender {
     queue: SendQueue<Payload, Tag>,
-    adapter: Arc<Adapter>,
+    mr_pool: Arc<MrPool>,
     outbound: Outbound,
     fragment: usize,
     features: Features,
@@ -88,10 +87,10 @@ const NO_ACTIVITY: Activity = Activity {
 };
 
 impl Sender {
-    pub(crate) fn new(queue: SendQueue<Payload, Tag>, adapter: Arc<Adapter>) -> Self {
+    pub(crate) fn new(queue: SendQueue<Payload, Tag>, mr_pool: Arc<MrPool>) -> Self {
         Self {
             queue,
-            adapter,
+            mr_pool,
             outbound: Outbound::default(),
             fragment: rds_proto::BASE_FRAGMENT,
             features: Features::NONE,
@@ -113,8 +112,8 @@ impl Sender {
         &self.queue
     }
 
-    pub(crate) fn adapter(&self) -> &Arc<Adapter> {
-        &self.adapter
+    pub(crate) fn mr_pool(&self) -> &Arc<MrPool> {
+        &self.mr_pool
     }
 
     pub(crate) fn has_operations(&self) -> bool {
@@ -160,7 +159,7 @@ impl Sender {
             || self.outbound.must_greet()
             || self.has_unstaged_operations()
             // A key can travel in any payload, and must work when it arrives.
-            || self.adapter.has_unregistered_keys()
+            || self.mr_pool.has_deferred_regs()
     }
 
     #[inline]
@@ -194,7 +193,7 @@ impl Sender {
         self.outbound.has_bare(&path.credits)
             || !self.pack.is_empty()
             || self.underway.is_some()
-            || self.adapter.has_errands()
+            || self.mr_pool.has_wrs()
     }
 
     /// Stages what the link itself has waiting, and posts everything.
@@ -214,7 +213,7 @@ impl Sender {
         if self.underway.is_some() {
             self.continue_operations(path);
         }
-        while self.adapter.has_errands() && self.run_errand(path) {}
+        while self.mr_pool.has_wrs() && self.run_errand(path) {}
         if self.gate == Gate::Open {
             if !self.queue.awaits_completion() || self.outbound.ack_is_wanted() {
                 self.stage_pack(path);
@@ -246,7 +245,7 @@ impl Sender {
     fn post(&mut self, path: &Path) {
         match self.queue.post() {
             Ok(0) => {}
-            Ok(posted) => path.trace_post(Queue::Send, posted),
+            Ok(posted) => path.trace().post(Queue::Send, posted),
             Err(status) => fail(path, status),
         }
     }
@@ -255,16 +254,16 @@ impl Sender {
         let Some(room) = self.queue.room() else {
             return false;
         };
-        let Some(errand) = self.adapter.next_errand() else {
+        let Some(errand) = self.mr_pool.next_wr() else {
             return false;
         };
-        if errand.is_quiet() {
+        if errand.is_unsignaled() {
             self.quiet_errands += 1;
-            // Pairs with `Adapter::begin_waiting`: it sees the flag, or its waiter is seen here.
+            // Pairs with `MrPool::wait_for`: it sees the flag, or its waiter is seen here.
             if !path.has_quiet_errand.xchg(true, Full) {
                 path.wake_after(QUIET_ERRAND_MS);
             }
-            if self.adapter.has_waiters() {
+            if self.mr_pool.has_waiters() {
                 self.outbound.want_completion();
             }
         }
@@ -284,13 +283,13 @@ impl Sender {
                 Some(Tag::Ack) => self.outbound.ack_completed(),
                 Some(Tag::Operations(message)) => {
                     self.outbound.completed(frames::sequence(&message));
-                    message.finish_operations(Outcome::Success);
+                    message.finish_operations(RdmaStatus::Success);
                     self.operations -= 1;
                     self.has_finished_some = true;
                 }
                 Some(Tag::Errand(errand)) => {
-                    self.quiet_errands -= usize::from(errand.is_quiet());
-                    self.adapter.finish_errand(errand, done.region, done.status)
+                    self.quiet_errands -= usize::from(errand.is_unsignaled());
+                    self.mr_pool.complete_wr(errand, done.region, done.status)
                 }
                 Some(Tag::Probe) | None => {}
             }
@@ -300,7 +299,7 @@ impl Sender {
             path.transport()
                 .stats
                 .add(Counter::SendCompletions, polled.completions);
-            path.trace_completions(Queue::Send, polled.completions);
+            path.trace().completions(Queue::Send, polled.completions);
         }
         if let Some(status) = polled.failure {
             fail(path, status);
@@ -345,13 +344,13 @@ impl Sender {
     pub(crate) fn close(self, path: &Path, queue_pair: QueuePair, receives: RecvQueue) {
         let Self {
             queue,
-            adapter,
+            mr_pool,
             underway,
             ..
         } = self;
         let stats = &path.transport().stats;
         // The request that the peer refused comes before the one that stands for its message.
-        let mut outcome = Outcome::Dropped;
+        let mut outcome = RdmaStatus::Dropped;
         queue_pair.close(queue, receives, |done: SendCompletion<Payload, Tag>| {
             let is_frame = matches!(
                 done.memory,
@@ -364,21 +363,19 @@ impl Sender {
                 WcStatus::RemAccessErr | WcStatus::RemInvReqErr | WcStatus::RemOpErr
                     if !is_frame =>
                 {
-                    outcome = Outcome::RemoteError
+                    outcome = RdmaStatus::RemoteError
                 }
                 WcStatus::Unmappable => stats.count(Counter::MappingFailures),
                 _ => {}
             }
             match done.tag {
                 Some(Tag::Operations(message)) if done.status == WcStatus::Success => {
-                    message.finish_operations(Outcome::Success)
+                    message.finish_operations(RdmaStatus::Success)
                 }
                 Some(Tag::Operations(message)) => {
-                    message.finish_operations(core::mem::replace(&mut outcome, Outcome::Dropped))
+                    message.finish_operations(core::mem::replace(&mut outcome, RdmaStatus::Dropped))
                 }
-                Some(Tag::Errand(errand)) => {
-                    adapter.finish_errand(errand, done.region, done.status)
-                }
+                Some(Tag::Errand(errand)) => mr_pool.complete_wr(errand, done.region, done.status),
                 Some(Tag::Ack) if done.status != WcStatus::Success => {
                     stats.count(Counter::AckFailures)
                 }
@@ -388,7 +385,7 @@ impl Sender {
         if let Some(underway) = underway {
             underway.finish(outcome);
         }
-        path.acknowledge(path.peer_ack.load(Acquire));
+        path.drop_acked(path.peer_ack.load(Acquire));
     }
 }
 
@@ -413,7 +410,7 @@ pub(crate) fn attend(path: &Path) {
         resume(path, |_| ());
     }
     if path.pending.restart.xchg(false, Full) {
-        path.restart_sending();
+        path.send_xmit();
     }
 }
 
@@ -432,9 +429,9 @@ fn pump_after<R>(
     let has_finished_some = core::mem::take(&mut sender.has_finished_some);
     drop(guard);
     if has_finished_some {
-        path.acknowledge(path.peer_ack.load(Acquire));
+        path.drop_acked(path.peer_ack.load(Acquire));
     }
-    if restart && !path.try_restart_sending() {
+    if restart && !path.try_send_xmit() {
         path.pending.restart.store(true, Release);
         path.wake();
     }

@@ -2,14 +2,15 @@
 
 //! What the core calls, and the state that all connections share.
 
-use crate::adapter::Adapters;
 use crate::budget::Tally;
-use crate::connection::Connection;
+use crate::connection::{fail, Connection};
 use crate::counters::Stats;
+use crate::devices::{DeviceList, Member, RdsDevice};
 use crate::dialling::Slots;
 use crate::log::Log;
+use crate::mr_pool::MrHandle;
+use crate::reason::Cause;
 use crate::receiver::{PortUsage, Refiller};
-use crate::regions::Loan;
 use crate::{receiver, sender, Path};
 use core::net::IpAddr;
 use kernel::prelude::*;
@@ -19,12 +20,13 @@ use kernel_ext::system;
 use rdma_ulp::cm::Endpoint;
 use rdma_ulp::{ClientHandle, Device};
 use rds::{
-    Address, ConnectionInfo, Key, Keys, Lendable, Message, Position, State, Transport, HEADER_LEN,
+    Address, ConnectionInfo, Message, MrMemory, MrOps, PathId, PathOps, Position, Rkey, RkeySet,
+    State, Transport, HEADER_LEN,
 };
 
 pub(crate) struct Rdma {
     pub(crate) client: ClientHandle,
-    pub(crate) adapters: Arc<Adapters>,
+    pub(crate) devices: Arc<DeviceList<Path>>,
     pub(crate) stats: Arc<Stats>,
     pub(crate) log: Log,
     pub(crate) receive_memory: Tally,
@@ -38,15 +40,15 @@ pub(crate) struct Rdma {
 impl Rdma {
     pub(crate) fn new(
         client: ClientHandle,
-        adapters: Arc<Adapters>,
+        devices: Arc<DeviceList<Path>>,
         stats: Arc<Stats>,
     ) -> Result<Self> {
         Ok(Self {
             client,
-            refiller: Refiller::new(adapters.clone())?,
+            refiller: Refiller::new(devices.clone())?,
             port_usage: PortUsage::new()?,
             dial_slots: Slots::new()?,
-            adapters,
+            devices,
             stats,
             log: Log::new()?,
             receive_memory: Tally::new(),
@@ -57,13 +59,73 @@ impl Rdma {
     fn device_at(&self, address: Address) -> Result<Device> {
         Endpoint::bind(&self.client, address.with_port(0))?.device()
     }
+
+    /// The device of a connection from `local` that is up, or else the one that has that address.
+    fn device_for_mr(&self, local: Address) -> Result<RdsDevice<Path>> {
+        let is_from_local = |path: &Path| {
+            path.local().ip == local.ip
+                && (!local.is_link_local() || path.local().scope == local.scope)
+        };
+        match self.devices.find(|device| device.has_ready(is_from_local)) {
+            Some(device) => Ok(device),
+            None => self
+                .devices
+                .get(&self.device_at(local).map_err(|_| ENODEV)?),
+        }
+    }
+}
+
+impl PathOps for Rdma {
+    type Connection = Connection;
+
+    fn conn_alloc() -> impl PinInit<Connection> {
+        Connection::new()
+    }
+
+    fn conn_path_connect(path: &Path) {
+        path.control.lock().connect(path);
+    }
+
+    fn conn_path_shutdown(path: &Path) {
+        path.control.lock().shut_down(path);
+    }
+
+    fn recv_path(path: &Path) -> Result {
+        let refilled = receiver::top_up(path);
+        sender::resume(path, |_| ());
+        refilled
+    }
+
+    fn work(path: &Path) {
+        path.control.lock().attend(path);
+    }
+}
+
+impl MrOps for Rdma {
+    type Mr = MrHandle;
+
+    fn get_mr(
+        &self,
+        local: Address,
+        path: Option<&Path>,
+        memory: MrMemory,
+        rkeys: &RkeySet,
+    ) -> Result<(MrHandle, Rkey)> {
+        let of_link = path.and_then(|path| Some(path.sender.lock().as_ref()?.mr_pool().clone()));
+        let pool = match of_link {
+            Some(pool) => pool,
+            None => self.device_for_mr(local)?.mr_pool().clone(),
+        };
+        MrHandle::new(pool, path.map(Path::id), memory, rkeys)
+    }
+
+    fn flush_mrs(&self) {
+        self.devices.for_each(|device| device.mr_pool().flush());
+    }
 }
 
 impl Transport for Rdma {
-    type Connection = Connection;
-    type Region = Loan;
-
-    fn serves(&self, address: Address) -> Result {
+    fn laddr_check(&self, address: Address) -> Result {
         let on_its_interface = match address.ip {
             // The connection manager would take it for an address of any interface that it names.
             IpAddr::V6(ip) if address.is_link_local() => {
@@ -71,35 +133,19 @@ impl Transport for Rdma {
             }
             _ => true,
         };
-        match on_its_interface && self.device_at(address).is_ok() {
-            true => Ok(()),
-            false => Err(EADDRNOTAVAIL),
+        if on_its_interface && self.device_at(address).is_ok() {
+            Ok(())
+        } else {
+            Err(EADDRNOTAVAIL)
         }
     }
 
-    fn new_connection() -> impl PinInit<Connection> {
-        Connection::new()
+    #[inline]
+    fn xmit(path: &Path, message: &Message, position: Position) -> Result<usize> {
+        sender::take(path, message, position)
     }
 
-    fn connect(path: &Path) {
-        path.control.lock().connect(path);
-    }
-
-    fn shut_down(path: &Path) {
-        path.control.lock().shut_down(path);
-    }
-
-    fn attend(path: &Path) {
-        path.control.lock().attend(path);
-    }
-
-    fn refill(path: &Path) -> Result {
-        let refilled = receiver::top_up(path);
-        sender::resume(path, |_| ());
-        refilled
-    }
-
-    fn send_operations(path: &Path, message: &Message) -> Result {
+    fn xmit_ops(path: &Path, message: &Message) -> Result {
         path.needs_flush.store(true, Relaxed);
         path.sender
             .lock()
@@ -109,54 +155,56 @@ impl Transport for Rdma {
     }
 
     #[inline]
-    fn send(path: &Path, message: &Message, position: Position) -> Result<usize> {
-        sender::take(path, message, position)
-    }
-
-    #[inline]
-    fn sent_all(path: &Path) {
+    fn xmit_path_complete(path: &Path) {
         sender::flush(path);
     }
 
     #[inline]
-    fn consumed(path: &Path, header: &[u8; HEADER_LEN], cost: usize) {
+    fn inc_free(path: &Path, header: &[u8; HEADER_LEN], cost: usize) {
         path.transport().port_usage.uncharge(path, header, cost);
         path.unread.change(-(cost as isize));
         path.transport().receive_memory.change(-(cost as isize));
         path.transport().refiller.freed(path);
     }
 
-    fn register(
-        &self,
-        local: Address,
-        path: Option<&Path>,
-        memory: Lendable,
-        keys: &Keys,
-    ) -> Result<(Loan, Key)> {
-        let of_link = path.and_then(|path| Some(path.sender.lock().as_ref()?.adapter().clone()));
-        let adapter = match of_link.or_else(|| self.adapters.serving(local)) {
-            Some(adapter) => adapter,
-            None => self
-                .adapters
-                .of(&self.device_at(local).map_err(|_| ENODEV)?)?,
-        };
-        Loan::new(adapter, path, memory, keys)
-    }
-
-    fn flush_regions(&self) {
-        self.adapters.each(|adapter| adapter.flush());
-    }
-
     fn counter(&self, index: usize) -> Option<([&'static str; 3], u64)> {
         crate::counters::get(&self.stats, index)
     }
 
-    fn describe(path: &Path) -> ConnectionInfo {
+    fn conn_info(path: &Path) -> ConnectionInfo {
         let link = path
             .record
             .lock()
             .link
             .filter(|_| path.state() == State::Up);
         link.map(|link| link.info).unwrap_or_default()
+    }
+}
+
+impl Member for Path {
+    fn id(&self) -> PathId {
+        Path::id(self)
+    }
+
+    fn has_failed(&self) -> bool {
+        Connection::has_failed(self)
+    }
+
+    fn post_mr_wrs(&self) {
+        sender::pump(self);
+    }
+
+    fn resume_sending(&self) {
+        sender::request_resume(self);
+    }
+
+    fn request_completion(&self) {
+        if self.has_quiet_errand.load(Relaxed) {
+            self.wake();
+        }
+    }
+
+    fn device_removed(&self) {
+        fail(self, Cause::DeviceRemoved);
     }
 }

@@ -3,71 +3,71 @@
 #include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/sched/clock.h>
+#include <linux/task_work.h>
 
 #include "rds_shims.h"
-#include "shims.h"
 
 #define CREATE_TRACE_POINTS
 #include "rds_trace.h"
 
-unsigned int ulp_rds_traits(const struct rds_message *message)
+unsigned int ulp_rds_flags(const struct rds_message *message)
 {
-	const struct rm_rdma_op *transfer = &message->rdma;
+	const struct rm_rdma_op *rdma = &message->rdma;
 	const struct rm_atomic_op *atomic = &message->atomic;
-	unsigned long flags = READ_ONCE(message->m_flags);
-	unsigned int traits = 0;
+	unsigned long bits = READ_ONCE(message->m_flags);
+	unsigned int flags = 0;
 
-	traits |= flags & BIT(RDS_MSG_ACK_REQUIRED) ? ULP_RDS_ACK_REQUIRED : 0;
-	traits |= flags & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED :
+	flags |= bits & BIT(RDS_MSG_ACK_REQUIRED) ? ULP_RDS_ACK_REQUIRED : 0;
+	flags |= bits & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED :
 						       0;
-	if (transfer->op_rdma_mr && !transfer->op_rdma_mr->r_use_once)
-		traits |= ULP_RDS_LASTING_REGION;
-	if (!transfer->op_active && !atomic->op_active)
-		return traits;
+	if (rdma->op_rdma_mr && !rdma->op_rdma_mr->r_use_once)
+		flags |= ULP_RDS_LASTING_MR;
+	if (!rdma->op_active && !atomic->op_active)
+		return flags;
 
-	traits |= transfer->op_active ? ULP_RDS_TRANSFER : 0;
-	traits |= atomic->op_active ? ULP_RDS_ATOMIC : 0;
+	flags |= rdma->op_active ? ULP_RDS_RDMA : 0;
+	flags |= atomic->op_active ? ULP_RDS_ATOMIC : 0;
 	/* The core leaves this bit to the transport. */
-	traits |= flags & BIT(RDS_MSG_HAS_ACK_SEQ) ? ULP_RDS_REPORTED : 0;
+	flags |= bits & BIT(RDS_MSG_HAS_ACK_SEQ) ? ULP_RDS_REPORTED : 0;
 	if (!message->data.op_nents && !message->m_rdma_cookie &&
-	    transfer->op_active == transfer->op_silent &&
+	    rdma->op_active == rdma->op_silent &&
 	    atomic->op_active == atomic->op_silent)
-		traits |= ULP_RDS_HEADERLESS;
-	return traits;
+		flags |= ULP_RDS_HEADERLESS;
+	return flags;
 }
 
-struct ulp_rds_request ulp_rds_operation(const struct rds_message *message,
+struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
 					 bool atomic)
 {
-	const struct rm_rdma_op *transfer = &message->rdma;
+	const struct rm_rdma_op *rdma = &message->rdma;
 	const struct rm_atomic_op *word = &message->atomic;
 
 	if (atomic)
-		return (struct ulp_rds_request){
+		return (struct ulp_rds_op){
 			.pages = word->op_sg,
 			.count = 1,
 			.len = sizeof(u64),
-			.key = word->op_rkey,
-			.address = word->op_remote_addr,
+			.rkey = word->op_rkey,
+			.remote_addr = word->op_remote_addr,
 			.is_swap = word->op_type == RDS_ATOMIC_TYPE_CSWP,
 			.operands = { word->op_m_cswp.compare,
 				      word->op_m_cswp.swap,
 				      word->op_m_cswp.compare_mask,
 				      word->op_m_cswp.swap_mask },
 		};
-	return (struct ulp_rds_request){
-		.pages = transfer->op_sg,
-		.count = transfer->op_odp_mr ? 0 : transfer->op_nents,
-		.len = transfer->op_bytes,
-		.key = transfer->op_rkey,
-		.address = transfer->op_remote_addr,
-		.is_write = transfer->op_write,
-		.is_fenced = transfer->op_fence,
-		.on_demand_region =
-			transfer->op_odp_mr ?
-				transfer->op_odp_mr->r_trans_private :
+	return (struct ulp_rds_op){
+		.pages = rdma->op_sg,
+		.count = rdma->op_odp_mr ? 0 : rdma->op_nents,
+		.len = rdma->op_bytes,
+		.rkey = rdma->op_rkey,
+		.remote_addr = rdma->op_remote_addr,
+		.is_write = rdma->op_write,
+		.is_fenced = rdma->op_fence,
+		.odp_mr =
+			rdma->op_odp_mr ?
+				rdma->op_odp_mr->r_trans_private :
 				NULL,
-		.on_demand_address = transfer->op_odp_addr,
+		.odp_addr = rdma->op_odp_addr,
 	};
 }
 
@@ -113,14 +113,62 @@ static void defer_last_put(struct rds_message *message)
 	}
 }
 
-/* The core takes any task for one that may sleep, which one under a spinlock is not. */
+/*
+ * The last put of a message with operations dirties their pages, which sleeps. The core leaves that to a worker only
+ * if !in_task(), but our caller may be a task under a spinlock. So a task never makes that put itself.
+ */
 void ulp_rds_put_message(struct rds_message *message)
 {
 	if ((!message->rdma.op_active && !message->atomic.op_active) ||
-	    !in_task() || ulp_may_sleep())
+	    !in_task())
 		rds_message_put(message);
 	else if (!refcount_dec_not_one(&message->m_refcount))
 		defer_last_put(message);
+}
+
+bool ulp_rds_in_task(void)
+{
+	return in_task();
+}
+
+/*
+ * Has the calling task run func before it next returns to user space. Returns false if there is no such task: in an
+ * interrupt, in a kernel thread, or late in exit. It also refuses once rmmod has begun, which would wait for func.
+ */
+bool ulp_rds_add_task_work(struct callback_head *work,
+			   void (*func)(struct callback_head *))
+{
+	struct module *owner = THIS_MODULE;
+
+	if (!in_task() || current->flags & PF_KTHREAD ||
+	    (owner && !module_is_live(owner)))
+		return false;
+	init_task_work(work, func);
+	return !task_work_add(current, work, TWA_RESUME);
+}
+
+void *ulp_rds_sg_virt(struct scatterlist *sg)
+{
+	return sg_virt(sg);
+}
+
+void ulp_rds_list_pages(struct scatterlist *sg, size_t count,
+			struct page **pages, unsigned long *addresses)
+{
+	for (size_t i = 0; i < count; i++) {
+		pages[i] = sg_page(&sg[i]);
+		addresses[i] = (unsigned long)page_address(pages[i]);
+	}
+}
+
+void ulp_rds_get_page(struct page *page)
+{
+	get_page(page);
+}
+
+void ulp_rds_put_page(struct page *page)
+{
+	put_page(page);
 }
 
 void ulp_rds_count(enum ulp_rds_counter counter, u64 amount)

@@ -9,11 +9,11 @@
 
 enum { ULP_RDS_MAX_MSG_SIZE = RDS_MAX_MSG_SIZE };
 
-enum ulp_rds_trait {
-	ULP_RDS_TRANSFER = 1 << 0,
+enum ulp_rds_flag {
+	ULP_RDS_RDMA = 1 << 0,
 	ULP_RDS_ATOMIC = 1 << 1,
 	ULP_RDS_HEADERLESS = 1 << 2,
-	ULP_RDS_LASTING_REGION = 1 << 3,
+	ULP_RDS_LASTING_MR = 1 << 3,
 	ULP_RDS_ACK_REQUIRED = 1 << 4,
 	ULP_RDS_RETRANSMITTED = 1 << 5,
 	ULP_RDS_REPORTED = 1 << 6,
@@ -27,23 +27,23 @@ enum ulp_rds_counter {
 	ULP_RDS_BYTES_READ,
 };
 
-/* A message's transfer or atomic, without bit fields or unions. */
-struct ulp_rds_request {
+/* A message's rm_rdma_op or rm_atomic_op, without bit fields or unions. */
+struct ulp_rds_op {
 	struct scatterlist *pages;
 	unsigned int count;
 	unsigned int len;
-	u32 key;
-	u64 address;
+	u32 rkey;
+	u64 remote_addr;
 	bool is_write;
 	bool is_fenced;
 	bool is_swap;
 	u64 operands[4];
-	void *on_demand_region;
-	u64 on_demand_address;
+	void *odp_mr;
+	u64 odp_addr;
 };
 
-unsigned int ulp_rds_traits(const struct rds_message *message);
-struct ulp_rds_request ulp_rds_operation(const struct rds_message *message,
+unsigned int ulp_rds_flags(const struct rds_message *message);
+struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
 					 bool atomic);
 struct scatterlist *ulp_rds_payload(const struct rds_message *message,
 				    unsigned int *count);
@@ -51,6 +51,14 @@ struct rds_message *ulp_rds_message_of(void *operation, bool atomic);
 void ulp_rds_begin_deferred_puts(void);
 void ulp_rds_end_deferred_puts(void);
 void ulp_rds_put_message(struct rds_message *message);
+bool ulp_rds_in_task(void);
+bool ulp_rds_add_task_work(struct callback_head *work,
+			   void (*func)(struct callback_head *));
+void *ulp_rds_sg_virt(struct scatterlist *sg);
+void ulp_rds_list_pages(struct scatterlist *sg, size_t count,
+			struct page **pages, unsigned long *addresses);
+void ulp_rds_get_page(struct page *page);
+void ulp_rds_put_page(struct page *page);
 void ulp_rds_count(enum ulp_rds_counter counter, u64 amount);
 bool ulp_rds_transition(struct rds_connection *conn, int from, int to);
 int ulp_rds_state(struct rds_connection *conn);

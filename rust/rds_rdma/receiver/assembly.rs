@@ -153,8 +153,7 @@ impl Assembly {
             header if !header.is_congestion_map() => harvest.add(header, payload, memory),
             // It would overwrite this host's own map, which is newer.
             _ if path.is_loopback() => Ok(()),
-            _ => path
-                .update_congestion(&payload)
+            _ => rds::congestion::update_remote(path, &payload)
                 .map_err(|_| Fault::BadCongestionMap.into()),
         }
     }

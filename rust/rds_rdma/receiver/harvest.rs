@@ -10,13 +10,13 @@ use crate::Path;
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;
 use rdma_ulp::Received;
-use rds::{Incoming, Incomings, SHORT_PAYLOAD};
+use rds::{Incoming, IncomingBatch, SHORT_PAYLOAD};
 use rds_proto::header::{Header, HEADER_LEN};
 use rds_proto::outbound::News;
 
 pub(super) struct Harvest<'a> {
     path: &'a Path,
-    pub(super) incomings: Incomings<'a, Rdma>,
+    pub(super) incomings: IncomingBatch<'a, Rdma>,
     pub(super) news: News,
     pub(super) messages: usize,
     pub(super) data_frames: usize,
@@ -30,7 +30,7 @@ impl<'a> Harvest<'a> {
     pub(super) fn new(path: &'a Path) -> Self {
         Self {
             path,
-            incomings: Incomings::new(path),
+            incomings: IncomingBatch::new(path),
             news: News::default(),
             messages: 0,
             data_frames: 0,
@@ -101,7 +101,7 @@ impl<'a> Harvest<'a> {
         &mut self,
         header: &Header,
         memory: usize,
-        push: impl FnOnce(&mut Incomings<'a, Rdma>, [u8; HEADER_LEN]) -> Result,
+        push: impl FnOnce(&mut IncomingBatch<'a, Rdma>, [u8; HEADER_LEN]) -> Result,
     ) -> Result<(), Reason> {
         let (path, cost) = (self.path, Incoming::<Rdma>::OVERHEAD + memory);
         if header.destination_port.get() != 0 || self.admit_ping() {

@@ -78,7 +78,7 @@ impl PortUsage {
         usage.overhead += cost - header.message_len();
         if usage.overhead > MOST_OVERHEAD {
             // Each time, since the core may have cleared the bit.
-            path.set_port_congested(port.2, true);
+            rds::congestion::set_local_port(path, port.2, true);
             usage.has_congested = true;
         }
         true
@@ -102,7 +102,7 @@ impl PortUsage {
         // Not before: only when the socket is empty is the core sure not to want the bit either.
         if usage.overhead == 0 {
             if usage.has_congested {
-                path.set_port_congested(port.2, false);
+                rds::congestion::set_local_port(path, port.2, false);
             }
             ports.remove(&port);
             self.has_entries.store(!ports.is_empty(), Relaxed);

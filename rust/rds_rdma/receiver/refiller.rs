@@ -3,7 +3,7 @@
 //! Refills the connections that the cap on receive memory has held back, when memory is freed.
 
 use super::{request_refill, BUFFER_OVERHEAD};
-use crate::adapter::Adapters;
+use crate::devices::DeviceList;
 use crate::{settings, Path};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Full, Relaxed, Release};
@@ -19,20 +19,17 @@ pub(crate) struct Refiller {
     /// Some connection may have `starved` set.
     has_starved: AtomicFlag,
     is_scheduled: Arc<AtomicFlag>,
-    /// Memory is freed in any context, and the list of adapters is under a mutex.
+    /// Memory is freed in any context, and the list of devices is under a mutex.
     job: Job,
 }
 
 impl Refiller {
-    pub(crate) fn new(adapters: Arc<Adapters>) -> Result<Self> {
+    pub(crate) fn new(devices: Arc<DeviceList<Path>>) -> Result<Self> {
         let is_scheduled = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let mut job = new_job!(Context::Background, c"rds_rdma::refiller")?;
         let flag = is_scheduled.clone();
         job.start(move |_| {
-            adapters.each(|adapter| {
-                let ledger = adapter.ledger.lock();
-                ledger.users.ready.iter().for_each(refill_if_starved);
-            });
+            devices.for_each(|device| device.for_each_ready(refill_if_starved));
             flag.store(false, Release);
         })?;
         Ok(Self {

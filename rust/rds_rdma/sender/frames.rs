@@ -10,7 +10,7 @@ use kernel::sync::atomic::{Relaxed, Release};
 use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::{Cursor, Either};
 use rdma_ulp::{Body, SendFlags, HEAD_CAPACITY};
-use rds::{Message, Position, Traits};
+use rds::{Message, MessageFlags, Position};
 use rds_proto::credits::Purpose;
 use rds_proto::header::{flags, Header, HEADER_LEN};
 use rds_proto::outbound::{Bare, Pace};
@@ -80,7 +80,7 @@ impl Sender {
         message: &Message,
         position: Position,
     ) -> Result<usize> {
-        let (traits, mut header) = (message.traits(), Header::from_bytes(message.header()));
+        let (traits, mut header) = (message.flags(), Header::from_bytes(message.header()));
         let rest = header.message_len() - position.sent;
         if position.sent == 0 && self.has_no_need_of(path, &header, traits) {
             return Ok(rest);
@@ -89,7 +89,7 @@ impl Sender {
             return Err(self.turn_away(path));
         }
         self.complete_header(path, &mut header, message, traits);
-        let mut signaled = traits.holds_lasting_region();
+        let mut signaled = traits.holds_lasting_mr();
         let packs = self.features.has(Features::PACK) && !traits.has_operations();
         if let Some(record) = Record::of(&header, self.fragment).filter(|_| packs) {
             let pace = self.outbound.pace(self.queue.awaits_completion());
@@ -123,9 +123,9 @@ impl Sender {
 
     /// Whether a message is done with although it is not sent.
     #[inline]
-    fn has_no_need_of(&mut self, path: &Path, header: &Header, traits: Traits) -> bool {
+    fn has_no_need_of(&mut self, path: &Path, header: &Header, traits: MessageFlags) -> bool {
         if header.is_congestion_map() && path.is_loopback() {
-            path.announce_own_congestion();
+            rds::congestion::announce_local(path);
             return true;
         }
         let needless = match traits.has_operations() {
@@ -140,7 +140,13 @@ impl Sender {
     }
 
     #[inline]
-    fn complete_header(&self, path: &Path, header: &mut Header, message: &Message, traits: Traits) {
+    fn complete_header(
+        &self,
+        path: &Path,
+        header: &mut Header,
+        message: &Message,
+        traits: MessageFlags,
+    ) {
         if header.is_congestion_map() {
             return;
         }
@@ -155,18 +161,14 @@ impl Sender {
         let balance = path.credits.balance();
         let needs_grant = balance.is_low_for(header.message_len(), self.fragment)
             && self.features.has(Features::WINDOW);
-        if needs_ack || needs_grant || traits.holds_lasting_region() {
+        if needs_ack || needs_grant || traits.holds_lasting_mr() {
             header.flags |= flags::ACK_REQUIRED;
         }
         if traits.is_retransmitted() {
             header.flags |= flags::RETRANSMITTED;
         }
-        if let Some(transfer) = traits
-            .has_transfer()
-            .then(|| message.transfer(path))
-            .flatten()
-        {
-            header.announce_transfer(transfer.key, transfer.len, transfer.is_write);
+        if let Some(transfer) = traits.has_rdma().then(|| message.rdma_op(path)).flatten() {
+            header.announce_transfer(transfer.rkey, transfer.len, transfer.is_write);
         } else if message.cookie() != 0 {
             header.offer_cookie(message.cookie());
         }

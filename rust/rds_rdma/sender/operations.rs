@@ -11,7 +11,7 @@ use crate::Path;
 use kernel::prelude::*;
 use kernel_ext::memory::Either;
 use rdma_ulp::{Atomic, Direction, Local, RdmaRw, RemoteAddr};
-use rds::{AtomicRequest, CoreCounter, Message, Operation, Outcome};
+use rds::{AtomicOp, CoreCounter, Message, Operation, RdmaStatus};
 
 /// A message whose operations have been taken, and whose last request has not been staged.
 pub(super) struct Underway {
@@ -36,7 +36,7 @@ impl Underway {
         self.message
     }
 
-    pub(super) fn finish(self, outcome: Outcome) {
+    pub(super) fn finish(self, outcome: RdmaStatus) {
         self.message.finish_operations(outcome);
     }
 }
@@ -45,7 +45,7 @@ fn pages(message: &Message, operation: Operation) -> Option<Payload> {
     Some(Either::Right(Either::Left(message.pages(operation)?)))
 }
 
-fn decode(request: AtomicRequest) -> (Atomic, RemoteAddr) {
+fn decode(request: AtomicOp) -> (Atomic, RemoteAddr) {
     let [first, second, compare_mask, swap_mask] = request.operands;
     let atomic = match request.is_swap {
         true => Atomic::CompareSwap {
@@ -62,8 +62,8 @@ fn decode(request: AtomicRequest) -> (Atomic, RemoteAddr) {
     (
         atomic,
         RemoteAddr {
-            rkey: request.key,
-            addr: request.address,
+            rkey: request.rkey,
+            addr: request.remote_addr,
         },
     )
 }
@@ -75,12 +75,10 @@ impl Sender {
             return Err(self.turn_away(path));
         }
         self.operations += 1;
-        let traits = message.traits();
-        let transfer = traits
-            .has_transfer()
-            .then(|| self.transfer_of(path, message));
+        let traits = message.flags();
+        let transfer = traits.has_rdma().then(|| self.transfer_of(path, message));
         if matches!(transfer, Some(None)) {
-            self.give_up(message, Outcome::OtherError);
+            self.give_up(message, RdmaStatus::OtherError);
             return Ok(());
         }
         let (transfer, is_fenced) = transfer
@@ -96,7 +94,7 @@ impl Sender {
                 transfer,
                 ends_here.then(|| Tag::Operations(message.clone())),
             ),
-            None if ends_here => self.give_up(message, Outcome::OtherError),
+            None if ends_here => self.give_up(message, RdmaStatus::OtherError),
             None => {}
         }
         if !ends_here {
@@ -110,7 +108,7 @@ impl Sender {
         Ok(())
     }
 
-    fn give_up(&mut self, message: &Message, outcome: Outcome) {
+    fn give_up(&mut self, message: &Message, outcome: RdmaStatus) {
         message.finish_operations(outcome);
         self.operations -= 1;
         self.has_finished_some = true;
@@ -118,10 +116,10 @@ impl Sender {
 
     /// The transfer and whether it is fenced, if this link can carry it out.
     fn transfer_of(&self, path: &Path, message: &Message) -> Option<(RdmaRw<Payload>, bool)> {
-        let request = message.transfer(path).filter(|request| request.len != 0)?;
-        let local = match request.on_demand {
-            Some((loan, address)) => Local::OnDemand(loan.lkey(&self.adapter)?, address),
-            None => Local::Memory(pages(message, Operation::Transfer)?),
+        let request = message.rdma_op(path).filter(|request| request.len != 0)?;
+        let local = match request.odp {
+            Some((loan, address)) => Local::OnDemand(loan.lkey(&self.mr_pool)?, address),
+            None => Local::Memory(pages(message, Operation::Rdma)?),
         };
         let (direction, counter) = match request.is_write {
             true => (Direction::Write, CoreCounter::BytesWritten),
@@ -129,8 +127,8 @@ impl Sender {
         };
         counter.add(request.len.into());
         let remote = RemoteAddr {
-            rkey: request.key,
-            addr: request.address,
+            rkey: request.rkey,
+            addr: request.remote_addr,
         };
         Some((
             RdmaRw {
@@ -145,14 +143,14 @@ impl Sender {
 
     /// The atomic, if there is one to run. One that must not run is reported here.
     fn atomic_of(&self, message: &Message) -> Option<(Atomic, RemoteAddr)> {
-        let (atomic, remote) = decode(message.atomic()?);
-        let outcome = if message.traits().is_retransmitted() {
+        let (atomic, remote) = decode(message.atomic_op()?);
+        let outcome = if message.flags().is_retransmitted() {
             // It may have run already.
-            Outcome::Dropped
+            RdmaStatus::Dropped
         } else if atomic.is_possible(self.queue.device().attr(), remote) {
             return Some((atomic, remote));
         } else {
-            Outcome::OtherError
+            RdmaStatus::OtherError
         };
         message.report(Operation::Atomic, outcome);
         None
@@ -168,7 +166,7 @@ impl Sender {
         let Some(result) = pages(&underway.message, Operation::Atomic) else {
             return;
         };
-        let is_last = underway.message.traits().is_headerless();
+        let is_last = underway.message.flags().is_headerless();
         let tag = self
             .underway
             .take_if(|_| is_last)

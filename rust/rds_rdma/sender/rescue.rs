@@ -37,7 +37,7 @@ impl Sender {
             || path.needs_flush.load(Relaxed)
             || path.pending.poll.load(Acquire)
             // In this order: the janitor turns the first into the second.
-            || self.adapter.owes_restart()
+            || self.mr_pool.owes_resume()
             || path.pending.resume.load(Relaxed)
     }
 }

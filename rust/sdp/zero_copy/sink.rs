@@ -7,6 +7,7 @@ use crate::connection::{Connection, State};
 use crate::counters::Counter;
 use crate::link::{Link, Payload, Tag};
 use kernel::iov::IovIterDest;
+use kernel::types::ScopeGuard;
 use kernel_ext::memory::Either;
 use kernel_ext::pinned::PinnedPages;
 use rdma_ulp::{Direction, Local, RdmaRw, RemoteAddr};
@@ -76,6 +77,7 @@ fn fetch(
     // Our own hold is the last, so that the pages are unpinned before the call returns.
     let memory = PinnedPages::of_dest(to, most, &connection.host.drop_queue);
     let is_alive = || probe.is_answered(connection, socket, |state| !state.has_offer());
+    let memory = memory.map(|pages| ScopeGuard::new_with_data(pages, PinnedPages::unpin));
     let memory = memory.ok().filter(|_| is_alive());
     let mut state = connection.state.lock();
     // While the pages were being pinned, data or another advert may have taken that one's place.
@@ -86,7 +88,7 @@ fn fetch(
     let begun = memory.as_ref().and_then(|memory| {
         Some((
             link.talk.sink.begin_read(memory.bytes() as u32)?,
-            memory.clone(),
+            PinnedPages::clone(memory),
         ))
     });
     let Some((Advert { len, key, address }, pages)) = begun else {

@@ -11,6 +11,7 @@ use kernel::iov::IovIterSource;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::time::Msecs;
+use kernel::types::ScopeGuard;
 use kernel_ext::bytes::LARGE_CHUNK;
 use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Cursor;
@@ -181,6 +182,7 @@ fn offer(
     socket: &Socket,
     from: &mut IovIterSource<'_>,
     probe: &Probe,
+    held: &mut Option<PinnedPages>,
 ) -> Result<usize> {
     let max_fast_reg_page_list_len = |link: &Link| {
         let limits = link.queues.send.device().attr();
@@ -197,6 +199,7 @@ fn offer(
     let most = pages.saturating_sub(1) * PAGE_SIZE;
     // This can fault for as long as a program likes, so nothing of the device is held yet.
     let memory = PinnedPages::of_source(from, most, &connection.host.drop_queue)?;
+    *held = Some(memory.clone());
     let (len, mut first_bytes) = (memory.bytes(), [0; FIRST_BYTES]);
     if len < LEAST_LEN || !Cursor::default().read(&memory, &mut first_bytes) {
         return Err(EINVAL);
@@ -281,7 +284,13 @@ fn lend(
     probe: &Probe,
     deadline: Deadline,
 ) -> Result<(usize, bool)> {
-    let len = offer(connection, socket, from, probe)?;
+    // Our own hold is the last, so that the pages are unpinned before the call returns.
+    let mut held = ScopeGuard::new_with_data(None, |held: Option<PinnedPages>| {
+        if let Some(pages) = held {
+            pages.unpin();
+        }
+    });
+    let len = offer(connection, socket, from, probe, &mut held)?;
     if !await_reader(connection, socket, deadline) {
         let mut guard = connection.state.lock();
         let state = &mut *guard;

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! An RDS transport that keeps a message until it is unloaded, and then drops it under a lock. It
-//! also wants one key for all its regions.
+//! also wants one rkey for all its MRs.
 
 #![forbid(unsafe_code)]
 
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::{lock::BhLock, new_bh_lock};
-use rds::{Address, ConnectionInfo, Key, Keys, Lendable, Message, Outcome, Path, Position};
-use rds::{Region, Registration, Transport, HEADER_LEN};
+use rds::{Address, ConnectionInfo, FreedBy, Message, Mr, MrMemory, MrOps, Path, PathOps};
+use rds::{Position, RdmaStatus, Registration, Rkey, RkeySet, Transport, HEADER_LEN};
 
 module! {
     type: Module,
@@ -42,10 +42,9 @@ struct Module {
 impl kernel::Module for Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
         let shelf: Shelf = Arc::pin_init(new_bh_lock!(None, c"rogue"), GFP_KERNEL)?;
-        let (with_transport, late) = match LATE.get() {
-            true => (None, Some(Sweeper(shelf.clone()))),
-            false => (Some(Sweeper(shelf.clone())), None),
-        };
+        let is_late = LATE.get();
+        let with_transport = (!is_late).then(|| Sweeper(shelf.clone()));
+        let late = is_late.then(|| Sweeper(shelf.clone()));
         let rogue = Rogue {
             shelf,
             _with_transport: with_transport,
@@ -62,68 +61,75 @@ struct Rogue {
     _with_transport: Option<Sweeper>,
 }
 
-struct NoRegion;
+struct NoMr;
 
-impl Region for NoRegion {
-    fn sync(&self, _: bool) {}
+impl Mr for NoMr {
+    fn sync_mr(&self, _: bool) {}
 
-    fn free(self, _: bool) {}
+    fn free_mr(&self, _: FreedBy) {}
+
+    fn finish_free_mr(&self, _: bool) {}
 }
 
-impl Transport for Rogue {
+impl PathOps for Rogue {
     type Connection = ();
-    type Region = NoRegion;
 
-    fn serves(&self, _: Address) -> Result {
+    fn conn_alloc() -> impl PinInit<()> {}
+
+    fn conn_path_connect(path: &Path<Self>) {
+        path.connect_complete();
+    }
+
+    fn conn_path_shutdown(_: &Path<Self>) {}
+
+    fn recv_path(_: &Path<Self>) -> Result {
         Ok(())
     }
 
-    fn new_connection() -> impl PinInit<()> {}
+    fn work(_: &Path<Self>) {}
+}
 
-    fn connect(path: &Path<Self>) {
-        path.set_up();
+impl MrOps for Rogue {
+    type Mr = NoMr;
+
+    fn get_mr(
+        &self,
+        _: Address,
+        _: Option<&Path<Self>>,
+        _: MrMemory,
+        rkeys: &RkeySet,
+    ) -> Result<(NoMr, Rkey)> {
+        Ok((NoMr, rkeys.claim(7)?.ok_or(EEXIST)?))
     }
 
-    fn send_operations(path: &Path<Self>, message: &Message) -> Result {
-        *path.transport().shelf.lock() = Some(message.clone());
-        message.finish_operations(Outcome::Success);
+    fn flush_mrs(&self) {}
+}
+
+impl Transport for Rogue {
+    fn laddr_check(&self, _: Address) -> Result {
         Ok(())
     }
 
     /// Claims to take it all: the core's congestion map comes first, and would hold up the rest.
-    fn send(_: &Path<Self>, _: &Message, _: Position) -> Result<usize> {
+    fn xmit(_: &Path<Self>, _: &Message, _: Position) -> Result<usize> {
         Ok(usize::MAX)
     }
 
-    fn shut_down(_: &Path<Self>) {}
-
-    fn attend(_: &Path<Self>) {}
-
-    fn refill(_: &Path<Self>) -> Result {
+    fn xmit_ops(path: &Path<Self>, message: &Message) -> Result {
+        *path.transport().shelf.lock() = Some(message.clone());
+        message.finish_operations(RdmaStatus::Success);
         Ok(())
     }
 
-    fn sent_all(_: &Path<Self>) {}
+    fn xmit_path_complete(_: &Path<Self>) {}
 
-    fn consumed(_: &Path<Self>, _: &[u8; HEADER_LEN], _: usize) {}
-
-    fn register(
-        &self,
-        _: Address,
-        _: Option<&Path<Self>>,
-        _: Lendable,
-        keys: &Keys,
-    ) -> Result<(NoRegion, Key)> {
-        Ok((NoRegion, keys.claim(7)?.ok_or(EEXIST)?))
-    }
-
-    fn flush_regions(&self) {}
+    fn inc_free(_: &Path<Self>, _: &[u8; HEADER_LEN], _: usize) {}
 
     fn counter(&self, _: usize) -> Option<([&'static str; 3], u64)> {
         None
     }
 
-    fn describe(_: &Path<Self>) -> ConnectionInfo {
+    fn conn_info(_: &Path<Self>) -> ConnectionInfo {
         ConnectionInfo::default()
     }
 }

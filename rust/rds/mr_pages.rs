@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pages that `__rds_rdma_map()` has pinned and passes to `get_mr` as a `struct scatterlist`.
+//!
+//! C header: `include/linux/scatterlist.h`
+//!
+//! The pins become the transport's if `get_mr` succeeds. If it fails, the core unpins the pages,
+//! but the transport may have kept a clone of the list. So the list only borrows the pages during
+//! the call, and afterwards owns either the pins or plain references.
+
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, Release};
+use kernel_ext::pinned::{PageList, Pinned};
+
+/// The memory of one `get_mr`.
+pub type MrPages = Pinned<SgPages>;
+
+const BORROWED: u32 = 0;
+const PINNED: u32 = 1;
+const REFERENCED: u32 = 2;
+
+/// The pages of an [`MrPages`].
+///
+/// # Invariants
+///
+/// The first half of `words` is pointers to writable pages of a user, and the second half is their
+/// addresses. `hold` says what keeps each page: a pin of the core's, a pin that this value owns, or
+/// a reference that it owns.
+pub struct SgPages {
+    words: KVVec<usize>,
+    hold: Atomic<u32>,
+    offset: usize,
+    len: usize,
+}
+
+impl SgPages {
+    /// Stands for the `len` bytes at the user's address `start`. It sleeps.
+    ///
+    /// # Safety
+    ///
+    /// `sg` is an array of `count` entries, each a whole page that is pinned for writing. Unless
+    /// [`SgPages::settle`] is called while those pins last, the result is afterwards only dropped.
+    pub(crate) unsafe fn borrow(
+        sg: *mut sys::scatterlist,
+        count: usize,
+        start: u64,
+        len: u64,
+    ) -> Result<Self> {
+        let mut words = KVVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
+        let pages = words.as_mut_ptr();
+        // SAFETY: `sg` has `count` entries by our own requirement, and `pages` has room for twice as
+        // many words.
+        unsafe { sys::ulp_rds_list_pages(sg, count, pages.cast(), pages.add(count)) };
+        // SAFETY: The call has written `count` words to each half of `words`.
+        unsafe { words.inc_len(2 * count) };
+        // INVARIANT: The core's pins keep the pages, by our own requirement.
+        Ok(Self {
+            words,
+            hold: Atomic::new(BORROWED),
+            offset: start as usize % PAGE_SIZE,
+            len: len as usize,
+        })
+    }
+
+    /// Ends the borrow: takes over the pins if `takes_pins`, and otherwise takes references.
+    ///
+    /// # Safety
+    ///
+    /// It is called once, while the core still has its pins. If `takes_pins`, the core then gives
+    /// them up.
+    pub(crate) unsafe fn settle(&self, takes_pins: bool) {
+        if takes_pins {
+            // INVARIANT: The pins are ours by our own requirement.
+            self.hold.store(PINNED, Release);
+            return;
+        }
+        for &page in self.pages() {
+            // SAFETY: `page` is a page (type invariant) that the core still has pinned.
+            unsafe { sys::ulp_rds_get_page(page as *mut sys::page) };
+        }
+        // INVARIANT: We have just taken a reference to each page.
+        self.hold.store(REFERENCED, Release);
+    }
+
+    fn pages(&self) -> &[usize] {
+        self.words.split_at(self.words.len() / 2).0
+    }
+}
+
+impl Drop for SgPages {
+    fn drop(&mut self) {
+        match self.hold.load(Acquire) {
+            PINNED => {
+                let count = self.pages().len();
+                let pages = self.words.as_mut_ptr().cast();
+                // SAFETY: `pages` is `count` pages on which we own a pin (type invariant).
+                unsafe { sys::unpin_user_pages_dirty_lock(pages, count, true) };
+            }
+            REFERENCED => {
+                for &page in self.pages() {
+                    // SAFETY: We own a reference to `page` (type invariant).
+                    unsafe { sys::ulp_rds_put_page(page as *mut sys::page) };
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+// SAFETY: Only `hold` changes after `borrow`, and each of its values keeps the pages (type
+// invariant). They are a user's and writable, and nothing makes a reference to them.
+unsafe impl PageList for SgPages {
+    #[inline]
+    fn addresses(&self) -> &[usize] {
+        self.words.split_at(self.words.len() / 2).1
+    }
+
+    fn offset(&self) -> usize {
+        self.offset
+    }
+
+    fn bytes(&self) -> usize {
+        self.len
+    }
+
+    fn is_writable(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connections of one transport. The core has a hash table of them, but exports no lookup.
+
+use crate::address::Address;
+use crate::path::{Path, PathData, PathId, PathOps};
+use core::net::{IpAddr, Ipv4Addr};
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNode};
+use kernel::sync::atomic::{AtomicFlag, Full, Release};
+use kernel_ext::lock::BhLock;
+use kernel_ext::new_bh_lock;
+use kernel_ext::owner::Owner;
+
+/// What the core tells connections apart by. Two share one if they are the halves of a connection
+/// to its own address, or if one has lost the race to be created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ConnKey {
+    /// First, so that the connections of one local address are neighbours.
+    local: Address,
+    remote: Address,
+    tos: u8,
+}
+
+impl ConnKey {
+    pub(crate) fn new(local: Address, remote: Address, tos: u8) -> Self {
+        Self { local, remote, tos }
+    }
+
+    /// No greater than the key of any connection from `ip`.
+    fn first_from(ip: IpAddr) -> Self {
+        let lowest = Address {
+            ip: Ipv4Addr::UNSPECIFIED.into(),
+            scope: 0,
+        };
+        Self::new(Address { ip, scope: 0 }, lowest, 0)
+    }
+}
+
+struct Trees<T: PathOps> {
+    by_id: RBTree<PathId, (ConnKey, Owner<PathData<T>>)>,
+    by_key: RBTree<(ConnKey, PathId), ()>,
+    len: usize,
+}
+
+impl<T: PathOps> Trees<T> {
+    fn new() -> Self {
+        Self {
+            by_id: RBTree::new(),
+            by_key: RBTree::new(),
+            len: 0,
+        }
+    }
+
+    /// Shows `visit` each published path from `first` on, for as long as `is_in_range`.
+    fn visit_range(
+        &mut self,
+        first: ConnKey,
+        is_in_range: impl Fn(&ConnKey) -> bool,
+        mut visit: impl FnMut(&Path<T>),
+    ) {
+        let mut next = self.by_key.cursor_lower_bound_mut(&(first, PathId::MIN));
+        while let Some(cursor) = next {
+            let ((key, id), ()) = cursor.current();
+            if !is_in_range(key) {
+                break;
+            }
+            let entry = self.by_id.get(id);
+            if let Some(path) = entry.and_then(|(_, data)| Path::if_published(data)) {
+                visit(&path);
+            }
+            next = cursor.move_next();
+        }
+    }
+}
+
+#[pin_data]
+pub(crate) struct PathTable<T: PathOps> {
+    #[pin]
+    trees: BhLock<Trees<T>>,
+    /// The core may have freed a connection that lost the race to be created.
+    has_freed: AtomicFlag,
+}
+
+impl<T: PathOps> PathTable<T> {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            trees <- new_bh_lock!(Trees::new(), c"rds::paths"),
+            has_freed: AtomicFlag::new(false),
+        })
+    }
+
+    /// It does not sleep, since nobody else holds `data` yet.
+    pub(crate) fn insert(&self, key: ConnKey, data: Owner<PathData<T>>) -> Result {
+        let by_key = RBTreeNode::new((key, data.id()), (), GFP_ATOMIC)?;
+        let by_id = RBTreeNode::new(data.id(), (key, data), GFP_ATOMIC)?;
+        let mut trees = self.trees.lock();
+        trees.by_key.insert(by_key);
+        trees.by_id.insert(by_id);
+        trees.len += 1;
+        Ok(())
+    }
+
+    /// Whether a published path has `key`.
+    pub(crate) fn contains(&self, key: ConnKey) -> bool {
+        let mut found = false;
+        let mut trees = self.trees.lock();
+        trees.visit_range(key, |other| *other == key, |_| found = true);
+        found
+    }
+
+    /// Calls `action`, which must not sleep, on each published path from the local address `ip`.
+    pub(crate) fn for_each_from(&self, ip: IpAddr, action: impl FnMut(&Path<T>)) {
+        let mut trees = self.trees.lock();
+        trees.visit_range(ConnKey::first_from(ip), |key| key.local.ip == ip, action);
+    }
+
+    /// The published paths, oldest first. It sleeps.
+    pub(crate) fn published(&self) -> Result<KVVec<Path<T>>> {
+        let mut found = KVVec::new();
+        let mut trees = self.trees.lock();
+        while found.capacity() < trees.len {
+            let len = trees.len;
+            drop(trees);
+            found.reserve(len, GFP_KERNEL)?;
+            trees = self.trees.lock();
+        }
+        for (_, data) in trees.by_id.values() {
+            if let Some(path) = Path::if_published(data) {
+                found.push_within_capacity(path).map_err(|_| ENOMEM)?;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Has [`PathTable::remove_freed`] look again. It may be called with interrupts off, which is how
+    /// the core calls `conn_free`.
+    pub(crate) fn note_freed(&self) {
+        self.has_freed.store(true, Release);
+    }
+
+    /// Drops the data of the connections that the core has freed. It sleeps.
+    pub(crate) fn remove_freed(&self) {
+        if self.has_freed.xchg(false, Full) {
+            while let Some(data) = self.take_freed() {
+                drop(data);
+            }
+        }
+    }
+
+    fn take_freed(&self) -> Option<Owner<PathData<T>>> {
+        let mut trees = self.trees.lock();
+        let (&id, _) = trees.by_id.iter().find(|(_, (_, data))| data.is_freed())?;
+        let (key, data) = trees.by_id.remove(&id)?;
+        trees.by_key.remove(&(key, id));
+        trees.len -= 1;
+        Some(data)
+    }
+
+    /// Shuts each connection down, waits for each [`Path`], and has the core free them. It sleeps.
+    ///
+    /// # Safety
+    ///
+    /// `t_unloading` has returned true since before an RCU grace period, and no socket is left.
+    pub(crate) unsafe fn destroy_all(&self) {
+        let mut paths = core::mem::replace(&mut *self.trees.lock(), Trees::new()).by_id;
+        for (_, data) in paths.values().filter(|(_, data)| !data.is_freed()) {
+            // SAFETY: `data` is not freed, and the transport is unloading by our own requirement.
+            unsafe { data.close() };
+        }
+        // One connection may hold the path of another, so all are closed before any is waited for.
+        for (_, data) in paths.values_mut() {
+            data.wait_until_unshared();
+        }
+        for (_, data) in paths.values().filter(|(_, data)| !data.is_freed()) {
+            // SAFETY: `data` is not freed, and the loops above have closed it and waited for it.
+            unsafe { data.destroy() };
+        }
+    }
+}

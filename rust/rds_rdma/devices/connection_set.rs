@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connections that have a QP on one device.
+
+use crate::mr_pool::Senders;
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
+use kernel::warn_on;
+use kernel_ext::lock::BhLock;
+use kernel_ext::new_bh_lock;
+use rds::PathId;
+
+/// What a device needs of a connection. All methods but `post_mr_wrs` are called under a spinlock.
+pub(crate) trait Member: Clone + Send + Sync + Unpin + 'static {
+    fn id(&self) -> PathId;
+
+    /// Whether its QP is about to be closed.
+    fn has_failed(&self) -> bool;
+
+    /// Posts the WRs that the device's pool has queued. It may sleep.
+    fn post_mr_wrs(&self);
+
+    /// Has it look again, soon, at what it can send.
+    fn resume_sending(&self);
+
+    /// If it holds an unsignaled LOCAL_INV, has it ask for a completion soon.
+    fn request_completion(&self);
+
+    /// Has its QP closed.
+    fn device_removed(&self);
+}
+
+/// The order in which members have become ready.
+type Rank = u64;
+
+enum Phase<C> {
+    /// With the memory to become ready under the lock.
+    Connecting(RBTreeNodeReservation<Rank, C>),
+    Ready(Rank),
+}
+
+struct State<C> {
+    members: RBTree<PathId, (C, Phase<C>)>,
+    /// Those whose QP can post. The one that has been up longest is first, and so posts most WRs.
+    ready: RBTree<Rank, C>,
+    next_rank: Rank,
+    is_closed: bool,
+}
+
+#[pin_data]
+pub(super) struct ConnectionSet<C: Member> {
+    #[pin]
+    state: BhLock<State<C>>,
+}
+
+impl<C: Member> ConnectionSet<C> {
+    pub(super) fn new() -> impl PinInit<Self> {
+        let state = State {
+            members: RBTree::new(),
+            ready: RBTree::new(),
+            next_rank: 0,
+            is_closed: false,
+        };
+        pin_init!(Self { state <- new_bh_lock!(state, c"rds_rdma::connections") })
+    }
+
+    /// It sleeps, and fails with `ENODEV` after [`ConnectionSet::close`].
+    pub(super) fn insert(&self, member: &C) -> Result {
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let phase = Phase::Connecting(RBTreeNodeReservation::new(GFP_KERNEL)?);
+        let mut state = self.state.lock();
+        if state.is_closed {
+            return Err(ENODEV);
+        }
+        if warn_on!(state.members.get(&member.id()).is_some()) {
+            return Err(EEXIST);
+        }
+        let node = node.into_node(member.id(), (member.clone(), phase));
+        state.members.insert(node);
+        Ok(())
+    }
+
+    pub(super) fn set_ready(&self, member: &C) {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let Some((_, phase @ Phase::Connecting(_))) = state.members.get_mut(&member.id()) else {
+            warn_on!(true);
+            return;
+        };
+        let rank = state.next_rank;
+        state.next_rank += 1;
+        if let Phase::Connecting(node) = core::mem::replace(phase, Phase::Ready(rank)) {
+            state.ready.insert(node.into_node(rank, member.clone()));
+        }
+    }
+
+    pub(super) fn remove(&self, member: &C) {
+        let mut state = self.state.lock();
+        let removed = state.members.remove(&member.id());
+        warn_on!(removed.is_none());
+        if let Some((_, Phase::Ready(rank))) = removed {
+            state.ready.remove(&rank);
+        }
+    }
+
+    /// Tells each member that the device is being removed, and admits no more.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        for (member, _) in state.members.values() {
+            member.device_removed();
+        }
+    }
+
+    /// Whether a ready member satisfies `wanted`, which must not sleep.
+    pub(super) fn has_ready(&self, wanted: impl FnMut(&C) -> bool) -> bool {
+        let state = self.state.lock();
+        let found = state.ready.values().any(wanted);
+        found
+    }
+
+    /// Calls `action`, which must not sleep, on each ready member.
+    pub(super) fn for_each_ready(&self, action: impl Fn(&C)) {
+        let state = self.state.lock();
+        for member in state.ready.values() {
+            action(member);
+        }
+    }
+
+    /// A member that can post: `preferred` if it can.
+    fn choose(&self, preferred: Option<PathId>) -> Option<C> {
+        let state = self.state.lock();
+        if let Some((member, Phase::Ready(_))) = preferred.and_then(|id| state.members.get(&id)) {
+            if !member.has_failed() {
+                return Some(member.clone());
+            }
+        }
+        let first = state.ready.values().find(|member| !member.has_failed());
+        first.cloned()
+    }
+}
+
+impl<C: Member> Senders for ConnectionSet<C> {
+    fn any_ready(&self) -> bool {
+        self.has_ready(|member| !member.has_failed())
+    }
+
+    fn post_wrs(&self, preferred: Option<PathId>) -> bool {
+        let Some(member) = self.choose(preferred) else {
+            return false;
+        };
+        member.post_mr_wrs();
+        true
+    }
+
+    fn resume(&self) {
+        self.for_each_ready(C::resume_sending);
+    }
+
+    fn request_completions(&self) {
+        self.for_each_ready(C::request_completion);
+    }
+}

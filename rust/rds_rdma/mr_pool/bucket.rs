@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The MRs of one size class: how many there may be, and those that are free.
+
+use super::mr::PoolMr;
+use super::quota::{Quota, QuotaRequest};
+use super::size_class::SizeClass;
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel_ext::fifo::{Fifo, Node};
+use kernel_ext::user::User;
+use rdma_ulp::DeviceAttr;
+
+/// Clean MRs beyond this many are deregistered.
+const MAX_CLEAN: usize = 256;
+
+/// How a bucket answers a request for an MR.
+pub(super) enum Grant {
+    /// A free MR.
+    Reuse(Node<PoolMr>),
+    /// The caller allocates one, which is already counted. It first destroys the one it `replaces`.
+    Allocate { replaces: Option<Node<PoolMr>> },
+}
+
+pub(super) struct Bucket {
+    max_pages: usize,
+    max_mrs: usize,
+    /// Its MRs, wherever they are.
+    allocated: usize,
+    quota: Quota,
+    dirty_list: Fifo<PoolMr>,
+    clean_list: Fifo<PoolMr>,
+}
+
+impl Bucket {
+    pub(super) fn new(class: SizeClass, attr: &DeviceAttr) -> Self {
+        // A range that is not aligned touches one more page.
+        let pages = class.max_bytes().div_ceil(PAGE_SIZE) + 1;
+        Self {
+            max_pages: pages.min(attr.max_fast_reg_page_list_len),
+            // Neither class may take all that the device has.
+            max_mrs: class.configured_mrs().min(attr.max_mr / 2),
+            allocated: 0,
+            quota: Quota::new(),
+            dirty_list: Fifo::new(),
+            clean_list: Fifo::new(),
+        }
+    }
+
+    /// The pages that each of its MRs has room for.
+    pub(super) fn max_pages(&self) -> usize {
+        self.max_pages
+    }
+
+    pub(super) fn max_mrs(&self) -> usize {
+        self.max_mrs
+    }
+
+    pub(super) fn charge(&mut self, request: QuotaRequest) -> Result<User> {
+        self.quota.charge(request, self.max_mrs)
+    }
+
+    pub(super) fn uncharge(&mut self, user: User) {
+        self.quota.uncharge(user);
+    }
+
+    /// Returns `None` if every MR is in use. Unless `may_reuse`, it asks for a new MR.
+    pub(super) fn grant(&mut self, may_reuse: bool) -> Option<Grant> {
+        if may_reuse {
+            if let Some(mr) = self.pop_free() {
+                return Some(Grant::Reuse(mr));
+            }
+        }
+        let replaces = if self.allocated < self.max_mrs {
+            None
+        } else {
+            Some(self.pop_free()?)
+        };
+        self.allocated += 1;
+        Some(Grant::Allocate { replaces })
+    }
+
+    /// Stops counting an MR that has been destroyed, or was granted and could not be allocated.
+    pub(super) fn forget_one(&mut self) {
+        self.allocated -= 1;
+    }
+
+    /// An MR whose rkey is invalid.
+    pub(super) fn pop_free(&mut self) -> Option<Node<PoolMr>> {
+        self.clean_list.pop().or_else(|| self.dirty_list.pop())
+    }
+
+    pub(super) fn push_dirty(&mut self, mr: Node<PoolMr>) {
+        self.dirty_list.push(mr);
+    }
+
+    pub(super) fn pop_dirty(&mut self) -> Option<Node<PoolMr>> {
+        self.dirty_list.pop()
+    }
+
+    pub(super) fn wants_clean(&self) -> bool {
+        self.clean_list.len() < MAX_CLEAN
+    }
+
+    pub(super) fn push_clean(&mut self, mr: Node<PoolMr>) {
+        self.clean_list.push(mr);
+    }
+}

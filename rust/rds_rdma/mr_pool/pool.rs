@@ -1,0 +1,577 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Moves the MRs of one device between the places that the parent module lists.
+//!
+//! Three kinds of caller meet here, under one spinlock:
+//!
+//! - Users' tasks register, free and flush. They may sleep on `changed`.
+//! - Senders take queued WRs and return them on completion. They hold their own spinlock, so the
+//!   pool holds no lock when it has them post.
+//! - The flush work does what must sleep and has no task to do it: it unpins and deregisters.
+//!
+//! When a QP closes, its posted WRs come back flushed, and the flush work hands the queued ones to
+//! another QP. If there is none, it deregisters their MRs, which also ends an rkey. So no task
+//! waits for a connection to come up.
+
+use super::bucket::{Bucket, Grant};
+use super::mr::{MrId, PoolMr, WrKind};
+use super::quota::QuotaRequest;
+use super::size_class::{PerClass, PoolStat, SizeClass};
+use super::table::{MrTable, Reservation};
+use super::wr::{MrWr, PostedMrWr};
+use crate::counters::Stats;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
+use kernel::sync::{new_condvar, new_mutex, Arc, CondVar, CondVarTimeoutResult, Mutex};
+use kernel::time::{delay::fsleep, msecs_to_jiffies, Delta};
+use kernel_ext::fifo::{Fifo, Node};
+use kernel_ext::job::{Context, Job, Trigger};
+use kernel_ext::lock::BhLock;
+use kernel_ext::system::Time;
+use kernel_ext::user::User;
+use kernel_ext::{new_bh_lock, new_job};
+use rdma_ulp::{Access, Device, FastRegMr, Lkey, OdpMr, WcStatus};
+use rds::{ConnectionInfo, MrPages, OdpRange, PathId, Rkey, RkeySet};
+
+/// Pages are unpinned this long after their LOCAL_INV, unless a user's call does it first.
+const FLUSH_DELAY_MS: u32 = 10;
+/// How long a user waits for a freed MR of an empty pool, before the answer is `EAGAIN`.
+const POOL_WAIT_MS: i64 = 100;
+/// How long a user waits for a LOCAL_INV. The watchdog closes a stalled QP well within this time.
+const INVALIDATE_WAIT_MS: i64 = 20_000;
+
+/// The send queues of a device. All methods but `post_wrs` are called under the pool's spinlock.
+pub(crate) trait Senders: Send + Sync {
+    /// Whether one of them can post.
+    fn any_ready(&self) -> bool;
+
+    /// Has one of them, `preferred` if it can, take WRs from [`MrPool::next_wr`] and post them.
+    /// Returns `false` if none can.
+    fn post_wrs(&self, preferred: Option<PathId>) -> bool;
+
+    /// Has those that waited for a deferred REG_MR go on.
+    fn resume(&self);
+
+    /// Has those that hold an unsignaled LOCAL_INV ask for a completion.
+    fn request_completions(&self);
+}
+
+struct State {
+    /// `None` once its removal has begun.
+    device: Option<Device>,
+    buckets: PerClass<Bucket>,
+    table: MrTable,
+    /// MRs whose WR no sender has taken yet.
+    wr_queue: Fifo<PoolMr>,
+    drop_list: Fifo<PoolMr>,
+    /// The last deferred REG_MR has ended, and the senders have not been told.
+    owes_resume: bool,
+}
+
+#[pin_data]
+pub(crate) struct MrPool {
+    #[pin]
+    state: BhLock<State>,
+    /// Notified when an MR becomes valid, invalid or free.
+    #[pin]
+    changed: CondVar,
+    /// Held while the dirty and drop lists are emptied, so that a flush also waits for an MR that
+    /// another task has just taken off one.
+    #[pin]
+    reclaim_lock: Mutex<()>,
+    /// One flush at a time, since there are only two epochs.
+    #[pin]
+    flush_lock: Mutex<()>,
+    /// Whether `wr_queue` may hold anything. Senders read this and the next two without the lock.
+    has_wrs: AtomicFlag,
+    deferred_regs: Atomic<usize>,
+    /// Tasks in [`MrPool::wait_for`].
+    waiters: Atomic<usize>,
+    flush_work: Arc<Trigger>,
+    senders: Arc<dyn Senders>,
+    stats: Arc<Stats>,
+}
+
+// The life of the pool.
+impl MrPool {
+    /// Makes an empty pool, and its flush work.
+    pub(crate) fn new(
+        device: &Device,
+        senders: Arc<dyn Senders>,
+        stats: Arc<Stats>,
+    ) -> Result<(Arc<Self>, Job)> {
+        let mut job = new_job!(Context::Background, c"rds_rdma::mr_flush")?;
+        let flush_work = job.trigger().clone();
+        let state = State {
+            device: Some(device.clone()),
+            buckets: PerClass::new(|class| Bucket::new(class, device.attr())),
+            table: MrTable::new(),
+            wr_queue: Fifo::new(),
+            drop_list: Fifo::new(),
+            owes_resume: false,
+        };
+        let pool = pin_init!(Self {
+            state <- new_bh_lock!(state, c"rds_rdma::mr_pool"),
+            changed <- new_condvar!(),
+            reclaim_lock <- new_mutex!(()),
+            flush_lock <- new_mutex!(()),
+            has_wrs: AtomicFlag::new(false),
+            deferred_regs: Atomic::new(0),
+            waiters: Atomic::new(0),
+            flush_work,
+            senders,
+            stats,
+        });
+        let pool = Arc::pin_init(pool, GFP_KERNEL)?;
+        let flushed = pool.clone();
+        job.start(move |_| flushed.run_flush_work())?;
+        Ok((pool, job))
+    }
+
+    /// Refuses all later registrations, for a device that is being removed.
+    pub(crate) fn begin_removal(&self) {
+        self.state.lock().device = None;
+    }
+
+    /// Stops the flush work, and deregisters every MR that is not in a send queue. It sleeps.
+    pub(crate) fn finish_removal(&self, flush_work: Job) {
+        drop(flush_work);
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        state.table.revoke_all(&mut state.drop_list);
+        for class in SizeClass::ALL {
+            while let Some(mr) = state.buckets.of(class).pop_free() {
+                state.drop_list.push(mr);
+            }
+        }
+        self.drop_queued_wrs(state);
+        drop(guard);
+        self.reclaim();
+    }
+
+    /// The fields of `struct rds_info_rdma_connection` that describe the pool.
+    pub(crate) fn info(&self) -> ConnectionInfo {
+        let mut state = self.state.lock();
+        let large = state.buckets.of(SizeClass::Large);
+        ConnectionInfo {
+            rdma_mr_max: large.max_mrs() as u32,
+            rdma_mr_size: large.max_pages() as u32,
+            ..ConnectionInfo::default()
+        }
+    }
+
+    fn count(&self, class: SizeClass, stat: PoolStat) {
+        self.stats.count(class.counter(stat));
+    }
+}
+
+// What senders call. None of it sleeps.
+impl MrPool {
+    #[inline]
+    pub(crate) fn has_wrs(&self) -> bool {
+        self.has_wrs.load(Relaxed)
+    }
+
+    /// Whether a user has an rkey that is not valid yet. No message may be sent meanwhile, since
+    /// any payload may carry that rkey.
+    #[inline]
+    pub(crate) fn has_deferred_regs(&self) -> bool {
+        self.deferred_regs.load(Acquire) != 0
+    }
+
+    /// Whether a task may be waiting for a LOCAL_INV, which then needs a completion.
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.waiters.load(Relaxed) != 0
+    }
+
+    /// Whether the flush work is about to call [`Senders::resume`].
+    pub(crate) fn owes_resume(&self) -> bool {
+        self.state.lock().owes_resume
+    }
+
+    pub(crate) fn next_wr(&self) -> Option<MrWr> {
+        let mut state = self.state.lock();
+        let next = state.wr_queue.pop();
+        self.has_wrs.store(!state.wr_queue.is_empty(), Relaxed);
+        let mut owner = next?;
+        match owner.take() {
+            Some(mr) => Some(MrWr::new(mr, owner)),
+            None => {
+                self.end_deferral(&mut state, &owner);
+                self.drop_soon(&mut state, owner);
+                None
+            }
+        }
+    }
+
+    /// Takes back a WR, with the MR and the status of its completion.
+    pub(crate) fn complete_wr(&self, wr: PostedMrWr, mr: Option<FastRegMr>, status: WcStatus) {
+        let mut owner = wr.into_mr();
+        let has_mr = owner.put_back(mr);
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        if has_mr && status == WcStatus::WrFlushErr && Self::is_still_deferred(state, &owner) {
+            self.queue_wr(state, owner, WrKind::DeferredReg);
+            self.flush_work.schedule_now();
+            return;
+        }
+        self.end_deferral(state, &owner);
+        if state.device.is_none() {
+            // The flush work may have stopped. Dropping the MR leaves it to a worker of the layer,
+            // for which the device's removal waits.
+            state.table.remove(owner.id());
+        } else if !has_mr || status != WcStatus::Success {
+            self.drop_soon(state, owner);
+        } else if matches!(owner.wr_kind(), WrKind::Reg | WrKind::DeferredReg) {
+            if let Err(freed) = state.table.set_valid(owner) {
+                // The sender that calls us takes this WR next.
+                self.queue_wr(state, freed, WrKind::LocalInv);
+            }
+        } else {
+            state.table.remove(owner.id());
+            state.buckets.of(owner.class()).push_dirty(owner);
+            self.flush_work.schedule_after(FLUSH_DELAY_MS);
+        }
+        self.changed.notify_all();
+    }
+
+    /// Finds another sender for the queued WRs, after one has left [`Senders`].
+    pub(crate) fn sender_left(&self) {
+        self.flush_work.schedule_now();
+    }
+
+    fn queue_wr(&self, state: &mut State, mut mr: Node<PoolMr>, kind: WrKind) {
+        mr.set_wr_kind(kind);
+        state.wr_queue.push(mr);
+        self.has_wrs.store(true, Relaxed);
+    }
+
+    fn drop_soon(&self, state: &mut State, mr: Node<PoolMr>) {
+        state.drop_list.push(mr);
+        self.flush_work.schedule_now();
+    }
+
+    /// Whether `mr` has a deferred REG_MR that is worth keeping for the next QP.
+    fn is_still_deferred(state: &State, mr: &PoolMr) -> bool {
+        mr.wr_kind() == WrKind::DeferredReg
+            && state.table.is_in_use(mr.id())
+            && state.device.is_some()
+    }
+
+    /// If `mr` had a deferred REG_MR, notes that it no longer holds the senders back.
+    fn end_deferral(&self, state: &mut State, mr: &PoolMr) {
+        if mr.wr_kind() == WrKind::DeferredReg && self.deferred_regs.fetch_sub(1, Release) == 1 {
+            state.owes_resume = true;
+            self.flush_work.schedule_now();
+        }
+    }
+}
+
+// Registering. All of it sleeps, but for `uncharge`.
+impl MrPool {
+    /// Counts an MR against the calling user's share.
+    pub(super) fn charge(&self, class: SizeClass) -> Result<User> {
+        let request = QuotaRequest::for_current_user()?;
+        let charged = self.state.lock().buckets.of(class).charge(request);
+        charged.inspect_err(|_| self.count(class, PoolStat::Depleted))
+    }
+
+    pub(super) fn uncharge(&self, class: SizeClass, user: User) {
+        self.state.lock().buckets.of(class).uncharge(user);
+    }
+
+    /// One attempt to register `pages`. `None` asks for another.
+    pub(super) fn try_register(
+        &self,
+        pages: &MrPages,
+        preferred: Option<PathId>,
+        rkeys: &RkeySet,
+    ) -> Result<Option<(MrId, Rkey)>> {
+        let class = SizeClass::of(pages.bytes());
+        let reservation = Reservation::new()?;
+        let mut mr = self.get_mr(class, pages.pages())?;
+        let rkey = match mr.map(pages, rkeys) {
+            Ok(Some(rkey)) => rkey,
+            failed => {
+                self.destroy(mr);
+                return failed.map(|_| None);
+            }
+        };
+        let mut state = self.state.lock();
+        let is_deferred = !self.senders.any_ready();
+        // A flushed REG_MR can be repeated only with the MR's first rkey: see `FastRegMr::inc_rkey`.
+        if state.device.is_none() || (is_deferred && mr.is_reused()) {
+            drop(state);
+            self.destroy(mr);
+            return Ok(None);
+        }
+        let id = state.table.insert_pending(reservation);
+        mr.set_id(id);
+        if is_deferred {
+            self.deferred_regs.add(1, Relaxed);
+            self.queue_wr(&mut state, mr, WrKind::DeferredReg);
+            drop(state);
+            // A sender that has become ready since the check may have looked before the WR was
+            // queued. Any later one will see it.
+            self.senders.post_wrs(preferred);
+        } else {
+            self.queue_wr(&mut state, mr, WrKind::Reg);
+            drop(state);
+            self.post_wrs(preferred);
+            if !self.wait_until_registered(id) {
+                return Ok(None);
+            }
+        }
+        self.count(class, PoolStat::Used);
+        Ok(Some((id, rkey)))
+    }
+
+    /// One attempt to register `range` for on-demand paging. `None` asks for another.
+    pub(super) fn try_register_odp(
+        &self,
+        range: &OdpRange,
+        rkeys: &RkeySet,
+    ) -> Result<Option<(MrId, Rkey, Lkey)>> {
+        let reservation = Reservation::new()?;
+        let device = self.state.lock().device.clone().ok_or(ENODEV)?;
+        let mr = if range.for_peer {
+            OdpMr::new(&device, range.start, range.len, 0, Access::ReadWrite)?
+        } else {
+            OdpMr::new(&device, range.start, range.len, range.start, Access::Local)?
+        };
+        let Some(rkey) = rkeys.claim(mr.rkey())? else {
+            return Ok(None);
+        };
+        let lkey = mr.lkey();
+        let mut state = self.state.lock();
+        if state.device.is_none() {
+            return Err(ENODEV);
+        }
+        Ok(Some((state.table.insert_odp(reservation, mr), rkey, lkey)))
+    }
+
+    /// Returns whether the rkey is valid. The watchdog closes a QP that does not complete the WR.
+    fn wait_until_registered(&self, id: MrId) -> bool {
+        let mut state = self.state.lock();
+        while state.table.valid_mr(id).is_none() {
+            if !state.table.contains(id) {
+                return false;
+            }
+            self.changed.wait(&mut state);
+        }
+        true
+    }
+
+    /// An MR for `pages` pages, whose rkey is invalid.
+    fn get_mr(&self, class: SizeClass, pages: usize) -> Result<Node<PoolMr>> {
+        let mut has_waited = false;
+        let granted = self.wait_for(POOL_WAIT_MS, |state| {
+            let Some(device) = &state.device else {
+                return Some(Err(ENODEV));
+            };
+            let bucket = state.buckets.of(class);
+            if pages > bucket.max_pages() {
+                return Some(Err(EMSGSIZE));
+            }
+            // With no sender the REG_MR will be deferred, and that needs a new MR.
+            match bucket.grant(self.senders.any_ready()) {
+                Some(grant) => Some(Ok((grant, device.clone(), bucket.max_pages()))),
+                None if state.table.has_freed_of(class) => {
+                    has_waited = true;
+                    None
+                }
+                None => Some(Err(EAGAIN)),
+            }
+        });
+        if has_waited {
+            self.count(class, PoolStat::Wait);
+        }
+        match granted.unwrap_or(Err(EAGAIN)) {
+            Ok((Grant::Reuse(mr), ..)) => {
+                self.count(class, PoolStat::Reused);
+                Ok(mr)
+            }
+            Ok((Grant::Allocate { replaces }, device, max_pages)) => {
+                if let Some(old) = replaces {
+                    self.destroy(old);
+                }
+                let allocated = PoolMr::new(&device, class, max_pages);
+                match allocated {
+                    Ok(_) => self.count(class, PoolStat::Alloc),
+                    Err(_) => self.state.lock().buckets.of(class).forget_one(),
+                }
+                allocated
+            }
+            Err(error) => {
+                if error == EAGAIN {
+                    self.count(class, PoolStat::Depleted);
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+// Using and freeing a registration.
+impl MrPool {
+    pub(super) fn sync(&self, id: MrId, for_cpu: bool) {
+        if let Some(mr) = self.state.lock().table.valid_mr(id) {
+            mr.sync(for_cpu);
+        }
+    }
+
+    /// Queues a LOCAL_INV of `kind`. It does not post it, since the caller may hold a sender's lock.
+    pub(super) fn free(&self, id: MrId, class: SizeClass, kind: WrKind) {
+        let mut state = self.state.lock();
+        if let Some(mr) = state.table.set_freed(id, class) {
+            self.queue_wr(&mut state, mr, kind);
+        }
+        self.flush_work.schedule_after(FLUSH_DELAY_MS);
+    }
+
+    pub(super) fn remove_odp(&self, id: MrId) -> Option<OdpMr> {
+        self.state.lock().table.remove_odp(id)
+    }
+
+    /// Has the queued WRs posted, or with no sender dropped. It may sleep.
+    pub(super) fn post_wrs(&self, preferred: Option<PathId>) {
+        if !self.senders.post_wrs(preferred) {
+            self.flush_work.schedule_now();
+        }
+    }
+
+    /// Sleeps until the rkey of a freed registration is invalid.
+    pub(super) fn wait_until_invalid(&self, id: MrId) {
+        self.wait_until(INVALIDATE_WAIT_MS, |state| !state.table.contains(id));
+    }
+
+    /// Waits for the rkeys of all that has been freed to be invalid, and unpins their pages.
+    pub(crate) fn flush(&self) {
+        let _flushing = self.flush_lock.lock();
+        let epoch = self.state.lock().table.end_epoch();
+        self.wait_until(INVALIDATE_WAIT_MS, |state| !state.table.has_freed_in(epoch));
+        self.reclaim();
+        for class in SizeClass::ALL {
+            self.count(class, PoolStat::Flush);
+        }
+    }
+
+    fn wait_until(&self, limit_ms: i64, is_done: impl Fn(&mut State) -> bool) {
+        self.wait_for(limit_ms, |state| is_done(state).then_some(()));
+    }
+
+    /// Sleeps until `check` gives a result, or for `limit_ms`. A signal does not end the wait.
+    fn wait_for<R>(
+        &self,
+        limit_ms: i64,
+        mut check: impl FnMut(&mut State) -> Option<R>,
+    ) -> Option<R> {
+        let mut state = self.state.lock();
+        if let Some(result) = check(&mut state) {
+            return Some(result);
+        }
+        // A sender that posts an unsignaled LOCAL_INV sets its flag and then calls `has_waiters`.
+        // Both sides are fully ordered, so it sees this waiter or `request_completions` sees it.
+        self.waiters.fetch_add(1, Full);
+        if self.has_wrs() {
+            self.flush_work.schedule_now();
+        }
+        self.senders.request_completions();
+        let start = Time::now();
+        let result = loop {
+            let left = limit_ms - start.elapsed().as_millis();
+            if left <= 0 {
+                break None;
+            }
+            let woken = self
+                .changed
+                .wait_interruptible_timeout(&mut state, msecs_to_jiffies(left as u32));
+            if let CondVarTimeoutResult::Signal { .. } = woken {
+                drop(state);
+                fsleep(Delta::from_micros(200));
+                state = self.state.lock();
+            }
+            if let Some(result) = check(&mut state) {
+                break Some(result);
+            }
+        };
+        self.waiters.fetch_sub(1, Relaxed);
+        result
+    }
+}
+
+// The flush work. All of it sleeps.
+impl MrPool {
+    fn run_flush_work(&self) {
+        self.reclaim();
+        if self.has_wrs() && self.senders.any_ready() {
+            self.post_wrs(None);
+        }
+        let mut state = self.state.lock();
+        if core::mem::take(&mut state.owes_resume) {
+            self.senders.resume();
+        }
+    }
+
+    /// Empties the drop list and the dirty lists.
+    fn reclaim(&self) {
+        let _reclaiming = self.reclaim_lock.lock();
+        while let Some(mr) = self.next_to_drop() {
+            self.destroy(mr);
+        }
+        for class in SizeClass::ALL {
+            while let Some(mr) = self.next_dirty(class) {
+                self.clean(mr);
+            }
+        }
+    }
+
+    fn next_to_drop(&self) -> Option<Node<PoolMr>> {
+        let mut state = self.state.lock();
+        if state.drop_list.is_empty() && self.has_wrs() && !self.senders.any_ready() {
+            self.drop_queued_wrs(&mut state);
+        }
+        state.drop_list.pop()
+    }
+
+    fn next_dirty(&self, class: SizeClass) -> Option<Node<PoolMr>> {
+        self.state.lock().buckets.of(class).pop_dirty()
+    }
+
+    /// No QP is up: keeps the deferred REG_MRs, and moves the other queued MRs to the drop list.
+    fn drop_queued_wrs(&self, state: &mut State) {
+        let mut queued = core::mem::take(&mut state.wr_queue);
+        while let Some(mr) = queued.pop() {
+            if Self::is_still_deferred(state, &mr) {
+                state.wr_queue.push(mr);
+            } else {
+                self.end_deferral(state, &mr);
+                state.drop_list.push(mr);
+            }
+        }
+    }
+
+    /// Unpins a dirty MR, and keeps it for reuse if it is wanted.
+    fn clean(&self, mut mr: Node<PoolMr>) {
+        let is_clean = !kernel::warn_on!(mr.unmap().is_err());
+        let mut state = self.state.lock();
+        if is_clean && state.device.is_some() && state.buckets.of(mr.class()).wants_clean() {
+            state.buckets.of(mr.class()).push_clean(mr);
+            self.changed.notify_all();
+        } else {
+            drop(state);
+            self.destroy(mr);
+        }
+    }
+
+    fn destroy(&self, mr: Node<PoolMr>) {
+        let id = mr.id();
+        let class = mr.class();
+        mr.into_inner().deregister();
+        self.count(class, PoolStat::Free);
+        let mut state = self.state.lock();
+        state.table.remove(id);
+        state.buckets.of(class).forget_one();
+        self.changed.notify_all();
+    }
+}
