@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 Name = tuple[str, ...]
+Seen = frozenset[tuple[Name, Name]]
 # For each module, the siblings that it imports, each with one place where it does.
 Graph = dict[Name, dict[Name, str]]
 
@@ -137,8 +138,11 @@ class Crate:
             module.imports[tokens.take() if tokens.accept("as") else path[-1]] = path
             module.paths.append((path, tokens.line))
 
-    def _resolve(self, at: Name, path: Name, seen: frozenset[tuple[Name, Name]] = frozenset()) -> Iterator[Name]:
-        """The modules of this crate that a path, as written in the module `at`, leads to."""
+    def _resolve(self, at: Name, path: Name, seen: Seen = frozenset(), is_guess: bool = False) -> Iterator[Name]:
+        """The modules of this crate that a path, as written in the module `at`, leads to.
+
+        A path through a glob is only a guess. Any other is taken at its word, since macros declare items unseen.
+        """
         if not path:
             yield at
             return
@@ -148,9 +152,10 @@ class Crate:
         deeper = seen | {(at, path[:1])}
         relative = {"crate": (), "super": at[:-1], "self": at}
         if first in relative:
-            yield from self._resolve(relative[first], rest, seen)
+            yield from self._resolve(relative[first], rest, seen, is_guess)
         elif (*at, first) in self._modules:
-            yield from self._resolve((*at, first), rest, seen)
+            found = list(self._resolve((*at, first), rest, seen, is_guess))
+            yield from found if found or is_guess else [(*at, first)]
         elif first in module.imports and module.imports[first] != (first,):
             yield from self._resolve(at, module.imports[first] + rest, deeper)
         elif first in module.aliases:
@@ -162,25 +167,18 @@ class Crate:
             yield self._macros[first]
         else:
             for glob in module.globs:
-                yield from self._resolve(at, glob + path, deeper)
+                yield from self._resolve(at, glob + path, deeper, is_guess=True)
 
     def graph(self) -> Graph:
         graph: Graph = {}
         for name, module in self._modules.items():
             for path, line in module.paths:
-                for target in self._targets(name, path):
+                for target in self._resolve(name, path):
                     fork = next((at + 1 for at, pair in enumerate(zip(name, target)) if pair[0] != pair[1]), 0)
                     if fork:
                         place = f"{module.file}:{line}: {'::'.join(path)}"
                         graph.setdefault(name[:fork], {}).setdefault(target[:fork], place)
         return graph
-
-    def _targets(self, at: Name, path: Name) -> list[Name]:
-        # An item that a macro declares is unknown here, but the module that the path names for it is not.
-        for length in range(len(path), 0, -1):
-            if targets := list(self._resolve(at, path[:length])):
-                return targets
-        return []
 
 
 def circles(graph: Graph) -> list[list[Name]]:

@@ -37,9 +37,9 @@ class ImportCircles(unittest.TestCase):
 
     def test_comments_strings_and_tests_do_not_count(self):
         for b in ["/// [`crate::a::A`]", 'const S: &str = "crate::a::A";', "#[cfg(test)] mod t { use crate::a::A; }",
-                  "#[kunit_tests(b)] mod t { use crate::a::A; }", "use other::a::A;"]:
+                  "#[kunit_tests(b)] mod t { use crate::a::A; }", "use other::a::A;", "use super::*; use other::A;"]:
             with self.subTest(b):
-                self.assertEqual(self.circles(lib=ROOT, a=A_USES_B, b=b), [])
+                self.assertEqual(self.circles(lib=ROOT + "use a::*;", a=A_USES_B, b=b), [])
 
     def test_a_parent_and_its_children_are_no_circle(self):
         self.assertEqual(self.circles(lib="mod a;", a="mod x; use x::X; struct A;", a__x="use super::A;"), [])
