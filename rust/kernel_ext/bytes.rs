@@ -11,16 +11,17 @@ use kernel::prelude::*;
 
 /// The size of the pieces that [`Bytes`] allocates.
 pub const CHUNK: usize = 4096;
-/// The largest piece that the kernel keeps ready. It may not be found, so have a way to do without.
+/// The largest piece worth asking for (`PAGE_ALLOC_COSTLY_ORDER`). Fragmented memory may have none,
+/// so be ready to fall back to [`CHUNK`].
 pub const LARGE_CHUNK: usize = 8 * CHUNK;
 
 /// A byte string in pieces.
 #[derive(Default)]
 pub struct Bytes {
-    /// Apart from the rest, so that a short string is one allocation. An empty vector would cost a
-    /// call to the allocator when it is dropped.
+    /// Kept out of `rest`, so that a short string takes one allocation.
     first: Option<Chunk>,
-    /// Empty unless there is a `first`.
+    /// Empty unless there is a `first`. It is an `Option` because dropping even an empty vector
+    /// calls the allocator.
     rest: Option<KVec<Chunk>>,
     len: usize,
 }
@@ -102,7 +103,8 @@ impl Bytes {
             let Some((now, later)) = bytes.split_at_checked(room.len()) else {
                 return false;
             };
-            // SAFETY: Both are of that length, and a shared and a mutable slice cannot overlap.
+            // SAFETY: `now` and `room` have the same length, and a shared slice cannot overlap a
+            // mutable one.
             unsafe {
                 now.as_ptr()
                     .copy_to_nonoverlapping(room.as_mut_ptr().cast(), now.len())
@@ -110,7 +112,7 @@ impl Bytes {
             bytes = later;
             true
         };
-        // SAFETY: `fill` initialises all that it is given.
+        // SAFETY: `fill` returns `true` only after it has written all of `room`.
         unsafe { self.append_with(len, CHUNK, flags, fill) }
     }
 
@@ -135,10 +137,12 @@ impl Bytes {
         let mut error = ENOMEM;
         let fill = |room: &mut [MaybeUninit<u8>]| {
             let is_whole = room.len() == from.copy_from_iter_raw(room).len();
-            error = if is_whole { error } else { EFAULT };
+            if !is_whole {
+                error = EFAULT;
+            }
             is_whole
         };
-        // SAFETY: `fill` returns `true` only when it has initialised all that it is given.
+        // SAFETY: `fill` returns `true` only if `copy_from_iter_raw` has written all of `room`.
         unsafe { self.append_with(len, piece.max(1), GFP_KERNEL, fill) }.map_err(|_| error)
     }
 
@@ -152,12 +156,12 @@ impl Bytes {
         let Some(room) = last.spare_capacity_mut().get_mut(..len) else {
             return false;
         };
-        // SAFETY: The iterator is a valid source, and there is room for `len` bytes.
+        // SAFETY: `from` is a valid source iterator, and `room` has `len` writable bytes.
         if !unsafe { sys::ulp_copy_from_iter_atomic(room.as_mut_ptr().cast(), len, from.as_raw()) }
         {
             return false;
         }
-        // SAFETY: The call has written them all.
+        // SAFETY: The copy succeeded, so the first `len` spare bytes of `last` are initialised.
         unsafe { last.inc_len(len) };
         self.len += len;
         true
@@ -199,14 +203,12 @@ impl Bytes {
                 continue;
             };
             let now = len.min(last.capacity() - last.len());
-            if !last
-                .spare_capacity_mut()
-                .get_mut(..now)
-                .is_some_and(&mut fill)
-            {
+            let room = last.spare_capacity_mut().get_mut(..now);
+            if !room.is_some_and(&mut fill) {
                 return Err(EINVAL);
             }
-            // SAFETY: `fill` has initialised that many spare bytes.
+            // SAFETY: `fill` has initialised the first `now` spare bytes of `last` (the caller's
+            // guarantee).
             unsafe { last.inc_len(now) };
             self.len += now;
             len -= now;
@@ -216,7 +218,9 @@ impl Bytes {
 
     /// Shortens it to `len` bytes, if it is longer.
     pub fn truncate(&mut self, len: usize) {
-        while let (excess @ 1.., Some(last)) = (self.len.saturating_sub(len), self.last_mut()) {
+        while self.len > len {
+            let excess = self.len - len;
+            let Some(last) = self.last_mut() else { break };
             let cut = last.len().min(excess);
             last.truncate(last.len() - cut);
             if last.is_empty() {
@@ -238,12 +242,15 @@ impl Bytes {
                 break;
             }
         }
-        (copied == wanted).then_some(copied).ok_or(EFAULT)
+        if copied != wanted {
+            return Err(EFAULT);
+        }
+        Ok(copied)
     }
 }
 
-// SAFETY: The spans are the initialised parts of chunks, which only `&mut self` changes
-// and only a borrow of `self` shows. Any bytes are valid in them.
+// SAFETY: The spans are the initialised parts of heap chunks, which only `&mut self` changes and
+// only a borrow of `self` shows. Any byte value is valid in them.
 unsafe impl Memory for Bytes {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {

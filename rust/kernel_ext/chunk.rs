@@ -10,22 +10,23 @@ use kernel::prelude::*;
 
 /// A piece of data. It cannot grow beyond the capacity that it was made with.
 ///
-/// One that is larger than a page is made only if such memory is at hand, whatever the flags.
+/// One that is larger than a page is allocated without reclaim, whatever the flags, so it fails
+/// easily.
 pub type Chunk = kernel::alloc::Vec<u8, PageOrSlab>;
 
-/// Makes an empty chunk that, if `len` is the size of a page, is one.
+/// Makes an empty chunk. If `len` is `PAGE_SIZE`, it comes from the page allocator.
 ///
-/// That costs more than `kmalloc`, whose slabs of such objects are eight pages. But after a burst,
-/// the chunks that stay would keep many of those nearly empty.
+/// That is slower than `kmalloc`. But a slab of such objects is eight pages, and the few chunks
+/// that outlive a burst would each keep a nearly empty slab allocated.
 #[inline]
 pub fn unpooled(len: usize, flags: Flags) -> Result<Chunk> {
     if len != PAGE_SIZE {
         return Ok(Chunk::with_capacity(len, flags)?);
     }
-    // SAFETY: It has no requirements.
+    // SAFETY: `ulp_alloc_page_chunk` has no requirements.
     let page = NonNull::new(unsafe { sys::ulp_alloc_page_chunk(flags.contains(GFP_KERNEL)) })
         .ok_or(ENOMEM)?;
-    // SAFETY: The page has that capacity, and the allocator frees pages as if they were its own.
+    // SAFETY: `page` has `len` bytes, and `PageOrSlab` frees pages as well as slab objects.
     Ok(unsafe { Chunk::from_raw_parts(page.as_ptr().cast(), 0, len) })
 }
 
@@ -36,21 +37,19 @@ pub fn append(chunk: &mut Chunk, bytes: &[u8]) -> Result {
         .spare_capacity_mut()
         .get_mut(..bytes.len())
         .ok_or(ENOSPC)?;
-    // SAFETY: Both are of that length and cannot overlap, and the copy initialises the room.
-    unsafe {
-        bytes
-            .as_ptr()
-            .copy_to_nonoverlapping(room.as_mut_ptr().cast(), bytes.len());
-        chunk.inc_len(bytes.len());
-    }
+    let to = room.as_mut_ptr().cast();
+    // SAFETY: `room` is as long as `bytes`, and a shared slice cannot overlap a mutable one.
+    unsafe { bytes.as_ptr().copy_to_nonoverlapping(to, bytes.len()) };
+    // SAFETY: The copy has initialised that many spare bytes of `chunk`.
+    unsafe { chunk.inc_len(bytes.len()) };
     Ok(())
 }
 
 /// Allocates with `kmalloc`, and also frees the pages of [`unpooled`].
 pub struct PageOrSlab;
 
-// SAFETY: Both kinds of memory are in the linear map, aligned as `MIN_ALIGN` says, and valid until
-// they are freed. The kernel knows which kind an address is.
+// SAFETY: Slab objects and pages are both aligned to `MIN_ALIGN` and valid until they are freed.
+// `ulp_free_chunk` tells one from the other by `PageSlab()`.
 unsafe impl Allocator for PageOrSlab {
     const MIN_ALIGN: usize = align_of::<u64>();
 
@@ -62,20 +61,24 @@ unsafe impl Allocator for PageOrSlab {
         flags: Flags,
         _: NumaNode,
     ) -> Result<NonNull<[u8]>, AllocError> {
-        let old = old.filter(|_| old_layout.size() != 0);
+        // An allocation of size 0 is only a dangling pointer.
+        let old = if old_layout.size() == 0 { None } else { old };
         let start = match (old, layout.size()) {
             _ if layout.align() > Self::MIN_ALIGN => None,
             (None, 0) => Some(NonNull::<u64>::dangling().cast()),
             (Some(old), 0) => {
-                // SAFETY: The caller vouches that it is ours, and was made with that size.
+                // SAFETY: The caller guarantees that `old` is from this allocator, with
+                // `old_layout`.
                 unsafe { sys::ulp_free_chunk(old.as_ptr().cast(), old_layout.size() == PAGE_SIZE) };
                 Some(NonNull::<u64>::dangling().cast())
             }
             (None, size) => {
-                let (may_sleep, zeroed) = (flags.contains(GFP_KERNEL), flags.contains(__GFP_ZERO));
-                // SAFETY: It has no requirements.
+                let may_sleep = flags.contains(GFP_KERNEL);
+                let zeroed = flags.contains(__GFP_ZERO);
+                // SAFETY: `ulp_alloc_chunk` has no requirements.
                 NonNull::new(unsafe { sys::ulp_alloc_chunk(size, may_sleep, zeroed) }.cast())
             }
+            // A chunk is never resized.
             (Some(_), _) => None,
         };
         Ok(NonNull::slice_from_raw_parts(

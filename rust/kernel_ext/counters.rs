@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Per-CPU event counters.
+//!
+//! Wraps `alloc_percpu()` and `this_cpu_add()`. C header: `include/linux/percpu.h`.
 
 use core::ptr::NonNull;
 use kernel::prelude::*;
@@ -23,8 +25,9 @@ unsafe impl Sync for Counters {}
 impl Counters {
     /// Allocates `len` counters at 0.
     pub fn new(len: usize) -> Result<Self> {
-        // SAFETY: It has no requirements.
+        // SAFETY: `ulp_alloc_counters` has no requirements.
         let first = NonNull::new(unsafe { sys::ulp_alloc_counters(len.max(1)) }).ok_or(ENOMEM)?;
+        // INVARIANT: `first` has just been allocated, with at least `len` counters.
         Ok(Self { first, len })
     }
 
@@ -37,21 +40,21 @@ impl Counters {
     #[inline]
     pub fn add(&self, index: usize, amount: u64) {
         if let Some(counter) = self.counter(index) {
-            // SAFETY: It is inside the allocation.
+            // SAFETY: `counter` is inside the per-CPU allocation, as `index < self.len`.
             unsafe { sys::ulp_counter_add(counter, amount) };
         }
     }
 
     /// A counter's sum over all CPUs.
     pub fn sum(&self, index: usize) -> Option<u64> {
-        // SAFETY: It is inside the allocation.
+        // SAFETY: `self.counter` gives only pointers inside the per-CPU allocation.
         Some(unsafe { sys::ulp_counter_sum(self.counter(index)?) })
     }
 }
 
 impl Drop for Counters {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is ours to free.
+        // SAFETY: Only this value frees `self.first` (type invariant).
         unsafe { sys::free_percpu(self.first.as_ptr().cast()) };
     }
 }

@@ -68,8 +68,10 @@ impl<T> Entry<T> {
     ///
     /// `entry` is a live `Entry<T>`, and `out` a `seq_file` that only this call writes.
     unsafe extern "C" fn show(entry: *const c_void, out: *mut sys::seq_file) -> c_int {
-        // SAFETY: The caller guarantees both.
-        let (entry, out) = unsafe { (&*entry.cast::<Self>(), SeqFile::from_raw(out)) };
+        // SAFETY: The caller guarantees that `entry` is live.
+        let entry = unsafe { &*entry.cast::<Self>() };
+        // SAFETY: The caller guarantees that only this call writes `out`.
+        let out = unsafe { SeqFile::from_raw(out) };
         from_result(|| {
             let show = entry.file.show.ok_or(EINVAL)?;
             let text = Shown(show, &*entry.data);
@@ -116,11 +118,11 @@ pub struct Directory<T> {
 
 // SAFETY: Any thread may remove a dentry, and `T` may be dropped on any.
 unsafe impl<T: Send + Sync> Send for Directory<T> {}
-// SAFETY: A shared one gives only `&T`.
+// SAFETY: `&Directory<T>` gives only `&T`.
 unsafe impl<T: Sync> Sync for Directory<T> {}
 
 impl<T: Send + Sync + 'static> Directory<T> {
-    /// Makes it. As is usual, a debugfs that is missing or refuses is no error.
+    /// Creates the directory and its files. As in C, a failure of debugfs itself is no error.
     pub fn new<const N: usize>(name: &CStr, data: T, files: [File<T>; N]) -> Result<Self> {
         let data = Arc::new(data, GFP_KERNEL)?;
         let mut entries = KVec::with_capacity(N, GFP_KERNEL)?;
@@ -140,11 +142,13 @@ impl<T: Send + Sync + 'static> Directory<T> {
         let dentry = unsafe { sys::ulp_debugfs_create_dir(name.as_char_ptr()) };
         for entry in &entries {
             let mode = entry.file.show.map_or(0, |_| 0o400) | entry.file.store.map_or(0, |_| 0o200);
-            let (name, entry) = (entry.file.name.as_char_ptr(), core::ptr::from_ref(entry));
+            let name = entry.file.name.as_char_ptr();
+            let entry = core::ptr::from_ref(entry);
             // SAFETY: `entry` starts with its callbacks, and lives until `dentry` is removed. They
             // may run on any thread, since `T` is `Sync`.
             unsafe { sys::ulp_debugfs_create_file(name, mode, dentry, entry.cast()) };
         }
+        // INVARIANT: Moving `entries` does not move its buffer.
         Ok(Self {
             dentry,
             _entries: entries,

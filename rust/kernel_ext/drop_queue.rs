@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Makes a value whose drop sleeps safe to drop in any context.
+//!
+//! Wraps `struct workqueue_struct`. C header: `include/linux/workqueue.h`.
 
 use crate::owner::{Owner, Ref};
 use core::mem::ManuallyDrop;
@@ -17,23 +19,26 @@ use kernel::types::Opaque;
 /// The pointer is a workqueue that only this value destroys.
 pub struct DropQueue(NonNull<sys::workqueue_struct>);
 
-// SAFETY: Any thread may use or destroy a workqueue.
+// SAFETY: Any thread may destroy a workqueue.
 unsafe impl Send for DropQueue {}
-// SAFETY: As for `Send`.
+// SAFETY: Any number of threads may queue work on a workqueue at once.
 unsafe impl Sync for DropQueue {}
 
 impl DropQueue {
-    /// Makes one.
+    /// Allocates an unbound workqueue of that name.
     pub fn new(name: &CStr) -> Result<Owner<Self>> {
-        // SAFETY: The name is a C string, which is copied.
+        // SAFETY: `name` is a C string, which is copied.
         let queue = unsafe { sys::ulp_alloc_workqueue(name.as_char_ptr()) };
-        Owner::new::<Error>(Ok(Self(NonNull::new(queue).ok_or(ENOMEM)?)), GFP_KERNEL)
+        // INVARIANT: The workqueue is new.
+        let this = Self(NonNull::new(queue).ok_or(ENOMEM)?);
+        Owner::new::<Error>(Ok(this), GFP_KERNEL)
     }
 }
 
 impl Drop for DropQueue {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is ours. This waits for work that is still returning.
+        // SAFETY: Only this value destroys `self.0` (type invariant). The call waits for work items
+        // that are still returning.
         unsafe { sys::destroy_workqueue(self.0.as_ptr()) };
     }
 }
@@ -49,20 +54,20 @@ struct DropWork<T> {
 /// or taken out.
 pub struct Deferred<T: Send + 'static>(ManuallyDrop<KBox<DropWork<T>>>);
 
-// SAFETY: The work item is not touched until the drop, and the rest is `Send`.
+// SAFETY: The work item is not touched until the drop, and the other fields are `Send`.
 unsafe impl<T: Send> Send for Deferred<T> {}
-// SAFETY: A shared one gives only `&T`.
+// SAFETY: `&Deferred<T>` gives only `&T`.
 unsafe impl<T: Send + Sync> Sync for Deferred<T> {}
 
 impl<T: Send + 'static> Deferred<T> {
     /// Boxes `value`. It may sleep, and drops the value if it fails.
     pub fn new(value: T, drop_queue: &Ref<DropQueue>) -> Result<Self> {
-        let corpse = DropWork {
+        let work = DropWork {
             work: Opaque::uninit(),
             value,
             drop_queue: drop_queue.clone(),
         };
-        Ok(Self(ManuallyDrop::new(KBox::new(corpse, GFP_KERNEL)?)))
+        Ok(Self(ManuallyDrop::new(KBox::new(work, GFP_KERNEL)?)))
     }
 
     /// Takes the value out, for a caller that may sleep.
@@ -75,22 +80,24 @@ impl<T: Send + 'static> Deferred<T> {
     /// # Safety
     ///
     /// `work` starts a leaked `KBox<DropWork<T>>`, which this call takes over.
-    unsafe extern "C" fn reap(work: *mut sys::work_struct) {
-        // SAFETY: `drop` queued the first field of a leaked box, once. A work item may free itself.
+    unsafe extern "C" fn run(work: *mut sys::work_struct) {
+        // SAFETY: The caller guarantees that `work` starts a leaked box. A work item may free
+        // itself.
         drop(unsafe { KBox::from_raw(work.cast::<DropWork<T>>()) });
     }
 }
 
 impl<T: Send + 'static> Drop for Deferred<T> {
     fn drop(&mut self) {
-        // The worker may drop the corpse's own hold before `queue_work_on` has returned.
+        // The worker may drop the box, and its hold on the queue, before `queue_work_on` returns.
         let drop_queue = self.0.drop_queue.clone();
-        // SAFETY: The field is not used again.
-        let corpse = KBox::into_raw(unsafe { ManuallyDrop::take(&mut self.0) });
-        // SAFETY: The work item starts the leaked box, which `reap` takes over. The queue is held.
+        // SAFETY: `self.0` is not used again.
+        let work = KBox::into_raw(unsafe { ManuallyDrop::take(&mut self.0) });
+        // SAFETY: `work` is a leaked box that starts with its work item, and `run` takes it over.
+        // `drop_queue` keeps the workqueue alive.
         unsafe {
-            sys::ulp_init_work(corpse.cast(), Some(Self::reap));
-            sys::queue_work_on(crate::job::ANY_CPU, drop_queue.0.as_ptr(), corpse.cast());
+            sys::ulp_init_work(work.cast(), Some(Self::run));
+            sys::queue_work_on(crate::job::ANY_CPU, drop_queue.0.as_ptr(), work.cast());
         }
     }
 }

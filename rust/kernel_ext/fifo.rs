@@ -7,8 +7,10 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
+use kernel::types::ForeignOwnable;
 
-/// It reaches `kmalloc` in fewer steps than `KBox` does. `T` may be aligned to at most 8 bytes.
+/// A box that calls `kmalloc`, where `KBox` takes the slower `krealloc`.
+/// `T` may be aligned to at most 8 bytes.
 type Boxed<T> = kernel::alloc::Box<T, PageOrSlab>;
 
 #[repr(C)]
@@ -20,9 +22,9 @@ struct Link<T> {
 /// A boxed value that a [`Fifo`] can hold.
 pub struct Node<T>(Boxed<Link<T>>);
 
-// SAFETY: Outside a queue `next` is unused, so it is as a box.
+// SAFETY: Outside a queue `next` is never followed, so a `Node` is only a box of `T`.
 unsafe impl<T: Send> Send for Node<T> {}
-// SAFETY: As for `Send`.
+// SAFETY: `&Node<T>` gives only `&T`.
 unsafe impl<T: Sync> Sync for Node<T> {}
 
 impl<T> Node<T> {
@@ -32,12 +34,13 @@ impl<T> Node<T> {
         Ok(Self(Boxed::new(Link { value, next: None }, flags)?))
     }
 
-    /// Boxes the value that `make` gives, which is then not copied. It is called only on success.
+    /// Allocates first and then calls `make`, so that the value is built in place.
     #[inline(always)]
     pub fn with(make: impl FnOnce() -> T, flags: Flags) -> Result<Self> {
         let mut place = Boxed::<Link<T>>::new_uninit(flags)?;
         let link = place.as_mut_ptr();
-        // SAFETY: The box is ours to write, and these are all of its fields.
+        // SAFETY: `link` points into the new box `place`, and `value` and `next` are all its
+        // fields.
         unsafe {
             (&raw mut (*link).value).write(make());
             (&raw mut (*link).next).write(None);
@@ -63,8 +66,47 @@ impl<T> Node<T> {
     /// `value` is from [`Node::into_raw`], and is taken back once.
     #[inline]
     pub unsafe fn from_raw(value: *mut T) -> Self {
-        // SAFETY: The value starts its link, which is a leaked box by our own requirement.
+        // SAFETY: The caller guarantees that `value` is a leaked box.
         Self(unsafe { Boxed::from_raw(value.cast()) })
+    }
+}
+
+/// The foreign pointer points at the value, so C may use a structure that starts `T`.
+// SAFETY: `into_foreign` returns the pointer of a box of `Link<T>`, which is aligned and not null.
+unsafe impl<T> ForeignOwnable for Node<T> {
+    const FOREIGN_ALIGN: usize = align_of::<Link<T>>();
+    type Borrowed<'a>
+        = &'a T
+    where
+        T: 'a;
+    type BorrowedMut<'a>
+        = &'a mut T
+    where
+        T: 'a;
+
+    #[inline]
+    fn into_foreign(self) -> *mut c_void {
+        Boxed::into_raw(self.0).cast()
+    }
+
+    #[inline]
+    unsafe fn from_foreign(ptr: *mut c_void) -> Self {
+        // SAFETY: The caller guarantees that `ptr` is the box that `into_foreign` leaked.
+        Self(unsafe { Boxed::from_raw(ptr.cast()) })
+    }
+
+    #[inline]
+    unsafe fn borrow<'a>(ptr: *mut c_void) -> &'a T {
+        // SAFETY: `ptr` is a `Link<T>`, which starts with its value and is not changed or freed
+        // during `'a` (the caller's guarantee).
+        unsafe { &*ptr.cast() }
+    }
+
+    #[inline]
+    unsafe fn borrow_mut<'a>(ptr: *mut c_void) -> &'a mut T {
+        // SAFETY: `ptr` is a `Link<T>`, which starts with its value and has no other user during
+        // `'a` (the caller's guarantee).
+        unsafe { &mut *ptr.cast() }
     }
 }
 
@@ -95,9 +137,9 @@ pub struct Fifo<T> {
     len: usize,
 }
 
-// SAFETY: It owns its values.
+// SAFETY: A `Fifo` owns its values (type invariant).
 unsafe impl<T: Send> Send for Fifo<T> {}
-// SAFETY: A shared one gives only `&T`.
+// SAFETY: `&Fifo<T>` gives only `&T`.
 unsafe impl<T: Sync> Sync for Fifo<T> {}
 
 impl<T> Fifo<T> {
@@ -128,10 +170,11 @@ impl<T> Fifo<T> {
         node.0.next = None;
         let link = Some(NonNull::from(Boxed::leak(node.0)));
         match self.first.and(self.last) {
-            // SAFETY: By the invariant it is ours, and `&mut self` rules out other references.
+            // SAFETY: `last` ends a chain that `self` owns (type invariant) and borrows mutably.
             Some(last) => unsafe { (*last.as_ptr()).next = link },
             None => self.first = link,
         }
+        // INVARIANT: `link` is a leaked box, and now ends the chain.
         self.last = link;
         self.len += 1;
     }
@@ -139,8 +182,10 @@ impl<T> Fifo<T> {
     /// Takes the value at the front.
     #[inline]
     pub fn pop(&mut self) -> Option<Node<T>> {
-        // SAFETY: By the invariant it is a leaked box of ours, which now leaves the chain.
+        // SAFETY: `self.first` is a leaked box that `self` owns (type invariant), and it now leaves
+        // the chain.
         let link = unsafe { Boxed::from_raw(self.first?.as_ptr()) };
+        // INVARIANT: The chain goes on from the next link. If there is none, `last` is not used.
         self.first = link.next;
         self.len -= 1;
         Some(Node(link))
@@ -149,7 +194,8 @@ impl<T> Fifo<T> {
     /// The value at the back.
     #[inline]
     pub fn last_mut(&mut self) -> Option<&mut T> {
-        // SAFETY: By the invariant it is ours, and `&mut self` rules out other references.
+        // SAFETY: If there is a `first`, `last` ends a chain that `self` owns (type invariant) and
+        // borrows mutably.
         Some(unsafe { &mut (*self.first.and(self.last)?.as_ptr()).value })
     }
 
@@ -170,7 +216,8 @@ impl<T> Fifo<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         let mut next = self.first;
         core::iter::from_fn(move || {
-            // SAFETY: By the invariant it is ours, and the borrow of `self` keeps the chain as is.
+            // SAFETY: `next` is in the chain that `self` owns (type invariant), which cannot change
+            // while `self` is borrowed.
             let link = unsafe { next?.as_ref() };
             next = link.next;
             Some(&link.value)

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Work that runs on request, never twice at once, and can be stopped for good.
+//!
+//! Wraps `struct delayed_work` and, for [`Context::Softirq`], `struct irq_poll`. C headers:
+//! `include/linux/workqueue.h` and `include/linux/irq_poll.h`. Unlike `kernel::workqueue`, a job
+//! can be cancelled and waited for.
 
 mod poll_mode;
 mod softirq;
@@ -43,47 +47,54 @@ pub struct Trigger {
     queue: *mut sys::workqueue_struct,
     #[pin]
     softirq: Softirq,
-    /// `work` then only waits out a delay.
+    /// If set, `softirq` runs the body, and `work` is only the timer of `schedule_after`.
     in_softirq: bool,
     body: UnsafeCell<Option<Body>>,
 }
 
 // SAFETY: Work items and the system's queues may be used by any thread, and the body is `Send`.
 unsafe impl Send for Trigger {}
-// SAFETY: By the invariant `body` is never written while it is read, and it is `Sync`.
+// SAFETY: `body` is `Sync`, and is never written during a run (type invariant).
 unsafe impl Sync for Trigger {}
 
 impl Trigger {
     /// Has the job run soon, unless a run is already pending.
+    #[doc(alias("queue_work", "irq_poll_sched"))]
     #[inline]
     pub fn schedule(&self) {
-        match self.in_softirq {
-            true => self.softirq.request(),
-            false => self.queue_in(0),
+        if self.in_softirq {
+            self.softirq.request();
+        } else {
+            self.queue_in(0);
         }
     }
 
     /// Has the job run after a delay, unless a run is already pending.
+    #[doc(alias = "queue_delayed_work")]
     pub fn schedule_after(&self, delay: Msecs) {
         self.queue_in(msecs_to_jiffies(delay));
     }
 
     /// Has a job that runs in a thread run soon, even if a run is pending after a delay.
+    #[doc(alias = "mod_delayed_work")]
     pub fn schedule_now(&self) {
-        // SAFETY: The work item is initialised, and by the invariant outlives any run.
+        // SAFETY: `self.work` is initialised, and runs only while a `Job` keeps `self` alive (type
+        // invariant).
         unsafe { sys::mod_delayed_work_on(ANY_CPU, self.queue, self.work.get(), 0) };
     }
 
     /// As [`Trigger::schedule_now`], and sleeps until that run has ended. The job must not call it.
+    #[doc(alias = "flush_delayed_work")]
     pub fn run_now(&self) {
         self.schedule_now();
-        // SAFETY: The work item is initialised, and `self` outlives the call.
+        // SAFETY: `self.work` is initialised, and `self` outlives the call.
         unsafe { sys::flush_delayed_work(self.work.get()) };
     }
 
     #[inline]
     fn queue_in(&self, jiffies: c_ulong) {
-        // SAFETY: The work item is initialised, and by the invariant outlives any run.
+        // SAFETY: `self.work` is initialised, and runs only while a `Job` keeps `self` alive (type
+        // invariant).
         unsafe { sys::queue_delayed_work_on(ANY_CPU, self.queue, self.work.get(), jiffies) };
     }
 
@@ -91,12 +102,13 @@ impl Trigger {
     ///
     /// `work` is that of a `Trigger`, and its workqueue is running it.
     unsafe extern "C" fn run(work: *mut sys::work_struct) {
-        // SAFETY: `work` starts a `Trigger`, which by the invariant is alive.
+        // SAFETY: `work` starts a `Trigger`, which is alive while its work runs (type invariant).
         let this = unsafe { &*work.cast::<Self>() };
-        match this.in_softirq {
-            true => this.softirq.request(),
-            // SAFETY: This is a run.
-            false => unsafe { this.call_body() },
+        if this.in_softirq {
+            this.softirq.request();
+        } else {
+            // SAFETY: This function is a run of `this.work`.
+            unsafe { this.call_body() };
         }
     }
 
@@ -105,7 +117,7 @@ impl Trigger {
     /// The caller is a run of `work` or of `softirq`.
     #[inline]
     unsafe fn call_body(&self) {
-        // SAFETY: By the invariant nothing writes `body` during a run.
+        // SAFETY: Nothing writes `self.body` during a run (type invariant).
         if let Some(body) = unsafe { &*self.body.get() } {
             body(self);
         }
@@ -117,6 +129,7 @@ impl Trigger {
 /// # Invariants
 ///
 /// It is the only `Job` of its trigger, whose work is enabled exactly when `started`.
+#[doc(alias("work_struct", "delayed_work", "irq_poll"))]
 pub struct Job {
     trigger: Arc<Trigger>,
     started: bool,
@@ -137,17 +150,16 @@ impl Job {
         name: &'static CStr,
         key: Pin<&'static LockClassKey>,
     ) -> Result<Self> {
-        // SAFETY: These are set during boot and never change.
+        // SAFETY: The system's workqueues are set during boot and never change.
         let queue = unsafe {
             match context {
                 Context::Softirq | Context::HighPri => sys::system_highpri_wq,
                 Context::Background => sys::system_dfl_wq,
             }
         };
-        let (name, key) = (name.as_char_ptr(), key.as_ptr());
-        // SAFETY: `work` is pinned memory for a work item, and the name and key are static.
+        // SAFETY: `work` is pinned memory for a work item, and `name` and `key` are static.
         let work = Opaque::ffi_init(|work| unsafe {
-            sys::ulp_init_delayed_work(work, Some(Trigger::run), name, key);
+            sys::ulp_init_delayed_work(work, Some(Trigger::run), name.as_char_ptr(), key.as_ptr());
             sys::disable_delayed_work(work);
         });
         let trigger = pin_init!(Trigger {
@@ -157,37 +169,42 @@ impl Job {
             in_softirq: context == Context::Softirq,
             body: UnsafeCell::new(None),
         });
+        // INVARIANT: The trigger is new, and its work is disabled.
         Ok(Self {
             trigger: Arc::pin_init(trigger, GFP_KERNEL)?,
             started: false,
         })
     }
 
-    /// The means to have it run.
+    /// The handle through which any context can ask for a run.
     pub fn trigger(&self) -> &Arc<Trigger> {
         &self.trigger
     }
 
-    /// Sets what it does, and runs it once to make up for earlier requests.
+    /// Sets the body and runs it once, since requests before this were ignored.
     pub fn start(&mut self, body: impl Fn(&Trigger) + Send + Sync + 'static) -> Result {
         let body: Body = KBox::new(body, GFP_KERNEL)?;
         self.stop();
-        // SAFETY: The work is disabled and idle, and only this `Job` writes the body.
+        // SAFETY: `stop` has left the work and the softirq disabled and idle, and only this `Job`
+        // writes `body` (type invariant).
         unsafe {
             *self.trigger.body.get() = Some(body);
             sys::enable_delayed_work(self.trigger.work.get());
         }
         self.trigger.softirq.start();
+        // INVARIANT: The work has just been enabled.
         self.started = true;
         self.trigger.schedule();
         Ok(())
     }
 
     /// Cancels a pending run, waits for a current one, and drops the body.
+    #[doc(alias = "disable_delayed_work_sync")]
     pub fn stop(&mut self) {
         if core::mem::take(&mut self.started) {
             self.trigger.softirq.stop();
-            // SAFETY: After the first call neither can run, and only this `Job` writes the body.
+            // SAFETY: The softirq has stopped, and so has `work` once the first call returns. Only
+            // this `Job` writes `body` (type invariant).
             unsafe {
                 sys::disable_delayed_work_sync(self.trigger.work.get());
                 *self.trigger.body.get() = None;

@@ -9,7 +9,10 @@
     clippy::indexing_slicing
 )]
 
-pub mod address;
+/// Has moved to `sys`.
+pub mod address {
+    pub use sys::RawAddress;
+}
 pub mod bytes;
 pub mod chunk;
 pub mod counters;

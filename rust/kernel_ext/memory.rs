@@ -59,11 +59,14 @@ impl Cursor {
         }
     }
 
-    /// Moves over the next contiguous bytes, 1 to `most` of them.
+    /// Moves over the next contiguous bytes, 1 to `max_len` of them.
     #[inline(always)]
-    pub fn take(&mut self, memory: &(impl Memory + ?Sized), most: usize) -> Option<Span> {
-        let rest = (most != 0).then(|| self.peek(memory))??;
-        let len = rest.len.min(most);
+    pub fn take(&mut self, memory: &(impl Memory + ?Sized), max_len: usize) -> Option<Span> {
+        if max_len == 0 {
+            return None;
+        }
+        let rest = self.peek(memory)?;
+        let len = rest.len.min(max_len);
         self.advance(rest, len);
         Some(Span { len, ..rest })
     }
@@ -71,25 +74,21 @@ impl Cursor {
     /// Moves over `len` bytes of `rest`, which [`Cursor::peek`] has just returned.
     #[inline]
     pub fn advance(&mut self, rest: Span, len: usize) {
-        *self = match len < rest.len {
-            true => Self {
-                offset: self.offset + len,
-                ..*self
-            },
-            false => Self {
-                index: self.index + 1,
-                offset: 0,
-            },
-        };
+        if len < rest.len {
+            self.offset += len;
+        } else {
+            self.index += 1;
+            self.offset = 0;
+        }
     }
 
     /// Copies the next bytes into `out`. Returns whether there were enough to fill it.
     #[inline]
     pub fn read(&mut self, memory: &impl Memory, out: &mut [u8]) -> bool {
-        // SAFETY: The layouts are the same, and only initialised bytes are written.
-        self.read_uninit(memory, unsafe {
-            &mut *(core::ptr::from_mut(out) as *mut [MaybeUninit<u8>])
-        })
+        // SAFETY: `MaybeUninit<u8>` has the layout of `u8`, and `read_uninit` writes only
+        // initialised bytes.
+        let out = unsafe { &mut *(core::ptr::from_mut(out) as *mut [MaybeUninit<u8>]) };
+        self.read_uninit(memory, out)
     }
 
     #[inline]
@@ -103,7 +102,7 @@ impl Cursor {
             let Some(span) = self.take(memory, out.len() - done) else {
                 return false;
             };
-            // SAFETY: The span is readable by the trait's guarantee, and fits in the rest of
+            // SAFETY: `span` is readable (the guarantee of `Memory`), and fits in the rest of
             // `out`. C's `memcpy` tolerates a source that a device or a user is changing.
             unsafe {
                 sys::memcpy(

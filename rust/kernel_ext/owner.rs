@@ -10,6 +10,11 @@ use core::{mem::ManuallyDrop, ops::Deref, ptr::NonNull};
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::{Completion, Refcount};
+use kernel::types::ForeignOwnable;
+
+// Each is nothing but its C structure, so a pointer to it can be cast.
+static_assert!(size_of::<Completion>() == size_of::<sys::completion>());
+static_assert!(size_of::<Refcount>() == size_of::<sys::refcount_t>());
 
 #[pin_data]
 struct Shared<T> {
@@ -35,16 +40,16 @@ pub struct Owner<T>(NonNull<Shared<T>>);
 /// It counts in `holders`, so the pointer is valid.
 pub struct Ref<T>(NonNull<Shared<T>>);
 
-// SAFETY: The owner drops the value on its own thread, and shares it with others.
+// SAFETY: An `Owner` drops its value on whichever thread has it, and shares it with others.
 unsafe impl<T: Send + Sync> Send for Owner<T> {}
-// SAFETY: A shared owner gives only `&T` and `Ref<T>`.
+// SAFETY: `&Owner<T>` gives only `&T` and `Ref<T>`.
 unsafe impl<T: Sync> Sync for Owner<T> {}
-// SAFETY: It gives only `&T`, and never drops the value.
+// SAFETY: A `Ref` gives only `&T`, and never drops the value.
 unsafe impl<T: Sync> Send for Ref<T> {}
-// SAFETY: As for `Send`.
+// SAFETY: `&Ref<T>` gives only `&T` and `Ref<T>`.
 unsafe impl<T: Sync> Sync for Ref<T> {}
 
-// `'static`, since a forgotten owner no longer ties its `Ref`s to anything that the value borrows.
+// Without `'static`, forgetting the owner would let a `Ref` outlive what the value borrows.
 impl<T: 'static> Owner<T> {
     /// Allocates the value.
     pub fn new<E>(value: impl PinInit<T, E>, flags: Flags) -> Result<Self>
@@ -57,27 +62,34 @@ impl<T: 'static> Owner<T> {
             value <- value,
         });
         let shared = KBox::pin_init::<Error>(shared, flags)?;
-        // SAFETY: Nothing is ever moved out of the box.
+        // SAFETY: Nothing is ever moved out of `shared`.
         let shared = KBox::leak(unsafe { Pin::into_inner_unchecked(shared) });
+        // INVARIANT: `shared` is the leaked box.
         Ok(Self(shared.into()))
     }
 }
 
 impl<T> Owner<T> {
     fn shared(&self) -> &Shared<T> {
-        // SAFETY: By the invariant the box is alive.
+        // SAFETY: Only the drop of `self` frees `self.0` (type invariant).
         unsafe { self.0.as_ref() }
     }
 
-    /// Makes a holder.
+    /// Makes a [`Ref`] to the value.
     pub fn share(&self) -> Ref<T> {
         self.shared().holders.inc();
+        // INVARIANT: The new `Ref` has just been counted.
         Ref(self.0)
     }
 
     /// A pointer for C to keep, and for [`Ref::borrow_raw`].
     pub fn as_raw(&self) -> *mut c_void {
         self.0.as_ptr().cast()
+    }
+
+    /// Makes a handle that does not hold the value, for a C structure to keep.
+    pub fn uncounted(&self) -> Uncounted<T> {
+        Uncounted(self.0)
     }
 
     /// Waits until there is no holder but the owner.
@@ -87,9 +99,8 @@ impl<T> Owner<T> {
             shared.released.wait_for_completion();
         }
         let shared = self.0.as_ptr();
-        // SAFETY: No `Ref` is left, and `&mut self` allows no new one. The one that completed
-        // `released` is done with it, since the waiter took its lock afterwards. Writing it anew
-        // moves nothing.
+        // SAFETY: No `Ref` is left, and `&mut self` allows no new one. The last `Ref` is done with
+        // `released`, since the waiter took its lock after `complete`.
         unsafe {
             sys::init_completion((&raw mut (*shared).released).cast());
             (*shared).holders.set(1);
@@ -100,7 +111,7 @@ impl<T> Owner<T> {
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         self.wait_until_unshared();
-        // SAFETY: By the invariant it is ours to free, and no `Ref` is left.
+        // SAFETY: Only this value frees `self.0` (type invariant), and no `Ref` is left.
         drop(unsafe { KBox::from_raw(self.0.as_ptr()) });
     }
 }
@@ -137,8 +148,9 @@ impl<T> Ref<T> {
 impl<T> Clone for Ref<T> {
     #[inline]
     fn clone(&self) -> Self {
-        // SAFETY: By the invariant the pointer is valid.
+        // SAFETY: `self.0` is valid while this `Ref` counts (type invariant).
         unsafe { self.0.as_ref() }.holders.inc();
+        // INVARIANT: The new `Ref` has just been counted.
         Self(self.0)
     }
 }
@@ -147,9 +159,9 @@ impl<T> Drop for Ref<T> {
     #[inline]
     fn drop(&mut self) {
         let shared = self.0.as_ptr();
-        // SAFETY: By the invariant the pointer is valid. The count reaches 0 only while the owner
-        // waits for `released`, so it stays valid until that is completed. No reference is held
-        // across either call, after which the owner may free it.
+        // SAFETY: `shared` is valid while this `Ref` counts (type invariant). The count reaches 0
+        // only while the owner waits for `released`, so it stays valid until `complete`. The owner
+        // may free it during either call, so no reference is held across them.
         unsafe {
             if sys::refcount_dec_and_test((&raw mut (*shared).holders).cast()) {
                 sys::complete((&raw mut (*shared).released).cast());
@@ -163,7 +175,70 @@ impl<T> Deref for Ref<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: By the invariant the pointer is valid.
+        // SAFETY: `self.0` is valid while this `Ref` counts (type invariant).
         unsafe { &(*self.0.as_ptr()).value }
+    }
+}
+
+/// Names the value of an [`Owner`] without holding it, so it may dangle.
+///
+/// # Invariants
+///
+/// The pointer is, or was, that of an `Owner<T>`.
+pub struct Uncounted<T>(NonNull<Shared<T>>);
+
+impl<T> Uncounted<T> {
+    /// Makes a [`Ref`] that does not count, and that can be borrowed or cloned.
+    ///
+    /// # Safety
+    ///
+    /// The result is not dropped. It is used only while the owner is neither waiting nor dropped,
+    /// or while another `Ref` is alive.
+    #[inline]
+    pub unsafe fn assume_held(self) -> ManuallyDrop<Ref<T>> {
+        // INVARIANT: The caller guarantees that the owner or another `Ref` counts for this one.
+        ManuallyDrop::new(Ref(self.0))
+    }
+}
+
+// SAFETY: `into_foreign` returns the pointer of a box of `Shared<T>`: aligned, and not null.
+unsafe impl<T> ForeignOwnable for Uncounted<T> {
+    const FOREIGN_ALIGN: usize = align_of::<Shared<T>>();
+    type Borrowed<'a>
+        = Self
+    where
+        T: 'a;
+    type BorrowedMut<'a>
+        = Self
+    where
+        T: 'a;
+
+    #[inline]
+    fn into_foreign(self) -> *mut c_void {
+        self.0.as_ptr().cast()
+    }
+
+    #[inline]
+    unsafe fn from_foreign(ptr: *mut c_void) -> Self {
+        // SAFETY: The caller guarantees that `ptr` is from `into_foreign`, so it is not null.
+        Self(unsafe { NonNull::new_unchecked(ptr.cast()) })
+    }
+
+    #[inline]
+    unsafe fn borrow<'a>(ptr: *mut c_void) -> Self::Borrowed<'a>
+    where
+        T: 'a,
+    {
+        // SAFETY: `ptr` is from `into_foreign`. An `Uncounted` owns nothing, so there may be many.
+        unsafe { Self::from_foreign(ptr) }
+    }
+
+    #[inline]
+    unsafe fn borrow_mut<'a>(ptr: *mut c_void) -> Self::BorrowedMut<'a>
+    where
+        T: 'a,
+    {
+        // SAFETY: `ptr` is from `into_foreign`. An `Uncounted` owns nothing, so there may be many.
+        unsafe { Self::from_foreign(ptr) }
     }
 }

@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module parameters that show, read-only, in sysfs. Those of `module!` do not.
+//! Module parameters that show, read-only, in sysfs. Those of `module!` do not show there.
+//!
+//! Wraps `struct kernel_param`. C header: `include/linux/moduleparam.h`.
 
 use core::fmt::Write;
 use core::net::Ipv4Addr;
 use core::ptr;
 use kernel::prelude::*;
-use kernel::str::{kstrtobool_bytes, parse_int::ParseInt, BStr};
+use kernel::str::{kstrtobool_bytes, parse_int::ParseInt, BStr, Formatter};
 use kernel::sync::atomic::{Atomic, Relaxed};
+
+/// The longest text of a value, with its newline.
+const MAX_TEXT_LEN: usize = 64;
 
 /// A type that a parameter can have. It is stored in 32 bits.
 pub trait Value: Sized + 'static {
@@ -90,24 +95,9 @@ impl Value for Ipv4Addr {
 }
 
 /// A parameter, declared by [`sysfs_param`](crate::sysfs_param).
+#[doc(alias("module_param", "kernel_param"))]
 #[repr(transparent)]
 pub struct Param<T>(Atomic<u32>, core::marker::PhantomData<fn() -> T>);
-
-/// Writes into the buffer of a sysfs attribute, and counts the bytes.
-struct Text {
-    bytes: [u8; 64],
-    len: usize,
-}
-
-impl Write for Text {
-    fn write_str(&mut self, text: &str) -> core::fmt::Result {
-        let room = self.bytes.get_mut(self.len..self.len + text.len());
-        room.ok_or(core::fmt::Error)?
-            .copy_from_slice(text.as_bytes());
-        self.len += text.len();
-        Ok(())
-    }
-}
 
 impl<T: Value> Param<T> {
     const OPS: sys::kernel_param_ops = sys::kernel_param_ops {
@@ -147,7 +137,7 @@ impl<T: Value> Param<T> {
     ///
     /// `entry` was made by [`Param::entry`] for this `T`.
     unsafe fn of(entry: *const sys::kernel_param) -> &'static Self {
-        // SAFETY: The argument of such an entry is a static `Self`.
+        // SAFETY: `Param::entry` has set `arg` to a static `Self`.
         unsafe { &*(*entry).__bindgen_anon_1.arg.cast() }
     }
 
@@ -155,11 +145,16 @@ impl<T: Value> Param<T> {
     ///
     /// `entry` is from [`Param::entry`] for this `T`, and `text` is null or a C string.
     unsafe extern "C" fn set(text: *const c_char, entry: *const sys::kernel_param) -> c_int {
-        // SAFETY: The kernel passes a C string, or null for a bare name.
-        let text = (!text.is_null()).then(|| unsafe { CStr::from_char_ptr(text) });
-        match T::parse(text.map_or(&[], CStr::to_bytes)) {
+        // The kernel passes null for a name without a value.
+        let text = if text.is_null() {
+            c""
+        } else {
+            // SAFETY: The caller guarantees that `text` is a C string if it is not null.
+            unsafe { CStr::from_char_ptr(text) }
+        };
+        match T::parse(text.to_bytes()) {
             Ok(stored) => {
-                // SAFETY: Only `entry` uses these operations.
+                // SAFETY: The caller guarantees that `entry` is from `Param::entry` for this `T`.
                 unsafe { Self::of(entry) }.0.store(stored, Relaxed);
                 0
             }
@@ -171,21 +166,18 @@ impl<T: Value> Param<T> {
     ///
     /// `entry` is from [`Param::entry`] for this `T`, and `page` is a writable page.
     unsafe extern "C" fn show(page: *mut c_char, entry: *const sys::kernel_param) -> c_int {
-        let mut text = Text {
-            bytes: [0; 64],
-            len: 0,
-        };
-        // SAFETY: Only `entry` uses these operations.
+        // SAFETY: The caller guarantees that `entry` is from `Param::entry` for this `T`.
         let stored = unsafe { Self::of(entry) }.0.load(Relaxed);
-        if T::show(stored, &mut text)
-            .and_then(|()| text.write_char('\n'))
-            .is_err()
-        {
+        let mut text = [0; MAX_TEXT_LEN];
+        let mut out = Formatter::new(&mut text);
+        if T::show(stored, &mut out).is_err() || out.write_char('\n').is_err() {
             return EOVERFLOW.to_errno();
         }
-        // SAFETY: The kernel passes a whole page, and `len` is within `bytes`.
-        unsafe { ptr::copy_nonoverlapping(text.bytes.as_ptr(), page, text.len) };
-        text.len as c_int
+        let len = out.bytes_written();
+        // SAFETY: The last write succeeded, so `len` is within `text`, which is smaller than
+        // `page`.
+        unsafe { ptr::copy_nonoverlapping(text.as_ptr(), page, len) };
+        len as c_int
     }
 }
 
@@ -193,7 +185,7 @@ impl<T: Value> Param<T> {
 #[repr(transparent)]
 pub struct Entry(sys::kernel_param);
 
-// SAFETY: It is never written, and what it points at is static and `Sync`.
+// SAFETY: An `Entry` is never written, and what it points at is static and `Sync`.
 unsafe impl Sync for Entry {}
 
 /// Joins `parts` into a record for `modinfo`, which is `N` bytes with its terminator.

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Numeric sysctls under `net`, in the first network namespace.
+//!
+//! Wraps `struct ctl_table`. C header: `include/linux/sysctl.h`.
 
 use core::ptr::{self, NonNull};
 use kernel::prelude::*;
@@ -59,6 +61,12 @@ impl Switch {
 }
 
 /// Registered sysctls, of mode 0644. Dropping it removes them.
+///
+/// # Invariants
+///
+/// `header` is the registration of the buffer of `_table`, and only this value unregisters it.
+/// Without `CONFIG_SYSCTL` it is `None`.
+#[doc(alias("register_net_sysctl", "ctl_table_header"))]
 pub struct Registration {
     header: Option<NonNull<sys::ctl_table_header>>,
     _table: KVec<sys::ctl_table>,
@@ -66,7 +74,7 @@ pub struct Registration {
 
 // SAFETY: Any thread may unregister a table, and the table points only at statics.
 unsafe impl Send for Registration {}
-// SAFETY: It has no methods.
+// SAFETY: `&Registration` gives access to nothing.
 unsafe impl Sync for Registration {}
 
 impl Registration {
@@ -101,13 +109,15 @@ impl Registration {
             table.push(entry, GFP_KERNEL)?;
         }
         let directory = directory.as_char_ptr();
-        // SAFETY: The table's buffer lives until it is unregistered. Its entries point at statics
-        // of the types that their handlers expect, and the handlers only read the limits.
+        // SAFETY: The buffer of `table` lives until it is unregistered. Its entries point at
+        // statics of the types that their handlers expect, and the handlers only read `min` and
+        // `max`.
         let header =
             unsafe { sys::ulp_register_net_sysctl(directory, table.as_ptr(), table.len()) };
         if header.is_null() && cfg!(CONFIG_SYSCTL) {
             return Err(ENOMEM);
         }
+        // INVARIANT: Moving `table` does not move its buffer.
         Ok(Self {
             header: NonNull::new(header),
             _table: table,
@@ -118,7 +128,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if let Some(header) = self.header {
-            // SAFETY: It was registered by `new`, and is unregistered once.
+            // SAFETY: Only this value unregisters `header` (type invariant).
             unsafe { sys::ulp_unregister_net_sysctl(header.as_ptr()) };
         }
     }

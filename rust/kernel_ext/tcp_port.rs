@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A TCP port of the first network namespace, held by a socket that never listens. It all sleeps.
+//! A TCP port of the first network namespace, held by a socket that never listens.
+//! Every function here may sleep.
+//!
+//! Wraps a kernel `struct socket`. C header: `include/linux/net.h`.
 
-use crate::address::RawAddress;
 use crate::system;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 use kernel::task::Kuid;
+use sys::RawAddress;
 
 /// # Invariants
 ///
@@ -21,7 +24,7 @@ unsafe impl Sync for BoundSocket {}
 
 impl BoundSocket {
     fn set_reuse(&self, reuse: bool) {
-        // SAFETY: `self.0` is a live socket of those shims (type invariant).
+        // SAFETY: `self.0` is a live socket from a `ulp_port_` shim (type invariant).
         unsafe { sys::ulp_port_set_reuse(self.0, reuse) };
     }
 }
@@ -47,6 +50,7 @@ impl UserPort {
         // SAFETY: `raw` has room for an address of either family, and is only used during the call.
         let socket =
             unsafe { sys::ulp_port_bind(raw.as_ptr(), owner.into_raw(), ipv6_only, reuse) };
+        // INVARIANT: `socket` is new, and from `ulp_port_bind`.
         Ok(Self {
             socket: BoundSocket(from_err_ptr(socket)?),
             address: raw.decode().ok_or(EAFNOSUPPORT)?,
@@ -60,9 +64,10 @@ impl UserPort {
 
     /// Holds the port as a listener does. It fails with `EADDRINUSE` where `listen` would.
     pub fn start_listening(&self, reuse: bool) -> Result {
-        // First, so that of two who race to listen at least one sees the other.
+        // Clear reuse before looking, so that of two sockets that race to listen, at least one sees
+        // the other as a conflict.
         self.socket.set_reuse(false);
-        // SAFETY: The socket is live and of these shims (invariant of `BoundSocket`).
+        // SAFETY: The socket is live and from a `ulp_port_` shim (invariant of `BoundSocket`).
         if unsafe { sys::ulp_port_has_conflict(self.socket.0, reuse) } {
             self.stop_listening(reuse);
             return Err(EADDRINUSE);
@@ -82,18 +87,20 @@ pub struct ReservedPort(BoundSocket);
 impl ReservedPort {
     /// It succeeds even if sockets are bound there already.
     pub fn new(port: u16) -> Result<Self> {
-        let wildcard: IpAddr = match system::has_ipv6() {
-            true => Ipv6Addr::UNSPECIFIED.into(),
-            false => Ipv4Addr::UNSPECIFIED.into(),
+        let wildcard: IpAddr = if system::has_ipv6() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
         };
         let mut raw = RawAddress::new((wildcard, port).into());
         // SAFETY: `raw` has room for an address of either family, and is only used during the call.
         let socket = unsafe { sys::ulp_port_reserve(raw.as_ptr()) };
+        // INVARIANT: `socket` is new, and from `ulp_port_reserve`.
         Ok(Self(BoundSocket(from_err_ptr(socket)?)))
     }
 
-    /// Lets sockets with `SO_REUSEADDR` bind and listen during `action`. That is any user's, so
-    /// [`ReservedPort::evict_one`] should follow.
+    /// Lets sockets with `SO_REUSEADDR` bind and listen during `action`. Any user's socket can
+    /// do so, and [`ReservedPort::evict_one`] should follow.
     pub fn shared_during<T>(&self, action: impl FnOnce() -> T) -> T {
         self.0.set_reuse(true);
         let outcome = action();
@@ -104,7 +111,7 @@ impl ReservedPort {
     /// Aborts and unbinds a socket that an ordinary user has bound to the port, if there is one.
     /// It spares root's, and those of siw.
     pub fn evict_one(&self) -> bool {
-        // SAFETY: The socket is live and of these shims (invariant of `BoundSocket`).
+        // SAFETY: The socket is live and from a `ulp_port_` shim (invariant of `BoundSocket`).
         unsafe { sys::ulp_port_evict_one(self.0 .0) }
     }
 }

@@ -2,8 +2,12 @@
 
 //! Tracepoints that cost a no-op instruction while they are off.
 
-/// Runs `$call` if `$tracepoint`, a `struct tracepoint` of the `sys` crate, is on. It needs
-/// `CONFIG_TRACEPOINTS`, and an `unsafe` block for which that type is the only requirement.
+/// Runs `$call` if `$tracepoint`, a `struct tracepoint` in the caller's `sys`, is on. It needs
+/// `CONFIG_TRACEPOINTS`.
+///
+/// # Safety
+///
+/// `$tracepoint` really has that type.
 #[macro_export]
 macro_rules! if_traced {
     ($tracepoint:ident, $call:expr) => {{

@@ -10,10 +10,10 @@ pub struct User {
 }
 
 impl User {
-    /// That of the calling task.
+    /// The user of the calling task.
     pub fn current() -> Self {
         let mut is_root = false;
-        // SAFETY: The call writes only `is_root`.
+        // SAFETY: `ulp_current_user` writes only `is_root`.
         let id = unsafe { sys::ulp_current_user(&mut is_root) };
         Self { id, is_root }
     }
@@ -30,8 +30,8 @@ impl User {
 
     /// Whether this user may hold `own`, when all users together would then hold `total` of `limit`.
     ///
-    /// A user has at most seven times what is left, so there is always some for the next one. The
-    /// last 1/32 is root's.
+    /// An ordinary user may hold at most seven times what would stay free, so some is always left
+    /// for the next user. Only root may use the last 1/32.
     pub fn may_hold(self, own: usize, total: usize, limit: usize) -> bool {
         limit.checked_sub(total).is_some_and(|left| {
             self.is_root || (left >= limit / 32 && own <= left.saturating_mul(7))

@@ -4,17 +4,28 @@
 
 /// A run has been asked for since the last one began.
 const WANTED: u32 = 1;
-/// A run is on its way or under way.
+/// A run is scheduled or under way.
 pub const BUSY: u32 = 2;
 /// Requests are ignored.
 pub const STOPPED: u32 = 4;
+
+/// What is left to do when a run has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterRun {
+    /// Nothing.
+    Idle,
+    /// The job is still [`BUSY`], and must be scheduled again.
+    RunAgain,
+    /// The job was stopped meanwhile, by a task that waits for [`BUSY`] to clear.
+    WakeStopper,
+}
 
 /// The steps of a job, on the word that holds its state.
 pub trait StateWord {
     /// Changes the word atomically, fully ordered even if it stays the same. Returns the old value.
     fn update(&self, change: impl Fn(u32) -> u32) -> u32;
 
-    /// Returns whether the caller has made it busy, and so must have it run.
+    /// Asks for a run. Returns whether the caller has set [`BUSY`], and so must schedule it.
     #[inline]
     fn request(&self) -> bool {
         let ask = |state| match state & STOPPED {
@@ -30,17 +41,22 @@ pub trait StateWord {
         self.update(|state| state & !WANTED) & STOPPED == 0
     }
 
-    /// Returns whether it stays busy, and so must run again.
+    /// Clears [`BUSY`], unless a request came during the run.
     #[inline]
-    fn end_run(&self) -> bool {
-        let is_wanted = |state| state == WANTED | BUSY;
-        is_wanted(self.update(|state| match is_wanted(state) {
-            true => state,
-            false => state & STOPPED,
-        }))
+    fn end_run(&self) -> AfterRun {
+        const REQUESTED_AGAIN: u32 = WANTED | BUSY;
+        let old = self.update(|state| match state {
+            REQUESTED_AGAIN => state,
+            _ => state & STOPPED,
+        });
+        match old {
+            BUSY => AfterRun::Idle,
+            REQUESTED_AGAIN => AfterRun::RunAgain,
+            _ => AfterRun::WakeStopper,
+        }
     }
 
-    /// No run is left once it is no longer [`BUSY`].
+    /// Sets [`STOPPED`]. The caller then waits for [`BUSY`] to clear, after which nothing runs.
     fn refuse_requests(&self) {
         self.update(|state| state | STOPPED);
     }
@@ -50,9 +66,9 @@ pub trait StateWord {
 mod tests {
     //! The interleavings of those who request, run and stop a job.
 
-    use super::{StateWord, BUSY};
+    use super::{AfterRun, StateWord, BUSY};
     use loom::cell::UnsafeCell;
-    use loom::sync::atomic::{AtomicU32, Ordering::*};
+    use loom::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
     use loom::thread::{self, JoinHandle};
     use std::rc::Rc;
 
@@ -64,6 +80,7 @@ mod tests {
         /// loom fails if two accesses are not ordered.
         body: UnsafeCell<()>,
         seen: AtomicU32,
+        stopper_woken: AtomicBool,
     }
 
     impl StateWord for AtomicU32 {
@@ -84,7 +101,11 @@ mod tests {
                     job.body.with_mut(|_| ());
                     job.seen.store(job.posted.load(Relaxed), Relaxed);
                 }
-                must_run = job.state.end_run();
+                let after = job.state.end_run();
+                if after == AfterRun::WakeStopper {
+                    job.stopper_woken.store(true, Release);
+                }
+                must_run = after == AfterRun::RunAgain;
             }
         })
     }
@@ -108,8 +129,12 @@ mod tests {
             let job = Rc::<Job>::default();
             let requesters = [post(&job, 1), post(&job, 2)];
             job.state.refuse_requests();
-            while job.state.load(Acquire) & BUSY != 0 {
-                thread::yield_now();
+            if job.state.load(Acquire) & BUSY != 0 {
+                // Without the wake-up this never ends, which loom reports.
+                while !job.stopper_woken.load(Acquire) {
+                    thread::yield_now();
+                }
+                assert_eq!(job.state.load(Acquire) & BUSY, 0);
             }
             job.body.with_mut(|_| ());
             let seen = job.seen.load(Relaxed);

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Who pays for a socket's memory.
+//!
+//! Wraps `mem_cgroup_sk_charge()`, through a `struct sock` that has no other use. C header:
+//! `include/linux/memcontrol.h`.
 
 use core::ptr::NonNull;
 use kernel::page::PAGE_SIZE;
@@ -9,7 +12,7 @@ use kernel::sync::Arc;
 use kernel_ext::user::User;
 
 /// The kernel takes the size of a charge as an `int`.
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 
 /// A user and a memory cgroup.
 ///
@@ -39,21 +42,22 @@ impl Drop for Shared {
 ///
 /// # Invariants
 ///
-/// `charged` is whole pages, at most [`MOST_BYTES`], and is what this value has charged.
+/// `charged` is whole pages, at most [`MAX_BYTES`], and is what this value has charged.
 pub struct Account {
     shared: Arc<Shared>,
     charged: usize,
 }
 
 impl Account {
-    /// An empty one for the calling task.
+    /// An account of the calling task, with nothing charged.
     pub fn current() -> Result<Self> {
         let mut cgroup = 0;
-        // SAFETY: It has no requirements.
+        // SAFETY: `ulp_account_alloc` has no requirements.
         let raw = NonNull::new(unsafe { sys::ulp_account_alloc() }).ok_or(ENOMEM)?;
         // SAFETY: `raw` is a live account, and the call writes only `cgroup`.
         unsafe { sys::ulp_account_limit(raw.as_ptr(), &mut cgroup) };
         let user = User::current();
+        // INVARIANT: `raw` is a new account.
         let shared = Shared { raw, user, cgroup };
         Ok(Self {
             shared: Arc::new(shared, GFP_KERNEL_ACCOUNT)?,
@@ -61,7 +65,7 @@ impl Account {
         })
     }
 
-    /// Another, empty one for the same user and cgroup.
+    /// Another account of the same user and cgroup, with nothing charged.
     pub fn sibling(&self) -> Self {
         Self {
             shared: self.shared.clone(),
@@ -100,10 +104,11 @@ impl Account {
     /// Charges or gives back, to have `bytes` rounded up to pages. Only an increase can fail. As
     /// with TCP's received data it can take the cgroup past [`Account::limit`], so ask that first.
     pub fn set_charged(&mut self, bytes: usize) -> Result {
-        if bytes > MOST_BYTES {
+        if bytes > MAX_BYTES {
             return Err(ENOBUFS);
         }
-        let (raw, bytes) = (self.shared.raw.as_ptr(), bytes.next_multiple_of(PAGE_SIZE));
+        let raw = self.shared.raw.as_ptr();
+        let bytes = bytes.next_multiple_of(PAGE_SIZE);
         let change = bytes.abs_diff(self.charged) as c_int;
         if bytes < self.charged {
             // SAFETY: `raw` is a live account, to which at least this is charged (type invariants).
@@ -113,6 +118,7 @@ impl Account {
         if bytes > self.charged && !unsafe { sys::ulp_account_charge(raw, change) } {
             return Err(ENOBUFS);
         }
+        // INVARIANT: `bytes` is whole pages, within the maximum, and is now what is charged.
         self.charged = bytes;
         Ok(())
     }

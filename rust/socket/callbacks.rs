@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The functions of `proto_ops`.
+//! The functions of `struct proto_ops`. C header: `include/linux/net.h`.
 //!
-//! Each is safe to call as the kernel calls the operation of its name: with valid arguments, on a
-//! socket that has these operations and is not released before it returns. Such a socket has a
-//! stream, unless `accept` has not finished with it, and then it is only ever released.
+//! # Safety
+//!
+//! Each has the *`proto_ops` contract*: its arguments are valid, and its socket has these
+//! operations and is not released before it returns. Such a socket has a stream, except one that
+//! `accept` has failed to complete, which is only ever released.
 
 #![expect(clippy::missing_safety_doc, reason = "they share the one above")]
 
@@ -15,7 +17,7 @@ use kernel::error::{from_result, to_result};
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::prelude::*;
 use kernel::uaccess::{UserPtr, UserSlice};
-use kernel_ext::address::RawAddress;
+use sys::RawAddress;
 
 pub(crate) fn operations<S: Stream>(owner: *mut sys::module) -> sys::proto_ops {
     sys::proto_ops {
@@ -24,21 +26,21 @@ pub(crate) fn operations<S: Stream>(owner: *mut sys::module) -> sys::proto_ops {
         release: Some(release::<S>),
         bind: Some(bind::<S>),
         connect: Some(connect::<S>),
-        socketpair: Some(no_pair),
+        socketpair: Some(no_socketpair),
         accept: Some(accept::<S>),
-        getname: Some(name::<S>),
+        getname: Some(getname::<S>),
         poll: Some(poll::<S>),
         ioctl: Some(ioctl::<S>),
         #[cfg(CONFIG_COMPAT)]
         compat_ioctl: Some(ioctl::<S>),
         listen: Some(listen::<S>),
         shutdown: Some(shutdown::<S>),
-        setsockopt: Some(set_option::<S>),
-        getsockopt_iter: Some(get_option::<S>),
-        sendmsg: Some(send::<S>),
-        recvmsg: Some(receive::<S>),
+        setsockopt: Some(setsockopt::<S>),
+        getsockopt_iter: Some(getsockopt::<S>),
+        sendmsg: Some(sendmsg::<S>),
+        recvmsg: Some(recvmsg::<S>),
         splice_read: Some(sys::ulp_sock_splice_read),
-        mmap: Some(no_map),
+        mmap: Some(no_mmap),
         ..Default::default()
     }
 }
@@ -49,7 +51,7 @@ pub(crate) fn operations<S: Stream>(owner: *mut sys::module) -> sys::proto_ops {
 ///
 /// `socket` has a new sock without data, and nobody else has it yet.
 pub(crate) unsafe fn install<S: Stream>(socket: *mut sys::socket, stream: Result<S>) -> Result {
-    // SAFETY: The caller vouches for it.
+    // SAFETY: The caller guarantees that `socket` has our sock.
     let ours = unsafe { Socket::new(socket) };
     let boxed = stream.and_then(|stream| match KBox::<S>::new_uninit(GFP_KERNEL) {
         Ok(place) => Ok(KBox::write(place, stream)),
@@ -58,10 +60,10 @@ pub(crate) unsafe fn install<S: Stream>(socket: *mut sys::socket, stream: Result
             Err(ENOMEM)
         }
     });
-    // SAFETY: It has no data to be freed, and `ours` is not used afterwards.
+    // SAFETY: The sock of `socket` has no data to free, and `ours` is not used afterwards.
     let boxed = boxed.inspect_err(|_| unsafe { sys::ulp_sock_release(socket) })?;
     boxed.attach(&ours);
-    // SAFETY: The sock is alive, and nobody else looks at its data.
+    // SAFETY: The sock of `ours` is alive, and nobody else has it yet.
     unsafe { *sys::ulp_sock_data(ours.raw()) = KBox::into_raw(boxed).cast() };
     Ok(())
 }
@@ -70,12 +72,12 @@ pub(crate) unsafe fn install<S: Stream>(socket: *mut sys::socket, stream: Result
 ///
 /// `socket` has a stream of this type, and is not released while the results live.
 #[inline]
-unsafe fn open<'a, S: Stream>(socket: *mut sys::socket) -> (&'a S, Socket) {
-    // SAFETY: The caller vouches for it, and the data is only written before and after.
-    unsafe {
-        let socket = Socket::new(socket);
-        (&*(*sys::ulp_sock_data(socket.raw())).cast(), socket)
-    }
+unsafe fn borrow<'a, S: Stream>(socket: *mut sys::socket) -> (&'a S, Socket) {
+    // SAFETY: The caller guarantees that `socket` has our sock, and outlives the result.
+    let socket = unsafe { Socket::new(socket) };
+    // SAFETY: The sock's data is the box of `S` that `install` leaked, until `release` frees it.
+    let stream = unsafe { &*(*sys::ulp_sock_data(socket.raw())).cast() };
+    (stream, socket)
 }
 
 /// Reads an Internet address, whose family may also be the protocol's own for IPv4.
@@ -84,22 +86,23 @@ unsafe fn open<'a, S: Stream>(socket: *mut sys::socket) -> (&'a S, Socket) {
 ///
 /// `start` has `len` readable bytes.
 unsafe fn address<S: Stream>(start: *mut sys::sockaddr_unsized, len: c_int) -> Result<SocketAddr> {
-    // SAFETY: The caller vouches for it.
+    // SAFETY: The caller guarantees that `start` has `len` readable bytes.
     let bytes = unsafe { core::slice::from_raw_parts(start.cast::<u8>(), len.try_into()?) };
     RawAddress::parse(bytes, S::FAMILY)
 }
 
 unsafe extern "C" fn release<S: Stream>(socket: *mut sys::socket) -> c_int {
-    // SAFETY: See the top. Nothing else uses the socket any more, and one that has a sock has the
-    // box that `install` leaked.
-    unsafe {
-        if !(*socket).sk.is_null() {
-            let ours = Socket::new(socket);
-            let stream = KBox::<S>::from_raw((*sys::ulp_sock_data(ours.raw())).cast());
-            KBox::into_inner(stream).release(Some(&ours));
-            sys::ulp_sock_release(socket);
-        }
+    // SAFETY: `socket` is valid (the `proto_ops` contract).
+    if unsafe { (*socket).sk }.is_null() {
+        return 0;
     }
+    // SAFETY: `socket` has our sock, and `ours` is not used after the release below.
+    let ours = unsafe { Socket::new(socket) };
+    // SAFETY: The sock's data is the box that `install` leaked, and this is the socket's last call.
+    let stream = unsafe { KBox::<S>::from_raw((*sys::ulp_sock_data(ours.raw())).cast()) };
+    KBox::into_inner(stream).release(Some(&ours));
+    // SAFETY: `socket` still has its sock, whose data has been freed.
+    unsafe { sys::ulp_sock_release(socket) };
     0
 }
 
@@ -108,8 +111,10 @@ unsafe extern "C" fn bind<S: Stream>(
     start: *mut sys::sockaddr_unsized,
     len: c_int,
 ) -> c_int {
-    // SAFETY: See the top.
-    let ((stream, socket), address) = unsafe { (open::<S>(socket), address::<S>(start, len)) };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `start` has `len` readable bytes (the `proto_ops` contract).
+    let address = unsafe { address::<S>(start, len) };
     from_result(|| stream.bind(&socket, address?).map(|()| 0))
 }
 
@@ -119,17 +124,23 @@ unsafe extern "C" fn connect<S: Stream>(
     len: c_int,
     flags: c_int,
 ) -> c_int {
-    // SAFETY: See the top.
-    let ((stream, socket), address) = unsafe { (open::<S>(socket), address::<S>(start, len)) };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `start` has `len` readable bytes (the `proto_ops` contract).
+    let address = unsafe { address::<S>(start, len) };
     let dont_wait = flags as u32 & kernel::fs::file::flags::O_NONBLOCK != 0;
     from_result(|| stream.connect(&socket, address?, dont_wait).map(|()| 0))
 }
 
-extern "C" fn no_pair(_: *mut sys::socket, _: *mut sys::socket) -> c_int {
+extern "C" fn no_socketpair(_: *mut sys::socket, _: *mut sys::socket) -> c_int {
     EOPNOTSUPP.to_errno()
 }
 
-extern "C" fn no_map(_: *mut sys::file, _: *mut sys::socket, _: *mut sys::vm_area_struct) -> c_int {
+extern "C" fn no_mmap(
+    _: *mut sys::file,
+    _: *mut sys::socket,
+    _: *mut sys::vm_area_struct,
+) -> c_int {
     ENODEV.to_errno()
 }
 
@@ -138,14 +149,16 @@ unsafe extern "C" fn accept<S: Stream>(
     new: *mut sys::socket,
     details: *mut sys::proto_accept_arg,
 ) -> c_int {
-    // SAFETY: See the top.
-    let ((listener, socket), dont_wait) =
-        unsafe { (open::<S>(socket), sys::ulp_accept_is_nonblocking(details)) };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (listener, socket) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `details` is valid (the `proto_ops` contract).
+    let dont_wait = unsafe { sys::ulp_accept_is_nonblocking(details) };
     // SAFETY: `new` has our operations and no sock, and this is not repeated after a success.
     let take_tcp = || unsafe { sys::ulp_sock_accept_companion(socket.raw(), new, details) == 0 };
-    // So that neither kind starves the other.
+    // Chosen at random, so that neither our listener nor the TCP one starves the other.
     let tcp_first = kernel_ext::system::random() & 1 == 0;
-    let (mut taken, mut timeout) = (Ok(None), socket.receive_timeout(dont_wait));
+    let mut taken = Ok(None);
+    let mut timeout = socket.receive_timeout(dont_wait);
     from_result(|| {
         socket.wait(Patience::Interruptible, &mut timeout, || {
             if tcp_first && take_tcp() {
@@ -158,40 +171,43 @@ unsafe extern "C" fn accept<S: Stream>(
             listener.accepted_tcp();
             return Ok(0);
         };
-        // SAFETY: `new` has no sock yet.
+        // SAFETY: `new` has no sock yet, and `socket` holds its own.
         if let Err(error) = to_result(unsafe { sys::ulp_sock_inherit(new, socket.raw()) }) {
             stream.release(None);
             return Err(error);
         }
-        // SAFETY: It has just been given one.
+        // SAFETY: `new` has just been given its sock, and nobody else has it yet.
         unsafe { install(new, Ok(stream)) }.map(|()| 0)
     })
 }
 
-unsafe extern "C" fn name<S: Stream>(
+unsafe extern "C" fn getname<S: Stream>(
     socket: *mut sys::socket,
     place: *mut sys::sockaddr,
     of_peer: c_int,
 ) -> c_int {
     // `accept` asks the listener's operations about the new socket, which may be a TCP one.
-    // SAFETY: The socket is valid, and holds its operations.
+    // SAFETY: `socket` is valid, and holds the module of its `ops`.
     let operations = unsafe { &*(*socket).ops };
     if operations.family != c_int::from(S::FAMILY) {
         let Some(theirs) = operations.getname else {
             return EOPNOTSUPP.to_errno();
         };
-        // SAFETY: They are the arguments that we were given, for the socket's own function.
+        // SAFETY: `theirs` is the `getname` of `socket`, and gets the kernel's arguments.
         return unsafe { theirs(socket, place, of_peer) };
     }
-    // SAFETY: See the top.
-    let (stream, _) = unsafe { open::<S>(socket) };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, _) = unsafe { borrow::<S>(socket) };
     from_result(|| {
         let address = match of_peer {
             0 => stream.local_address(),
+            // `accept` passes 2, to get the address even if the connection has ended.
             how => stream.peer_address(how == 2)?,
         };
-        let (mut raw, len) = (RawAddress::new(address), RawAddress::len_for(address));
-        // SAFETY: The place has room for an address of any family, and ours has no padding so far.
+        let mut raw = RawAddress::new(address);
+        let len = RawAddress::len_for(address);
+        // SAFETY: `place` is a `sockaddr_storage`, and `raw` has no padding in its first `len`
+        // bytes.
         unsafe { ptr::copy_nonoverlapping(raw.as_ptr().cast::<u8>(), place.cast(), len) };
         Ok(len as c_int)
     })
@@ -202,14 +218,15 @@ unsafe extern "C" fn poll<S: Stream>(
     socket: *mut sys::socket,
     table: *mut sys::poll_table_struct,
 ) -> sys::__poll_t {
-    // SAFETY: See the top.
-    let (others, (stream, socket)) = unsafe {
-        (
-            sys::ulp_sock_poll_wait(file, socket, table),
-            open::<S>(socket),
-        )
-    };
-    others | stream.poll() | if socket.has_error() { sys::POLLERR } else { 0 }
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, ours) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `file`, `socket` and `table` are valid (the `proto_ops` contract).
+    let tcp_events = unsafe { sys::ulp_sock_poll_wait(file, socket, table) };
+    let mut events = tcp_events | stream.poll();
+    if ours.has_error() {
+        events |= sys::POLLERR;
+    }
+    events
 }
 
 unsafe extern "C" fn ioctl<S: Stream>(
@@ -217,8 +234,8 @@ unsafe extern "C" fn ioctl<S: Stream>(
     command: c_uint,
     argument: c_ulong,
 ) -> c_int {
-    // SAFETY: See the top.
-    let (stream, socket) = unsafe { open::<S>(socket) };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
     from_result(|| {
         let query = match command {
             sys::ULP_FIONREAD => Query::Unread,
@@ -234,69 +251,76 @@ unsafe extern "C" fn ioctl<S: Stream>(
 }
 
 unsafe extern "C" fn listen<S: Stream>(socket: *mut sys::socket, backlog: c_int) -> c_int {
-    // SAFETY: See the top.
-    let (stream, socket) = unsafe { open::<S>(socket) };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
     from_result(|| stream.listen(&socket, backlog.max(0) as usize).map(|()| 0))
 }
 
 unsafe extern "C" fn shutdown<S: Stream>(socket: *mut sys::socket, how: c_int) -> c_int {
-    // SAFETY: See the top.
-    let (stream, socket) = unsafe { open::<S>(socket) };
-    let (read, write) = match how as sys::sock_shutdown_cmd {
-        sys::sock_shutdown_cmd_SHUT_RD => (true, false),
-        sys::sock_shutdown_cmd_SHUT_WR => (false, true),
-        sys::sock_shutdown_cmd_SHUT_RDWR => (true, true),
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
+    let shut = match how as sys::sock_shutdown_cmd {
+        sys::sock_shutdown_cmd_SHUT_RD => Shut {
+            read: true,
+            write: false,
+        },
+        sys::sock_shutdown_cmd_SHUT_WR => Shut {
+            read: false,
+            write: true,
+        },
+        sys::sock_shutdown_cmd_SHUT_RDWR => Shut {
+            read: true,
+            write: true,
+        },
         _ => return EINVAL.to_errno(),
     };
-    // SAFETY: The socket is not yet released.
+    // SAFETY: `socket` is not released during this call, so it still holds its TCP listener.
     unsafe { sys::ulp_sock_shut_companion(socket.raw(), how) };
-    from_result(|| stream.shutdown(&socket, Shut { read, write }).map(|()| 0))
+    from_result(|| stream.shutdown(&socket, shut).map(|()| 0))
 }
 
-unsafe extern "C" fn set_option<S: Stream>(
+unsafe extern "C" fn setsockopt<S: Stream>(
     raw: *mut sys::socket,
     level: c_int,
     name: c_int,
     start: sys::sockptr_t,
     len: c_uint,
 ) -> c_int {
-    // SAFETY: See the top.
-    let (stream, socket) = unsafe { open::<S>(raw) };
+    // SAFETY: `raw` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(raw) };
     from_result(|| {
         if level as u32 == sys::ULP_SOL_SOCKET {
-            // SAFETY: They are the arguments that we were given.
+            // SAFETY: `raw`, `start` and `len` are valid (the `proto_ops` contract).
             to_result(unsafe { sys::ulp_sock_set_option(raw, name, start, len) })?;
             stream.options_changed(&socket);
         } else {
-            let len = len as usize;
-            stream.set_option(
-                &socket,
-                level as u32,
-                name as u32,
-                &OptionValue { start, len },
-            )?;
+            // SAFETY: `start` and `len` are the option's value (the `proto_ops` contract).
+            let value = unsafe { OptionValue::new(start, len as usize) };
+            stream.set_option(&socket, level as u32, name as u32, &value)?;
         }
         Ok(0)
     })
 }
 
-unsafe extern "C" fn get_option<S: Stream>(
+unsafe extern "C" fn getsockopt<S: Stream>(
     socket: *mut sys::socket,
     level: c_int,
     name: c_int,
     option: *mut sys::sockopt_t,
 ) -> c_int {
-    // SAFETY: See the top. The two fields are ours for the call.
-    let ((stream, _), to, len) = unsafe {
-        let to = IovIterDest::from_raw(&raw mut (*option).iter_out);
-        (open::<S>(socket), to, &mut (*option).optlen)
-    };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, _) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `iter_out` is a destination that only this call uses (the `proto_ops` contract).
+    let to = unsafe { IovIterDest::from_raw(&raw mut (*option).iter_out) };
+    // SAFETY: Only this call uses `optlen` (the `proto_ops` contract).
+    let len = unsafe { &mut (*option).optlen };
     let answer = |bytes: &[u8]| {
         let fitting = bytes.len().min(to.len());
         *len = fitting as c_int;
-        (to.copy_to_iter(bytes) == fitting)
-            .then_some(())
-            .ok_or(EFAULT)
+        if to.copy_to_iter(bytes) != fitting {
+            return Err(EFAULT);
+        }
+        Ok(())
     };
     from_result(|| {
         stream
@@ -305,10 +329,10 @@ unsafe extern "C" fn get_option<S: Stream>(
     })
 }
 
-/// The result of a send or a receive of at most `room` bytes. The kernel indexes by that count, and
-/// takes one error for a promise to finish later.
+/// The result of a send or a receive of at most `room` bytes, made harmless. The kernel indexes
+/// buffers by the count, and takes `EIOCBQUEUED` as a promise to complete the call later.
 #[inline]
-fn moved(outcome: Result<usize>, room: usize) -> c_int {
+fn byte_count(outcome: Result<usize>, room: usize) -> c_int {
     from_result(|| match outcome {
         Ok(count) => Ok(count.min(room).try_into()?),
         Err(error) if error == EIOCBQUEUED => Err(EIO),
@@ -316,36 +340,38 @@ fn moved(outcome: Result<usize>, room: usize) -> c_int {
     })
 }
 
-unsafe extern "C" fn send<S: Stream>(
+unsafe extern "C" fn sendmsg<S: Stream>(
     socket: *mut sys::socket,
     message: *mut sys::msghdr,
     _: usize,
 ) -> c_int {
-    // SAFETY: See the top. The iterator is a source, and ours for the call.
-    let ((stream, socket), from, flags) = unsafe {
-        let from = IovIterSource::from_raw(&raw mut (*message).msg_iter);
-        (open::<S>(socket), from, (*message).msg_flags)
-    };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `msg_iter` is a source that only this call uses (the `proto_ops` contract).
+    let from = unsafe { IovIterSource::from_raw(&raw mut (*message).msg_iter) };
+    // SAFETY: `message` is valid (the `proto_ops` contract).
+    let flags = unsafe { (*message).msg_flags };
     let room = from.len();
     let sent = stream.send(&socket, from, Flags(flags));
     if sent == Err(EPIPE) && flags & sys::MSG_NOSIGNAL == 0 {
         // SAFETY: The current task is alive.
         unsafe { sys::send_sig(sys::SIGPIPE as c_int, current!().as_ptr(), 0) };
     }
-    moved(sent, room)
+    byte_count(sent, room)
 }
 
-unsafe extern "C" fn receive<S: Stream>(
+unsafe extern "C" fn recvmsg<S: Stream>(
     socket: *mut sys::socket,
     message: *mut sys::msghdr,
     _: usize,
     flags: c_int,
 ) -> c_int {
-    // SAFETY: See the top. The iterator is a destination, and both fields are ours for the call.
-    let ((stream, socket), to, flags_back) = unsafe {
-        let to = IovIterDest::from_raw(&raw mut (*message).msg_iter);
-        (open::<S>(socket), to, &mut (*message).msg_flags)
-    };
+    // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
+    let (stream, socket) = unsafe { borrow::<S>(socket) };
+    // SAFETY: `msg_iter` is a destination that only this call uses (the `proto_ops` contract).
+    let to = unsafe { IovIterDest::from_raw(&raw mut (*message).msg_iter) };
+    // SAFETY: Only this call uses `msg_flags` (the `proto_ops` contract).
+    let flags_back = unsafe { &mut (*message).msg_flags };
     let flags = Flags(flags as u32);
     if flags.0 & sys::MSG_ERRQUEUE != 0 {
         return EAGAIN.to_errno();
@@ -361,9 +387,11 @@ unsafe extern "C" fn receive<S: Stream>(
             }
             Received::Urgent(byte) => {
                 *flags_back |= sys::MSG_OOB;
-                let is_given = flags.discard() || to.copy_to_iter(&[byte]) == 1;
-                is_given.then_some(1).ok_or(EFAULT)
+                if !flags.discard() && to.copy_to_iter(&[byte]) != 1 {
+                    return Err(EFAULT);
+                }
+                Ok(1)
             }
         });
-    moved(received, room)
+    byte_count(received, room)
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the IP stack of the first network namespace knows of addresses and ports. It all sleeps.
+//! What the IP stack of the first network namespace knows of addresses and ports.
+//! Every function here may sleep.
 
 use crate::Socket;
 use core::net::SocketAddr;
@@ -8,11 +9,11 @@ use core::ops::RangeInclusive;
 use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::task::Kuid;
-use kernel_ext::address::RawAddress;
+use sys::RawAddress;
 
 fn probe(address: SocketAddr, is_remote: bool) -> Result<SocketAddr> {
     let mut raw = RawAddress::new(address);
-    // SAFETY: It has room for an address of either family.
+    // SAFETY: `raw` has room for an address of either family.
     to_result(unsafe { sys::ulp_probe_address(raw.as_ptr(), is_remote) })?;
     raw.decode().ok_or(EAFNOSUPPORT)
 }
@@ -32,21 +33,21 @@ pub fn source_for(remote: SocketAddr) -> Result<SocketAddr> {
 
 /// Whether the calling task may bind `port`.
 pub fn may_bind(port: u16) -> bool {
-    // SAFETY: It has no requirements.
+    // SAFETY: `ulp_may_bind_port` has no requirements.
     unsafe { sys::ulp_may_bind_port(port) }
 }
 
-/// The ports that are given out unasked.
+/// The ports from which a bind to port 0 picks: `net.ipv4.ip_local_port_range`.
 pub fn ephemeral_ports() -> RangeInclusive<u16> {
     let (mut low, mut high) = (0, 0);
-    // SAFETY: Both are only written, and only during the call.
+    // SAFETY: `low` and `high` are only written, and only during the call.
     unsafe { sys::ulp_ephemeral_ports(&mut low, &mut high) };
     low as u16..=high as u16
 }
 
-/// Whether `net.ipv4.ip_local_reserved_ports` keeps `port` from being given out unasked.
+/// Whether `net.ipv4.ip_local_reserved_ports` keeps a bind to port 0 from picking `port`.
 pub fn is_reserved(port: u16) -> bool {
-    // SAFETY: It has no requirements.
+    // SAFETY: `ulp_port_is_reserved` has no requirements.
     unsafe { sys::ulp_port_is_reserved(port) }
 }
 
@@ -58,6 +59,6 @@ pub fn owner(socket: &Socket) -> Kuid {
 
 /// What a new socket has as `IPV6_V6ONLY`.
 pub fn binds_ipv6_only() -> bool {
-    // SAFETY: It has no requirements.
+    // SAFETY: `ulp_binds_ipv6_only` has no requirements.
     unsafe { sys::ulp_binds_ipv6_only() }
 }

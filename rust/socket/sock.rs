@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The kernel's own state of a socket: its options, its error, and those who wait on it.
+//!
+//! Wraps `struct sock`. C header: `include/net/sock.h`.
 
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ops::Deref;
@@ -33,17 +35,17 @@ pub struct Options {
 pub struct Timeout(c_long);
 
 impl Timeout {
-    /// Not at all.
+    /// The call does not wait.
     pub const NONE: Self = Self(0);
-    /// Without end.
+    /// `MAX_SCHEDULE_TIMEOUT`.
     pub const ENDLESS: Self = Self(c_long::MAX);
 
-    /// For about that long.
+    /// `time`, rounded up to jiffies.
     pub fn after(time: Msecs) -> Self {
         Self(msecs_to_jiffies(time).min(c_long::MAX as c_ulong) as c_long)
     }
 
-    /// How long, unless that is too long to count.
+    /// The time that is left, unless it does not fit.
     pub fn as_millis(self) -> Option<Msecs> {
         (self.0.checked_mul(1000)? / msecs_to_jiffies(1000) as c_long)
             .try_into()
@@ -62,16 +64,18 @@ pub enum Patience {
     Uninterruptible,
 }
 
-/// Reaches a socket from any context but an interrupt. After the last `close` that does nothing.
+/// A socket that can be woken from any context but a hard interrupt. After the last `close`,
+/// waking it does nothing.
 ///
 /// # Invariants
 ///
 /// It holds a reference to a sock that `ulp_sock_create` has made.
+#[doc(alias = "sock")]
 pub struct Handle(NonNull<sys::sock>);
 
-// SAFETY: Any thread may drop the reference.
+// SAFETY: Any thread may drop a reference to a sock.
 unsafe impl Send for Handle {}
-// SAFETY: Each call takes the locks that it needs, or touches one word.
+// SAFETY: Each shim takes the locks that it needs, or accesses one word atomically.
 unsafe impl Sync for Handle {}
 
 impl Handle {
@@ -83,7 +87,7 @@ impl Handle {
     /// Wakes those who wait for any of these [`events`](crate::events).
     #[inline]
     pub fn wake(&self, events: u32) {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_wake(self.raw(), events) };
     }
 
@@ -94,34 +98,34 @@ impl Handle {
 
     /// Sends `SIGURG` to its owner.
     pub fn signal_urgent(&self) {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_signal_urgent(self.raw()) };
     }
 
     /// Sets the error that one later call, or `SO_ERROR`, will report.
     pub fn set_error(&self, error: Error) {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_set_error(self.raw(), error.to_errno()) };
     }
 
     /// Reports that error, and clears it.
     #[inline]
     pub fn take_error(&self) -> Result {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         to_result(unsafe { sys::ulp_sock_error(self.raw(), true) })
     }
 
-    /// Whether there is one.
+    /// Whether an error waits to be reported.
     #[inline]
     pub fn has_error(&self) -> bool {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_error(self.raw(), false) != 0 }
     }
 
     /// Its options.
     pub fn options(&self) -> Options {
         let mut raw = MaybeUninit::uninit();
-        // SAFETY: The sock is held, and the call writes the whole structure.
+        // SAFETY: `self` holds a reference to its sock, and the call writes all of `raw`.
         let raw = unsafe {
             sys::ulp_sock_options(self.raw(), raw.as_mut_ptr());
             raw.assume_init()
@@ -140,15 +144,16 @@ impl Handle {
 
 impl Clone for Handle {
     fn clone(&self) -> Self {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_hold(self.raw()) };
+        // INVARIANT: The new handle owns the reference just taken.
         Self(self.0)
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // SAFETY: The reference is ours by the invariant.
+        // SAFETY: `self` owns one reference to its sock (type invariant).
         unsafe { sys::ulp_sock_put(self.raw()) };
     }
 }
@@ -166,8 +171,9 @@ impl Socket {
     /// `socket` has a sock that `ulp_sock_create` has made, and outlives the result.
     #[inline]
     pub(crate) unsafe fn new(socket: *mut sys::socket) -> Self {
-        // SAFETY: The caller vouches for the sock, whose reference is borrowed and never dropped.
+        // SAFETY: The caller guarantees that `socket` is valid and that `sk` is not null.
         let sock = unsafe { NonNull::new_unchecked((*socket).sk.cast()) };
+        // INVARIANT: The handle borrows the reference of `socket`, and is never dropped.
         Self(ManuallyDrop::new(Handle(sock)))
     }
 
@@ -178,21 +184,23 @@ impl Socket {
 
     /// Sets `SO_SNDBUF` and `SO_RCVBUF`.
     pub fn set_buffers(&self, send: usize, receive: usize) {
-        let [send, receive] = [send, receive].map(|size| size.try_into().unwrap_or(c_int::MAX));
-        // SAFETY: The sock is held.
+        let send = send.try_into().unwrap_or(c_int::MAX);
+        let receive = receive.try_into().unwrap_or(c_int::MAX);
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_set_buffers(self.raw(), send, receive) };
     }
 
     /// Sets `SO_ACCEPTCONN`.
     pub fn set_listening(&self, listening: bool) {
-        // SAFETY: The sock is held.
+        // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_set_listening(self.raw(), listening) };
     }
 
     /// Has `poll`, `accept` and `shutdown` also serve the calling task's TCP listener `descriptor`.
     /// It fails with `EBUSY` the second time.
     pub fn also_accept(&self, descriptor: i32) -> Result {
-        // SAFETY: The socket is not yet released, which is when the listener is let go.
+        // SAFETY: The socket is not yet released (type invariant), so its release will drop the
+        // reference to the listener.
         to_result(unsafe { sys::ulp_sock_set_companion(self.raw(), descriptor) })
     }
 
@@ -210,11 +218,11 @@ impl Socket {
 
     #[inline]
     fn timeout(&self, send: bool, dont_wait: bool) -> Timeout {
-        match dont_wait {
-            true => Timeout::NONE,
-            // SAFETY: The sock is held.
-            false => Timeout(unsafe { sys::ulp_sock_timeout(self.raw(), send) }),
+        if dont_wait {
+            return Timeout::NONE;
         }
+        // SAFETY: `self` holds a reference to its sock (type invariant).
+        Timeout(unsafe { sys::ulp_sock_timeout(self.raw(), send) })
     }
 
     /// Sleeps until `ready`, which is asked after each wake-up and may itself sleep. It fails with
@@ -230,10 +238,11 @@ impl Socket {
         ///
         /// `ready` is an `F` that nothing else is using.
         unsafe extern "C" fn ask<F: FnMut() -> bool>(ready: *mut c_void) -> bool {
-            // SAFETY: The caller vouches for it.
+            // SAFETY: The caller guarantees that `ready` is an `F` with no other user.
             unsafe { (*ready.cast::<F>())() }
         }
-        // The freezer wakes an interruptible task as a signal does. It takes others as they lie.
+        // The freezer wakes an interruptible task with a fake signal. Any other task blocks a
+        // suspend unless its state says that it may be frozen while it sleeps.
         const UNINTERRUPTIBLE: u32 = sys::TASK_UNINTERRUPTIBLE | sys::ULP_TASK_FREEZABLE;
         let state = match patience {
             Patience::Interruptible => sys::TASK_INTERRUPTIBLE,
@@ -241,7 +250,8 @@ impl Socket {
             Patience::Uninterruptible => UNINTERRUPTIBLE,
         };
         let context = (&raw mut ready).cast();
-        // SAFETY: The socket, and so its queue, outlasts the call, as does the closure.
+        // SAFETY: The socket and its wait queue outlive the call (type invariant), and `context` is
+        // the `F` that `ask::<F>` expects.
         to_result(unsafe {
             sys::ulp_sock_wait(self.raw(), state, &mut timeout.0, Some(ask::<F>), context)
         })

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a protocol implements.
+//!
+//! [`Stream`] stands for `struct proto_ops`. C header: `include/linux/net.h`.
 
 use crate::Socket;
 use core::net::SocketAddr;
@@ -95,11 +97,19 @@ pub enum Query {
 ///
 /// `start` is a user's address, or has `len` readable bytes while this value can be borrowed.
 pub struct OptionValue {
-    pub(crate) start: sys::sockptr_t,
-    pub(crate) len: usize,
+    start: sys::sockptr_t,
+    len: usize,
 }
 
 impl OptionValue {
+    /// # Safety
+    ///
+    /// `start` is a user's address, or has `len` readable bytes while the result lives.
+    pub(crate) unsafe fn new(start: sys::sockptr_t, len: usize) -> Self {
+        // INVARIANT: The caller guarantees it.
+        Self { start, len }
+    }
+
     /// Reads it as an `int`.
     pub fn int(&self) -> Result<i32> {
         let mut value = 0i32;
@@ -107,13 +117,15 @@ impl OptionValue {
             return Err(EINVAL);
         }
         let to = (&raw mut value).cast();
-        // SAFETY: Both ends have that many bytes, by the invariant.
+        // SAFETY: `to` is an `i32`. `self.start` is a user's address, or has `self.len` readable
+        // bytes (type invariant), which is at least as many.
         to_result(unsafe { sys::ulp_copy_from_sockptr(to, self.start, size_of_val(&value)) })?;
         Ok(value)
     }
 }
 
 /// One socket of a protocol. Its methods may sleep, and may run at the same time.
+#[doc(alias = "proto_ops")]
 pub trait Stream: Send + Sync + Sized + 'static {
     /// The number of its family.
     const FAMILY: u16;
@@ -152,7 +164,7 @@ pub trait Stream: Send + Sync + Sized + 'static {
     /// `getpeername`, or with `even_if_ended` the address for `accept`.
     fn peer_address(&self, even_if_ended: bool) -> Result<SocketAddr>;
 
-    /// Its [`events`]. A pending error is added for it.
+    /// `poll`: its [`events`]. The caller adds `POLLERR` if an error is pending.
     fn poll(&self) -> u32;
 
     /// `ioctl`.
@@ -161,7 +173,7 @@ pub trait Stream: Send + Sync + Sized + 'static {
     /// `shutdown`.
     fn shutdown(&self, socket: &Socket, how: Shut) -> Result;
 
-    /// `sendmsg`. `EPIPE` is given its signal for it.
+    /// `sendmsg`. On `EPIPE` the caller raises `SIGPIPE`.
     fn send(&self, socket: &Socket, from: &mut IovIterSource<'_>, flags: Flags) -> Result<usize>;
 
     /// `recvmsg`.

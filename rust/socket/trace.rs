@@ -5,7 +5,7 @@
 #![cfg_attr(not(CONFIG_TRACEPOINTS), allow(unused))]
 
 use core::net::SocketAddr;
-use kernel_ext::address::RawAddress;
+use sys::RawAddress;
 
 /// What names a connection in a trace.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +21,8 @@ pub struct Label {
 macro_rules! named {
     ($label:expr, $name:expr, $tracepoint:ident, $function:ident) => {
         #[cfg(CONFIG_TRACEPOINTS)]
-        // SAFETY: It is a tracepoint. The call copies two addresses of that size, and any string
-        // with its length.
+        // SAFETY: `$tracepoint` is a `struct tracepoint`. `$function` copies a `sockaddr_in6` from
+        // each address, which is that large, and `$name` by its length.
         unsafe {
             kernel_ext::if_traced!(
                 $tracepoint,
@@ -41,7 +41,7 @@ macro_rules! named {
 macro_rules! batch {
     ($id:expr, $is_send:expr, $requests:expr, $tracepoint:ident, $function:ident) => {
         #[cfg(CONFIG_TRACEPOINTS)]
-        // SAFETY: It is a tracepoint, and the call has no requirements.
+        // SAFETY: `$tracepoint` is a `struct tracepoint`, and `$function` takes only integers.
         unsafe {
             kernel_ext::if_traced!($tracepoint, sys::$function($id, $is_send, $requests as u32))
         }

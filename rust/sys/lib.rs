@@ -2,6 +2,9 @@
 
 //! Raw bindings: the kernel's own, and those of RDMA and of our C shims.
 
+mod address;
+
+pub use address::RawAddress;
 pub use generated::*;
 
 #[allow(warnings, missing_docs, unreachable_pub, unsafe_op_in_unsafe_fn)]

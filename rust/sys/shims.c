@@ -3,6 +3,7 @@
 #include <linux/mm.h>
 #include <linux/net.h>
 #include <linux/uio.h>
+#include <linux/wait_bit.h>
 #include <net/addrconf.h>
 #include <rdma/ib_cache.h>
 
@@ -92,6 +93,14 @@ void ulp_softirq_sync(struct ulp_softirq *softirq)
 		irq_work_sync(&softirq->interrupt);
 }
 EXPORT_SYMBOL_GPL(ulp_softirq_sync);
+
+/* Whoever clears the bits calls wake_up_var(word), after a full barrier. */
+void ulp_wait_until_clear(u32 *word, u32 mask)
+{
+	/* Pairs with the exchange that clears them. */
+	wait_var_event(word, !(smp_load_acquire(word) & mask));
+}
+EXPORT_SYMBOL_GPL(ulp_wait_until_clear);
 
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
 {

@@ -33,6 +33,7 @@ void ulp_softirq_init(struct ulp_softirq *softirq, int weight,
 		      irq_poll_fn *run);
 void ulp_softirq_raise(struct ulp_softirq *softirq);
 void ulp_softirq_sync(struct ulp_softirq *softirq);
+void ulp_wait_until_clear(u32 *word, u32 mask);
 
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed);
 void *ulp_alloc_page_chunk(bool may_sleep);

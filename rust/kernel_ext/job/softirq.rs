@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Runs a job in the `irq_poll` softirq, which costs half of what a BH workqueue does.
+//!
+//! Wraps `struct irq_poll`. C header: `include/linux/irq_poll.h`.
 
 use super::Trigger;
 use core::mem::offset_of;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
-use kernel::time::{delay::fsleep, Delta};
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
 use kernel::types::Opaque;
-use portable::job_state::{StateWord, BUSY, STOPPED};
+use portable::job_state::{AfterRun, StateWord, BUSY, STOPPED};
 
 /// What a run takes from the softirq's budget of 256.
 const COST: c_int = 16;
@@ -38,10 +39,10 @@ impl StateWord for State {
 }
 
 impl Softirq {
-    /// A stopped one.
+    /// Makes one that is stopped.
     pub(super) fn new() -> impl PinInit<Self> {
-        // SAFETY: `raw` is pinned memory of that type. A run never uses up its weight, so the
-        // kernel leaves it to `run` to ask again.
+        // SAFETY: `raw` is pinned memory for a `ulp_softirq`. A run never uses up its weight, so
+        // the kernel does not touch `raw` after `run` returns.
         let raw = Opaque::ffi_init(|raw| unsafe {
             sys::ulp_softirq_init(raw, COST + 1, Some(Self::run))
         });
@@ -51,12 +52,13 @@ impl Softirq {
     #[inline]
     pub(super) fn request(&self) {
         if self.state.request() {
-            // SAFETY: We made it busy, so the kernel does not have it, and `stop` waits.
+            // SAFETY: This call has set `BUSY`, so the kernel does not have `self.raw` (type
+            // invariant), and `stop` will wait for the run.
             unsafe { sys::ulp_softirq_raise(self.raw.get()) };
         }
     }
 
-    /// It must be stopped.
+    /// Accepts requests again. The caller has stopped it, so no run is under way.
     pub(super) fn start(&self) {
         self.state.0.xchg(0, Full);
     }
@@ -64,10 +66,9 @@ impl Softirq {
     /// Refuses requests, and waits until no run is left.
     pub(super) fn stop(&self) {
         self.state.refuse_requests();
-        while self.state.0.load(Acquire) & BUSY != 0 {
-            fsleep(Delta::from_micros(50));
-        }
-        // SAFETY: It is initialised.
+        // SAFETY: `self.state` outlives the call, and is only ever accessed atomically.
+        unsafe { sys::ulp_wait_until_clear(self.state.0.as_ptr(), BUSY) };
+        // SAFETY: `new` has initialised `self.raw`.
         unsafe { sys::ulp_softirq_sync(self.raw.get()) };
     }
 
@@ -75,20 +76,26 @@ impl Softirq {
     ///
     /// `poll` is that of a `Softirq`, and the kernel is running it.
     unsafe extern "C" fn run(poll: *mut sys::irq_poll, _: c_int) -> c_int {
-        // SAFETY: `poll` starts a `Softirq`, whose trigger is alive while it is busy. Only an
-        // atomic is borrowed by the update that ends that.
-        unsafe {
-            let state = &(*poll.cast::<Self>()).state;
-            if state.begin_run() {
-                (*poll
-                    .byte_sub(offset_of!(Trigger, softirq))
-                    .cast::<Trigger>())
-                .call_body();
-            }
-            sys::irq_poll_complete(poll);
-            if state.end_run() {
-                sys::irq_poll_sched(poll);
-            }
+        // SAFETY: `poll` starts a `Softirq`, which is alive while it is `BUSY`. `end_run` may clear
+        // that bit, and borrows only the atomic.
+        let state = unsafe { &(*poll.cast::<Self>()).state };
+        let word = state.0.as_ptr();
+        if state.begin_run() {
+            let trigger = poll
+                .wrapping_byte_sub(offset_of!(Trigger, softirq))
+                .cast::<Trigger>();
+            // SAFETY: `trigger` contains this `Softirq` (type invariant), which is `BUSY` and
+            // running.
+            unsafe { (*trigger).call_body() };
+        }
+        // SAFETY: The kernel is running `poll`, which is still `BUSY`.
+        unsafe { sys::irq_poll_complete(poll) };
+        match state.end_run() {
+            AfterRun::Idle => {}
+            // SAFETY: The state is still `BUSY`, so `poll` is alive.
+            AfterRun::RunAgain => unsafe { sys::irq_poll_sched(poll) },
+            // SAFETY: `wake_up_var` only hashes `word`, which may have been freed by now.
+            AfterRun::WakeStopper => unsafe { sys::wake_up_var(word.cast()) },
         }
         COST
     }

@@ -59,6 +59,7 @@ void ulp_proto_unregister(struct proto *proto)
 	kfree(proto);
 }
 
+/* Waits up to 10 s for the init function to return. It polls because the loader exports no wait queue. */
 bool ulp_module_await_live(struct module *module)
 {
 #ifdef MODULE
@@ -71,7 +72,10 @@ bool ulp_module_await_live(struct module *module)
 	return true;
 }
 
-/* Says whether nothing holds it. Only while it is loading will that soon be so. */
+/*
+ * Returns whether nothing holds the module. While it is loading, only a socket() call that is about to fail can, so
+ * wait for that. It polls because module_put() wakes nobody.
+ */
 bool ulp_module_await_unheld(struct module *module)
 {
 #ifdef MODULE
@@ -463,7 +467,7 @@ bool ulp_accept_is_nonblocking(struct proto_accept_arg *arg)
 	return arg->flags & O_NONBLOCK;
 }
 
-/* Has a UDP socket, which sends nothing, judge an address. It is replaced by that socket's own. */
+/* Binds or connects a UDP socket, which sends nothing, and replaces `address` with that socket's local one. */
 int ulp_probe_address(struct sockaddr *address, bool is_remote)
 {
 	struct sockaddr_unsized *any = (struct sockaddr_unsized *)address;

@@ -27,8 +27,9 @@ const PATIENCE: u32 = 60_000;
 fn require(holds: bool, what: &str) -> Result {
     if !holds {
         pr_info!("not so: {what}\n");
+        return Err(EPROTO);
     }
-    holds.then_some(()).ok_or(EPROTO)
+    Ok(())
 }
 
 fn expect(endpoint: &Endpoint, wanted: Event) -> Result {

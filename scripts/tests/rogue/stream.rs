@@ -24,29 +24,30 @@ kernel_ext::sysfs_param! {
     static FAILS: bool = ("fails", 0, "Fail init, a second after registering");
 }
 
-const BOAST: usize = 1 << 20;
+const EXCESSIVE_COUNT: usize = 1 << 20;
 
 /// The registration, where a socket can drop it.
-type Shelf = Arc<BhLock<Option<KBox<dyn Send>>>>;
+type SharedRegistration = Arc<BhLock<Option<KBox<dyn Send>>>>;
 
-struct Module(Shelf);
+struct Module(SharedRegistration);
 
-fn clear(shelf: &Shelf) {
-    let registration = shelf.lock().take();
+fn clear(registration: &SharedRegistration) {
+    let registration = registration.lock().take();
     drop(registration);
 }
 
 impl kernel::Module for Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let shelf: Shelf = Arc::pin_init(new_bh_lock!(None, c"rogue"), GFP_KERNEL)?;
-        let family = Registration::<Rogue>::new(module, shelf.clone())?;
+        let registration: SharedRegistration =
+            Arc::pin_init(new_bh_lock!(None, c"rogue"), GFP_KERNEL)?;
+        let family = Registration::<Rogue>::new(module, registration.clone())?;
         if FAILS.get() {
             fsleep(Delta::from_secs(1));
             return Err(ENOMEM);
         }
         let family: KBox<dyn Send> = KBox::new(family, GFP_KERNEL)?;
-        *shelf.lock() = Some(family);
-        Ok(Self(shelf))
+        *registration.lock() = Some(family);
+        Ok(Self(registration))
     }
 }
 
@@ -56,26 +57,27 @@ impl Drop for Module {
     }
 }
 
-struct Rogue(Shelf);
+struct Rogue(SharedRegistration);
 
 impl Stream for Rogue {
     const FAMILY: u16 = 27;
     const NAME: &'static CStr = c"ROGUE";
-    type Context = Shelf;
+    type Context = SharedRegistration;
 
-    fn create(shelf: &Shelf, _: &Socket, _: i32) -> Result<Self> {
-        Ok(Self(shelf.clone()))
+    fn create(registration: &SharedRegistration, _: &Socket, _: i32) -> Result<Self> {
+        Ok(Self(registration.clone()))
     }
 
     fn send(&self, _: &Socket, _: &mut IovIterSource<'_>, flags: Flags) -> Result<usize> {
-        match flags.urgent() {
-            true => Err(EIOCBQUEUED),
-            false => Ok(BOAST),
+        if flags.urgent() {
+            Err(EIOCBQUEUED)
+        } else {
+            Ok(EXCESSIVE_COUNT)
         }
     }
 
     fn receive(&self, _: &Socket, _: &mut IovIterDest<'_>, _: Flags) -> Result<Received> {
-        Ok(Received::Bytes(BOAST))
+        Ok(Received::Bytes(EXCESSIVE_COUNT))
     }
 
     fn listen(&self, _: &Socket, _: usize) -> Result {

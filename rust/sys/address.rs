@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Socket addresses as C lays them out.
+//! Socket addresses as C lays them out, for the crates that pass them to C.
+//!
+//! C headers: `include/uapi/linux/in.h` and `include/uapi/linux/in6.h`.
 
 use core::net::{SocketAddr, SocketAddrV6};
 use kernel::prelude::*;
 
-const INET: u16 = sys::AF_INET as u16;
-const INET6: u16 = sys::AF_INET6 as u16;
+const INET: u16 = crate::AF_INET as u16;
+const INET6: u16 = crate::AF_INET6 as u16;
 
 const INET_LEN: usize = 16;
 const INET6_LEN: usize = 28;
-/// An older `struct sockaddr_in6` has no scope.
-const LEAST_INET6_LEN: usize = 24;
+/// `SIN6_LEN_RFC2133`: an older `struct sockaddr_in6` has no scope.
+const MIN_INET6_LEN: usize = 24;
 
 /// Either of `struct sockaddr_in` and `struct sockaddr_in6`.
 #[derive(Clone, Copy, Default)]
@@ -26,7 +28,7 @@ pub struct RawAddress {
 }
 
 impl RawAddress {
-    /// Lays one out.
+    /// Converts `address` to the C layout.
     pub fn new(address: SocketAddr) -> Self {
         let base = Self {
             port: address.port().to_be_bytes(),
@@ -55,19 +57,18 @@ impl RawAddress {
         }
     }
 
-    /// Reads what a program has given. The family `alias` is taken for IPv4.
+    /// Reads an address that user space has passed. The family `alias` counts as `AF_INET`.
     pub fn parse(bytes: &[u8], alias: u16) -> Result<SocketAddr> {
         fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
             bytes.get(at..)?.first_chunk().copied()
         }
         let family = u16::from_ne_bytes(field(bytes, 0).ok_or(EINVAL)?);
-        if bytes.len()
-            < if family == INET6 {
-                LEAST_INET6_LEN
-            } else {
-                INET_LEN
-            }
-        {
+        let min_len = if family == INET6 {
+            MIN_INET6_LEN
+        } else {
+            INET_LEN
+        };
+        if bytes.len() < min_len {
             return Err(EINVAL);
         }
         let raw = Self {
@@ -80,7 +81,7 @@ impl RawAddress {
         raw.decode().ok_or(EAFNOSUPPORT)
     }
 
-    /// `None` if its family is neither.
+    /// `None` unless the family is `AF_INET` or `AF_INET6`.
     pub fn decode(self) -> Option<SocketAddr> {
         let port = u16::from_be_bytes(self.port);
         match self.family {
@@ -90,8 +91,8 @@ impl RawAddress {
         }
     }
 
-    /// For C to read or write.
-    pub fn as_ptr(&mut self) -> *mut sys::sockaddr {
+    /// A pointer through which C may read or write an address of either family.
+    pub fn as_ptr(&mut self) -> *mut crate::sockaddr {
         core::ptr::from_mut(self).cast()
     }
 }
