@@ -9,7 +9,7 @@ use rds_proto::header::{flags, Header};
 use rds_proto::pack::{self, Record};
 use rds_proto::private_data::Features;
 use rds_proto::Fault;
-use sdp_proto::frame::{Advert, Frame, Message};
+use sdp_proto::frame::{Frame, Message, SrcAvail};
 use sdp_proto::hello::Hello;
 use std::collections::BTreeSet;
 use wire_fuzz::{frames, handshake, packs, sdp_frames, sdp_hello};
@@ -137,37 +137,38 @@ fn sdp_private_data(rng: &mut Rng) -> Vec<u8> {
         buffers: sdp_frames::BUFFERS,
         wanted_size: rng.u32(..),
     };
-    match rng.bool() {
-        true => hello.encode().to_vec(),
-        false => hello.buffers.ack().to_vec(),
+    if rng.bool() {
+        hello.encode().to_vec()
+    } else {
+        hello.buffers.ack().to_vec()
     }
 }
 
 fn sdp_stream(rng: &mut Rng) -> Vec<u8> {
     let mut input = Vec::new();
-    for sequence in 1..rng.u32(2..10) {
-        let advert = Advert {
+    for mseq in 1..rng.u32(2..10) {
+        let src_avail = SrcAvail {
             len: rng.u32(..100),
-            key: 1,
-            address: rng.u64(..),
+            rkey: 1,
+            va: rng.u64(..),
         };
         let (message, payload) = match rng.u8(..12) {
-            0 => (Message::Advert(advert), rng.usize(..20)),
-            1 => (Message::ReadDone(rng.u32(..1200)), 0),
-            2 => (Message::SendInstead, 0),
-            3 => (Message::Cancel, 0),
-            4 => (Message::Resize(rng.u32(..500)), 0),
-            5 => (Message::Resized(rng.u32(..500)), 0),
-            6 => (Message::Close, 0),
+            0 => (Message::SrcAvail(src_avail), rng.usize(..20)),
+            1 => (Message::RdmaRdCompl(rng.u32(..1200)), 0),
+            2 => (Message::SendSm, 0),
+            3 => (Message::SrcAvailCancel, 0),
+            4 => (Message::ChRcvBuf(rng.u32(..500)), 0),
+            5 => (Message::ChRcvBufAck(rng.u32(..500)), 0),
+            6 => (Message::DisConn, 0),
             _ => (Message::Data { urgent: rng.bool() }, rng.usize(..48)),
         };
         let frame = Frame {
             message,
             payload,
             urgent_pending: rng.bool(),
-            buffers: rng.u16(..10),
-            sequence,
-            ack: 1,
+            bufs: rng.u16(..10),
+            mseq,
+            mseq_ack: 1,
         };
         let head = frame.head();
         input.push((head.as_bytes().len() + payload) as u8);

@@ -1,48 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges peers' requests, and hands the good ones to drivers.
+//! Checks peers' connect requests, and starts a worker for each good one.
 
-use crate::backlog::Ticket;
+use crate::backlog_slot::BacklogSlot;
 use crate::connection::Connection;
-use crate::driver;
 use crate::host::Host;
+use crate::worker;
 use core::net::SocketAddr;
 use kernel::sync::Arc;
-use kernel_ext::job::Trigger;
 use kernel_ext::owner::Ref;
 use rdma_ulp::cm::Request;
-use sdp_proto::hello::{Hello, Refusal, BUSY, REFUSED};
+use sdp_proto::hello::{Hello, Refusal};
 use sdp_proto::SERVICE_BASE;
 
-/// Requests that one run takes.
-const BUDGET: usize = 64;
-
-pub(crate) fn answer_requests(host: &Ref<Host>, again: &Trigger) {
-    (host.stats).count_refusals(Refusal::Busy, host.listener.take_backlog_drops());
-    let requests = core::iter::from_fn(|| host.listener.take_request()).take(BUDGET);
-    if requests.map(|request| answer(host, request)).count() == BUDGET {
-        again.schedule();
-    }
-}
-
-fn answer(host: &Ref<Host>, request: Request) {
-    if request.is_withdrawn() {
-        return;
-    }
-    match admit(host, &request) {
-        Ok((connection, ticket, hello)) => driver::accept(connection, ticket, request, hello),
-        Err(refusal) => refuse(host, request, refusal),
-    }
-}
-
-pub(crate) fn refuse(host: &Host, request: Request, refusal: Refusal) {
-    host.stats.count_refusals(refusal, 1);
-    request.reject(match refusal {
-        Refusal::Busy | Refusal::NoMemory => BUSY,
-        _ => REFUSED,
+pub(crate) fn answer_requests(host: &Ref<Host>) {
+    let requests = host.listeners().requests();
+    let stats = host.shared().stats();
+    stats.count_refusals(Refusal::Busy, requests.take_backlog_drops());
+    requests.take_requests(|request| match admit(host, &request) {
+        Ok((connection, slot, hello)) => worker::accept(host, &connection, slot, &hello, request),
+        Err(refusal) => request.reject(host.shared().refuse(refusal)),
     });
 }
 
+/// Parses the Hello, and checks its addresses against the way that the request came.
 fn read_hello(request: &Request) -> Result<Hello, Refusal> {
     let port = request
         .service()
@@ -61,11 +42,11 @@ fn read_hello(request: &Request) -> Result<Hello, Refusal> {
     Ok(hello)
 }
 
-fn admit(host: &Ref<Host>, request: &Request) -> Result<(Arc<Connection>, Ticket, Hello), Refusal> {
+fn admit(host: &Host, request: &Request) -> Result<(Arc<Connection>, BacklogSlot, Hello), Refusal> {
     let hello = read_hello(request)?;
-    let listener = host.ports.lock().listener_at(hello.destination);
+    let listener = host.lock_ports().listener_at(hello.destination);
     let listener = listener.ok_or(Refusal::NoListener)?;
     let connection = Connection::child_of(&listener, &hello).map_err(|_| Refusal::NoMemory)?;
-    let ticket = Ticket::new(listener, connection.clone()).map_err(|_| Refusal::NoMemory)?;
-    Ok((connection, ticket.ok_or(Refusal::Busy)?, hello))
+    let slot = BacklogSlot::new(listener, connection.clone()).map_err(|_| Refusal::NoMemory)?;
+    Ok((connection, slot.ok_or(Refusal::Busy)?, hello))
 }

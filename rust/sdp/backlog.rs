@@ -2,63 +2,61 @@
 
 //! The connections of a listener that `accept` has not yet taken.
 
-use crate::connection::{Connection, Phase};
-use kernel::prelude::*;
-use kernel::sync::Arc;
 use kernel_ext::fifo::{Fifo, Node};
-use socket::events;
 
-#[derive(Default)]
-pub(crate) struct Backlog {
-    pub(crate) ready: Fifo<Arc<Connection>>,
-    /// Those that are still in their handshake.
+pub(crate) struct Backlog<T> {
+    /// Established ones, oldest first.
+    ready: Fifo<T>,
+    /// How many are still in their handshake.
     unready: usize,
-    /// As with TCP, there is room for one more than this.
-    pub(crate) limit: usize,
+    limit: usize,
 }
 
-impl Backlog {
+impl<T> Backlog<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            ready: Fifo::new(),
+            unready: 0,
+            limit: 0,
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.ready.len() + self.unready
     }
-}
 
-/// A place in a backlog, for a connection in its handshake.
-pub(crate) struct Ticket {
-    listener: Arc<Connection>,
-    place: Option<Node<Arc<Connection>>>,
-}
-
-impl Ticket {
-    /// `None` if the backlog is full.
-    pub(crate) fn new(listener: Arc<Connection>, child: Arc<Connection>) -> Result<Option<Self>> {
-        let place = Some(Node::new(child, GFP_KERNEL)?);
-        let mut state = listener.state.lock();
-        if state.backlog.len() > state.backlog.limit {
-            return Ok(None);
-        }
-        state.backlog.unready += 1;
-        drop(state);
-        Ok(Some(Self { listener, place }))
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
     }
 
-    /// Offers the connection to `accept`. Returns `false` if nobody listens any more.
-    pub(crate) fn redeem(mut self) -> bool {
-        let mut state = self.listener.state.lock();
-        let Some(place) = self.place.take_if(|_| state.phase == Phase::Listening) else {
-            return false;
-        };
-        state.backlog.unready -= 1;
-        state.backlog.ready.push(place);
-        state.wake(events::READABLE);
-        true
+    pub(crate) fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
     }
-}
 
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if self.place.is_some() {
-            self.listener.state.lock().backlog.unready -= 1;
-        }
+    pub(crate) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Counts a new handshake, if there is room. As with TCP, one more than the limit fits.
+    pub(crate) fn begin_handshake(&mut self) -> bool {
+        let has_room = self.len() <= self.limit;
+        self.unready += usize::from(has_room);
+        has_room
+    }
+
+    pub(crate) fn end_handshake(&mut self) {
+        self.unready -= 1;
+    }
+
+    pub(crate) fn push(&mut self, connection: Node<T>) {
+        self.ready.push(connection);
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        self.ready.pop().map(Node::into_inner)
+    }
+
+    pub(crate) fn take_ready(&mut self) -> Fifo<T> {
+        core::mem::take(&mut self.ready)
     }
 }

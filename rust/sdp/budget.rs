@@ -12,29 +12,21 @@ use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::sync::Arc;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
+use sdp_proto::io::Purpose;
 use socket::Account;
 
 /// What a connection takes beside its buffers: its QP, its CQs and our own state. A device's queues
 /// cannot be measured from here, so this is what they come to on rxe.
 const CONNECTION_BYTES: usize = 128 << 10;
 /// What each direction has reserved at least.
-pub(crate) const LEAST_RESERVED: usize = (32usize << 10).next_multiple_of(PAGE_SIZE);
+pub(crate) const MIN_RESERVED: usize = (32usize << 10).next_multiple_of(PAGE_SIZE);
 /// A reservation grows by at least this, so that few writes or frames take the budget's lock.
-const LEAST_STEP: usize = 32 << 10;
+const MIN_STEP: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Direction {
     Send,
     Receive,
-}
-
-/// What memory is wanted for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// A connection cannot be made, or cannot go on, without it.
-    Progress,
-    /// It can do without. This leaves a quarter of each limit for progress.
-    Speed,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -90,7 +82,7 @@ fn holders_of(account: &Account) -> [Holder; 2] {
 
 struct Totals {
     host: Usage,
-    /// Each that has a connection.
+    /// Each user and each cgroup that has a connection.
     holders: RBTree<Holder, Usage>,
 }
 
@@ -103,8 +95,10 @@ impl Totals {
         let fits = |part: fn(Usage) -> usize, limit: usize| {
             part(more) == 0 || account.user().may_hold(part(user), part(host), limit)
         };
-        let (memory, cgroup_limit) = (settings::MAX_MEMORY.get(), account.limit());
-        // The rest of a cgroup's memory is for its programs.
+        let memory = settings::MAX_MEMORY.get();
+        let cgroup_limit = account.limit();
+        // What is only for speed leaves a quarter of each limit for progress. The last quarter of
+        // a cgroup's memory is for its programs.
         let (memory, cgroup_limit) = match purpose {
             Purpose::Progress => (memory, cgroup_limit / 4 * 3),
             Purpose::Speed => (memory / 4 * 3, cgroup_limit / 2),
@@ -148,17 +142,17 @@ impl Budget {
     }
 }
 
-/// The memory to enter a user and a cgroup in the totals, where that cannot sleep.
-pub(crate) struct Entries([RBTreeNodeReservation<Holder, Usage>; 2]);
+/// Tree nodes for a user and a cgroup, allocated ahead because the totals are under a spinlock.
+pub(crate) struct TreeNodes([RBTreeNodeReservation<Holder, Usage>; 2]);
 
-impl Entries {
+impl TreeNodes {
     pub(crate) fn new() -> Result<Self> {
         let entry = || RBTreeNodeReservation::new(GFP_KERNEL);
         Ok(Self([entry()?, entry()?]))
     }
 }
 
-/// One connection, and the memory that it has reserved. Nothing of it sleeps.
+/// One connection, and the memory that it has reserved. No method sleeps.
 pub(crate) struct Charge {
     budget: Arc<Budget>,
     account: Account,
@@ -167,17 +161,17 @@ pub(crate) struct Charge {
 
 impl Charge {
     /// It fails with `ENOBUFS` past a limit.
-    pub(crate) fn new(budget: &Arc<Budget>, account: Account, entries: Entries) -> Result<Self> {
+    pub(crate) fn new(budget: &Arc<Budget>, account: Account, nodes: TreeNodes) -> Result<Self> {
         let usage = Usage {
             connections: 1,
-            send: LEAST_RESERVED,
-            receive: LEAST_RESERVED,
+            send: MIN_RESERVED,
+            receive: MIN_RESERVED,
         };
         let mut totals = budget.totals.lock();
         if !totals.allows(&account, usage, Purpose::Progress) {
             return Err(ENOBUFS);
         }
-        Self::enter(budget, &mut totals, account, usage, entries)
+        Self::enter(budget, &mut totals, account, usage, nodes)
     }
 
     fn enter(
@@ -185,10 +179,10 @@ impl Charge {
         totals: &mut Totals,
         mut account: Account,
         usage: Usage,
-        entries: Entries,
+        nodes: TreeNodes,
     ) -> Result<Self> {
         account.set_charged(usage.bytes())?;
-        for (holder, entry) in holders_of(&account).into_iter().zip(entries.0) {
+        for (holder, entry) in holders_of(&account).into_iter().zip(nodes.0) {
             if totals.holders.get(&holder).is_none() {
                 let node = entry.into_node(holder, Usage::default());
                 totals.holders.insert(node);
@@ -203,9 +197,9 @@ impl Charge {
     }
 
     /// Has another account pay for what is reserved, whatever its limits.
-    pub(crate) fn transfer(&mut self, account: Account, entries: Entries) -> Result {
+    pub(crate) fn transfer(&mut self, account: Account, nodes: TreeNodes) -> Result {
         let mut totals = self.budget.totals.lock();
-        let moved = Self::enter(&self.budget, &mut totals, account, self.usage, entries);
+        let moved = Self::enter(&self.budget, &mut totals, account, self.usage, nodes);
         drop(totals);
         *self = moved?;
         Ok(())
@@ -219,11 +213,7 @@ impl Charge {
         }
     }
 
-    pub(crate) fn buffer_memory(&self) -> usize {
-        self.usage.send + self.usage.receive
-    }
-
-    /// Sees to it that at least `bytes` are reserved. Returns whether they are.
+    /// Reserves more, if fewer than `bytes` are reserved. Returns whether it now has that many.
     #[inline]
     pub(crate) fn reserve(&mut self, direction: Direction, bytes: usize, purpose: Purpose) -> bool {
         bytes <= self.reserved(direction) || self.grow(direction, bytes, purpose)
@@ -237,10 +227,11 @@ impl Charge {
         let reserved = self.reserved(direction);
         let step = match purpose {
             Purpose::Progress => bytes - reserved,
-            Purpose::Speed => (bytes - reserved).max(LEAST_STEP).max(reserved / 8),
+            Purpose::Speed => (bytes - reserved).max(MIN_STEP).max(reserved / 8),
         };
         let more = Usage::of(direction, step.next_multiple_of(PAGE_SIZE));
-        let (old, new) = (self.usage, self.usage.plus(more));
+        let old = self.usage;
+        let new = old.plus(more);
         let mut totals = self.budget.totals.lock();
         if !totals.allows(&self.account, more, purpose)
             || self.account.set_charged(new.bytes()).is_err()
@@ -254,7 +245,7 @@ impl Charge {
 
     /// Gives back what is reserved beyond `bytes`.
     pub(crate) fn trim(&mut self, direction: Direction, bytes: usize) {
-        let kept = bytes.max(LEAST_RESERVED).next_multiple_of(PAGE_SIZE);
+        let kept = bytes.max(MIN_RESERVED).next_multiple_of(PAGE_SIZE);
         let excess = self.reserved(direction).saturating_sub(kept);
         if excess != 0 {
             let new = self.usage.minus(Usage::of(direction, excess));

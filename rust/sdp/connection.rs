@@ -1,298 +1,194 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A socket's state, which starts before `accept` and outlives `close`, and the ways that it ends.
+//! A socket's state and its locks. It starts before `accept` and outlives `close`.
 
 use crate::backlog::Backlog;
-use crate::budget::Charge;
-use crate::host::Host;
-use crate::inbox::{Inbox, Reader};
-use crate::link::Link;
-use crate::options::Tuning;
-use crate::outbox::Outbox;
-use crate::reason::{Cause, Reason};
-use crate::setup::Setup;
+use crate::binding::Binding;
+use crate::recv_buf::Reader;
+use crate::rx_queue::RxQueue;
+use crate::shared::{Shared, Stats};
+use crate::sock_state::SockState;
 use crate::turn::Turn;
-use crate::zero_copy::{Fetch, Loan, Reluctance};
-use core::net::{Ipv4Addr, SocketAddr};
+use crate::tx_queue::TxQueue;
 use kernel::prelude::*;
-use kernel::sync::{new_mutex, Arc, Mutex};
-use kernel_ext::job::Trigger;
-use kernel_ext::lock::BhLock;
+use kernel::sync::lock::Guard;
+use kernel::sync::{new_mutex, Arc, Mutex, MutexGuard};
+use kernel_ext::lock::{BhBackend, BhLock};
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::Ref;
-use sdp_proto::credits::{Fill, MOST_BUFFERS};
 use sdp_proto::hello::Hello;
-use socket::trace::Label;
-use socket::{events, Account, Handle, Options, Shut};
+use sdp_proto::io::Io;
+use sdp_proto::lifecycle::{Lifecycle, Phase};
+use sdp_proto::reason::Cause;
+use sdp_proto::src_avail::ZcopyBackoff;
+use sdp_proto::Engine;
+use socket::{events, Account};
 
-pub(crate) const NOWHERE: SocketAddr =
-    SocketAddr::new(core::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
-const BOTH_WAYS: Shut = Shut {
-    read: true,
-    write: true,
-};
+/// The types on which the engine runs in the kernel.
+pub(crate) enum Kernel {}
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Idle,
-    Listening,
-    Connecting,
-    /// It has no socket yet, nor can `accept` take it.
-    Accepting,
-    Open,
-    /// It has failed to open. `connect` reports that, and makes it idle.
-    Failed,
-    Ended,
+impl Io for Kernel {
+    type Socket = SockState;
+    type SendQueue = TxQueue;
+    type RecvQueue = RxQueue;
 }
 
+/// All that is under a connection's spinlock. The engine decides, and acts on `sock`.
 pub(crate) struct State {
-    pub(crate) phase: Phase,
-    /// It holds the module, so it stays after `close` until all has been delivered.
-    pub(crate) socket: Option<Handle>,
-    /// Who made its socket or accepted it. Until then, its listener's.
-    pub(crate) account: Account,
-    /// Its socket has been closed.
-    pub(crate) is_orphan: bool,
-    /// For a socket that is yet to come.
-    pub(crate) early_error: Option<Error>,
-    pub(crate) options: Options,
-    pub(crate) tuning: Tuning,
-    /// An IPv4 address is never in its IPv6 form here.
-    pub(crate) local: SocketAddr,
-    pub(crate) remote: SocketAddr,
-    pub(crate) shut: Shut,
-    /// The peer has closed, and all its data is in the inbox.
-    pub(crate) has_all_data: bool,
-    pub(crate) backlog: Backlog,
-    pub(crate) inbox: Inbox,
-    /// While it has a driver, and afterwards if something is unread.
-    pub(crate) charge: Option<Charge>,
-    pub(crate) outbox: Outbox,
-    pub(crate) loan: Loan,
-    /// What had not been delivered when it ended.
-    pub(crate) lost: usize,
-    pub(crate) write_turn: Turn,
-    pub(crate) read_turn: Turn,
-    pub(crate) fetch: Fetch,
-    pub(crate) link: Option<KBox<Link>>,
-    pub(crate) driver: Option<Arc<Trigger>>,
-    /// The job that calls `tick`, and whether a run of it is due.
-    pub(crate) ticker: Option<Arc<Trigger>>,
-    pub(crate) is_ticking: bool,
-    /// Why the driver is to end it, or has.
-    pub(crate) failure: Option<Reason>,
+    pub(crate) engine: Engine<Kernel>,
+    pub(crate) sock: SockState,
+    /// Empty unless it listens.
+    pub(crate) backlog: Backlog<Arc<Connection>>,
+}
+
+/// Short forms of the engine's calls that many files make.
+impl State {
+    #[inline]
+    pub(crate) fn life(&self) -> &Lifecycle {
+        self.engine.life()
+    }
+
+    pub(crate) fn restart(&mut self, phase: Phase) {
+        self.engine.restart(&mut self.sock, phase);
+    }
+
+    #[inline]
+    pub(crate) fn pump(&mut self) {
+        self.engine.pump(&mut self.sock);
+    }
+
+    #[inline]
+    pub(crate) fn poll_writable(&mut self) -> bool {
+        self.engine.poll_writable(&mut self.sock)
+    }
+
+    #[inline]
+    pub(crate) fn has_src_avail(&self) -> bool {
+        self.engine.offered().is_some()
+    }
+
+    pub(crate) fn decline_src_avail(&mut self) {
+        self.engine.decline_src_avail(&mut self.sock);
+    }
+
+    pub(crate) fn undelivered(&self) -> usize {
+        self.engine.undelivered(&self.sock)
+    }
+
+    pub(crate) fn abort(&mut self, cause: Cause) {
+        self.engine.abort(&mut self.sock, cause.into());
+    }
 }
 
 #[pin_data]
 pub(crate) struct Connection {
-    pub(crate) id: u64,
+    id: u64,
+    /// Held by `bind`, `listen` and `connect`.
     #[pin]
-    pub(crate) setup: Mutex<Setup>,
-    /// Held while a program's bytes are on their way into the outbox.
+    binding: Mutex<Binding>,
+    /// Held while a program's bytes are on their way into the send buffer.
     #[pin]
-    pub(crate) writer: Mutex<Reluctance>,
+    writer: Mutex<ZcopyBackoff>,
     #[pin]
-    pub(crate) reader: Mutex<Reader>,
+    reader: Mutex<Reader>,
     #[pin]
-    pub(crate) state: BhLock<State>,
-    pub(crate) host: Ref<Host>,
+    state: BhLock<State>,
+    shared: Ref<Shared>,
 }
 
 impl Connection {
-    pub(crate) fn new(host: &Ref<Host>, account: Account) -> Result<Arc<Self>> {
+    pub(crate) fn new(shared: &Ref<Shared>, account: Account) -> Result<Arc<Self>> {
+        let id = shared.new_id();
         let state = State {
-            phase: Phase::Idle,
-            socket: None,
-            account,
-            is_orphan: false,
-            early_error: None,
-            options: Options::default(),
-            tuning: Tuning::new(),
-            local: NOWHERE,
-            remote: NOWHERE,
-            shut: Shut::default(),
-            has_all_data: false,
-            backlog: Backlog::default(),
-            inbox: Inbox::default(),
-            charge: None,
-            outbox: Outbox::default(),
-            loan: Loan::new(),
-            lost: 0,
-            write_turn: Turn::default(),
-            read_turn: Turn::default(),
-            fetch: Fetch::Idle,
-            link: None,
-            driver: None,
-            ticker: None,
-            is_ticking: false,
-            failure: None,
+            engine: Engine::default(),
+            sock: SockState::new(id, account, shared.clone()),
+            backlog: Backlog::new(),
         };
         let connection = pin_init!(Self {
-            id: host.new_id(),
-            setup <- new_mutex!(Setup::default(), "sdp::setup"),
-            writer <- new_mutex!(Reluctance::default(), "sdp::writer"),
+            id,
+            binding <- new_mutex!(Binding::default(), "sdp::binding"),
+            writer <- new_mutex!(ZcopyBackoff::default(), "sdp::writer"),
             reader <- new_mutex!(Reader::default(), "sdp::reader"),
             state <- new_bh_lock!(state, c"sdp::state"),
-            host: host.clone(),
+            shared: shared.clone(),
         });
         Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
     }
 
+    /// The passive side of a new connection, with its listener's options and account.
     pub(crate) fn child_of(listener: &Self, hello: &Hello) -> Result<Arc<Self>> {
-        let inherited = listener.state.lock();
-        let (options, tuning) = (inherited.options, inherited.tuning);
-        let account = inherited.account.sibling();
-        drop(inherited);
-        let child = Self::new(&listener.host, account)?;
-        let mut state = child.state.lock();
-        (state.options, state.tuning) = (options, tuning);
-        (state.local, state.remote) = (hello.destination, hello.source);
-        state.enter(&child, Phase::Accepting);
+        let parent = listener.lock();
+        let options = parent.sock.options;
+        let tuning = parent.sock.tuning;
+        let account = parent.sock.memory.sibling_account();
+        drop(parent);
+
+        let child = Self::new(&listener.shared, account)?;
+        let mut state = child.lock();
+        state.sock.options = options;
+        state.sock.tuning = tuning;
+        state.sock.label.local = hello.destination;
+        state.sock.label.remote = hello.source;
+        state.restart(Phase::Accepting);
         drop(state);
         Ok(child)
     }
-}
 
-impl State {
-    pub(crate) fn label(&self, connection: &Connection) -> Label {
-        Label {
-            id: connection.id,
-            local: self.local,
-            remote: self.remote,
-        }
+    pub(crate) fn id(&self) -> u64 {
+        self.id
     }
 
-    pub(crate) fn name(&self) -> &'static str {
-        match (self.phase, self.shut.write, self.has_all_data) {
-            (Phase::Listening, ..) => "listen",
-            (Phase::Connecting, ..) => "connecting",
-            (Phase::Accepting, ..) => "accepting",
-            (Phase::Open, false, false) => "established",
-            (Phase::Open, true, false) => "fin_wait",
-            (Phase::Open, false, true) => "close_wait",
-            (Phase::Open, true, true) => "closing",
-            (Phase::Idle | Phase::Failed | Phase::Ended, ..) => "closed",
-        }
-    }
-
-    /// Tells whoever may care that its phase, or a direction, has changed.
-    pub(crate) fn announce(&self, connection: &Connection) {
-        self.label(connection).state(self.name());
-        self.socket.iter().for_each(Handle::wake_all);
-    }
-
-    pub(crate) fn enter(&mut self, connection: &Connection, phase: Phase) {
-        self.phase = phase;
-        self.announce(connection);
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     #[inline]
-    pub(crate) fn wake(&self, events: u32) {
-        if let Some(socket) = &self.socket {
-            socket.wake(events);
-        }
-    }
-
-    pub(crate) fn wake_driver(&self) {
-        self.driver.iter().for_each(|driver| driver.schedule_now());
+    pub(crate) fn stats(&self) -> &Stats {
+        self.shared.stats()
     }
 
     #[inline]
-    pub(crate) fn fill(&self) -> Fill {
-        Fill {
-            unread: self.inbox.unread(),
-            limit: self.options.receive_buffer,
-            affordable: MOST_BUFFERS,
-        }
+    pub(crate) fn lock(&self) -> Guard<'_, State, BhBackend> {
+        self.state.lock()
     }
 
-    /// The bytes that have been written, and are not known to have reached the peer.
-    pub(crate) fn undelivered(&self) -> usize {
-        let link = self.link.as_deref().filter(|_| self.phase != Phase::Ended);
-        self.lost + self.outbox.len() + link.map_or(0, Link::unconfirmed)
+    pub(crate) fn lock_binding(&self) -> MutexGuard<'_, Binding> {
+        self.binding.lock()
     }
 
-    /// Whether the peer has memory for a reader to fetch, with no data due before it.
+    /// Becomes the one writer. If the present one has a long [`Turn`], it asks that to end instead.
     #[inline]
-    pub(crate) fn has_offer(&self) -> bool {
-        self.phase == Phase::Open && self.link.as_ref().is_some_and(|link| link.has_offer())
+    pub(crate) fn lock_writer(&self) -> Option<MutexGuard<'_, ZcopyBackoff>> {
+        let guard = self.writer.try_lock();
+        guard.or_else(|| self.await_turn(&self.writer, |sock| &mut sock.write_turn))
     }
 
-    pub(crate) fn events(&mut self, connection: &Connection) -> u32 {
-        let when = |condition: bool, events: u32| if condition { events } else { 0 };
-        let shut = when(self.shut.read, events::READABLE | events::READ_HANG_UP);
-        match self.phase {
-            Phase::Listening => return when(!self.backlog.ready.is_empty(), events::READABLE),
-            Phase::Connecting => return shut,
-            _ => {}
-        }
-        let enough = match &self.link {
-            // No more will come until some is read.
-            Some(link) if link.is_out_of_budget => 1,
-            _ => self.options.low_water.min(self.options.receive_buffer),
-        };
-        let hidden = usize::from(self.inbox.is_at_mark() && !self.options.urgent_inline);
-        let is_readable = self.inbox.unread() >= enough + hidden;
-        // A program that polls will not read until the data is here.
-        if !is_readable && self.has_offer() {
-            self.decline_offer(connection);
-        }
-        let is_writable = self.shut.write || self.watch_writable(connection);
-        shut | when(
-            self.shut == BOTH_WAYS || self.phase != Phase::Open,
-            events::HANG_UP,
-        ) | when(is_readable, events::READABLE)
-            | when(is_writable, events::WRITABLE)
-            | when(self.inbox.has_urgent(), events::URGENT)
+    /// The same for the one reader.
+    #[inline]
+    pub(crate) fn lock_reader(&self) -> Option<MutexGuard<'_, Reader>> {
+        let guard = self.reader.try_lock();
+        guard.or_else(|| self.await_turn(&self.reader, |sock| &mut sock.read_turn))
     }
 
-    /// Has the driver end it, once what has arrived has been taken in.
-    pub(crate) fn fail(&mut self, reason: impl Into<Reason>) {
-        let reason = reason.into();
-        let explains_more =
-            |known: Reason| known.is_a_disconnect() && reason != Cause::QueueError.into();
-        if self.driver.is_some()
-            && self.phase != Phase::Ended
-            && self.failure.is_none_or(explains_more)
-        {
-            self.failure = Some(reason);
-        }
-        self.wake_driver();
+    /// Frees the reader's chunks, at `close`.
+    pub(crate) fn clear_reader(&self) {
+        *self.reader.lock() = Reader::default();
     }
 
-    /// Ends it here and now, and tells the peer.
-    pub(crate) fn abort(&mut self, connection: &Connection, reason: impl Into<Reason>) {
-        self.fail(reason);
-        if self.phase != Phase::Ended && self.link.is_some() {
-            self.conclude(connection);
-            self.link.iter_mut().for_each(|link| link.owe_abort());
-            self.pump(connection);
+    #[cold]
+    fn await_turn<'a, T>(
+        &self,
+        mutex: &'a Mutex<T>,
+        turn_of: fn(&mut SockState) -> &mut Turn,
+    ) -> Option<MutexGuard<'a, T>> {
+        let mut state = self.lock();
+        if !turn_of(&mut state.sock).begin_wait() {
+            state.sock.waiters.wake(events::PRIVATE);
+            return None;
         }
-    }
-
-    /// Ends it as far as its socket can tell: for its `failure`, or in good order.
-    pub(crate) fn conclude(&mut self, connection: &Connection) {
-        self.lost = self.undelivered();
-        // As with TCP, a peer that has closed and then forgets the connection has broken nothing.
-        let is_whole = self.has_all_data && self.lost == 0;
-        let failure = self
-            .failure
-            .filter(|reason| !(is_whole && reason.is_a_disconnect()));
-        let error = failure.map(|reason| match reason.error() {
-            error if error == ECONNRESET && self.has_all_data && !self.shut.write => EPIPE,
-            error => error,
-        });
-        match (&self.socket, error) {
-            (Some(socket), Some(error)) => socket.set_error(error),
-            _ => self.early_error = error,
-        }
-        (self.shut, self.outbox) = (BOTH_WAYS, Outbox::default());
-        let phase = match self.phase {
-            Phase::Connecting => Phase::Failed,
-            _ => Phase::Ended,
-        };
-        self.enter(connection, phase);
-        self.release_socket();
-        self.wake_driver();
+        drop(state);
+        let guard = mutex.lock();
+        turn_of(&mut self.lock().sock).end_wait();
+        Some(guard)
     }
 }

@@ -2,14 +2,17 @@
 
 //! The files `sockets`, `counters` and `reset` under `sdp` in debugfs.
 
-use crate::budget::Charge;
-use crate::connection::Connection;
+use crate::budget::Direction;
+use crate::connection::{Connection, State};
 use crate::host::Host;
-use crate::reason::Reason;
 use core::fmt::{self, Formatter};
 use kernel::prelude::*;
 use kernel_ext::debugfs::{Directory, File};
 use kernel_ext::owner::Ref;
+use sdp_proto::io::RecvQueue;
+use sdp_proto::reason::Reason;
+use sdp_proto::Link;
+use socket::trace::Label;
 
 pub(crate) type Files = Directory<Ref<Host>>;
 
@@ -23,63 +26,66 @@ pub(crate) fn create(host: Ref<Host>) -> Result<Files> {
 }
 
 fn list_counters(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
-    (0..usize::MAX)
-        .map_while(|index| host.stats.get(index))
-        .try_for_each(|([kind, name], value)| writeln!(f, "{kind}{name} {value}"))
+    let stats = host.shared().stats();
+    for ([kind, name], value) in (0..usize::MAX).map_while(|index| stats.get(index)) {
+        writeln!(f, "{kind}{name} {value}")?;
+    }
+    Ok(())
 }
 
 fn list_sockets(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
-    for listener in host.ports.lock().listeners() {
-        let state = listener.state.lock();
-        let (local, len, limit) = (state.local, state.backlog.len(), state.backlog.limit);
+    for listener in host.lock_ports().listeners() {
+        let state = listener.lock();
         writeln!(
             f,
-            "local={local} remote=none state=listen backlog={len}/{limit}"
+            "local={} remote=none state=listen backlog={}/{}",
+            state.sock.label.local,
+            state.backlog.len(),
+            state.backlog.limit()
         )?;
     }
-    host.each_connection(|connection| describe(connection, f))
+    host.connections()
+        .try_for_each(|connection| describe(connection, f))
 }
 
 fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
-    let state = connection.state.lock();
-    let (local, remote, link) = (state.local, state.remote, state.link.as_deref());
+    let State { engine, sock, .. } = &*connection.lock();
+    let Label { id, local, remote } = sock.label;
+    let life = engine.life();
     write!(
         f,
-        "local={local} remote={remote} state={} id={}",
-        state.name(),
-        connection.id
+        "local={local} remote={remote} state={} id={id}",
+        life.tcp_state().name()
     )?;
-    let (device, queue_pair) = link.map_or(("none", 0), |link| {
-        (link.queues.send.device().name(), link.queue_pair)
-    });
-    write!(f, " device={device} qp={queue_pair}")?;
+    match engine.link().map(Link::send_queue) {
+        Some(queue) => write!(f, " device={} qp={}", queue.device().name(), queue.qp_num())?,
+        None => write!(f, " device=none qp=0")?,
+    }
     write!(
         f,
         " send_queue={} recv_queue={}",
-        state.outbox.len(),
-        state.inbox.unread()
+        sock.send_buf.len(),
+        sock.recv_buf.unread()
     )?;
-    let (credits, posted, send_size, recv_size, sent) = link.map_or((0, 0, 0, 0, 0), |link| {
-        let talk = &link.talk;
-        (
-            talk.credits(),
-            link.posted(),
-            talk.peer_size(),
-            talk.own_size(),
-            link.sent,
-        )
-    });
-    write!(
-        f,
-        " credits={credits} posted={posted} send_size={send_size} recv_size={recv_size}"
-    )?;
+    match engine.link() {
+        Some(link) => write!(
+            f,
+            " credits={} posted={} send_size={} recv_size={} sent={}",
+            link.sdp().credits(),
+            link.recv_queue().posted(),
+            link.sdp().peer_size(),
+            link.sdp().own_size(),
+            link.sent()
+        )?,
+        None => write!(f, " credits=0 posted=0 send_size=0 recv_size=0 sent=0")?,
+    }
     writeln!(
         f,
-        " sent={sent} received={} memory={} orphan={} last_drop={}",
-        state.inbox.arrived(),
-        state.charge.as_ref().map_or(0, Charge::buffer_memory),
-        u8::from(state.is_orphan),
-        state.failure.map_or("none", Reason::name)
+        " received={} memory={} orphan={} last_drop={}",
+        sock.recv_buf.arrived(),
+        sock.memory.reserved(Direction::Send) + sock.memory.reserved(Direction::Receive),
+        u8::from(life.is_orphan()),
+        life.failure().map_or("none", Reason::name)
     )
 }
 
@@ -88,7 +94,8 @@ fn reset(host: &Ref<Host>, text: &str) -> Result {
         "all" => None,
         id => Some(id.parse().map_err(|_| EINVAL)?),
     };
-    (host.reset(id) != 0 || id.is_none())
-        .then_some(())
-        .ok_or(ENOENT)
+    if !host.connections().reset(id) && id.is_some() {
+        return Err(ENOENT);
+    }
+    Ok(())
 }

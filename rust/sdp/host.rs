@@ -1,150 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all sockets share.
+//! The module's tables and its way to the RDMA layer, which each socket and each worker holds.
 
-use crate::budget::Budget;
-use crate::connection::Connection;
-use crate::counters::Stats;
+use crate::conn_table::ConnTable;
+use crate::listeners::Listeners;
 use crate::ports::Ports;
-use crate::reason::Cause;
-use crate::settings;
+use crate::shared::Shared;
 use kernel::prelude::*;
-use kernel::rbtree::{RBTree, RBTreeNodeReservation};
-use kernel::sync::atomic::{Atomic, Relaxed};
-use kernel::sync::{new_mutex, Arc, Mutex};
-use kernel_ext::drop_queue::{Deferred, DropQueue};
-use kernel_ext::job::{Job, Trigger};
+use kernel::sync::{new_mutex, Mutex, MutexGuard};
 use kernel_ext::owner::{Owner, Ref};
-use kernel_ext::ratelimit::RateLimit;
-use rdma_ulp::cm::{IwarpPort, Listener};
 use rdma_ulp::ClientHandle;
-use sdp_proto::hello::BUSY;
-
-/// Requests that wait to be looked at. Beyond that peers are told to ask again.
-const WAITING_REQUESTS: usize = 256;
-
-struct Driven {
-    connection: Arc<Connection>,
-    /// A job cannot stop itself.
-    _job: Deferred<Job>,
-}
 
 #[pin_data]
 pub(crate) struct Host {
-    pub(crate) stats: Stats,
-    pub(crate) log: RateLimit,
-    pub(crate) iwarp_port: u16,
-    pub(crate) iwarp: IwarpPort,
-    /// For `iwarp`, and for the service id of each port that is listened on.
-    pub(crate) listener: Listener,
+    listeners: Listeners,
     #[pin]
-    pub(crate) ports: Mutex<Ports>,
+    ports: Mutex<Ports>,
     #[pin]
-    drivers: Mutex<RBTree<u64, Driven>>,
-    pub(crate) budget: Arc<Budget>,
-    last_id: Atomic<u64>,
-    pub(crate) drop_queue: Ref<DropQueue>,
-    pub(crate) client: ClientHandle,
+    connections: ConnTable,
+    shared: Ref<Shared>,
+    client: ClientHandle,
 }
 
 impl Host {
-    pub(crate) fn new_id(&self) -> u64 {
-        self.last_id.fetch_add(1, Relaxed) + 1
+    pub(crate) fn listeners(&self) -> &Listeners {
+        &self.listeners
     }
 
-    /// Keeps a connection and its job, which `start` is given, until [`Host::dismiss`].
-    pub(crate) fn engage(
-        &self,
-        key: u64,
-        connection: Arc<Connection>,
-        job: Job,
-        start: impl FnOnce(&mut Job) -> Result,
-    ) -> Result {
-        let room = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let mut job = Deferred::new(job, &self.drop_queue)?;
-        let mut drivers = self.drivers.lock();
-        start(&mut job)?;
-        let driven = Driven {
-            connection,
-            _job: job,
-        };
-        drivers.insert(room.into_node(key, driven));
-        Ok(())
+    pub(crate) fn lock_ports(&self) -> MutexGuard<'_, Ports> {
+        self.ports.lock()
     }
 
-    pub(crate) fn dismiss(&self, key: u64) {
-        self.drivers.lock().remove(&key);
+    pub(crate) fn connections(&self) -> &ConnTable {
+        &self.connections
     }
 
-    /// Visits every connection and attempt.
-    pub(crate) fn each_connection<E>(
-        &self,
-        mut visit: impl FnMut(&Connection) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let drivers = self.drivers.lock();
-        let mut all = drivers.values();
-        all.try_for_each(|driven| visit(&driven.connection))
+    pub(crate) fn shared(&self) -> &Ref<Shared> {
+        &self.shared
     }
 
-    /// Aborts the connection of that id, or all. Returns how many.
-    pub(crate) fn reset(&self, id: Option<u64>) -> usize {
-        let drivers = self.drivers.lock();
-        let all = drivers.values().map(|driven| &driven.connection);
-        all.filter(|connection| id.is_none_or(|id| id == connection.id))
-            .map(|connection| connection.state.lock().abort(connection, Cause::Reset))
-            .count()
+    pub(crate) fn client(&self) -> &ClientHandle {
+        &self.client
     }
 }
 
-/// Aborts the connections that closed sockets have left, when it is dropped.
-struct Eviction(Ref<Host>);
+/// Owns the host. Dropping it aborts the connections that closed sockets have left, and sleeps
+/// until their workers have finished.
+pub(crate) struct HostOwner(Owner<Host>);
 
-impl Drop for Eviction {
-    fn drop(&mut self) {
-        self.0.reset(None);
-    }
-}
-
-/// Owns the host. Dropping it sleeps until no connection is left.
-pub(crate) struct Keeper {
-    _eviction: Eviction,
-    host: Owner<Host>,
-    _reaper: Owner<DropQueue>,
-}
-
-impl Keeper {
-    /// Reserves the port for iWARP. Requests have `acceptor` scheduled.
-    pub(crate) fn new(client: &ClientHandle, acceptor: &Arc<Trigger>) -> Result<Self> {
-        let port = u16::try_from(settings::IWARP_PORT.get()).unwrap_or(0);
-        if port == 0 {
-            pr_err!("iwarp_port must be from 1 to 65535\n");
-            return Err(EINVAL);
-        }
-        let listener = Listener::unbound(client, WAITING_REQUESTS, BUSY, acceptor.clone())?;
-        let drop_queue = DropQueue::new(c"sdp")?;
-        let shared = drop_queue.share();
+impl HostOwner {
+    pub(crate) fn new(
+        client: &ClientHandle,
+        shared: Ref<Shared>,
+        listeners: Listeners,
+    ) -> Result<Self> {
         let host = try_pin_init!(Host {
-            stats: Stats::new()?,
-            log: RateLimit::new()?,
-            iwarp_port: port,
-            iwarp: listener.reserve_iwarp_port(port)?,
-            listener,
+            listeners,
             ports <- new_mutex!(Ports::default(), "sdp::ports"),
-            drivers <- new_mutex!(RBTree::new(), "sdp::drivers"),
-            budget: Budget::new()?,
-            last_id: Atomic::new(0),
-            drop_queue: shared,
+            connections <- ConnTable::new(),
+            shared,
             client: client.clone(),
         });
-        let host = Owner::new::<Error>(host, GFP_KERNEL)?;
-        Ok(Self {
-            _eviction: Eviction(host.share()),
-            host,
-            _reaper: drop_queue,
-        })
+        Owner::new::<Error>(host, GFP_KERNEL).map(Self)
     }
 
     pub(crate) fn share(&self) -> Ref<Host> {
-        self.host.share()
+        self.0.share()
+    }
+}
+
+impl Drop for HostOwner {
+    fn drop(&mut self) {
+        self.0.connections.reset(None);
     }
 }

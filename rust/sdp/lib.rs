@@ -3,9 +3,22 @@
 //! The Sockets Direct Protocol. `docs/sdp.md` says what programs see, and `docs/architecture.md`
 //! follows a write through it.
 //!
+//! The protocol's decisions are in the `sdp_proto` crate. This one gives its engine memory, locks,
+//! time and a QP. Each module uses only those of its own row and of the rows below it:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `stream`, `setup`, `closing`, `reader`, `writer`, `zero_copy`, `poll`, `options`, `debugfs` | System calls |
+//! | `acceptor`, `worker`, `protocol`, `backlog_slot` | A connection on the RDMA layer, from request to teardown |
+//! | `host`, `conn_table`, `ports`, `listeners` | The module's tables |
+//! | `connection` | One socket's locks, and what they cover |
+//! | `sock_state`, `tx_queue`, `rx_queue` | The traits through which the engine acts |
+//! | The rest | Parts that know no connection: buffers, memory, options and settings |
+//!
 //! Locks are taken in this order:
 //!
-//! 1. A connection's `setup`, `writer`, `reader` or its driver, then the host's ports or drivers.
+//! 1. A connection's `writer`, `reader`, `binding` or its worker, then the ports or the table of
+//!    connections.
 //! 2. One connection's `state`.
 //! 3. The budget.
 
@@ -19,30 +32,43 @@
 
 mod acceptor;
 mod backlog;
+mod backlog_slot;
+mod binding;
 mod budget;
 mod closing;
+mod conn_table;
 mod connection;
-mod counters;
 mod debugfs;
-mod driver;
 mod host;
-mod inbox;
-mod link;
+mod listeners;
 mod options;
-mod outbox;
+mod poll;
 mod ports;
+mod protocol;
 mod reader;
 mod reason;
+mod recv_buf;
+mod rx_pool;
+mod rx_queue;
+mod send_buf;
 mod settings;
 mod setup;
-mod stillness;
+mod shared;
+mod sock_memory;
+mod sock_state;
 mod stream;
+mod tuning;
 mod turn;
+mod tx_queue;
+mod waiters;
+mod worker;
 mod writer;
 mod zero_copy;
 
 use kernel::prelude::*;
+use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::job::{Context, Job};
+use kernel_ext::owner::Owner;
 
 module! {
     type: Sdp,
@@ -56,7 +82,9 @@ struct Sdp {
     _family: socket::Registration<stream::Sock>,
     _files: debugfs::Files,
     _acceptor: Job,
-    _host: host::Keeper,
+    _host: host::HostOwner,
+    _shared: Owner<shared::Shared>,
+    _drop_queue: Owner<DropQueue>,
     _sysctls: kernel_ext::sysctl::Registration,
     _client: rdma_ulp::Client,
 }
@@ -66,10 +94,13 @@ impl kernel::Module for Sdp {
         let client = rdma_ulp::Client::new(c"sdp")?;
         let sysctls = settings::register_sysctls()?;
         let mut acceptor = kernel_ext::new_job!(Context::Background, c"sdp::acceptor")?;
-        let host = host::Keeper::new(client.handle(), acceptor.trigger())?;
-        let shared = host.share();
-        acceptor.start(move |again| acceptor::answer_requests(&shared, again))?;
-        // After a failure it must stop before the host waits for it.
+        let drop_queue = DropQueue::new(c"sdp")?;
+        let shared = shared::Shared::new(drop_queue.share())?;
+        let listeners = listeners::Listeners::new(client.handle(), acceptor.trigger())?;
+        let host = host::HostOwner::new(client.handle(), shared.share(), listeners)?;
+        let acceptor_host = host.share();
+        acceptor.start(move |_| acceptor::answer_requests(&acceptor_host))?;
+        // Rebound so that an error below drops it before `host`, which waits for its reference.
         let acceptor = acceptor;
         let files = debugfs::create(host.share())?;
         Ok(Self {
@@ -77,6 +108,8 @@ impl kernel::Module for Sdp {
             _files: files,
             _acceptor: acceptor,
             _host: host,
+            _shared: shared,
+            _drop_queue: drop_queue,
             _sysctls: sysctls,
             _client: client,
         })

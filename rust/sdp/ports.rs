@@ -3,32 +3,30 @@
 //! Which sockets have which ports. Between users, TCP's table decides too.
 
 use crate::connection::Connection;
-use crate::host::Host;
+use crate::listeners::{Listeners, Listening};
 use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
 use kernel::sync::Arc;
 use kernel_ext::system::random;
 use kernel_ext::tcp_port::UserPort;
-use rdma_ulp::cm::{Demand, Service};
-use sdp_proto::SERVICE_BASE;
-use socket::inet;
+use socket::{inet, Socket};
 
 /// A socket's hold on a port.
 pub(crate) struct Claim {
-    pub(crate) owner: u64,
-    /// Its port does not count.
-    pub(crate) address: SocketAddr,
+    owner: u64,
+    /// Only its IP address and its scope are compared.
+    address: SocketAddr,
     /// The IPv6 wildcard stands for IPv4 addresses too.
-    pub(crate) is_dual: bool,
-    pub(crate) reuse: bool,
-    pub(crate) listener: Option<Arc<Connection>>,
-    /// Keeps other users off the TCP port. A port that `connect` has picked takes nobody's clients,
-    /// and has none.
-    pub(crate) tcp: Option<UserPort>,
+    is_dual: bool,
+    reuse: bool,
+    listener: Option<Arc<Connection>>,
+    /// Keeps other users off the TCP port. A port that `connect` has picked needs none, since it
+    /// takes no connections.
+    tcp: Option<UserPort>,
 }
 
-/// A link-local address is another one on each interface.
+/// The interface of a link-local address, which means a different host on each. Otherwise 0.
 fn scope(address: SocketAddr) -> u32 {
     match address {
         SocketAddr::V6(address) if address.ip().is_unicast_link_local() => address.scope_id(),
@@ -37,6 +35,25 @@ fn scope(address: SocketAddr) -> u32 {
 }
 
 impl Claim {
+    pub(crate) fn new(owner: u64, address: SocketAddr, is_dual: bool, reuse: bool) -> Self {
+        Self {
+            owner,
+            address,
+            is_dual,
+            reuse,
+            listener: None,
+            tcp: None,
+        }
+    }
+
+    /// Binds the same address on TCP, which picks the port if that is 0. Returns the full address.
+    pub(crate) fn bind_tcp(&mut self, socket: &Socket) -> Result<SocketAddr> {
+        let tcp = UserPort::bind(self.address, inet::owner(socket), !self.is_dual, self.reuse)?;
+        self.address = tcp.address();
+        self.tcp = Some(tcp);
+        Ok(self.address)
+    }
+
     fn covers(&self, other: SocketAddr) -> bool {
         let own = self.address;
         if own.ip().is_unspecified() {
@@ -45,7 +62,7 @@ impl Claim {
         own.ip() == other.ip() && scope(own) == scope(other)
     }
 
-    fn bars(&self, new: &Self) -> bool {
+    fn conflicts_with(&self, new: &Self) -> bool {
         let may_share = self.reuse && new.reuse && self.listener.is_none();
         self.owner != new.owner
             && !may_share
@@ -56,8 +73,8 @@ impl Claim {
 #[derive(Default)]
 struct Port {
     claims: KVec<Claim>,
-    /// While any of them listens: for InfiniBand and RoCE, and for iWARP.
-    service: Option<(Service, Demand)>,
+    /// While any of them listens.
+    service: Option<Listening>,
 }
 
 #[derive(Default)]
@@ -82,7 +99,9 @@ impl Ports {
 
     pub(crate) fn bind(&mut self, number: u16, claim: Claim) -> Result {
         match self.0.get_mut(&number) {
-            Some(port) if port.claims.iter().any(|old| old.bars(&claim)) => return Err(EADDRINUSE),
+            Some(port) if port.claims.iter().any(|old| old.conflicts_with(&claim)) => {
+                return Err(EADDRINUSE)
+            }
             Some(port) => port.claims.push(claim, GFP_KERNEL)?,
             None => {
                 let mut port = Port::default();
@@ -93,10 +112,16 @@ impl Ports {
         Ok(())
     }
 
-    /// Puts a claim that listens in the place of its owner's earlier one, whose TCP port it keeps.
-    pub(crate) fn listen(&mut self, number: u16, claim: Claim, host: &Host) -> Result {
+    /// Has `listener` take the connections to a port that it has bound. `claim` has its present options.
+    pub(crate) fn listen(
+        &mut self,
+        number: u16,
+        claim: Claim,
+        listener: Arc<Connection>,
+        listeners: &Listeners,
+    ) -> Result {
         let port = self.0.get_mut(&number).ok_or(EINVAL)?;
-        if port.claims.iter().any(|old| old.bars(&claim)) {
+        if port.claims.iter().any(|old| old.conflicts_with(&claim)) {
             return Err(EADDRINUSE);
         }
         let own = port.claims.iter_mut().find(|old| old.owner == claim.owner);
@@ -104,12 +129,11 @@ impl Ports {
         let tcp = own.tcp.as_ref().ok_or(EINVAL)?;
         tcp.start_listening(claim.reuse)?;
         if port.service.is_none() {
-            let service = host.listener.serve(SERVICE_BASE + u64::from(number));
-            let service = service.inspect_err(|_| tcp.stop_listening(own.reuse))?;
-            port.service = Some((service, host.iwarp.demand()));
+            let service = listeners.serve(number);
+            port.service = Some(service.inspect_err(|_| tcp.stop_listening(own.reuse))?);
         }
         own.reuse = claim.reuse;
-        own.listener = claim.listener;
+        own.listener = Some(listener);
         Ok(())
     }
 
@@ -119,11 +143,13 @@ impl Ports {
             return;
         };
         port.claims.retain(|claim| {
-            let has_listened = claim.listener.take_if(|_| claim.owner == owner).is_some();
-            if let (true, Some(tcp)) = (has_listened, &claim.tcp) {
+            if claim.owner != owner {
+                return true;
+            }
+            if let (Some(_), Some(tcp)) = (claim.listener.take(), &claim.tcp) {
                 tcp.stop_listening(claim.reuse);
             }
-            claim.owner != owner || stays_bound
+            stays_bound
         });
         if port.claims.iter().all(|claim| claim.listener.is_none()) {
             port.service = None;

@@ -2,13 +2,14 @@
 
 //! `recvmsg`.
 
-use crate::connection::{Connection, Phase, State};
-use crate::counters::Counter;
-use crate::inbox::Reader;
-use crate::link::Link;
-use crate::zero_copy::{self, Deadline};
+use crate::connection::{Connection, State};
+use crate::recv_buf::Reader;
+use crate::zero_copy::sink;
+use crate::zero_copy::wait::{Deadline, MIN_LEN};
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
+use sdp_proto::lifecycle::Phase;
+use sdp_proto::Counter;
 use socket::{Flags, Patience, Received, Socket, Timeout};
 
 enum Progress {
@@ -17,102 +18,98 @@ enum Progress {
     Blocked,
 }
 
+/// One call.
 struct Read<'a> {
     connection: &'a Connection,
     socket: &'a Socket,
     flags: Flags,
     len: usize,
     done: usize,
-    /// How far one that peeks has come in the inbox.
+    /// For `MSG_PEEK`, how many bytes of the receive buffer it has passed.
     ahead: usize,
     /// What is left of `SO_RCVTIMEO`, once that has been needed.
     timeout: Option<Timeout>,
 }
 
-impl State {
-    #[inline]
-    fn refill_after_read(&mut self, connection: &Connection) {
-        let lacks_buffers = |link: &Link| link.lacks_buffers(|| self.fill());
-        if self.link.as_deref().is_some_and(lacks_buffers) {
-            self.pump(connection);
-        }
-    }
-
-    #[inline]
-    fn may_get_more(&self) -> bool {
-        !self.shut.read && matches!(self.phase, Phase::Connecting | Phase::Open)
-    }
-}
-
 impl Read<'_> {
     #[inline]
     fn has_enough(&self, state: &State) -> bool {
-        let least = match self.flags.wait_all() {
-            true => self.len,
-            false => self.len.min(state.options.low_water),
+        let least = if self.flags.wait_all() {
+            self.len
+        } else {
+            self.len.min(state.sock.options.low_water)
         };
         self.done >= least.max(1)
     }
 
     fn timeout(&self) -> Timeout {
-        (self.timeout).unwrap_or_else(|| self.socket.receive_timeout(false))
+        self.timeout
+            .unwrap_or_else(|| self.socket.receive_timeout(false))
     }
 
     /// Whether it can wait for the peer's memory to be read into its own.
     fn suits_zero_copy(&self) -> bool {
         let Self { flags, len, .. } = *self;
         !(flags.dont_wait() || flags.peek() || flags.discard())
-            && len >= zero_copy::LEAST_LEN
+            && len >= MIN_LEN
             && Deadline::after(self.timeout()).is_distant()
     }
 
     /// Says what to do when there is nothing to read.
     #[inline]
     fn find_nothing(&self, state: &State) -> Result<Progress> {
-        if state.phase == Phase::Listening {
+        if state.life().phase() == Phase::Listening {
             Err(ENOTCONN)
         } else if self.has_enough(state) {
             Ok(Progress::Done)
-        } else if state.may_get_more() {
+        } else if state.life().may_get_more() {
             Ok(Progress::Blocked)
-        } else if self.done != 0 || state.has_all_data {
+        } else if self.done != 0 || state.life().has_all_data() {
             Ok(Progress::Done)
         } else {
             self.socket.take_error()?;
-            state.shut.read.then_some(Progress::Done).ok_or(ENOTCONN)
+            if state.life().is_read_shut() {
+                Ok(Progress::Done)
+            } else {
+                Err(ENOTCONN)
+            }
         }
     }
 
     #[inline]
     fn step(&mut self, to: &mut IovIterDest<'_>) -> Result<Progress> {
-        let (connection, peeks) = (self.connection, self.flags.peek());
+        let connection = self.connection;
+        let peeks = self.flags.peek();
         let Some(mut reader) = connection.lock_reader() else {
-            let has_enough = self.has_enough(&connection.state.lock());
+            let has_enough = self.has_enough(&connection.lock());
             return Ok(if has_enough {
                 Progress::Done
             } else {
                 Progress::Blocked
             });
         };
-        if reader.plain > self.len - self.done && !peeks {
-            let run = reader.plain;
+        let run = reader.plain();
+        if run > self.len - self.done && !peeks {
             return self.take(&mut reader, run, to);
         }
-        let mut state = connection.state.lock();
-        let (ahead, is_inline) = (
-            peeks.then_some(&mut self.ahead),
-            state.options.urgent_inline,
-        );
-        let Some(run) = state.inbox.next_run(ahead, self.done != 0, is_inline) else {
+        let mut guard = connection.lock();
+        let state = &mut *guard;
+        let ahead = peeks.then_some(&mut self.ahead);
+        let is_inline = state.sock.options.urgent_inline;
+        let Some(run) = state
+            .sock
+            .recv_buf
+            .next_run(ahead, self.done != 0, is_inline)
+        else {
             return Ok(Progress::Done);
         };
-        if run == 0 && state.has_offer() {
+        if run == 0 && state.has_src_avail() {
             if !self.suits_zero_copy() {
-                state.decline_offer(connection);
-            } else if !self.has_enough(&state) || self.len - self.done >= zero_copy::LEAST_LEN {
-                drop(state);
+                state.decline_src_avail();
+            } else if !self.has_enough(state) || self.len - self.done >= MIN_LEN {
+                drop(guard);
                 let deadline = Deadline::after(self.timeout());
-                self.done += zero_copy::read(connection, self.socket, to, deadline);
+                self.done += sink::read(connection, self.socket, to, deadline);
                 self.timeout = Some(deadline.timeout());
                 return Ok(if self.done == self.len {
                     Progress::Done
@@ -122,12 +119,12 @@ impl Read<'_> {
             }
         }
         if run == 0 {
-            // An urgent byte may have been skipped.
-            state.refill_after_read(connection);
-            return self.find_nothing(&state);
+            // Skipping an urgent byte may have made room.
+            state.engine.data_read(&mut state.sock);
+            return self.find_nothing(state);
         }
-        let delivery = state.inbox.hand_over();
-        drop(state);
+        let delivery = state.sock.recv_buf.hand_over();
+        drop(guard);
         reader.accept(delivery);
         self.take(&mut reader, run, to)
     }
@@ -140,34 +137,39 @@ impl Read<'_> {
         run: usize,
         to: &mut IovIterDest<'_>,
     ) -> Result<Progress> {
-        let (connection, peeks) = (self.connection, self.flags.peek());
+        let connection = self.connection;
+        let peeks = self.flags.peek();
         let wanted = run.min(self.len - self.done);
-        let copied = match self.flags.discard() {
-            true => wanted,
-            false => reader.copy(self.ahead, wanted, to),
+        let copied = if self.flags.discard() {
+            wanted
+        } else {
+            reader.copy(self.ahead, wanted, to)
         };
         self.done += copied;
         if peeks {
             self.ahead += copied;
         } else {
             reader.discard(copied);
-            reader.plain = if copied == 0 { 0 } else { run - copied };
+            // After a fault an urgent byte may still be next, so the next read must look at the mark.
+            reader.set_plain(if copied == 0 { 0 } else { run - copied });
         }
 
-        let mut state = connection.state.lock();
+        let mut guard = connection.lock();
+        let state = &mut *guard;
         if !peeks {
-            state.inbox.consume(copied);
+            state.sock.recv_buf.consume(copied);
         }
-        if state.inbox.collect(reader) {
-            state.keep_ticking();
+        if state.sock.recv_buf.collect(reader) {
+            state.engine.request_tick(&mut state.sock);
         }
-        state.refill_after_read(connection);
-        let has_more = || state.inbox.unread() > self.ahead || state.has_offer();
-        match copied == wanted {
-            false => Err(EFAULT),
-            true if self.done == self.len => Ok(Progress::Done),
-            true if !has_more() && self.has_enough(&state) => Ok(Progress::Done),
-            true => Ok(Progress::Again),
+        state.engine.data_read(&mut state.sock);
+        let has_more = || state.sock.recv_buf.unread() > self.ahead || state.has_src_avail();
+        if copied != wanted {
+            Err(EFAULT)
+        } else if self.done == self.len || (!has_more() && self.has_enough(state)) {
+            Ok(Progress::Done)
+        } else {
+            Ok(Progress::Again)
         }
     }
 
@@ -182,11 +184,11 @@ impl Read<'_> {
                     let mut timeout = self.timeout();
                     self.socket
                         .wait(Patience::Interruptible, &mut timeout, || {
-                            let state = self.connection.state.lock();
-                            let has_news = state.inbox.unread() > self.ahead
-                                || state.has_offer()
-                                || !state.may_get_more();
-                            has_news && !state.read_turn.is_contended()
+                            let state = self.connection.lock();
+                            let has_news = state.sock.recv_buf.unread() > self.ahead
+                                || state.has_src_avail()
+                                || !state.life().may_get_more();
+                            has_news && !state.sock.read_turn.is_contended()
                         })?;
                     self.timeout = Some(timeout);
                 }
@@ -196,17 +198,17 @@ impl Read<'_> {
 }
 
 fn receive_urgent(state: &mut State, peek: bool) -> Result<Received> {
-    if state.phase == Phase::Listening {
+    if state.life().phase() == Phase::Listening {
         return Err(ENOTCONN);
     }
-    if state.options.urgent_inline {
+    if state.sock.options.urgent_inline {
         return Err(EINVAL);
     }
-    let was_cut_off = state.phase == Phase::Ended && !state.has_all_data;
-    match state.inbox.read_urgent(peek || was_cut_off)? {
+    let was_cut_off = state.life().phase() == Phase::Ended && !state.life().has_all_data();
+    match state.sock.recv_buf.read_urgent(peek || was_cut_off)? {
         _ if was_cut_off => Err(ENOTCONN),
         Some(byte) => Ok(Received::Urgent(byte)),
-        None if state.shut.read => Ok(Received::Bytes(0)),
+        None if state.life().is_read_shut() => Ok(Received::Bytes(0)),
         None => Err(EAGAIN),
     }
 }
@@ -219,7 +221,7 @@ pub(crate) fn receive(
     flags: Flags,
 ) -> Result<Received> {
     if flags.urgent() {
-        return receive_urgent(&mut connection.state.lock(), flags.peek());
+        return receive_urgent(&mut connection.lock(), flags.peek());
     }
     let mut read = Read {
         connection,
@@ -233,7 +235,7 @@ pub(crate) fn receive(
     match read.run(to) {
         Err(error) if read.done == 0 => return Err(error),
         _ if flags.peek() => {}
-        _ => connection.host.stats.add(Counter::BytesRead, read.done),
+        _ => connection.stats().add(Counter::RxBytes, read.done),
     }
     Ok(Received::Bytes(read.done))
 }

@@ -3,9 +3,11 @@
 //! Module parameters and sysctls. `docs/sdp.md` describes each.
 
 use kernel::prelude::*;
-use kernel_ext::job::PollMode;
 use kernel_ext::sysctl::{Ranged, Registration};
 use kernel_ext::system;
+use rdma_ulp::PollMode;
+use sdp_proto::io::Millis;
+use sdp_proto::timers::Timeouts;
 
 const MIB: usize = 1 << 20;
 const AN_HOUR_MS: usize = 3_600_000;
@@ -33,6 +35,15 @@ pub(crate) static PEER_TIMEOUT_MS: Ranged = Ranged::new(c"peer_timeout_ms", 30_0
 pub(crate) static SHRINK_AFTER_MS: Ranged = Ranged::new(c"shrink_after_ms", 500, 1, AN_HOUR_MS);
 pub(crate) static MAX_MEMORY: Ranged = Ranged::new(c"max_memory", 0, 0, 1 << 50);
 pub(crate) static MAX_CONNECTIONS: Ranged = Ranged::new(c"max_connections", 0, 0, 1 << 24);
+
+pub(crate) fn timeouts() -> Timeouts {
+    Timeouts {
+        peer_timeout: PEER_TIMEOUT_MS.get() as Millis,
+        close_timeout: CLOSE_TIMEOUT_MS.get() as Millis,
+        close_stall: CLOSE_STALL_MS.get() as Millis,
+        shrink_after: SHRINK_AFTER_MS.get() as Millis,
+    }
+}
 
 pub(crate) fn register_sysctls() -> Result<Registration> {
     MAX_CONNECTIONS.set(system::total_memory() / MIB);

@@ -1,33 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Leads each call on a socket to its connection.
+//! Leads each call on a socket to the file that carries it out.
 
-use crate::budget::Entries;
-use crate::connection::{Connection, Phase, NOWHERE};
-use crate::counters::Counter;
+use crate::budget::TreeNodes;
+use crate::connection::Connection;
 use crate::host::Host;
-use crate::{options, reader, settings, writer};
+use crate::sock_state::NOWHERE;
+use crate::{closing, options, poll, reader, settings, setup, writer};
 use core::net::SocketAddr;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use kernel_ext::fifo::Node;
 use kernel_ext::owner::Ref;
+use sdp_proto::lifecycle::Phase;
+use sdp_proto::Counter;
 use socket::{Account, Flags, OptionValue, Query, Received, Shut, Socket, Stream};
 
 const IPPROTO_TCP: i32 = 6;
 
-pub(crate) struct Sock(Arc<Connection>);
+pub(crate) struct Sock {
+    connection: Arc<Connection>,
+    host: Ref<Host>,
+}
 
 impl Sock {
+    /// Has the calling task pay for an accepted connection.
     fn charge_acceptor(&self) -> Result {
-        let (account, entries) = (Account::current()?, Entries::new()?);
-        let mut state = self.0.state.lock();
-        if let Some(charge) = &mut state.charge {
-            charge.transfer(account.sibling(), entries)?;
-        }
-        state.account = account;
-        Ok(())
+        let account = Account::current()?;
+        let nodes = TreeNodes::new()?;
+        self.connection.lock().sock.memory.transfer(account, nodes)
     }
 }
 
@@ -41,112 +42,111 @@ impl Stream for Sock {
             return Err(EPROTONOSUPPORT);
         }
         socket.set_buffers(settings::SEND_BUFFER.get(), settings::RECEIVE_BUFFER.get());
-        Connection::new(host, Account::current()?).map(Self)
+        Ok(Self {
+            connection: Connection::new(host.shared(), Account::current()?)?,
+            host: host.clone(),
+        })
     }
 
     fn attach(&self, socket: &Socket) {
-        if self.0.state.lock().phase != Phase::Idle {
+        let is_accepted = self.connection.lock().life().phase() != Phase::Idle;
+        if is_accepted {
             // Without the memory for that, the listener's owner goes on paying.
             let _ = self.charge_acceptor();
         }
-        let mut state = self.0.state.lock();
-        if let Some(error) = state.early_error.take() {
-            socket.set_error(error);
-        }
-        state.socket = Some(socket.handle());
-        drop(state);
+        self.connection.lock().sock.waiters.attach_socket(socket);
         self.options_changed(socket);
     }
 
     fn release(self, socket: Option<&Socket>) {
-        self.0.close(socket);
+        closing::close(&self.host, &self.connection, socket);
     }
 
     fn bind(&self, socket: &Socket, address: SocketAddr) -> Result {
-        self.0.bind(socket, address)
+        setup::bind(&self.host, &self.connection, socket, address)
     }
 
     fn connect(&self, socket: &Socket, address: SocketAddr, dont_wait: bool) -> Result {
-        Connection::connect(&self.0, socket, address, dont_wait)
+        setup::connect(&self.host, &self.connection, socket, address, dont_wait)
     }
 
     fn listen(&self, socket: &Socket, backlog: usize) -> Result {
-        Connection::listen(&self.0, socket, backlog)
+        setup::listen(&self.host, &self.connection, socket, backlog)
     }
 
     fn take_connection(&self) -> Result<Option<Self>> {
-        let mut state = self.0.state.lock();
-        match state.phase {
-            Phase::Listening => Ok(state.backlog.ready.pop().map(Node::into_inner).map(Self)),
-            _ => Err(EINVAL),
+        let mut state = self.connection.lock();
+        if state.life().phase() != Phase::Listening {
+            return Err(EINVAL);
         }
+        Ok(state.backlog.pop().map(|connection| Self {
+            connection,
+            host: self.host.clone(),
+        }))
     }
 
     fn accepted_tcp(&self) {
-        self.0.host.stats.count(Counter::TcpAccepts);
+        self.connection.stats().count(Counter::TcpAccepts);
     }
 
     fn local_address(&self) -> SocketAddr {
-        let state = self.0.state.lock();
-        state.present(state.local)
+        let sock = &self.connection.lock().sock;
+        sock.present(sock.label.local)
     }
 
     fn peer_address(&self, even_if_ended: bool) -> Result<SocketAddr> {
-        let state = self.0.state.lock();
-        let has_peer = state.phase == Phase::Open || (even_if_ended && state.remote != NOWHERE);
-        has_peer
-            .then(|| state.present(state.remote))
-            .ok_or(ENOTCONN)
+        let state = self.connection.lock();
+        let remote = state.sock.label.remote;
+        let has_peer = state.life().is_open() || (even_if_ended && remote != NOWHERE);
+        if !has_peer {
+            return Err(ENOTCONN);
+        }
+        Ok(state.sock.present(remote))
     }
 
     fn poll(&self) -> u32 {
-        self.0.state.lock().events(&self.0)
+        poll::events(&mut self.connection.lock())
     }
 
     fn query(&self, socket: &Socket, query: Query) -> Result<usize> {
-        let state = self.0.state.lock();
+        let state = self.connection.lock();
         match query {
-            Query::AtMark => Ok(state.inbox.is_at_mark().into()),
-            _ if state.phase == Phase::Listening => Err(EINVAL),
-            Query::Unread => Ok(state.inbox.readable(state.options.urgent_inline)),
+            Query::AtMark => Ok(state.sock.recv_buf.is_at_mark().into()),
+            _ if state.life().phase() == Phase::Listening => Err(EINVAL),
+            Query::Unread => Ok(state
+                .sock
+                .recv_buf
+                .readable(state.sock.options.urgent_inline)),
             Query::Undelivered => {
                 drop(state);
-                Ok(writer::undelivered(&self.0, socket))
+                Ok(writer::undelivered(&self.connection, socket))
             }
         }
     }
 
     fn shutdown(&self, socket: &Socket, how: Shut) -> Result {
-        self.0.shutdown(socket, how)
+        closing::shutdown(&self.host, &self.connection, socket, how)
     }
 
     #[inline]
     fn send(&self, socket: &Socket, from: &mut IovIterSource<'_>, flags: Flags) -> Result<usize> {
-        writer::send(&self.0, socket, from, flags)
+        writer::send(&self.connection, socket, from, flags)
     }
 
     #[inline]
     fn receive(&self, socket: &Socket, to: &mut IovIterDest<'_>, flags: Flags) -> Result<Received> {
-        reader::receive(&self.0, socket, to, flags)
+        reader::receive(&self.connection, socket, to, flags)
     }
 
     fn options_changed(&self, socket: &Socket) {
-        let mut state = self.0.state.lock();
-        let old = core::mem::replace(&mut state.options, socket.options());
-        if old.keepalive != state.options.keepalive {
-            state.wake_driver();
-        }
-        if old.low_water > state.options.low_water {
-            state.wake(socket::events::READABLE);
-        }
-        state.pump(&self.0);
+        options::reload(&self.connection, socket);
     }
 
     fn set_option(&self, socket: &Socket, level: u32, name: u32, value: &OptionValue) -> Result {
-        options::set(&self.0, socket, (level, name), value)
+        options::set(&self.connection, socket, (level, name), value)
     }
 
     fn get_option(&self, level: u32, name: u32, answer: impl FnOnce(&[u8]) -> Result) -> Result {
-        options::get(&self.0, (level, name), answer)
+        options::get(&self.connection, (level, name), answer)
     }
 }

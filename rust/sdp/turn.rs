@@ -2,14 +2,10 @@
 
 //! Taking turns at a socket's writing or reading end.
 //!
-//! A copy is soon done, so others wait for its mutex. An RDMA read lasts as long as the peer likes,
-//! so others are turned away. They then wait on the socket, as their own flags and timeouts say.
-
-use crate::connection::{Connection, State};
-use crate::inbox::Reader;
-use crate::zero_copy::Reluctance;
-use kernel::sync::{Mutex, MutexGuard};
-use socket::events;
+//! One task at a time holds the writer's or the reader's mutex. A copy is a *short* turn, so others
+//! simply wait for the mutex. A zero-copy transfer is a *long* turn, which lasts as long as the peer
+//! likes. Others must not block on the mutex then, since they could not honour `MSG_DONTWAIT`, their
+//! timeouts or a signal. They wait on the socket instead.
 
 #[derive(Default)]
 pub(crate) struct Turn {
@@ -28,6 +24,20 @@ impl Turn {
         self.is_long
     }
 
+    /// Joins those who wait for the mutex, unless the turn is long. Returns whether it has.
+    pub(crate) fn begin_wait(&mut self) -> bool {
+        if self.is_long {
+            self.is_wanted = true;
+            return false;
+        }
+        self.waiting += 1;
+        true
+    }
+
+    pub(crate) fn end_wait(&mut self) {
+        self.waiting -= 1;
+    }
+
     pub(crate) fn end_long(&mut self) {
         self.is_long = false;
     }
@@ -40,39 +50,5 @@ impl Turn {
     #[inline]
     pub(crate) fn is_contended(&self) -> bool {
         self.is_long && self.is_wanted
-    }
-}
-
-impl Connection {
-    /// Becomes the one writer, unless that has a long turn, which is then asked to end.
-    #[inline]
-    pub(crate) fn lock_writer(&self) -> Option<MutexGuard<'_, Reluctance>> {
-        (self.writer.try_lock()).or_else(|| self.queue(&self.writer, |state| &mut state.write_turn))
-    }
-
-    /// The same for the one reader.
-    #[inline]
-    pub(crate) fn lock_reader(&self) -> Option<MutexGuard<'_, Reader>> {
-        (self.reader.try_lock()).or_else(|| self.queue(&self.reader, |state| &mut state.read_turn))
-    }
-
-    #[cold]
-    fn queue<'a, T>(
-        &self,
-        mutex: &'a Mutex<T>,
-        turn_of: fn(&mut State) -> &mut Turn,
-    ) -> Option<MutexGuard<'a, T>> {
-        let mut state = self.state.lock();
-        let turn = turn_of(&mut state);
-        if turn.is_long {
-            turn.is_wanted = true;
-            state.wake(events::PRIVATE);
-            return None;
-        }
-        turn.waiting += 1;
-        drop(state);
-        let guard = mutex.lock();
-        turn_of(&mut self.state.lock()).waiting -= 1;
-        Some(guard)
     }
 }

@@ -2,15 +2,16 @@
 
 //! `sendmsg`.
 
-use crate::budget::{Direction, Purpose};
-use crate::connection::{Connection, Phase, State};
-use crate::counters::Counter;
-use crate::outbox::{Segment, LEAST_WRITE_MEMORY, WRITE_OVERHEAD};
-use crate::zero_copy::{self, Deadline};
+use crate::connection::{Connection, State};
+use crate::send_buf::{Segment, MIN_WRITE_MEMORY, WRITE_OVERHEAD};
+use crate::zero_copy::source;
+use crate::zero_copy::wait::Deadline;
 use kernel::iov::IovIterSource;
 use kernel::prelude::*;
 use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use kernel_ext::fifo::Node;
+use sdp_proto::lifecycle::Phase;
+use sdp_proto::Counter;
 use socket::{Flags, Patience, Socket, Timeout};
 
 /// The longest write that is copied under the connection's lock.
@@ -18,85 +19,31 @@ const SMALL: usize = 512;
 /// How long `SIOCOUTQ` waits for its probe, which takes one round trip.
 const PROBE_MS: kernel::time::Msecs = 20;
 
-impl State {
-    /// Whether it takes data now. It fails with `EPIPE` if it never will.
-    #[inline]
-    fn is_open_for_writing(&self) -> Result<bool> {
-        match self.phase {
-            Phase::Connecting => Ok(false),
-            Phase::Open if !self.shut.write => Ok(true),
-            _ => Err(EPIPE),
-        }
-    }
-
-    /// The memory that data on its way to the peer takes.
-    #[inline]
-    pub(crate) fn send_memory(&self) -> usize {
-        self.outbox.memory() + self.link.as_ref().map_or(0, |link| link.in_flight)
-    }
-
-    /// Reserves `wanted` bytes of memory for a write if it can. Returns how many it has, at most.
-    #[inline]
-    fn reserve_to_send(&mut self, connection: &Connection, wanted: usize) -> usize {
-        let held = self.send_memory();
-        let Some(charge) = &mut self.charge else {
-            return wanted;
-        };
-        if charge.reserve(Direction::Send, held + wanted, Purpose::Speed) {
-            return wanted;
-        }
-        connection.host.stats.count(Counter::MemoryLimited);
-        self.outbox.is_out_of_budget = true;
-        charge.reserved(Direction::Send).saturating_sub(held)
-    }
-
-    /// Whether it is worth writing.
-    #[inline]
-    pub(crate) fn is_writable(&mut self, connection: &Connection) -> bool {
-        self.outbox.has_ample_room(self.options.send_buffer)
-            && !self.write_turn.is_contended()
-            && self.reserve_to_send(connection, LEAST_WRITE_MEMORY) == LEAST_WRITE_MEMORY
-    }
-
-    /// The same, but if it is not, those who wait are woken when it is.
-    #[inline]
-    pub(crate) fn watch_writable(&mut self, connection: &Connection) -> bool {
-        let is_writable = self.is_writable(connection);
-        if !is_writable {
-            self.await_room(connection);
-        }
-        is_writable
-    }
-
-    fn await_room(&mut self, connection: &Connection) {
-        self.outbox.is_watched = true;
-        if let Some(link) = &mut self.link {
-            if self.outbox.is_out_of_budget && link.holds_unsignaled() && !link.is_probing() {
-                link.ask_for_probe();
-                self.pump(connection);
-            }
-        }
+/// Whether the socket takes data now. It fails with `EPIPE` if it never will.
+#[inline]
+fn is_open_for_writing(state: &State) -> Result<bool> {
+    match state.life().phase() {
+        Phase::Connecting => Ok(false),
+        Phase::Open if !state.life().is_write_shut() => Ok(true),
+        _ => Err(EPIPE),
     }
 }
 
-/// Adds a small write to a segment that is waiting anyway. Returns whether it could.
+/// The fast path: adds a small write to a segment that is held back anyway. Returns whether it has.
 #[inline]
 fn join_waiting(connection: &Connection, from: &mut IovIterSource<'_>, len: usize) -> bool {
-    let state = &mut *connection.state.lock();
-    let may_delay = state.tuning.may_delay();
-    let Some(link) = state
-        .link
-        .as_ref()
-        .filter(|link| link.holds_back(may_delay))
-    else {
+    let State { engine, sock, .. } = &mut *connection.lock();
+    let nagle = sock.tuning.nagle();
+    let Some(link) = engine.link() else {
         return false;
     };
-    let capacity = link.segment_len(may_delay);
-    !state.shut.write
-        && state.outbox.room(state.options.send_buffer) >= len
-        && state.outbox.try_append(from, len, capacity)
+    link.holds_back(nagle)
+        && !engine.life().is_write_shut()
+        && sock.send_buf.room(sock.options.send_buffer) >= len
+        && sock.send_buf.try_append(from, len, link.segment_len(nagle))
 }
 
+/// One call.
 struct Write<'a> {
     connection: &'a Connection,
     socket: &'a Socket,
@@ -108,68 +55,70 @@ struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// Copies into one segment. Returns `false` if the outbox has no room.
+    /// Copies into one segment. Returns `false` if the send buffer has no room.
     #[inline]
     fn copy(&mut self, from: &mut IovIterSource<'_>) -> Result<bool> {
-        let (connection, left) = (self.connection, self.len - self.done);
-        let mut state = connection.state.lock();
-        if !state.is_open_for_writing()? {
+        let connection = self.connection;
+        let left = self.len - self.done;
+        let mut state = connection.lock();
+        if !is_open_for_writing(&state)? {
             return Ok(false);
         }
-        let mut room = state.outbox.room(state.options.send_buffer);
+        let mut room = state.sock.send_buf.room(state.sock.options.send_buffer);
         if left == 0 || room == 0 {
             return Ok(left == 0);
         }
-        let link = state.link.as_ref().ok_or(EPIPE)?;
-        let (capacity, most_chunks) = (
-            link.segment_len(state.tuning.may_delay()),
-            link.most_chunks(),
-        );
-        let before = state.outbox.tail_len();
+        let link = state.engine.link().ok_or(EPIPE)?;
+        let capacity = link.segment_len(state.sock.tuning.nagle());
+        let max_chunks = link.send_queue().max_chunks();
+        let in_flight = state.engine.in_flight();
+        let before = state.sock.send_buf.tail_len();
         let mut len = left.min(room).min(capacity.saturating_sub(before));
+        // The size of new chunks. A segment that a second write adds to will probably fill up.
         let mut piece = match before {
             0 => len.next_power_of_two().clamp(CHUNK, LARGE_CHUNK),
             _ if capacity <= CHUNK => CHUNK,
             _ => LARGE_CHUNK,
         };
+        // `piece` is a power of two.
         let wanted = ((len + piece - 1) & !(piece - 1)) + WRITE_OVERHEAD;
-        let memory = state.reserve_to_send(connection, wanted);
+        let memory = state.sock.reserve_to_send(in_flight, wanted);
         if memory < wanted {
-            if memory < LEAST_WRITE_MEMORY {
+            if memory < MIN_WRITE_MEMORY {
                 return Ok(false);
             }
             piece = CHUNK;
             room = room.min((memory - WRITE_OVERHEAD) / CHUNK * CHUNK);
             len = len.min(room);
         }
-        let lent = state.outbox.lend(memory);
+        let existing = state.sock.send_buf.begin_write(memory);
         drop(state);
 
         let mut copied = Ok(());
-        let segment = lent.map_or_else(|| Node::new(Segment::default(), GFP_KERNEL), Ok);
+        let segment = existing.map_or_else(|| Node::new(Segment::default(), GFP_KERNEL), Ok);
         let segment = segment.map(|mut segment| {
-            copied = segment.append(from, len, piece, most_chunks);
+            copied = segment.append(from, len, piece, max_chunks);
             segment
         });
 
-        let mut state = connection.state.lock();
-        // An ended connection has a new outbox, which knows nothing of this loan.
-        if state.phase == Phase::Open {
-            state.outbox.end_loan(memory);
+        let mut state = connection.lock();
+        // An ended connection has a new send buffer, which never counted this memory.
+        if state.life().is_open() {
+            state.sock.send_buf.end_write(memory);
         }
-        state.is_open_for_writing()?;
-        let mut segment = segment?;
-        let added = segment.bytes.len() - before;
+        is_open_for_writing(&state)?;
+        let segment = segment?;
+        let added = segment.len() - before;
+        // As with TCP, `MSG_OOB` marks the last byte before the call returns or blocks.
         let is_last = added == left || (added == room && memory == wanted);
         let is_urgent = self.flags.urgent() && copied.is_ok() && is_last;
-        segment.is_urgent = is_urgent;
         let is_full = before + added >= capacity || (copied.is_ok() && added < len);
-        state.outbox.put(segment, added, is_full);
-        if let Some(link) = state.link.as_mut().filter(|_| is_urgent) {
-            link.talk.set_urgent(true);
-            connection.host.stats.count(Counter::UrgentSent);
+        state.sock.send_buf.put(segment, added, is_full, is_urgent);
+        if is_urgent {
+            let State { engine, sock, .. } = &mut *state;
+            engine.urgent_written(sock);
         }
-        state.pump(connection);
+        state.pump();
         self.done += added;
         copied.map(|()| true)
     }
@@ -177,15 +126,14 @@ impl Write<'_> {
     /// Writes what it can without waiting for room. Returns whether that was all.
     #[inline]
     fn advance(&mut self, from: &mut IovIterSource<'_>, is_first: bool) -> Result<bool> {
-        let Some(mut reluctance) = self.connection.lock_writer() else {
+        let Some(mut backoff) = self.connection.lock_writer() else {
             return Ok(false);
         };
-        let may_lend = is_first && !self.flags.dont_wait() && !self.flags.urgent();
-        if may_lend && reluctance.allows(self.len) {
+        let may_advertise = is_first && !self.flags.dont_wait() && !self.flags.urgent();
+        if may_advertise && source::is_large(self.len) && backoff.allows() {
             let deadline = Deadline::after(self.socket.send_timeout(false));
             self.deadline = Some(deadline);
-            let (connection, socket) = (self.connection, self.socket);
-            self.done += zero_copy::write(connection, socket, from, &mut reluctance, deadline);
+            self.done += source::write(self.connection, self.socket, from, &mut backoff, deadline);
             if self.done == self.len {
                 return Ok(true);
             }
@@ -211,9 +159,11 @@ impl Write<'_> {
         loop {
             self.socket
                 .wait(Patience::Interruptible, &mut timeout, || {
-                    let mut state = connection.state.lock();
-                    (state.is_open_for_writing())
-                        .map_or(true, |is_open| is_open && state.watch_writable(connection))
+                    let mut state = connection.lock();
+                    match is_open_for_writing(&state) {
+                        Ok(is_open) => is_open && state.poll_writable(),
+                        Err(_) => true,
+                    }
                 })?;
             if self.advance(from, false)? {
                 return Ok(());
@@ -231,7 +181,7 @@ pub(crate) fn send(
 ) -> Result<usize> {
     let len = from.len();
     if len <= SMALL && !flags.urgent() && join_waiting(connection, from, len) {
-        connection.host.stats.add(Counter::BytesWritten, len);
+        connection.stats().add(Counter::TxBytes, len);
         return Ok(len);
     }
     let mut write = Write {
@@ -246,33 +196,28 @@ pub(crate) fn send(
         Err(error) if write.done == 0 && error == EPIPE => socket.take_error().and(Err(EPIPE)),
         Err(error) if write.done == 0 => Err(error),
         _ => {
-            connection.host.stats.add(Counter::BytesWritten, write.done);
+            connection.stats().add(Counter::TxBytes, write.done);
             Ok(write.done)
         }
     }
 }
 
-/// `SIOCOUTQ`. The last frames of a burst ask for no completion and get no acknowledgement, so it
-/// takes a probe to learn that they have arrived. Only the caller that sends it waits for it.
+/// `SIOCOUTQ`. A caller that has to send a probe waits briefly for the answer.
 pub(crate) fn undelivered(connection: &Connection, socket: &Socket) -> usize {
-    let mut guard = connection.state.lock();
+    let mut guard = connection.lock();
     let state = &mut *guard;
-    let is_all_sent = state.phase == Phase::Open && state.outbox.len() == 0;
-    match &mut state.link {
-        Some(link) if is_all_sent && link.unconfirmed() != 0 && !link.is_probing() => {
-            link.ask_for_probe()
-        }
-        _ => return state.undelivered(),
+    if !state.engine.confirm_delivery(&mut state.sock) {
+        return state.undelivered();
     }
-    state.pump(connection);
     drop(guard);
+    let is_answered = || {
+        let state = connection.lock();
+        !state.life().is_open() || state.engine.link().is_none_or(|link| !link.is_probing())
+    };
     let _ = socket.wait(
         Patience::Interruptible,
         &mut Timeout::after(PROBE_MS),
-        || {
-            let state = connection.state.lock();
-            state.phase != Phase::Open || state.link.as_ref().is_none_or(|link| !link.is_probing())
-        },
+        is_answered,
     );
-    connection.state.lock().undelivered()
+    connection.lock().undelivered()
 }

@@ -1,33 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who may send: the numbering of frames, and the receive buffers that each end has promised.
+//! Flow control. A credit is a receive buffer that the peer has posted and we have not yet used.
 //!
-//! An end whose reader has fallen behind keeps [`FOR_CONTROL`] buffers posted. That stops the
-//! peer's data and nothing else. An update costs its sender a credit, which the peer may answer
-//! with an update, so the rules for updates are made to leave no such exchange endless.
+//! An end whose reader has fallen behind keeps only [`FOR_CONTROL`] buffers posted. That stops the
+//! peer's data and lets its other messages through.
+//!
+//! A credit update itself uses a credit, so the peer may need to answer it with another. The rules
+//! in [`Credits::update_is_due`] make sure that such an exchange ends.
 
-use super::frame::{Frame, Message};
-use super::Fault;
+use crate::frame::{Frame, Message};
+use crate::reason::Fault;
 
 /// The credits that a frame with payload needs.
 pub const FOR_DATA: u32 = 3;
-/// The credits that any other needs, unless it grants new ones.
+/// The credits that a frame without payload needs. One is enough if it grants new credits.
 pub const FOR_CONTROL: u32 = 2;
 /// The most receive buffers that are kept posted.
-pub const MOST_BUFFERS: usize = 16;
-/// With one fewer, two idle ends would each restore the other's credit for data for ever.
-pub const LEAST_OPEN: usize = FOR_DATA as usize + 1;
+pub const MAX_BUFS: usize = 16;
+/// The fewest buffers posted by an end that takes data. With one fewer, each credit update would
+/// leave its sender short of [`FOR_DATA`], and two idle ends would exchange updates for ever.
+pub const MIN_OPEN_BUFS: usize = FOR_DATA as usize + 1;
 /// More of a peer's buffers than this are not used.
-const MOST_CREDITS: u16 = 31;
-/// The newest frame that is acknowledged, and each one since.
-const REMEMBERED: usize = MOST_CREDITS as usize + 1;
+const MAX_CREDITS: u16 = 31;
+/// How many frames `data_after` covers: the last acknowledged one, and all that can follow it.
+const REMEMBERED: usize = MAX_CREDITS as usize + 1;
 
 /// How full a receiver is.
 #[derive(Clone, Copy, Debug)]
 pub struct Fill {
     /// The bytes that wait for the reader.
     pub unread: usize,
-    /// How many should at most.
+    /// `SO_RCVBUF`.
     pub limit: usize,
     /// How many posted buffers it has the memory for.
     pub affordable: usize,
@@ -37,23 +40,23 @@ impl Fill {
     /// How many buffers, each for `size` bytes, should be posted, unless the receiver is full.
     #[inline]
     pub fn open_buffers(self, size: usize) -> Option<usize> {
-        let space = self
-            .limit
-            .checked_sub(self.unread)
-            .filter(|&space| space != 0 && self.affordable >= LEAST_OPEN)?;
-        let count = space.checked_div(size)?.clamp(LEAST_OPEN, MOST_BUFFERS);
+        let space = self.limit.saturating_sub(self.unread);
+        if space == 0 || self.affordable < MIN_OPEN_BUFS {
+            return None;
+        }
+        let count = space.checked_div(size)?.clamp(MIN_OPEN_BUFS, MAX_BUFS);
         Some(count.min(self.affordable))
     }
 }
 
-/// One end's account.
+/// The sequence numbers and credits of one end.
 #[derive(Debug)]
 pub struct Credits {
     sent: u32,
     received: u32,
     peer_ack: u32,
     peer_buffers: u16,
-    /// What the peer will have left once it has all that we have sent.
+    /// The peer's credits, as they will be once it has received all our frames.
     promised: u16,
     /// The bytes of data that have been sent.
     data: u64,
@@ -68,7 +71,7 @@ impl Credits {
             sent: 0,
             received: 0,
             peer_ack: 0,
-            peer_buffers: peer_buffers.min(MOST_CREDITS),
+            peer_buffers: peer_buffers.min(MAX_CREDITS),
             promised: own_buffers,
             data: 0,
             data_after: [0; REMEMBERED],
@@ -84,21 +87,22 @@ impl Credits {
     /// Checks and counts a frame from the peer.
     #[inline]
     pub fn receive(&mut self, frame: &Frame) -> Result<(), Fault> {
-        if frame.sequence != self.received.wrapping_add(1) {
+        if frame.mseq != self.received.wrapping_add(1) {
             return Err(Fault::BadSequence);
         }
-        if frame.ack.wrapping_sub(self.peer_ack) > self.sent.wrapping_sub(self.peer_ack) {
+        if frame.mseq_ack.wrapping_sub(self.peer_ack) > self.sent.wrapping_sub(self.peer_ack) {
             return Err(Fault::BadAck);
         }
-        if u32::from(self.promised) < if frame.payload == 0 { 1 } else { FOR_DATA } {
+        let needed = if frame.payload == 0 { 1 } else { FOR_DATA };
+        if u32::from(self.promised) < needed {
             return Err(Fault::CreditOverrun);
         }
         self.promised = self.promised.saturating_sub(1);
-        self.received = frame.sequence;
-        // An abort also acknowledges the data that it has thrown away.
-        if !matches!(frame.message, Message::Abort) {
-            self.peer_ack = frame.ack;
-            self.peer_buffers = frame.buffers.min(MOST_CREDITS);
+        self.received = frame.mseq;
+        // AbortConn's `mseq_ack` also covers data that the peer has thrown away, so ignore it.
+        if !matches!(frame.message, Message::AbortConn) {
+            self.peer_ack = frame.mseq_ack;
+            self.peer_buffers = frame.bufs.min(MAX_CREDITS);
         }
         Ok(())
     }
@@ -115,8 +119,8 @@ impl Credits {
         (self.data as u32).wrapping_sub(acknowledged.copied().unwrap_or(0))
     }
 
-    /// Counts a frame with `data` bytes that is sent while `posted` buffers are. Returns its number
-    /// and its ack.
+    /// Counts a frame with `data` bytes that is sent while `posted` buffers are. Returns its `mseq`
+    /// and its `mseq_ack`.
     #[inline]
     pub fn send(&mut self, data: usize, posted: u16) -> (u32, u32) {
         self.sent = self.sent.wrapping_add(1);
@@ -139,7 +143,8 @@ impl Credits {
     pub fn update_is_due(&self, posted: u16) -> bool {
         let is_needed = match u32::from(posted) {
             FOR_DATA.. => u32::from(self.promised) <= FOR_CONTROL.max(u32::from(posted) / 2),
-            // With both readers behind, one end is left with a single credit.
+            // Our reader is behind. If the peer's is too, both cannot have two credits at once,
+            // so answer only a peer that has none, or when we can spare one.
             _ => self.promised == 0 || self.left() > FOR_CONTROL,
         };
         is_needed && posted > self.promised && self.left() != 0
@@ -151,15 +156,14 @@ impl Credits {
         if let Some(count) = fill.open_buffers(size) {
             return count;
         }
-        // One more buffer lets the last credit be used, and lets in one more frame of data. A peer
-        // that provokes this again and again must run into a limit.
+        // A control message may use our last credit only if it grants a new one, so post one more
+        // buffer. That also lets in one more frame of data, so limit how often a peer gains by it.
         let overdraft = fill.unread.saturating_sub(fill.limit);
-        let may_overdraw = overdraft < size.saturating_mul(2 * MOST_BUFFERS);
-        match has_control && self.left() == 1 && may_overdraw {
-            true => usize::from(self.promised)
-                .saturating_add(1)
-                .clamp(FOR_CONTROL as usize, MOST_BUFFERS),
-            false => FOR_CONTROL as usize,
+        let may_overdraw = overdraft < size.saturating_mul(2 * MAX_BUFS);
+        if has_control && self.left() == 1 && may_overdraw {
+            let one_more = usize::from(self.promised).saturating_add(1);
+            return one_more.clamp(FOR_CONTROL as usize, MAX_BUFS);
         }
+        FOR_CONTROL as usize
     }
 }

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The messages of a connection: a base header, a body that depends on the kind, and payload.
+//! The messages of a connection: a BSDH, a body that depends on the message id (`mid`), and payload.
 
-use super::Fault;
+use crate::reason::Fault;
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-/// The length of the base header.
-pub const HEADER_LEN: usize = 16;
-/// The length of the base header and the longest body.
-pub const LONGEST_HEAD: usize = HEADER_LEN + size_of::<AdvertBody>();
+/// The length of the BSDH.
+pub const BSDH_LEN: usize = 16;
+/// The length of the BSDH and the longest body.
+pub const MAX_HEAD_LEN: usize = BSDH_LEN + size_of::<SrcAvailHeader>();
 
 const DISCONN: u8 = 0x02;
 const ABORT_CONN: u8 = 0x03;
@@ -21,10 +21,10 @@ const CH_RCV_BUF_ACK: u8 = 0x0c;
 const SRC_AVAIL: u8 = 0xfe;
 const DATA: u8 = 0xff;
 
-const URGENT_PRESENT: u8 = 0x01;
-const URGENT_PENDING: u8 = 0x02;
+const OOB_PRES: u8 = 0x01;
+const OOB_PEND: u8 = 0x02;
 
-/// The base header, which the standard calls the BSDH.
+/// The Base Sockets Direct Header, which starts every message.
 #[derive(
     Clone,
     Copy,
@@ -34,80 +34,108 @@ const URGENT_PENDING: u8 = 0x02;
     zerocopy_derive::Immutable,
 )]
 #[repr(C)]
-pub(super) struct Header {
-    pub(super) kind: u8,
-    pub(super) flags: u8,
-    pub(super) buffers: U16,
-    pub(super) len: U32,
-    pub(super) sequence: U32,
-    pub(super) ack: U32,
+pub(crate) struct Bsdh {
+    pub(crate) mid: u8,
+    pub(crate) flags: u8,
+    pub(crate) bufs: U16,
+    pub(crate) len: U32,
+    pub(crate) mseq: U32,
+    pub(crate) mseq_ack: U32,
 }
 
 #[derive(zerocopy_derive::FromBytes, zerocopy_derive::IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C)]
-struct AdvertBody {
+struct SrcAvailHeader {
     len: U32,
-    key: U32,
-    address: U64,
+    rkey: U32,
+    va: U64,
 }
 
-/// Memory that its owner asks the peer to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Advert {
-    /// Its length.
+/// A buffer that the source advertises, for the sink to fetch with RDMA reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SrcAvail {
+    /// Its length in bytes.
     pub len: u32,
-    /// The key of its region.
-    pub key: u32,
-    /// Its address there.
-    pub address: u64,
+    /// The rkey of its MR.
+    pub rkey: u32,
+    /// Its virtual address in that MR.
+    pub va: u64,
 }
 
-/// What a frame says.
+/// A message's type, with the fields that only this type has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// Its payload, if it has any. The last byte may be `urgent`.
+    /// Bytes of the stream. Without payload it is a credit update.
     Data {
         /// The last byte is urgent.
         urgent: bool,
     },
-    /// SrcAvail. Its payload is the first bytes of the advertised memory.
-    Advert(Advert),
-    /// RdmaRdCompl: so many more bytes of the advert have been read.
-    ReadDone(u32),
-    /// SendSm: the rest of the advert is to be sent as data.
-    SendInstead,
-    /// SrcAvailCancel.
-    Cancel,
-    /// ChRcvBuf: asks for receive buffers of a size.
-    Resize(u32),
-    /// ChRcvBufAck: all receive buffers now have a size.
-    Resized(u32),
-    /// DisConn: no more data follows.
-    Close,
-    /// AbortConn.
-    Abort,
+    /// Advertises a buffer. The payload is the buffer's first bytes.
+    SrcAvail(SrcAvail),
+    /// The sink has read this many more bytes of the advertised buffer.
+    RdmaRdCompl(u32),
+    /// The sink wants the rest of the advertised buffer in Data messages.
+    SendSm,
+    /// The source asks the sink to stop reading.
+    SrcAvailCancel,
+    /// Asks the peer for receive buffers of this size.
+    ChRcvBuf(u32),
+    /// The sender's receive buffers now hold messages of this size.
+    ChRcvBufAck(u32),
+    /// No more data follows, like TCP's FIN.
+    DisConn,
+    /// Ends the connection at once, like TCP's RST.
+    AbortConn,
 }
 
-/// A message with the fields that all have.
+impl Message {
+    #[inline]
+    fn mid(self) -> u8 {
+        match self {
+            Self::Data { .. } => DATA,
+            Self::SrcAvail(_) => SRC_AVAIL,
+            Self::RdmaRdCompl(_) => RDMA_RD_COMPL,
+            Self::SendSm => SEND_SM,
+            Self::SrcAvailCancel => SRC_AVAIL_CANCEL,
+            Self::ChRcvBuf(_) => CH_RCV_BUF,
+            Self::ChRcvBufAck(_) => CH_RCV_BUF_ACK,
+            Self::DisConn => DISCONN,
+            Self::AbortConn => ABORT_CONN,
+        }
+    }
+}
+
+/// The length of the header between the BSDH and the payload, or `None` for an unsupported `mid`.
+#[inline]
+fn body_len(mid: u8) -> Option<usize> {
+    match mid {
+        DATA | DISCONN | ABORT_CONN | SEND_SM | SRC_AVAIL_CANCEL => Some(0),
+        RDMA_RD_COMPL | CH_RCV_BUF | CH_RCV_BUF_ACK => Some(size_of::<U32>()),
+        SRC_AVAIL => Some(size_of::<SrcAvailHeader>()),
+        _ => None,
+    }
+}
+
+/// The contents of one SEND: a message and the fields of its BSDH.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
-    /// What it says.
+    /// The message.
     pub message: Message,
-    /// The bytes of the stream that end it.
+    /// How many bytes of the stream follow the headers.
     pub payload: usize,
-    /// HighPri data is on its way.
+    /// Urgent data is on its way.
     pub urgent_pending: bool,
-    /// The receive buffers that its sender has posted.
-    pub buffers: u16,
-    /// Its number.
-    pub sequence: u32,
-    /// The number of the last frame that its sender has received.
-    pub ack: u32,
+    /// How many receive buffers the sender has posted.
+    pub bufs: u16,
+    /// The sequence number.
+    pub mseq: u32,
+    /// The last sequence number that the sender has received.
+    pub mseq_ack: u32,
 }
 
 /// The bytes of a frame up to its payload.
 pub struct Head {
-    bytes: [u8; LONGEST_HEAD],
+    bytes: [u8; MAX_HEAD_LEN],
     len: usize,
 }
 
@@ -124,109 +152,96 @@ impl Frame {
     /// the slice that it is given, which is never longer than `rest`.
     #[inline]
     pub fn parse(header: &[u8], rest: usize, body: impl FnOnce(&mut [u8])) -> Result<Self, Fault> {
-        let header = Header::read_from_bytes(header).map_err(|_| Fault::BadLength)?;
-        if (header.len.get() as usize).checked_sub(HEADER_LEN) != Some(rest) {
+        let header = Bsdh::read_from_bytes(header).map_err(|_| Fault::BadLength)?;
+        if (header.len.get() as usize).checked_sub(BSDH_LEN) != Some(rest) {
             return Err(Fault::BadLength);
         }
-        let (message, payload) = match header.kind {
+        let (message, payload) = match header.mid {
             DATA => {
-                let urgent = header.flags & URGENT_PRESENT != 0 && rest != 0;
+                let urgent = header.flags & OOB_PRES != 0 && rest != 0;
                 (Message::Data { urgent }, rest)
             }
-            kind => Self::parse_body(kind, rest, body)?,
+            mid => Self::parse_body(mid, rest, body)?,
         };
         Ok(Self {
             message,
             payload,
-            urgent_pending: header.flags & URGENT_PENDING != 0,
-            buffers: header.buffers.get(),
-            sequence: header.sequence.get(),
-            ack: header.ack.get(),
+            urgent_pending: header.flags & OOB_PEND != 0,
+            bufs: header.bufs.get(),
+            mseq: header.mseq.get(),
+            mseq_ack: header.mseq_ack.get(),
         })
     }
 
     fn parse_body(
-        kind: u8,
+        mid: u8,
         rest: usize,
         body: impl FnOnce(&mut [u8]),
     ) -> Result<(Message, usize), Fault> {
-        let body_len = match kind {
-            DISCONN | ABORT_CONN | SEND_SM | SRC_AVAIL_CANCEL => 0,
-            RDMA_RD_COMPL | CH_RCV_BUF | CH_RCV_BUF_ACK => size_of::<U32>(),
-            SRC_AVAIL => size_of::<AdvertBody>(),
-            _ => return Err(Fault::BadMessage),
-        };
-        let payload = rest.checked_sub(body_len);
-        let payload = payload.filter(|&len| len == 0 || kind == SRC_AVAIL);
-        let payload = payload.ok_or(Fault::BadLength)?;
-        let mut bytes = [0; size_of::<AdvertBody>()];
+        let body_len = body_len(mid).ok_or(Fault::BadMessage)?;
+        let payload = rest.checked_sub(body_len).ok_or(Fault::BadLength)?;
+        if payload != 0 && mid != SRC_AVAIL {
+            return Err(Fault::BadLength);
+        }
+        let mut bytes = [0; size_of::<SrcAvailHeader>()];
         body(bytes.get_mut(..body_len).unwrap_or_default());
         // Every body starts with a length or a size.
-        let AdvertBody { len, key, address } = zerocopy::transmute!(bytes);
-        let message = match kind {
-            DISCONN => Message::Close,
-            ABORT_CONN => Message::Abort,
-            SEND_SM => Message::SendInstead,
-            SRC_AVAIL_CANCEL => Message::Cancel,
-            RDMA_RD_COMPL => Message::ReadDone(len.get()),
-            CH_RCV_BUF => Message::Resize(len.get()),
-            CH_RCV_BUF_ACK => Message::Resized(len.get()),
-            _ => Message::Advert(Advert {
+        let SrcAvailHeader { len, rkey, va } = zerocopy::transmute!(bytes);
+        let message = match mid {
+            DISCONN => Message::DisConn,
+            ABORT_CONN => Message::AbortConn,
+            SEND_SM => Message::SendSm,
+            SRC_AVAIL_CANCEL => Message::SrcAvailCancel,
+            RDMA_RD_COMPL => Message::RdmaRdCompl(len.get()),
+            CH_RCV_BUF => Message::ChRcvBuf(len.get()),
+            CH_RCV_BUF_ACK => Message::ChRcvBufAck(len.get()),
+            _ => Message::SrcAvail(SrcAvail {
                 len: len.get(),
-                key: key.get(),
-                address: address.get(),
+                rkey: rkey.get(),
+                va: va.get(),
             }),
         };
         Ok((message, payload))
     }
 
-    /// All of it but its payload.
+    /// Encodes the BSDH and the message's own header.
     #[inline]
     pub fn head(&self) -> Head {
-        let word = |len: u32| (size_of::<U32>(), len, 0, 0);
-        let (nothing, mut flags) = ((0, 0, 0, 0), 0);
-        let (kind, (body_len, len, key, address)) = match self.message {
-            Message::Data { urgent } => {
-                flags = if urgent { URGENT_PRESENT } else { 0 };
-                (DATA, nothing)
+        // Each header that follows a BSDH is a prefix of this one.
+        let mut body = SrcAvailHeader::new_zeroed();
+        let mut flags = 0;
+        match self.message {
+            Message::Data { urgent: true } => flags |= OOB_PRES,
+            Message::SrcAvail(src_avail) => {
+                body.len = src_avail.len.into();
+                body.rkey = src_avail.rkey.into();
+                body.va = src_avail.va.into();
             }
-            Message::Advert(Advert { len, key, address }) => {
-                (SRC_AVAIL, (size_of::<AdvertBody>(), len, key, address))
+            Message::RdmaRdCompl(len) | Message::ChRcvBuf(len) | Message::ChRcvBufAck(len) => {
+                body.len = len.into();
             }
-            Message::ReadDone(len) => (RDMA_RD_COMPL, word(len)),
-            Message::SendInstead => (SEND_SM, nothing),
-            Message::Cancel => (SRC_AVAIL_CANCEL, nothing),
-            Message::Resize(size) => (CH_RCV_BUF, word(size)),
-            Message::Resized(size) => (CH_RCV_BUF_ACK, word(size)),
-            Message::Close => (DISCONN, nothing),
-            Message::Abort => (ABORT_CONN, nothing),
-        };
-        let head_len = HEADER_LEN.saturating_add(body_len);
-        let header = Header {
-            kind,
-            flags: flags
-                | if self.urgent_pending {
-                    URGENT_PENDING
-                } else {
-                    0
-                },
-            buffers: self.buffers.into(),
-            len: (head_len.saturating_add(self.payload) as u32).into(),
-            sequence: self.sequence.into(),
-            ack: self.ack.into(),
-        };
-        let body = AdvertBody {
-            len: len.into(),
-            key: key.into(),
-            address: address.into(),
-        };
-        let mut bytes = [0; LONGEST_HEAD];
-        let (first, second) = bytes.split_at_mut(HEADER_LEN);
-        first.copy_from_slice(header.as_bytes());
-        second.copy_from_slice(body.as_bytes());
-        Head {
-            bytes,
-            len: head_len,
+            _ => {}
         }
+        if self.urgent_pending {
+            flags |= OOB_PEND;
+        }
+        let mid = self.message.mid();
+        let len = BSDH_LEN.saturating_add(body_len(mid).unwrap_or(0));
+        let bsdh = Bsdh {
+            mid,
+            flags,
+            bufs: self.bufs.into(),
+            len: (len.saturating_add(self.payload) as u32).into(),
+            mseq: self.mseq.into(),
+            mseq_ack: self.mseq_ack.into(),
+        };
+        let mut bytes = [0; MAX_HEAD_LEN];
+        let (first, second) = bytes.split_at_mut(BSDH_LEN);
+        first.copy_from_slice(bsdh.as_bytes());
+        second.copy_from_slice(body.as_bytes());
+        Head { bytes, len }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The handshake: a Hello in the connect request, and a HelloAck in the reply.
+//! The handshake: a Hello in the private data of the REQ, and a HelloAck in that of the REP.
 
-use super::credits::FOR_DATA;
-use super::frame::{Header, LONGEST_HEAD};
+use crate::credits::FOR_DATA;
+use crate::frame::{Bsdh, MAX_HEAD_LEN};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use zerocopy::byteorder::big_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros};
@@ -13,7 +13,7 @@ pub const HELLO_LEN: usize = 92;
 /// The length of a HelloAck: all the private data of a reply.
 pub const ACK_LEN: usize = 196;
 /// The least size of a receive buffer that is accepted: the longest head, and a little payload.
-pub const LEAST_SIZE: u32 = LONGEST_HEAD as u32 + 4;
+pub const MIN_BUF_SIZE: u32 = MAX_HEAD_LEN as u32 + 4;
 /// The data of a rejection that asks for the request to be made again later. Our own convention.
 pub const BUSY: &[u8] = b"sdp:busy";
 /// The data of any other rejection, since on iWARP one without data may be a lost [`BUSY`].
@@ -43,11 +43,11 @@ portable::named_enum! {
 #[derive(zerocopy_derive::FromBytes, zerocopy_derive::IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C)]
 struct RawHello {
-    header: Header,
+    header: Bsdh,
     version: u8,
     ip_version: u8,
     reserved: u8,
-    most_adverts: u8,
+    max_adverts: u8,
     wanted_size: U32,
     size: U32,
     source_port: U16,
@@ -60,11 +60,11 @@ struct RawHello {
 #[derive(zerocopy_derive::FromBytes, zerocopy_derive::IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C)]
 struct RawAck {
-    header: Header,
+    header: Bsdh,
     version: u8,
     capabilities: u8,
     reserved: u8,
-    most_adverts: u8,
+    max_adverts: u8,
     size: U32,
     padding: [u8; 172],
 }
@@ -79,26 +79,32 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    fn checked(header: &Header, version: u8, most_adverts: u8, size: U32) -> Option<Self> {
-        let (count, size) = (header.buffers.get(), size.get());
-        let usable = most_adverts != 0 && u32::from(count) >= FOR_DATA && size >= LEAST_SIZE;
-        (usable && version & MAJOR == VERSION & MAJOR).then_some(Self { count, size })
+    fn checked(header: &Bsdh, version: u8, max_adverts: u8, size: U32) -> Option<Self> {
+        let count = header.bufs.get();
+        let size = size.get();
+        let is_usable = max_adverts != 0 && u32::from(count) >= FOR_DATA && size >= MIN_BUF_SIZE;
+        if !is_usable || version & MAJOR != VERSION & MAJOR {
+            return None;
+        }
+        Some(Self { count, size })
     }
 
-    fn header(self, kind: u8, len: usize) -> Header {
-        Header {
-            kind,
-            buffers: self.count.into(),
+    fn header(self, mid: u8, len: usize) -> Bsdh {
+        Bsdh {
+            mid,
+            bufs: self.count.into(),
             len: (len as u32).into(),
-            ..Header::default()
+            ..Bsdh::default()
         }
     }
 
     /// Reads a HelloAck, if it is a valid one.
     pub fn parse_ack(data: &[u8]) -> Option<Self> {
         let (raw, _) = RawAck::read_from_prefix(data).ok()?;
-        Self::checked(&raw.header, raw.version, raw.most_adverts, raw.size)
-            .filter(|_| raw.header.kind == HELLO_ACK)
+        if raw.header.mid != HELLO_ACK {
+            return None;
+        }
+        Self::checked(&raw.header, raw.version, raw.max_adverts, raw.size)
     }
 
     /// The HelloAck that announces them.
@@ -106,23 +112,23 @@ impl Buffers {
         zerocopy::transmute!(RawAck {
             header: self.header(HELLO_ACK, ACK_LEN),
             version: VERSION,
-            most_adverts: 1,
+            max_adverts: 1,
             size: self.size.into(),
             ..RawAck::new_zeroed()
         })
     }
 }
 
-/// A request for a connection.
+/// The private data of a connect request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
-    /// Who asks.
+    /// The end that connects.
     pub source: SocketAddr,
-    /// Whom it asks. It is of the same family.
+    /// The end that listens, in the same address family.
     pub destination: SocketAddr,
-    /// The asker's receive buffers.
+    /// The connecting end's receive buffers.
     pub buffers: Buffers,
-    /// The size of receive buffer that it would like us to have.
+    /// The size of receive buffer that the connecting end would like its peer to have.
     pub wanted_size: u32,
 }
 
@@ -137,14 +143,20 @@ impl Hello {
                 6 => IpAddr::from(Ipv6Addr::from(bytes)),
                 _ => return None,
             };
-            let is_a_hosts = !(ip.is_unspecified() || ip.is_multicast() || ip.is_loopback());
-            (is_a_hosts && ip == ip.to_canonical() && port != 0).then(|| SocketAddr::new(ip, port))
+            let is_special = ip.is_unspecified() || ip.is_multicast() || ip.is_loopback();
+            let is_ipv4_mapped = ip != ip.to_canonical();
+            if is_special || is_ipv4_mapped || port == 0 {
+                return None;
+            }
+            Some(SocketAddr::new(ip, port))
         };
-        let is_hello = raw.header.kind == HELLO && raw.header.len.get() as usize == HELLO_LEN;
-        is_hello.then_some(Self {
+        if raw.header.mid != HELLO || raw.header.len.get() as usize != HELLO_LEN {
+            return None;
+        }
+        Some(Self {
             source: address(raw.source, raw.source_port.get())?,
             destination: address(raw.destination, port)?,
-            buffers: Buffers::checked(&raw.header, raw.version, raw.most_adverts, raw.size)?,
+            buffers: Buffers::checked(&raw.header, raw.version, raw.max_adverts, raw.size)?,
             wanted_size: raw.wanted_size.get(),
         })
     }
@@ -159,7 +171,7 @@ impl Hello {
             header: self.buffers.header(HELLO, HELLO_LEN),
             version: VERSION,
             ip_version: if self.source.is_ipv4() { 0x40 } else { 0x60 },
-            most_adverts: 1,
+            max_adverts: 1,
             wanted_size: self.wanted_size.into(),
             size: self.buffers.size.into(),
             source_port: self.source.port().into(),
@@ -174,3 +186,6 @@ impl Hello {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests;

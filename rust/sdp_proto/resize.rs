@@ -1,30 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Growing and shrinking the receive buffers. Every size includes the base header.
+//! Growing and shrinking the receive buffers. Every size includes the BSDH.
 //!
-//! A sender asks for both. It may use a larger size only once that is answered, and must use a
-//! smaller one at once. A posted buffer cannot be taken back, so the sender then uses up the large
-//! ones with empty frames.
+//! The sender of data asks for either with ChRcvBuf. It may use a larger size only after the
+//! ChRcvBufAck, and must use a smaller one at once. A posted buffer cannot be taken back, so after
+//! shrinking the sender uses up the large ones with empty Data messages.
 
-use super::credits::MOST_BUFFERS;
-use super::frame::Message;
-use super::Fault;
+use crate::credits::MAX_BUFS;
+use crate::frame::Message;
+use crate::reason::Fault;
 
 /// The peer's buffers.
 #[derive(Debug)]
-pub(super) struct PeerSize {
-    pub(super) size: u32,
+pub(crate) struct PeerSize {
+    size: u32,
     /// What the peer began with, and is asked to go back to.
     first: u32,
     request: Request,
     /// While the request is for a smaller size, the size before it.
     shrinks_from: Option<u32>,
-    /// The peer has declined to shrink, as the first release always does.
+    /// The peer has declined to shrink, as release 0.1.0 always does.
     stays_large: bool,
     /// Empty frames that are still to be sent.
-    pub(super) padding: usize,
+    padding: usize,
 }
 
+/// Our ChRcvBuf.
 #[derive(Debug, PartialEq, Eq)]
 enum Request {
     Unmade,
@@ -34,7 +35,7 @@ enum Request {
 }
 
 impl PeerSize {
-    pub(super) fn new(size: u32) -> Self {
+    pub(crate) fn new(size: u32) -> Self {
         Self {
             size,
             first: size,
@@ -46,34 +47,50 @@ impl PeerSize {
     }
 
     #[inline]
-    pub(super) fn ask_for(&mut self, size: u32) {
+    pub(crate) fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline]
+    pub(crate) fn needs_padding(&self) -> bool {
+        self.padding != 0
+    }
+
+    #[inline]
+    pub(crate) fn empty_frame_sent(&mut self) {
+        self.padding = self.padding.saturating_sub(1);
+    }
+
+    #[inline]
+    pub(crate) fn ask_for(&mut self, size: u32) {
         if self.request == Request::Unmade && size > self.size {
-            (self.request, self.padding) = (Request::Due(size), 0);
+            self.request = Request::Due(size);
+            self.padding = 0;
         }
     }
 
     /// Lets a request that brought nothing be made again.
-    pub(super) fn forget_refusal(&mut self) {
+    pub(crate) fn forget_refusal(&mut self) {
         if self.request == Request::Answered && self.size == self.first {
             self.request = Request::Unmade;
         }
     }
 
-    pub(super) fn may_shrink(&self) -> bool {
+    pub(crate) fn may_shrink(&self) -> bool {
         match self.request {
             Request::Due(_) | Request::Sent => self.shrinks_from.is_none(),
             Request::Unmade | Request::Answered => self.size > self.first && !self.stays_large,
         }
     }
 
-    pub(super) fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         if !self.may_shrink() {
             return;
         }
         match self.request {
             Request::Due(_) => self.request = Request::Unmade,
             // The answer comes only when the smaller buffers are used up.
-            Request::Sent => self.padding = MOST_BUFFERS,
+            Request::Sent => self.padding = MAX_BUFS,
             Request::Unmade | Request::Answered => {
                 self.shrinks_from = Some(core::mem::replace(&mut self.size, self.first));
                 self.request = Request::Due(self.first);
@@ -82,26 +99,29 @@ impl PeerSize {
     }
 
     #[inline]
-    pub(super) fn due(&self) -> Option<Message> {
+    pub(crate) fn due(&self) -> Option<Message> {
         match self.request {
-            Request::Due(size) => Some(Message::Resize(size)),
+            Request::Due(size) => Some(Message::ChRcvBuf(size)),
             _ => None,
         }
     }
 
-    pub(super) fn sent(&mut self) {
+    pub(crate) fn sent(&mut self) {
         self.request = Request::Sent;
     }
 
-    pub(super) fn answered(&mut self, size: u32) -> Result<(), Fault> {
+    pub(crate) fn answered(&mut self, size: u32) -> Result<(), Fault> {
         if self.request != Request::Sent || size < self.size {
             return Err(Fault::BadResize);
         }
-        (self.size, self.request, self.padding) = (size, Request::Answered, 0);
+        self.size = size;
+        self.request = Request::Answered;
+        self.padding = 0;
         if let Some(before) = self.shrinks_from.take() {
             self.stays_large = size != self.first;
             if size < before {
-                (self.request, self.padding) = (Request::Unmade, MOST_BUFFERS);
+                self.request = Request::Unmade;
+                self.padding = MAX_BUFS;
             }
         }
         Ok(())
@@ -110,23 +130,25 @@ impl PeerSize {
 
 /// Our own buffers.
 #[derive(Debug)]
-pub(super) struct OwnSize {
-    /// Of those that are posted from now on.
-    pub(super) size: u32,
+pub(crate) struct OwnSize {
+    /// The size of the buffers that are posted from now on.
+    size: u32,
     /// How many of an earlier size may still be posted.
-    pub(super) older: u16,
+    older: u16,
     answer: Answer,
 }
 
+/// Our ChRcvBufAck.
 #[derive(Debug, PartialEq, Eq)]
 enum Answer {
     Unneeded,
     Due,
+    /// Due once the smaller buffers are used up.
     AfterOlder,
 }
 
 impl OwnSize {
-    pub(super) fn new(size: u32) -> Self {
+    pub(crate) fn new(size: u32) -> Self {
         Self {
             size,
             older: 0,
@@ -134,7 +156,18 @@ impl OwnSize {
         }
     }
 
-    pub(super) fn asked(&mut self, choose: impl FnOnce() -> u32, posted: u16) -> Result<(), Fault> {
+    #[inline]
+    pub(crate) fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline]
+    pub(crate) fn has_older_buffers(&self) -> bool {
+        self.older != 0
+    }
+
+    /// Takes a ChRcvBuf. `choose` picks the new size.
+    pub(crate) fn asked(&mut self, choose: impl FnOnce() -> u32, posted: u16) -> Result<(), Fault> {
         if self.answer != Answer::Unneeded {
             return Err(Fault::BadResize);
         }
@@ -145,13 +178,14 @@ impl OwnSize {
             Answer::Due
         };
         if size != self.size {
-            (self.size, self.older) = (size, posted);
+            self.size = size;
+            self.older = posted;
         }
         Ok(())
     }
 
     #[inline]
-    pub(super) fn buffer_used(&mut self) {
+    pub(crate) fn buffer_used(&mut self) {
         if let Some(older) = self.older.checked_sub(1) {
             self.older = older;
             if older == 0 && self.answer == Answer::AfterOlder {
@@ -161,11 +195,11 @@ impl OwnSize {
     }
 
     #[inline]
-    pub(super) fn due(&self) -> Option<Message> {
-        (self.answer == Answer::Due).then_some(Message::Resized(self.size))
+    pub(crate) fn due(&self) -> Option<Message> {
+        (self.answer == Answer::Due).then_some(Message::ChRcvBufAck(self.size))
     }
 
-    pub(super) fn sent(&mut self) {
+    pub(crate) fn sent(&mut self) {
         self.answer = Answer::Unneeded;
     }
 }

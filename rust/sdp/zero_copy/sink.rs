@@ -1,146 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The end that reads the peer's memory.
+//! The reader's side: an RDMA read of the buffer that the peer's SrcAvail advertises.
 
-use super::{await_peer, Deadline, Probe, MOST_LEN};
-use crate::connection::{Connection, State};
-use crate::counters::Counter;
-use crate::link::{Link, Payload, Tag};
+use super::wait::{await_peer, Deadline, LivenessCheck, MAX_LEN};
+use crate::connection::Connection;
+use crate::tx_queue::WrMemory;
 use kernel::iov::IovIterDest;
 use kernel::types::ScopeGuard;
-use kernel_ext::memory::Either;
 use kernel_ext::pinned::PinnedPages;
 use rdma_ulp::{Direction, Local, RdmaRw, RemoteAddr};
-use sdp_proto::frame::Advert;
+use sdp_proto::frame::SrcAvail;
+use sdp_proto::Counter;
 use socket::{events, Socket};
 
-/// An offer that is no older shows by itself that the peer is alive.
-const FRESH_US: i64 = 1000;
-
-impl State {
-    /// Has what the peer offers sent as data.
-    pub(crate) fn decline_offer(&mut self, connection: &Connection) {
-        self.link
-            .iter_mut()
-            .for_each(|link| link.talk.sink.decline());
-        self.pump(connection);
-    }
-}
-
-/// A read of the peer's memory into a reader's.
-pub(crate) enum Fetch {
-    Idle,
-    Wanted(RdmaRw<Payload>),
-    Underway,
-    Succeeded,
-}
-
-impl Fetch {
-    /// Stages it, if it waits for that. The queue has room.
-    #[inline]
-    pub(crate) fn stage(&mut self, link: &mut Link) -> bool {
-        if !matches!(self, Self::Wanted(_)) {
-            return false;
-        }
-        let wanted = core::mem::replace(self, Self::Underway);
-        if let (Self::Wanted(transfer), Some(room)) = (wanted, link.queues.send.room()) {
-            room.rdma_rw(transfer, Some(Tag::Fetch));
-        }
-        true
-    }
-
-    pub(crate) fn is_underway(&self) -> bool {
-        matches!(self, Self::Wanted(_) | Self::Underway)
-    }
-
-    pub(crate) fn finish(&mut self) {
-        *self = Self::Succeeded;
-    }
-
-    /// Ends it, once its link is gone.
-    pub(crate) fn write_off(&mut self) {
-        if !matches!(self, Self::Succeeded) {
-            *self = Self::Idle;
-        }
-    }
-}
-
-fn fetch(
+/// Returns how many bytes it has read, if any.
+fn rdma_read(
     connection: &Connection,
     socket: &Socket,
     to: &mut IovIterDest<'_>,
-    probe: &Probe,
+    liveness: &LivenessCheck,
     deadline: Deadline,
-) -> usize {
-    let offered = |state: &State| state.link.as_ref()?.talk.sink.offered();
-    let most = offered(&connection.state.lock()).map_or(0, |rest| MOST_LEN.min(rest.len as usize));
-    // Our own hold is the last, so that the pages are unpinned before the call returns.
-    let memory = PinnedPages::of_dest(to, most, &connection.host.drop_queue);
-    let is_alive = || probe.is_answered(connection, socket, |state| !state.has_offer());
-    let memory = memory.map(|pages| ScopeGuard::new_with_data(pages, PinnedPages::unpin));
-    let memory = memory.ok().filter(|_| is_alive());
-    let mut state = connection.state.lock();
-    // While the pages were being pinned, data or another advert may have taken that one's place.
-    let is_next = state.has_offer() && state.inbox.unread() == 0;
-    let Some(link) = state.link.as_mut().filter(|_| is_next) else {
-        return 0;
-    };
-    let begun = memory.as_ref().and_then(|memory| {
-        Some((
-            link.talk.sink.begin_read(memory.bytes() as u32)?,
-            PinnedPages::clone(memory),
-        ))
-    });
-    let Some((Advert { len, key, address }, pages)) = begun else {
-        state.decline_offer(connection);
-        return 0;
-    };
-    let len = len as usize;
-    state.fetch = Fetch::Wanted(RdmaRw {
-        direction: Direction::Read,
-        local: Local::Memory(Either::Right(pages)),
-        remote: RemoteAddr {
-            rkey: key,
-            addr: address,
-        },
-        len,
-    });
-    state.pump(connection);
-    drop(state);
-    await_peer(connection, socket, deadline, |state| {
-        !state.fetch.is_underway()
-    });
-    match core::mem::replace(&mut connection.state.lock().fetch, Fetch::Idle) {
-        Fetch::Succeeded => {}
-        _ => return 0,
+) -> Option<usize> {
+    let offered = connection.lock().engine.offered()?.len as usize;
+    let pinned = PinnedPages::of_dest(to, offered.min(MAX_LEN), connection.shared().drop_queue());
+    // Ours is the last hold, so the pages are unpinned before the call returns.
+    let pinned = pinned.map(|pages| ScopeGuard::new_with_data(pages, PinnedPages::unpin));
+    let may_read =
+        pinned.is_ok() && liveness.wait(connection, socket, |state| !state.has_src_avail());
+
+    let mut guard = connection.lock();
+    let state = &mut *guard;
+    // While the pages were being pinned, data may have taken the place of that SrcAvail.
+    if !state.has_src_avail() || state.sock.recv_buf.unread() != 0 {
+        return None;
     }
-    connection.host.stats.add(Counter::BytesFetched, len);
+    let started = match &pinned {
+        Ok(pages) if may_read => {
+            let make_wr = |part: SrcAvail| RdmaRw {
+                direction: Direction::Read,
+                local: Local::Memory(WrMemory::ReaderPages(PinnedPages::clone(pages))),
+                remote: RemoteAddr {
+                    rkey: part.rkey,
+                    addr: part.va,
+                },
+                len: part.len as usize,
+            };
+            state
+                .engine
+                .start_rdma_read(&mut state.sock, pages.bytes() as u32, make_wr)
+        }
+        _ => None,
+    };
+    let Some(len) = started else {
+        state.decline_src_avail();
+        return None;
+    };
+    drop(guard);
+
+    await_peer(connection, socket, deadline, |state| {
+        !state.engine.is_rdma_read_pending()
+    });
+    if !connection.lock().engine.finish_rdma_read() {
+        return None;
+    }
+    connection.stats().add(Counter::RxZeroCopyBytes, len);
     to.advance(len);
-    len
+    Some(len)
 }
 
-/// Reads what the peer offers into `to`. Returns how many bytes, or 0 if they will come as data or
-/// not at all. The caller is the connection's one reader.
+/// Reads what the peer advertises into `to`. Returns how many bytes, or 0 if they will come as Data
+/// or not at all. The caller is the connection's one reader.
 pub(crate) fn read(
     connection: &Connection,
     socket: &Socket,
     to: &mut IovIterDest<'_>,
     deadline: Deadline,
 ) -> usize {
-    let mut state = connection.state.lock();
-    if !state.read_turn.begin_long() {
-        state.decline_offer(connection);
+    let mut state = connection.lock();
+    if !state.sock.read_turn.begin_long() {
+        state.decline_src_avail();
         return 0;
     }
-    let is_stale = |link: &Link| link.offered_at.elapsed().as_micros_ceil() > FRESH_US;
-    let needs_probe = state.link.as_deref().is_some_and(is_stale);
-    let probe = Probe::send(&mut state, connection, needs_probe);
+    let needs_probe = !state.sock.is_source_alive();
+    let liveness = LivenessCheck::start(&mut state, needs_probe);
     drop(state);
-    let len = fetch(connection, socket, to, &probe, deadline);
-    let mut state = connection.state.lock();
-    if state.read_turn.is_contended() {
-        state.wake(events::READABLE);
+    let len = rdma_read(connection, socket, to, &liveness, deadline);
+    let sock = &mut connection.lock().sock;
+    if sock.read_turn.is_contended() {
+        sock.waiters.wake(events::READABLE);
     }
-    state.read_turn.end_long();
-    len
+    sock.read_turn.end_long();
+    len.unwrap_or(0)
 }

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The end whose memory is read.
+//! The writer's side: pins its pages, has them advertised by SrcAvail, and waits for the sink.
 
-use super::{await_peer, Deadline, Probe, LEAST_LEN, LEAST_TIME_MS, MOST_LEN};
-use crate::connection::{Connection, Phase};
-use crate::counters::{Counter, Stats};
-use crate::link::{Link, Tag};
+use super::wait::{await_peer, Deadline, LivenessCheck, MAX_LEN, MIN_LEN};
+use crate::connection::Connection;
 use crate::settings;
 use kernel::iov::IovIterSource;
 use kernel::page::PAGE_SIZE;
@@ -16,302 +14,142 @@ use kernel_ext::bytes::LARGE_CHUNK;
 use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Cursor;
 use kernel_ext::pinned::PinnedPages;
-use rdma_ulp::{Access, Device, FastRegMr, RemoteAddr, HEAD_CAPACITY};
-use sdp_proto::frame::{Advert, Message, LONGEST_HEAD};
+use rdma_ulp::{Access, Device, FastRegMr};
+use sdp_proto::frame::SrcAvail;
+use sdp_proto::src_avail::{Offer, ZcopyBackoff, INLINE_LEN};
+use sdp_proto::Counter;
 use socket::{Patience, Socket, Timeout};
 
-/// The bytes that go with an advert.
-const FIRST_BYTES: usize = HEAD_CAPACITY - LONGEST_HEAD;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    /// The writer has its memory.
-    Home,
-    Register,
-    Advertise,
-    Offered,
-    Invalidate,
-    Invalidating,
-}
-
-/// A writer's memory, on its way to the peer and back.
-pub(crate) struct Loan {
-    step: Step,
-    /// Unless the send queue or the writer has it. It is kept for the next loan.
-    region: Option<FastRegMr>,
-    advert: Advert,
-    first_bytes: [u8; FIRST_BYTES],
-    /// How much the peer has taken, once it is no longer offered.
-    taken: usize,
-}
-
-impl Loan {
-    pub(crate) fn new() -> Self {
-        Self {
-            step: Step::Home,
-            region: None,
-            advert: Advert {
-                len: 0,
-                key: 0,
-                address: 0,
-            },
-            first_bytes: [0; FIRST_BYTES],
-            taken: 0,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn is_out(&self) -> bool {
-        self.step != Step::Home
-    }
-
-    /// Takes its next step, if it can. The queue has room.
-    #[inline]
-    pub(crate) fn stage(&mut self, link: &mut Link, is_next: bool, stats: &Stats) -> bool {
-        self.step = match self.step {
-            Step::Register if is_next && link.talk.allows_data() => {
-                if let Some((room, region)) = link.queues.send.room().zip(self.region.take()) {
-                    room.reg_mr(region, Tag::Loan);
-                }
-                Step::Advertise
-            }
-            Step::Advertise if link.talk.allows_data() => {
-                let fitting = self.first_bytes.get(..link.talk.peer_size() - LONGEST_HEAD);
-                let payload = fitting.unwrap_or(&self.first_bytes);
-                link.say(Message::Advert(self.advert), payload, false, stats);
-                Step::Offered
-            }
-            Step::Offered if !link.talk.source.is_open() => {
-                self.settle(link);
-                Step::Invalidate
-            }
-            Step::Invalidate if self.region.is_some() => {
-                if let Some((room, region)) = link.queues.send.room().zip(self.region.take()) {
-                    room.local_inv(region, true, Tag::Loan);
-                }
-                Step::Invalidating
-            }
-            _ => return false,
-        };
-        true
-    }
-
-    /// Notes how much the peer has taken, if it has been offered.
-    pub(crate) fn settle(&mut self, link: &mut Link) {
-        if self.step == Step::Offered {
-            self.taken = link.talk.source.taken() as usize;
-            link.sent += self.taken as u64;
-        }
-    }
-
-    /// Takes the region from the send queue. Returns whether the writer can have it.
-    pub(crate) fn give_back(&mut self, region: Option<FastRegMr>) -> bool {
-        self.region = region;
-        if self.step == Step::Invalidating {
-            self.step = Step::Home;
-        }
-        !self.is_out()
-    }
-
-    pub(crate) fn has_region(&self) -> bool {
-        self.region.is_some()
-    }
-
-    pub(crate) fn take_region(&mut self) -> Option<FastRegMr> {
-        self.region.take()
-    }
-
-    /// Ends it, once its link and its region are gone.
-    pub(crate) fn write_off(&mut self) {
-        self.step = Step::Home;
-    }
-
-    fn recall(&mut self, link: &mut Link) {
-        match self.step {
-            Step::Register => self.step = Step::Home,
-            Step::Advertise => self.step = Step::Invalidate,
-            Step::Offered => link.talk.source.cancel(),
-            _ => {}
-        }
-    }
-}
-
-/// How many large writes are still to be copied, because the peer did not take the last one whole.
-#[derive(Default)]
-pub(crate) struct Reluctance {
-    writes: u32,
-    last_penalty: u32,
-}
-
-impl Reluctance {
-    /// Whether a write of `len` bytes that may block should be lent.
-    #[inline]
-    pub(crate) fn allows(&mut self, len: usize) -> bool {
-        let is_large = is_large(len);
-        if is_large && self.writes != 0 {
-            self.writes -= 1;
-            return false;
-        }
-        is_large
-    }
-
-    fn learn(&mut self, was_taken_whole: bool) {
-        self.last_penalty = match was_taken_whole {
-            true => 0,
-            false => (2 * self.last_penalty).clamp(4, 256),
-        };
-        self.writes = self.last_penalty;
-    }
-}
-
+/// Whether a write of `len` bytes reaches `zero_copy_threshold`, where 0 means never.
 #[inline]
-fn is_large(len: usize) -> bool {
-    len >= LEAST_LEN && (1..=len).contains(&settings::ZERO_COPY_THRESHOLD.get())
+pub(crate) fn is_large(len: usize) -> bool {
+    len >= MIN_LEN && (1..=len).contains(&settings::ZERO_COPY_THRESHOLD.get())
 }
 
-/// A driver keeps an MR's page list in contiguous memory, for which it would call the OOM killer.
-/// So one is made only while such memory is at hand.
-fn new_region(device: &Device, pages: usize) -> Result<FastRegMr> {
+/// The pages that our MRs can map: enough for [`MAX_LEN`] bytes at any alignment.
+fn mr_pages(device: &Device) -> usize {
+    device
+        .attr()
+        .max_fast_reg_page_list_len
+        .min(MAX_LEN / PAGE_SIZE + 1)
+}
+
+fn new_mr(device: &Device) -> Result<FastRegMr> {
+    // A driver keeps an MR's page list in contiguous memory, and would call the OOM killer to get
+    // it. So first see, by an allocation that may fail, that such memory is at hand.
     drop(Chunk::with_capacity(LARGE_CHUNK, GFP_KERNEL)?);
-    FastRegMr::new(device, pages)
+    FastRegMr::new(device, mr_pages(device))
 }
 
-/// Pins the next bytes and, once the peer has answered, hands them to the link. Returns how many.
-fn offer(
-    connection: &Connection,
-    socket: &Socket,
-    from: &mut IovIterSource<'_>,
-    probe: &Probe,
-    held: &mut Option<PinnedPages>,
-) -> Result<usize> {
-    let max_fast_reg_page_list_len = |link: &Link| {
-        let limits = link.queues.send.device().attr();
-        limits
-            .max_fast_reg_page_list_len
-            .min(MOST_LEN / PAGE_SIZE + 1)
-    };
-    let pages = connection
-        .state
-        .lock()
-        .link
-        .as_deref()
-        .map_or(0, max_fast_reg_page_list_len);
-    let most = pages.saturating_sub(1) * PAGE_SIZE;
-    // This can fault for as long as a program likes, so nothing of the device is held yet.
-    let memory = PinnedPages::of_source(from, most, &connection.host.drop_queue)?;
-    *held = Some(memory.clone());
-    let (len, mut first_bytes) = (memory.bytes(), [0; FIRST_BYTES]);
-    if len < LEAST_LEN || !Cursor::default().read(&memory, &mut first_bytes) {
+/// Maps `pages` to an MR with a fresh rkey.
+fn prepare_offer(connection: &Connection, pages: &PinnedPages) -> Result<Offer<FastRegMr>> {
+    let len = pages.bytes();
+    let mut inline = [0; INLINE_LEN];
+    if len < MIN_LEN || !Cursor::default().read(pages, &mut inline) {
         return Err(EINVAL);
     }
-    let mut state = connection.state.lock();
+    let mut state = connection.lock();
     let device = state
-        .link
-        .as_ref()
+        .engine
+        .link()
         .ok_or(EPIPE)?
-        .queues
-        .send
+        .send_queue()
         .device()
         .clone();
-    let used = state.loan.region.take();
+    let kept = state.engine.take_mr();
     drop(state);
-    let mut region = match used {
-        Some(mut region) => region.inc_rkey().map(|()| region),
-        None => new_region(&device, pages),
-    }?;
-    region.map(memory, len, Access::Read)?;
-    let RemoteAddr {
-        rkey: key,
-        addr: address,
-    } = region.remote();
-    let is_alive = probe.is_answered(connection, socket, |state| state.write_turn.is_contended());
-    let mut state = connection.state.lock();
-    let may_offer = is_alive && state.phase == Phase::Open && !state.shut.write;
-    let Some(link) = state.link.as_mut().filter(|_| may_offer) else {
-        drop(state);
-        // That unpins the pages before the call returns.
-        region.unmap()?;
-        return Err(EPIPE);
+    let mut mr = match kept {
+        Some(mut mr) => mr.inc_rkey().map(|()| mr)?,
+        None => new_mr(&device)?,
     };
-    link.is_bulky = true;
-    state.loan = Loan {
-        step: Step::Register,
-        region: Some(region),
-        advert: Advert {
-            len: len as u32,
-            key,
-            address,
-        },
-        first_bytes,
-        taken: 0,
+    mr.map(pages.clone(), len, Access::Read)?;
+    let remote = mr.remote();
+    let src_avail = SrcAvail {
+        len: len as u32,
+        rkey: remote.rkey,
+        va: remote.addr,
     };
-    state.pump(connection);
-    Ok(len)
+    Ok(Offer {
+        mr,
+        src_avail,
+        inline,
+    })
 }
 
-/// Sleeps while the peer keeps reading, and nobody else wants to write. Returns whether the loan
+/// Sleeps while the peer keeps reading and nobody else wants to write. Returns whether the SrcAvail
 /// has ended by itself.
 fn await_reader(connection: &Connection, socket: &Socket, deadline: Deadline) -> bool {
-    let mut before = 0;
+    let mut taken_before = 0;
     loop {
-        let spare_time = deadline.left().saturating_sub(LEAST_TIME_MS);
-        let wait = (settings::ZERO_COPY_WAIT_MS.get() as Msecs).min(spare_time);
+        let wait = (settings::ZERO_COPY_WAIT_MS.get() as Msecs).min(deadline.spare_time());
         let waited = socket.wait(Patience::Interruptible, &mut Timeout::after(wait), || {
-            let state = connection.state.lock();
-            !state.loan.is_out() || state.write_turn.is_contended()
+            let state = connection.lock();
+            !state.engine.is_src_avail_pending() || state.sock.write_turn.is_contended()
         });
-        let state = connection.state.lock();
-        if waited != Err(EAGAIN) {
-            return !state.loan.is_out();
+        let engine = &connection.lock().engine;
+        let taken = engine.src_avail_taken();
+        if waited != Err(EAGAIN) || taken < taken_before + MIN_LEN {
+            return !engine.is_src_avail_pending();
         }
-        let link = state
-            .link
-            .as_ref()
-            .filter(|_| state.loan.step == Step::Offered);
-        match link.map_or(0, |link| link.talk.source.taken() as usize) {
-            taken if taken >= before + LEAST_LEN => before = taken,
-            _ => return false,
-        }
+        taken_before = taken;
     }
 }
 
 /// Has the peer read the next bytes of a write. Returns how many it took, and whether that was all
 /// that it was offered.
-fn lend(
+fn advertise(
     connection: &Connection,
     socket: &Socket,
     from: &mut IovIterSource<'_>,
-    probe: &Probe,
+    liveness: &LivenessCheck,
     deadline: Deadline,
 ) -> Result<(usize, bool)> {
-    // Our own hold is the last, so that the pages are unpinned before the call returns.
-    let mut held = ScopeGuard::new_with_data(None, |held: Option<PinnedPages>| {
-        if let Some(pages) = held {
-            pages.unpin();
-        }
-    });
-    let len = offer(connection, socket, from, probe, &mut held)?;
-    if !await_reader(connection, socket, deadline) {
-        let mut guard = connection.state.lock();
-        let state = &mut *guard;
-        if let Some(link) = &mut state.link {
-            state.loan.recall(link);
-        }
-        state.pump(connection);
-        drop(guard);
-        await_peer(connection, socket, deadline, |state| !state.loan.is_out());
-    }
-    let mut state = connection.state.lock();
-    let (taken, mut region) = (state.loan.taken, state.loan.region.take());
+    let state = connection.lock();
+    let max_pages = mr_pages(state.engine.link().ok_or(EPIPE)?.send_queue().device());
     drop(state);
-    if region.as_mut().is_some_and(|region| region.unmap().is_ok()) {
-        let mut state = connection.state.lock();
-        state.loan.region = region.filter(|_| state.link.is_some());
+    // This can fault for as long as a program likes, so nothing of the device is held yet.
+    let max_len = max_pages.saturating_sub(1) * PAGE_SIZE;
+    let pages = PinnedPages::of_source(from, max_len, connection.shared().drop_queue())?;
+    // Once the MR is unmapped ours is the last hold, so they are unpinned before the call returns.
+    let pages = ScopeGuard::new_with_data(pages, PinnedPages::unpin);
+    let offer = prepare_offer(connection, &pages)?;
+
+    let started = if liveness.wait(connection, socket, |state| {
+        state.sock.write_turn.is_contended()
+    }) {
+        let state = &mut *connection.lock();
+        state.engine.start_src_avail(&mut state.sock, offer)
+    } else {
+        Err(offer.mr)
+    };
+    if let Err(mut mr) = started {
+        mr.unmap()?;
+        return Err(EPIPE);
     }
-    let read = taken.saturating_sub(FIRST_BYTES);
-    connection.host.stats.add(Counter::BytesLent, read);
+    if !await_reader(connection, socket, deadline) {
+        let mut guard = connection.lock();
+        let state = &mut *guard;
+        state.engine.cancel_src_avail(&mut state.sock);
+        drop(guard);
+        await_peer(connection, socket, deadline, |state| {
+            !state.engine.is_src_avail_pending()
+        });
+    }
+
+    let mut state = connection.lock();
+    let taken = state.engine.src_avail_taken();
+    let mr = state.engine.take_mr();
+    drop(state);
+    if let Some(mut mr) = mr {
+        if mr.unmap().is_ok() {
+            connection.lock().engine.keep_mr(mr);
+        }
+    }
+    connection
+        .stats()
+        .add(Counter::TxZeroCopyBytes, taken.saturating_sub(INLINE_LEN));
     from.advance(taken);
-    Ok((taken, taken == len))
+    Ok((taken, taken == pages.bytes()))
 }
 
 /// Has the peer read as much of a write as it will. Returns how many bytes that was. The caller is
@@ -320,27 +158,28 @@ pub(crate) fn write(
     connection: &Connection,
     socket: &Socket,
     from: &mut IovIterSource<'_>,
-    reluctance: &mut Reluctance,
+    backoff: &mut ZcopyBackoff,
     deadline: Deadline,
 ) -> usize {
     let mut done = 0;
     while is_large(from.len()) && deadline.is_distant() {
-        let mut state = connection.state.lock();
-        if state.phase != Phase::Open || state.shut.write || !state.write_turn.begin_long() {
+        let mut state = connection.lock();
+        let takes_data = state.life().is_open() && !state.life().is_write_shut();
+        if !takes_data || !state.sock.write_turn.begin_long() {
             break;
         }
-        let probe = Probe::send(&mut state, connection, done == 0);
+        let liveness = LivenessCheck::start(&mut state, done == 0);
         drop(state);
-        let lent = lend(connection, socket, from, &probe, deadline);
-        let (taken, is_whole) = lent.unwrap_or((0, false));
+        let advertised = advertise(connection, socket, from, &liveness, deadline);
+        let (taken, is_whole) = advertised.unwrap_or((0, false));
         done += taken;
-        // These are faults of this one buffer. Copying will report them, if they are the program's.
-        if lent != Err(EFAULT) && lent != Err(EINVAL) {
-            reluctance.learn(is_whole);
+        // These two say nothing of the peer. If they are the program's fault, copying reports them.
+        if advertised != Err(EFAULT) && advertised != Err(EINVAL) {
+            backoff.record(is_whole);
         }
-        let mut state = connection.state.lock();
-        state.write_turn.end_long();
-        state.pump(connection);
+        let mut state = connection.lock();
+        state.sock.write_turn.end_long();
+        state.pump();
         if !is_whole {
             break;
         }

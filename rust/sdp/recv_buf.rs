@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What has arrived and has not been read. It owes nothing to a device.
+//! The socket's receive buffer: what has arrived and has not been read. It holds nothing of a
+//! device, so it stays readable after the device has gone.
 //!
-//! The [`Inbox`] is under the connection's lock. A [`Reader`] takes its chunks over, to copy them
+//! The [`RecvBuf`] is under the connection's lock. A [`Reader`] takes its chunks over, to copy them
 //! to a program without that lock.
 
 use kernel::iov::IovIterDest;
@@ -21,13 +22,15 @@ struct Mark {
 }
 
 #[derive(Default)]
-pub(crate) struct Inbox {
+pub(crate) struct RecvBuf {
     chunks: Fifo<Chunk>,
     /// An empty one, so that small frames allocate nothing.
     spare: Option<Node<Chunk>>,
-    /// Offsets in the stream. `chunks` begin at the first.
+    /// The offset in the stream at which `chunks` begin. The reader has what comes before.
     handed_over: u64,
+    /// The offset after the last byte that has arrived.
     arrived: u64,
+    /// The offset of the next byte that the program will read.
     consumed: u64,
     /// Urgent bytes that count as consumed, and that the reader still has to drop.
     skipped: usize,
@@ -39,7 +42,7 @@ pub(crate) struct Inbox {
 
 #[inline]
 fn memory_of(chunk: &Chunk) -> usize {
-    // The node that links it.
+    // With the node that links it.
     chunk.capacity() + 32
 }
 
@@ -54,7 +57,7 @@ fn top_up(chunk: &mut Chunk, bytes: &[u8]) -> usize {
     kernel_ext::chunk::append(chunk, fitting).map_or(0, |()| fitting.len())
 }
 
-impl Inbox {
+impl RecvBuf {
     #[inline]
     pub(crate) fn unread(&self) -> usize {
         (self.arrived - self.consumed) as usize
@@ -92,7 +95,7 @@ impl Inbox {
     ) -> Result {
         while *offset < frame.data_len() {
             let piece = frame.data_from(*offset);
-            // No chunk is kept less than half full.
+            // Take over a chunk that is at least half full. Copying a smaller piece wastes less memory.
             let is_worth_taking =
                 2 * piece.len() >= frame.chunk_len() && *offset % frame.chunk_len() == 0;
             let stored = if is_worth_taking && !must_copy {
@@ -122,16 +125,18 @@ impl Inbox {
             self.memory += memory_of(&chunk);
             self.chunks.push(chunk);
         }
-        let copied = self.chunks.last_mut().map(|last| top_up(last, piece));
-        copied.filter(|&copied| copied != 0).ok_or(EINVAL)
+        match self.chunks.last_mut().map(|last| top_up(last, piece)) {
+            Some(copied @ 1..) => Ok(copied),
+            _ => Err(EINVAL),
+        }
     }
 
-    /// Notes that urgent data is on its way. Returns whether that is news.
+    /// Notes that urgent data is on its way. Returns whether `SIGURG` is due.
     pub(crate) fn expect_urgent(&mut self) -> bool {
         !core::mem::replace(&mut self.expects_urgent, true)
     }
 
-    /// Marks the last byte that has arrived. Returns whether that is news.
+    /// Marks the last byte that has arrived as urgent. Returns whether `SIGURG` is due.
     pub(crate) fn mark(&mut self, byte: u8, is_inline: bool) -> bool {
         // As with TCP, a reader at the old mark does not see that byte turn into data.
         if self.is_at_mark() && !is_inline {
@@ -164,16 +169,17 @@ impl Inbox {
 
     /// What `FIONREAD` says.
     pub(crate) fn readable(&self, is_inline: bool) -> usize {
-        match self.mark.filter(|_| !is_inline) {
-            Some(mark) => (mark.at - self.consumed) as usize,
-            None => self.unread(),
+        match self.mark {
+            Some(mark) if !is_inline => (mark.at - self.consumed) as usize,
+            _ => self.unread(),
         }
     }
 
     fn skip_mark(&mut self) {
         self.consume(1);
         self.skipped += 1;
-        // A peer may send nothing but urgent bytes, to a program that never reads.
+        // Free a chunk that holds only skipped bytes. Otherwise a peer could fill memory by sending
+        // nothing but urgent bytes to a program that never reads.
         let first = self.chunks.iter().next().map_or(0, |chunk| chunk.len());
         if self.handed_over + first as u64 > self.consumed {
             return;
@@ -186,7 +192,7 @@ impl Inbox {
     }
 
     /// How many bytes a read can go on with, or `None` if it has come to the mark and must end.
-    /// One that peeks has come `ahead` so far.
+    /// For `MSG_PEEK`, `ahead` is how many bytes the read has passed so far.
     #[inline]
     pub(crate) fn next_run(
         &mut self,
@@ -234,20 +240,30 @@ pub(crate) struct Delivery {
     skipped: usize,
 }
 
-/// The front of the stream.
+/// The oldest unread chunks, under the reader's mutex.
 #[derive(Default)]
 pub(crate) struct Reader {
     chunks: Fifo<Chunk>,
     /// What has been consumed of the first chunk.
     offset: usize,
-    /// How many of its bytes are known to come before any mark.
-    pub(crate) plain: usize,
+    plain: usize,
     spare: Option<Node<Chunk>>,
-    /// The memory that the inbox still counts, and that it no longer has.
+    /// The memory that the receive buffer still counts, and that it no longer has.
     freed: usize,
 }
 
 impl Reader {
+    /// How many of its bytes can be read without a look at the urgent mark, and so without the lock.
+    #[inline]
+    pub(crate) fn plain(&self) -> usize {
+        self.plain
+    }
+
+    #[inline]
+    pub(crate) fn set_plain(&mut self, len: usize) {
+        self.plain = len;
+    }
+
     #[inline]
     pub(crate) fn accept(&mut self, mut delivery: Delivery) {
         while let Some(chunk) = delivery.chunks.pop() {
@@ -266,7 +282,8 @@ impl Reader {
     /// Copies `len` bytes, from `ahead` on. Returns how many, which are fewer after a fault.
     #[inline]
     pub(crate) fn copy(&self, ahead: usize, len: usize, to: &mut IovIterDest<'_>) -> usize {
-        let (mut start, mut left) = (self.offset + ahead, len);
+        let mut start = self.offset + ahead;
+        let mut left = len;
         for chunk in self.chunks.iter() {
             let piece = chunk.get(start..).unwrap_or_default();
             let piece = piece.get(..left).unwrap_or(piece);

@@ -1,18 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a connection: what it makes of each frame, and what it may send.
+//! The protocol state of one end: which frames it accepts, and which messages it may send.
 //!
 //! It holds no data. `posted` is always the number of receive buffers that are posted just then.
 
-use super::credits::{Credits, Fill, FOR_CONTROL, FOR_DATA};
-use super::frame::{Frame, Message, HEADER_LEN};
-use super::hello::Buffers;
-use super::resize::{OwnSize, PeerSize};
-use super::zero_copy::{Sink, Source};
-use super::Fault;
+use crate::credits::{Credits, Fill, FOR_CONTROL, FOR_DATA};
+use crate::frame::{Frame, Message, BSDH_LEN};
+use crate::hello::Buffers;
+use crate::reason::Fault;
+use crate::resize::{OwnSize, PeerSize};
+use crate::zero_copy::{Sink, Source};
 
-const UPDATE: Message = Message::Data { urgent: false };
+/// A Data message, when it is sent without payload.
+pub const CREDIT_UPDATE: Message = Message::Data { urgent: false };
 
+/// Whether urgent data waits to be sent, and whether a BSDH has told the peer so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Urgency {
     None,
@@ -22,24 +24,23 @@ enum Urgency {
 
 /// The state of one end.
 #[derive(Debug)]
-pub struct Conversation {
+pub struct SdpState {
     credits: Credits,
     own_size: OwnSize,
     peer_size: PeerSize,
-    /// Our advert.
-    pub source: Source,
-    /// The peer's advert.
-    pub sink: Sink,
+    source: Source,
+    sink: Sink,
     urgency: Urgency,
-    owes_greeting: bool,
+    owes_first_send: bool,
     has_closed: bool,
     peer_has_closed: bool,
     closed_first: bool,
 }
 
-impl Conversation {
-    /// Starts one. An end that `greets` sends a frame as soon as it may, if only an empty one.
-    pub fn new(own: Buffers, peer: Buffers, greets: bool) -> Self {
+impl SdpState {
+    /// Starts from the buffers that the Hello and the HelloAck have announced.
+    /// `must_send_first` says that the peer waits for a frame from us, if only an empty one.
+    pub fn new(own: Buffers, peer: Buffers, must_send_first: bool) -> Self {
         Self {
             credits: Credits::new(own.count, peer.count),
             own_size: OwnSize::new(own.size),
@@ -47,14 +48,37 @@ impl Conversation {
             source: Source::default(),
             sink: Sink::default(),
             urgency: Urgency::None,
-            owes_greeting: greets,
+            owes_first_send: must_send_first,
             has_closed: false,
             peer_has_closed: false,
             closed_first: false,
         }
     }
 
+    /// Our SrcAvail.
+    #[inline]
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Our SrcAvail, to cancel it.
+    pub fn source_mut(&mut self) -> &mut Source {
+        &mut self.source
+    }
+
+    /// The peer's SrcAvail.
+    #[inline]
+    pub fn sink(&self) -> &Sink {
+        &self.sink
+    }
+
+    /// The peer's SrcAvail, to read or decline it.
+    pub fn sink_mut(&mut self) -> &mut Sink {
+        &mut self.sink
+    }
+
     /// How many frames the peer has room for.
+    #[inline]
     pub fn credits(&self) -> u32 {
         self.credits.left()
     }
@@ -62,19 +86,19 @@ impl Conversation {
     /// The size of the longest frame that the peer takes.
     #[inline]
     pub fn peer_size(&self) -> usize {
-        self.peer_size.size as usize
+        self.peer_size.size() as usize
     }
 
     /// The size that a receive buffer must have if it is posted now.
     #[inline]
     pub fn own_size(&self) -> usize {
-        self.own_size.size as usize
+        self.own_size.size() as usize
     }
 
     /// Whether buffers of an earlier size may still be posted.
     #[inline]
     pub fn has_older_buffers(&self) -> bool {
-        self.own_size.older != 0
+        self.own_size.has_older_buffers()
     }
 
     /// The bytes that have been sent in Data messages.
@@ -88,19 +112,19 @@ impl Conversation {
         self.credits.data_unacknowledged()
     }
 
-    /// Whether we have sent our last data.
+    /// Whether we have sent DisConn.
     #[inline]
     pub fn has_closed(&self) -> bool {
         self.has_closed
     }
 
-    /// Whether the peer has.
+    /// Whether the peer's DisConn has arrived.
     #[inline]
     pub fn peer_has_closed(&self) -> bool {
         self.peer_has_closed
     }
 
-    /// Whether it is for us to disconnect, once both have closed.
+    /// Whether our DisConn went before the peer's arrived. If so, we disconnect the QP.
     pub fn closed_first(&self) -> bool {
         self.closed_first
     }
@@ -111,12 +135,12 @@ impl Conversation {
         self.peer_size.ask_for(size);
     }
 
-    /// Lets [`Conversation::ask_for_size`] ask again, if the peer has not grown at all.
+    /// Lets [`SdpState::ask_for_size`] ask again, if the peer has not grown at all.
     pub fn forget_refused_size(&mut self) {
         self.peer_size.forget_refusal();
     }
 
-    /// Whether [`Conversation::shrink`] has anything to do.
+    /// Whether [`SdpState::shrink`] has anything to do.
     pub fn may_shrink(&self) -> bool {
         self.peer_size.may_shrink()
     }
@@ -130,9 +154,10 @@ impl Conversation {
     /// Says whether urgent data waits to be sent.
     #[inline]
     pub fn set_urgent(&mut self, waits: bool) {
-        self.urgency = match waits {
-            true => Urgency::Unannounced,
-            false => Urgency::None,
+        self.urgency = if waits {
+            Urgency::Unannounced
+        } else {
+            Urgency::None
         };
     }
 
@@ -150,69 +175,75 @@ impl Conversation {
         if frame.payload != 0 && self.peer_has_closed {
             return Err(Fault::DataAfterClose);
         }
-        if self.sink.is_open() && (frame.payload != 0 || frame.message == Message::Close) {
-            return Err(Fault::BadAdvert);
+        if self.sink.is_open() && (frame.payload != 0 || frame.message == Message::DisConn) {
+            return Err(Fault::BadSrcAvail);
         }
         match frame.message {
-            Message::Data { .. } | Message::Abort => {}
-            Message::Advert(advert) => self.sink.open(advert, frame.payload as u32)?,
-            Message::ReadDone(len) => self.source.was_read(len)?,
-            Message::SendInstead => self.source.was_declined()?,
-            // It may have crossed the advert's end.
-            Message::Cancel => self.sink.decline(),
-            Message::Resize(size) => {
-                let present = self.own_size.size;
+            Message::Data { .. } | Message::AbortConn => {}
+            Message::SrcAvail(src_avail) => self.sink.open(src_avail, frame.payload as u32)?,
+            Message::RdmaRdCompl(len) => self.source.was_read(len)?,
+            Message::SendSm => self.source.was_declined()?,
+            // Not a fault if no SrcAvail is open: it may have crossed our last answer.
+            Message::SrcAvailCancel => self.sink.decline(),
+            Message::ChRcvBuf(size) => {
+                let present = self.own_size.size();
                 self.own_size.asked(|| choose(size, present), posted)?;
             }
-            Message::Resized(size) => self.peer_size.answered(size)?,
-            Message::Close if self.peer_has_closed => return Err(Fault::BadMessage),
-            Message::Close => self.peer_has_closed = true,
+            Message::ChRcvBufAck(size) => self.peer_size.answered(size)?,
+            Message::DisConn if self.peer_has_closed => return Err(Fault::BadMessage),
+            Message::DisConn => self.peer_has_closed = true,
         }
         Ok(())
     }
 
     #[inline]
     fn control_due(&self) -> Option<Message> {
-        (self.sink.due().or_else(|| self.source.due()))
-            .or_else(|| self.own_size.due().or_else(|| self.peer_size.due()))
+        self.sink
+            .due()
+            .or_else(|| self.source.due())
+            .or_else(|| self.own_size.due())
+            .or_else(|| self.peer_size.due())
     }
 
     /// How many receive buffers should be posted.
     #[inline]
     pub fn wanted_buffers(&self, fill: Fill) -> usize {
         let is_stuck = self.credits.left() == 1 && self.control_due().is_some();
-        let room = self.own_size().saturating_sub(HEADER_LEN);
+        let room = self.own_size().saturating_sub(BSDH_LEN);
         self.credits.wanted_buffers(fill, room, is_stuck)
     }
 
     /// A message without payload that should go before any data.
     #[inline]
     pub fn next_control(&self, posted: u16) -> Option<Message> {
-        self.control_due()
-            .filter(|_| self.credits.allows_control(posted) && !self.is_over())
+        let message = self.control_due()?;
+        if !self.credits.allows_control(posted) || self.is_over() {
+            return None;
+        }
+        Some(message)
     }
 
-    /// Whether data or an advert may go.
+    /// Whether Data with payload, or a SrcAvail, may go.
     #[inline]
     pub fn allows_data(&self) -> bool {
         self.credits.left() >= FOR_DATA && !self.source.is_open() && !self.has_closed
     }
 
-    /// Whether [`Message::Close`] may go.
+    /// Whether [`Message::DisConn`] may go.
     pub fn allows_close(&self) -> bool {
         self.credits.left() >= FOR_CONTROL && !self.source.is_open() && !self.has_closed
     }
 
-    /// An empty message that should go, when nothing else can.
+    /// Whether a [`CREDIT_UPDATE`] should go, given that no other message can.
     #[inline]
-    pub fn next_update(&self, posted: u16) -> Option<Message> {
-        let has_news = self.owes_greeting || self.urgency == Urgency::Unannounced;
+    pub fn needs_update(&self, posted: u16) -> bool {
+        let has_news = self.owes_first_send || self.urgency == Urgency::Unannounced;
         // Like data, padding leaves the credits that other messages need.
-        let pads = self.peer_size.padding != 0 && self.credits.left() >= FOR_DATA;
+        let pads = self.peer_size.needs_padding() && self.credits.left() >= FOR_DATA;
         let is_due = self.credits.update_is_due(posted)
             || (has_news && self.credits.allows_control(posted))
             || pads;
-        (is_due && !self.is_over()).then_some(UPDATE)
+        is_due && !self.is_over()
     }
 
     /// Whether both ends have closed.
@@ -227,30 +258,33 @@ impl Conversation {
         let mut data = 0;
         match message {
             Message::Data { .. } if payload == 0 => {
-                self.peer_size.padding = self.peer_size.padding.saturating_sub(1);
+                self.peer_size.empty_frame_sent();
             }
             Message::Data { .. } => data = payload,
-            Message::Abort => {}
-            Message::Advert(advert) => self.source.open(advert, payload as u32),
-            Message::ReadDone(_) | Message::SendInstead => self.sink.sent(),
-            Message::Cancel => self.source.cancel_sent(),
-            Message::Resize(_) => self.peer_size.sent(),
-            Message::Resized(_) => self.own_size.sent(),
-            Message::Close => (self.has_closed, self.closed_first) = (true, !self.peer_has_closed),
+            Message::AbortConn => {}
+            Message::SrcAvail(src_avail) => self.source.open(src_avail, payload as u32),
+            Message::RdmaRdCompl(_) | Message::SendSm => self.sink.sent(),
+            Message::SrcAvailCancel => self.source.cancel_sent(),
+            Message::ChRcvBuf(_) => self.peer_size.sent(),
+            Message::ChRcvBufAck(_) => self.own_size.sent(),
+            Message::DisConn => {
+                self.has_closed = true;
+                self.closed_first = !self.peer_has_closed;
+            }
         }
         let urgent_pending = self.urgency != Urgency::None;
         if urgent_pending {
             self.urgency = Urgency::Announced;
         }
-        self.owes_greeting = false;
-        let (sequence, ack) = self.credits.send(data, posted);
+        self.owes_first_send = false;
+        let (mseq, mseq_ack) = self.credits.send(data, posted);
         Frame {
             message,
             payload,
             urgent_pending,
-            buffers: posted,
-            sequence,
-            ack,
+            bufs: posted,
+            mseq,
+            mseq_ack,
         }
     }
 }

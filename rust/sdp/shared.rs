@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What every connection uses, and that itself knows no connection.
+
+use crate::budget::Budget;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::Arc;
+use kernel_ext::drop_queue::DropQueue;
+use kernel_ext::owner::{Owner, Ref};
+use kernel_ext::ratelimit::RateLimit;
+use rdma_ulp::ErrorDetail;
+use sdp_proto::hello::{Refusal, BUSY, REFUSED};
+use sdp_proto::reason::Reason;
+use sdp_proto::Counter;
+use socket::trace::Label;
+
+pub(crate) type Stats = kernel_ext::stats::Stats<Counter, Reason, Refusal>;
+
+pub(crate) struct Shared {
+    stats: Stats,
+    log_limit: RateLimit,
+    budget: Arc<Budget>,
+    last_id: Atomic<u64>,
+    drop_queue: Ref<DropQueue>,
+}
+
+impl Shared {
+    pub(crate) fn new(drop_queue: Ref<DropQueue>) -> Result<Owner<Self>> {
+        let shared = Self {
+            stats: Stats::new()?,
+            log_limit: RateLimit::new()?,
+            budget: Budget::new()?,
+            last_id: Atomic::new(0),
+            drop_queue,
+        };
+        Owner::new::<core::convert::Infallible>(shared, GFP_KERNEL)
+    }
+
+    #[inline]
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
+    pub(crate) fn drop_queue(&self) -> &Ref<DropQueue> {
+        &self.drop_queue
+    }
+
+    pub(crate) fn new_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Counts a refused request. Returns the private data of its REJ.
+    pub(crate) fn refuse(&self, refusal: Refusal) -> &'static [u8] {
+        self.stats.count_refusals(refusal, 1);
+        match refusal {
+            Refusal::Busy | Refusal::NoMemory => BUSY,
+            Refusal::BadHello | Refusal::WrongAddress | Refusal::NoListener => REFUSED,
+        }
+    }
+
+    /// Traces a drop, and logs it unless it is routine.
+    pub(crate) fn report_drop(&self, label: Label, reason: Reason, detail: ErrorDetail) {
+        label.dropped(reason.name());
+        if reason.is_routine() {
+            return;
+        }
+        if let Some(suppressed) = self.log_limit.admit() {
+            pr_info!(
+                "connection {:?} to {:?} dropped: {}{}{}\n",
+                label.local,
+                label.remote,
+                reason.name(),
+                detail,
+                suppressed
+            );
+        }
+    }
+}

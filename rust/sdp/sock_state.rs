@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's side of a socket, as the engine sees it.
+
+use crate::budget::Direction;
+use crate::reason;
+use crate::recv_buf::RecvBuf;
+use crate::send_buf::{Segment, SendBuf, MIN_WRITE_MEMORY};
+use crate::shared::Shared;
+use crate::sock_memory::SockMemory;
+use crate::tuning::Tuning;
+use crate::turn::Turn;
+use crate::waiters::Waiters;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use kernel::time::Msecs;
+use kernel_ext::bytes::Bytes;
+use kernel_ext::fifo::Node;
+use kernel_ext::owner::Ref;
+use kernel_ext::system::Time;
+use sdp_proto::credits::{Fill, MAX_BUFS};
+use sdp_proto::io::{self, Event, Keepalive, Millis, Purpose};
+use sdp_proto::reason::Reason;
+use sdp_proto::Counter;
+use socket::trace::Label;
+use socket::{events, Account, Options};
+
+/// The address of a socket that is not bound, or not connected.
+pub(crate) const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+/// A SrcAvail or an RDMA read that is no older shows by itself that the peer is alive.
+const FRESH_US: i64 = 1000;
+
+/// A group of parts that can be borrowed one by one. Each keeps its own invariants.
+pub(crate) struct SockState {
+    /// Its id and its addresses. An IPv4 address is never in its IPv6 form here.
+    pub(crate) label: Label,
+    pub(crate) options: Options,
+    pub(crate) tuning: Tuning,
+    pub(crate) send_buf: SendBuf,
+    pub(crate) write_turn: Turn,
+    pub(crate) recv_buf: RecvBuf,
+    pub(crate) read_turn: Turn,
+    pub(crate) memory: SockMemory,
+    pub(crate) waiters: Waiters,
+    source_alive_at: Time,
+    shared: Ref<Shared>,
+}
+
+impl SockState {
+    pub(crate) fn new(id: u64, account: Account, shared: Ref<Shared>) -> Self {
+        Self {
+            label: Label {
+                id,
+                local: NOWHERE,
+                remote: NOWHERE,
+            },
+            options: Options::default(),
+            tuning: Tuning::new(),
+            send_buf: SendBuf::default(),
+            write_turn: Turn::default(),
+            recv_buf: RecvBuf::default(),
+            read_turn: Turn::default(),
+            memory: SockMemory::new(account),
+            waiters: Waiters::default(),
+            source_alive_at: Time::now(),
+            shared,
+        }
+    }
+
+    /// An address as its program expects to see it.
+    pub(crate) fn present(&self, address: SocketAddr) -> SocketAddr {
+        match address {
+            SocketAddr::V4(_) if !self.tuning.is_ipv6() => address,
+            SocketAddr::V4(_) if address == NOWHERE => (Ipv6Addr::UNSPECIFIED, 0).into(),
+            SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), address.port()).into(),
+            SocketAddr::V6(_) => address,
+        }
+    }
+
+    /// Whether the source of a SrcAvail has shown just now that it is alive.
+    pub(crate) fn is_source_alive(&self) -> bool {
+        self.source_alive_at.elapsed().as_micros_ceil() <= FRESH_US
+    }
+
+    /// Reserves `wanted` bytes of memory for a write, beside the `in_flight` of the send queue.
+    /// Returns how many it has got.
+    #[inline]
+    pub(crate) fn reserve_to_send(&mut self, in_flight: usize, wanted: usize) -> usize {
+        let held = self.send_buf.memory() + in_flight;
+        if self
+            .memory
+            .reserve(Direction::Send, held + wanted, Purpose::Speed)
+        {
+            return wanted;
+        }
+        self.shared.stats().count(Counter::MemoryLimited);
+        self.send_buf.memory_refused();
+        self.memory.reserved(Direction::Send).saturating_sub(held)
+    }
+}
+
+impl io::Socket for SockState {
+    type Buffer = Node<Segment>;
+    type Payload = Bytes;
+
+    #[inline]
+    fn send_limit(&self) -> usize {
+        self.options.send_buffer
+    }
+
+    #[inline]
+    fn nagle(&self) -> bool {
+        self.tuning.nagle()
+    }
+
+    fn user_timeout(&self) -> Option<Millis> {
+        self.tuning.user_timeout()
+    }
+
+    fn keepalive(&self) -> Option<Keepalive> {
+        self.options.keepalive.then(|| self.tuning.keepalive())
+    }
+
+    #[inline]
+    fn fill(&self) -> Fill {
+        Fill {
+            unread: self.recv_buf.unread(),
+            limit: self.options.receive_buffer,
+            affordable: MAX_BUFS,
+        }
+    }
+
+    #[inline]
+    fn unsent(&self) -> usize {
+        self.send_buf.len()
+    }
+
+    fn has_unsent_urgent(&self) -> bool {
+        self.send_buf.has_urgent()
+    }
+
+    fn is_writing(&self) -> bool {
+        self.send_buf.memory() != 0 || self.write_turn.is_long()
+    }
+
+    #[inline]
+    fn take_segment(&mut self, full_only: bool) -> Option<io::Segment<Self::Buffer>> {
+        self.send_buf.take(full_only)
+    }
+
+    #[inline]
+    fn copy_segment(&mut self, buffer: Self::Buffer, send: impl FnOnce(&[u8])) {
+        self.send_buf.copy_out(buffer, send);
+    }
+
+    #[inline]
+    fn detach_segment(&mut self, buffer: Self::Buffer) -> Bytes {
+        self.send_buf.detach(buffer)
+    }
+
+    #[inline]
+    fn lacks_send_memory(&self) -> bool {
+        self.send_buf.is_out_of_budget()
+    }
+
+    #[inline]
+    fn poll_writable(&mut self, in_flight: usize) -> bool {
+        let is_writable = self.send_buf.has_ample_room(self.options.send_buffer)
+            && !self.write_turn.is_contended()
+            && self.reserve_to_send(in_flight, MIN_WRITE_MEMORY) == MIN_WRITE_MEMORY;
+        if !is_writable {
+            self.send_buf.set_blocked_writer(true);
+        }
+        is_writable
+    }
+
+    #[inline]
+    fn has_blocked_writer(&self) -> bool {
+        self.send_buf.has_blocked_writer()
+    }
+
+    fn trim(&mut self, in_flight: usize, receive_memory: Option<usize>) {
+        self.send_buf.trim();
+        let send = self.send_buf.memory() + in_flight + MIN_WRITE_MEMORY;
+        let receive = receive_memory.unwrap_or(self.recv_buf.memory());
+        self.memory.trim(send, receive);
+    }
+
+    fn schedule_tick(&mut self, delay: Millis) -> bool {
+        self.waiters.schedule_tick(delay as Msecs)
+    }
+
+    // Each caller passes a known variant, so only its arm remains.
+    #[inline(always)]
+    fn notify(&mut self, event: Event) {
+        match event {
+            Event::StateChanged(state) => {
+                self.label.state(state.name());
+                self.waiters.wake_all();
+            }
+            Event::Writable => {
+                self.send_buf.set_blocked_writer(false);
+                self.waiters.wake(events::WRITABLE);
+            }
+            Event::WrFinished => self.waiters.wake(events::PRIVATE),
+            Event::SourceAlive => self.source_alive_at = Time::now(),
+            Event::NeedsWorker => self.waiters.wake_worker(),
+            Event::Ended(error) => {
+                self.send_buf = SendBuf::default();
+                if let Some(error) = error {
+                    self.waiters.set_error(reason::errno(error));
+                }
+            }
+            Event::Released => self.waiters.release_socket(),
+            Event::BrokenInvariant => {
+                kernel::warn_on!(true);
+            }
+        }
+    }
+
+    #[inline]
+    fn count(&self, counter: Counter, amount: usize) {
+        self.shared.stats().add(counter, amount);
+    }
+
+    fn count_drop(&self, reason: Reason) {
+        self.shared.stats().count_drop(reason);
+    }
+}
