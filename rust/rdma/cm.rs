@@ -1,34 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection managers: `rdma_cm`, `ib_cm` for protocols that have service ids, and `iw_cm` for
-//! a well-known port on iWARP.
+//! The connection managers (CMs): `rdma_cm`, `ib_cm` for protocols that have service ids, and
+//! `iw_cm` for a well-known port on iWARP.
 //!
-//! Its callbacks run none of a protocol's logic: they file each [`Event`] with its [`Endpoint`] and
-//! call a [`Wake`]. The protocol takes events in a context of its own, so no lock of the
-//! connection manager's is ever held around its code, and a late event has nothing to touch.
+//! Most protocols need only a [`Listener`] from here, and leave the rest to a
+//! [`Connection`](crate::Connection), which runs the steps below.
 //!
-//! The active side calls [`Endpoint::bind`], [`Endpoint::resolve_address`],
-//! [`Endpoint::resolve_route`], [`Endpoint::connect`] and [`Endpoint::establish`], each after the
-//! event of the one before. The passive side takes a [`Request`] from a [`Listener`].
+//! The CMs' handlers run none of a protocol's code. They queue each [`Event`] with its [`Endpoint`],
+//! and call a [`Wake`]. The protocol takes the events in a context of its own. So no lock of a CM is
+//! ever held around its code, and a late event has nothing to touch.
+//!
+//! # The active side
+//!
+//! | Call | Then wait for |
+//! |---|---|
+//! | [`Endpoint::bind`], [`Endpoint::resolve_address`] | [`Event::AddressResolved`] |
+//! | [`Endpoint::resolve_route`] | [`Event::RouteResolved`] |
+//! | [`Endpoint::queue_pair`], post receives, [`Endpoint::connect`] | [`Event::Replied`] |
+//! | [`Endpoint::establish`] | Nothing: the QP can send |
+//!
+//! # The passive side
+//!
+//! | Call | Then wait for |
+//! |---|---|
+//! | [`Listener::new`] | Its [`Wake`] |
+//! | [`Listener::take_request`], [`Endpoint::queue_pair`], post receives, [`Request::accept`] | [`Event::Established`], or the first SEND |
+//!
+//! On iWARP the passive side must not send before it has received.
 
-mod arrival;
-mod direct;
+mod conn_param;
 mod endpoint;
-mod iwarp;
+mod event;
+mod event_queue;
+mod ib_cm;
+mod id;
+mod iw_cm;
 mod iwarp_port;
 mod listener;
-mod mailbox;
+mod private_data;
+mod rdma_cm;
+mod req_info;
 mod request;
-mod roll;
+mod request_queue;
 mod service;
 mod tcp_probe;
 
-pub(crate) use endpoint::MAX_DEPTH;
-pub use endpoint::{Endpoint, Parameters};
+pub use conn_param::Parameters;
+pub use endpoint::Endpoint;
+pub use event::{Event, Wake, PORT_TRIES};
 pub use iwarp_port::{Demand, IwarpPort};
 pub use listener::{Fabrics, Listener};
-pub use mailbox::{Event, PrivateData, Wake, PORT_TRIES};
+pub use private_data::PrivateData;
 pub use request::Request;
-pub(crate) use roll::Roll;
 pub use service::Service;
-pub(crate) use service::Services;

@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An RDMA device, with the protection domain that a client has on it.
+//! An RDMA device, and the PD that a client has on it.
+//!
+//! Wraps `struct ib_device`, `struct ib_device_attr` and `struct ib_pd`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::testing::Object;
+use crate::verbs;
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
@@ -10,138 +15,145 @@ use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::owner::{Owner, Ref};
 
 /// What a device can do.
+#[doc(alias = "ib_device_attr")]
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct DeviceAttr {
-    /// It speaks iWARP, not InfiniBand or RoCE.
+    /// The device speaks iWARP, and not InfiniBand or RoCE.
+    #[doc(alias = "rdma_protocol_iwarp")]
     pub iwarp: bool,
-    /// Requests in one queue.
+    /// The most WRs in a send or receive queue, cut to the most entries in a CQ.
     pub max_qp_wr: usize,
-    /// Pieces of memory in one send or write.
+    /// The most SGEs in a SEND or an RDMA WRITE.
     pub max_send_sge: usize,
-    /// Pieces of memory in one receive.
+    /// The most SGEs in a receive WR.
     pub max_recv_sge: usize,
-    /// Pieces of memory in one read.
+    /// The most SGEs in an RDMA READ.
     pub max_sge_rd: usize,
-    /// Regions in all.
+    /// The most MRs on the device.
     pub max_mr: usize,
-    /// Pages in one [`FastRegMr`](crate::FastRegMr); 0 if it has no fast registration.
+    /// The most pages in a [`FastRegMr`](crate::FastRegMr). It is 0 without fast registration.
     pub max_fast_reg_page_list_len: usize,
-    /// Reads and atomics that a queue pair may have outstanding.
+    /// The most READs and atomics that a QP may have outstanding: its initiator depth, or ORD.
     pub max_qp_init_rd_atom: u8,
-    /// Reads and atomics that a queue pair can serve at once.
+    /// The most READs and atomics that a QP can serve at once: its responder resources, or IRD.
     pub max_qp_rd_atom: u8,
-    /// It has fetch-add and compare-swap.
+    /// The device has fetch-and-add and compare-and-swap.
+    #[doc(alias = "atomic_cap")]
     pub atomics: bool,
-    /// It has their masked forms.
+    /// The device has their masked forms.
+    #[doc(alias = "masked_atomic_cap")]
     pub masked_atomics: bool,
-    /// It has on-demand paging for reads and writes.
+    /// The device has on-demand paging (ODP) for READs and WRITEs: see [`OdpMr`](crate::OdpMr).
     pub on_demand_paging: bool,
 }
 
 impl DeviceAttr {
-    fn new(attributes: &sys::ib_device_attr, node_type: u8) -> Self {
+    pub(crate) fn new(attr: &sys::ib_device_attr, iwarp: bool) -> Self {
         let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
-        let registers =
-            attributes.device_cap_flags as usize & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
-        let paged = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
+        let has_fast_reg = attr.device_cap_flags as usize & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
+        let has_odp = attr.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING) != 0;
+        let odp_ops = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
         Self {
-            iwarp: u32::from(node_type) == sys::RDMA_NODE_RNIC,
-            max_qp_wr: attributes.max_qp_wr.min(attributes.max_cqe) as usize,
-            max_send_sge: attributes.max_send_sge as usize,
-            max_recv_sge: attributes.max_recv_sge as usize,
-            max_sge_rd: attributes.max_sge_rd.max(1) as usize,
-            max_mr: attributes.max_mr as usize,
-            max_fast_reg_page_list_len: match registers {
-                true => attributes.max_fast_reg_page_list_len as usize,
-                false => 0,
+            iwarp,
+            max_qp_wr: attr.max_qp_wr.min(attr.max_cqe) as usize,
+            max_send_sge: attr.max_send_sge as usize,
+            max_recv_sge: attr.max_recv_sge as usize,
+            max_sge_rd: attr.max_sge_rd.max(1) as usize,
+            max_mr: attr.max_mr as usize,
+            max_fast_reg_page_list_len: if has_fast_reg {
+                attr.max_fast_reg_page_list_len as usize
+            } else {
+                0
             },
-            max_qp_init_rd_atom: depth(attributes.max_qp_init_rd_atom),
-            max_qp_rd_atom: depth(attributes.max_qp_rd_atom),
-            atomics: attributes.atomic_cap != sys::IB_ATOMIC_NONE,
-            masked_atomics: attributes.masked_atomic_cap != sys::IB_ATOMIC_NONE,
-            on_demand_paging: attributes.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING)
-                != 0
-                && attributes.odp_caps.per_transport_caps.rc_odp_caps & paged == paged,
+            max_qp_init_rd_atom: depth(attr.max_qp_init_rd_atom),
+            max_qp_rd_atom: depth(attr.max_qp_rd_atom),
+            atomics: attr.atomic_cap != sys::IB_ATOMIC_NONE,
+            masked_atomics: attr.masked_atomic_cap != sys::IB_ATOMIC_NONE,
+            on_demand_paging: has_odp
+                && attr.odp_caps.per_transport_caps.rc_odp_caps & odp_ops == odp_ops,
         }
     }
 }
 
-/// One client's hold on one device.
+/// One client's PD on one device, with a copy of what the data path needs to know of that device.
 ///
 /// # Invariants
 ///
-/// `raw` is a registered device, and `domain` a protection domain on it that only this value frees.
-pub(crate) struct Opened {
-    raw: *mut sys::ib_device,
-    domain: *mut sys::ib_pd,
-    local_key: u32,
-    maps_virtually: bool,
-    is_rxe: bool,
-    limits: DeviceAttr,
+/// `device` is registered, and `raw` is a live PD on it that only this value frees.
+pub(crate) struct Pd {
+    device: *mut sys::ib_device,
+    raw: *mut sys::ib_pd,
+    local_dma_lkey: u32,
+    uses_virt_dma: bool,
+    has_read_inv: bool,
+    driver_id: sys::rdma_driver_id,
+    attr: DeviceAttr,
     name: [u8; sys::IB_DEVICE_NAME_MAX as usize],
     client_name: &'static CStr,
-    vectors: u32,
-    next_vector: Atomic<u32>,
+    num_comp_vectors: u32,
+    next_comp_vector: Atomic<u32>,
     drop_queue: Ref<DropQueue>,
 }
 
-// SAFETY: Any thread may use a device and a protection domain.
-unsafe impl Send for Opened {}
-// SAFETY: The verbs do their own locking.
-unsafe impl Sync for Opened {}
+// SAFETY: `device` and `raw` may be used, and `raw` freed, from any thread.
+unsafe impl Send for Pd {}
+// SAFETY: The verbs that take `device` or `raw` do their own locking.
+unsafe impl Sync for Pd {}
 
-impl Opened {
+impl Pd {
     /// # Safety
     ///
-    /// `raw` stays registered until the result is dropped.
+    /// `device` stays registered until the result is dropped.
     pub(crate) unsafe fn new(
-        raw: *mut sys::ib_device,
+        device: *mut sys::ib_device,
         client_name: &'static CStr,
         drop_queue: &Ref<DropQueue>,
     ) -> Result<Owner<Self>> {
-        // SAFETY: The device is registered. No flag asks for a global remote key.
-        let domain = unsafe { sys::__ib_alloc_pd(raw, 0, client_name.as_char_ptr()) };
-        let domain = from_err_ptr(domain)?;
+        // SAFETY: `device` is registered (caller's guarantee), and the name is static. No flag asks
+        // for a global rkey.
+        let raw = unsafe { sys::__ib_alloc_pd(device, 0, client_name.as_char_ptr()) };
+        let raw = from_err_ptr(raw)?;
         Object::Device.count(1);
-        // SAFETY: Both pointers are valid, and these fields do not change after registration. The
-        // name can, but stays a terminated string.
-        let opened = unsafe {
+        // INVARIANT: `raw` is new, and the caller keeps `device` registered.
+        // SAFETY: `device` and `raw` are live, and these fields do not change after registration.
+        // The name can, but stays a terminated string.
+        let pd = unsafe {
             Self {
+                device,
                 raw,
-                domain,
-                local_key: (*domain).local_dma_lkey,
-                maps_virtually: sys::ulp_uses_virt_dma(raw),
-                is_rxe: (*raw).ops.driver_id == sys::RDMA_DRIVER_RXE,
-                limits: DeviceAttr::new(&(*raw).attrs, (*raw).node_type),
-                name: (&raw const (*raw).name).read_volatile(),
+                local_dma_lkey: (*raw).local_dma_lkey,
+                uses_virt_dma: sys::ulp_uses_virt_dma(device),
+                has_read_inv: verbs::rdma_cap_read_inv(device),
+                driver_id: (*device).ops.driver_id,
+                attr: DeviceAttr::new(&(*device).attrs, verbs::rdma_protocol_iwarp(device)),
+                name: (&raw const (*device).name).read_volatile(),
                 client_name,
-                vectors: (*raw).num_comp_vectors.max(0) as u32,
-                next_vector: Atomic::new(0),
+                num_comp_vectors: (*device).num_comp_vectors.max(0) as u32,
+                next_comp_vector: Atomic::new(0),
                 drop_queue: drop_queue.clone(),
             }
         };
-        Owner::new::<Error>(Ok(opened), GFP_KERNEL)
-    }
-
-    #[inline]
-    pub(crate) fn raw(&self) -> *mut sys::ib_device {
-        self.raw
+        Owner::new::<Error>(Ok(pd), GFP_KERNEL)
     }
 }
 
-impl Drop for Opened {
+impl Drop for Pd {
     fn drop(&mut self) {
-        // SAFETY: It is ours by the invariant. Everything made in it held a `Device`, and the
-        // `Owner` has waited for those.
-        unsafe { sys::ib_dealloc_pd_user(self.domain, core::ptr::null_mut()) };
+        // SAFETY: Only this value frees `self.raw` (type invariant). Each QP and MR in it held a
+        // `Device`, and the `Owner` has waited for those.
+        unsafe { sys::ib_dealloc_pd_user(self.raw, core::ptr::null_mut()) };
         Object::Device.count(-1);
     }
 }
 
-/// A device, as one [`Client`](crate::Client) sees it. Its removal waits for every clone.
+/// A device, together with the PD that one [`Client`](crate::Client) has on it.
+///
+/// Get one from [`Endpoint::device`](crate::cm::Endpoint::device) or through
+/// [`DeviceEvents`](crate::DeviceEvents). The device's removal waits until every clone is dropped.
+#[doc(alias = "ib_device", alias = "ib_pd")]
 #[derive(Clone)]
-pub struct Device(Ref<Opened>);
+pub struct Device(Ref<Pd>);
 
 impl PartialEq for Device {
     #[inline]
@@ -151,48 +163,55 @@ impl PartialEq for Device {
 }
 
 impl Device {
-    pub(crate) fn new(opened: &Owner<Opened>) -> Self {
-        Self(opened.share())
+    pub(crate) fn new(pd: &Owner<Pd>) -> Self {
+        Self(pd.share())
     }
 
-    /// The name that it had when the client first saw it.
+    /// The name that the device had when the client first saw it, such as `mlx5_0`.
     pub fn name(&self) -> &str {
         let name = CStr::from_bytes_until_nul(&self.0.name).ok();
         name.and_then(|name| name.to_str().ok()).unwrap_or("?")
     }
 
-    /// What it can do.
+    /// What the device can do.
     #[inline]
     pub fn attr(&self) -> &DeviceAttr {
-        &self.0.limits
+        &self.0.attr
     }
 
+    /// The device, which stays registered while `self` lives.
     #[inline]
     pub(crate) fn raw(&self) -> *mut sys::ib_device {
+        self.0.device
+    }
+
+    /// The PD, which stays allocated while `self` lives.
+    pub(crate) fn pd(&self) -> *mut sys::ib_pd {
         self.0.raw
     }
 
-    pub(crate) fn domain(&self) -> *mut sys::ib_pd {
-        self.0.domain
-    }
-
-    /// The key for local access to any mapped memory.
+    /// The lkey for any DMA-mapped memory.
     #[inline]
-    pub(crate) fn lkey(&self) -> u32 {
-        self.0.local_key
+    pub(crate) fn local_dma_lkey(&self) -> u32 {
+        self.0.local_dma_lkey
+    }
+
+    /// Whether it is a software device, whose DMA addresses are the CPU's.
+    #[inline]
+    pub(crate) fn uses_virt_dma(&self) -> bool {
+        self.0.uses_virt_dma
+    }
+
+    pub(crate) fn has_read_inv(&self) -> bool {
+        self.0.has_read_inv
     }
 
     #[inline]
-    pub(crate) fn maps_virtually(&self) -> bool {
-        self.0.maps_virtually
+    pub(crate) fn driver_id(&self) -> sys::rdma_driver_id {
+        self.0.driver_id
     }
 
-    /// That driver has faults to be got round.
-    #[inline]
-    pub(crate) fn is_rxe(&self) -> bool {
-        self.0.is_rxe
-    }
-
+    /// The static name that `rdma resource` shows for what the client makes.
     pub(crate) fn client_name(&self) -> *const c_char {
         self.0.client_name.as_char_ptr()
     }
@@ -201,12 +220,9 @@ impl Device {
         &self.0.drop_queue
     }
 
-    /// Spreads completion queues over the device's interrupts.
-    pub(crate) fn next_vector(&self) -> u32 {
-        self.0
-            .next_vector
-            .fetch_add(1, Relaxed)
-            .checked_rem(self.0.vectors)
-            .unwrap_or(0)
+    /// Spreads CQs over the device's interrupts.
+    pub(crate) fn next_comp_vector(&self) -> u32 {
+        let turn = self.0.next_comp_vector.fetch_add(1, Relaxed);
+        turn.checked_rem(self.0.num_comp_vectors).unwrap_or(0)
     }
 }

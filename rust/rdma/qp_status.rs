@@ -5,6 +5,10 @@
 //!
 //! The queues are under a protocol's own locks, where the layer cannot reach them. So they leave
 //! their news here and schedule the send poller, which passes it on as a [`QpEvent`].
+//!
+//! Wraps the QP's part of `enum ib_event_type`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::wc::WcStatus;
 use core::fmt::{self, Display, Formatter};
@@ -195,13 +199,4 @@ impl QpStatus {
             }
         }
     }
-}
-
-/// The result of `ib_post_send` or `ib_post_recv`. Not every driver makes its error negative.
-#[inline]
-pub(crate) fn post_result(status: c_int) -> Result {
-    if status == 0 {
-        return Ok(());
-    }
-    Err(Error::from_errno(-status.saturating_abs()))
 }

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A buffer for one received frame: a head, then data in chunks that can be taken without a copy.
+//! The buffer of one receive WR: a head, and then data in chunks that can be taken without a copy.
+//!
+//! Wraps `struct ib_recv_wr`, with one SGE for the head and one for each chunk.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::dma::{FROM_DEVICE, NO_SEGMENT};
+use crate::device::Device;
+use crate::dma::{self, EMPTY_SGE, FROM_DEVICE};
 use crate::testing::{Object, Step};
-use crate::Device;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
@@ -16,27 +20,31 @@ const PARTS: usize = 9;
 
 /// # Invariants
 ///
-/// Each of `parts` is empty. One that has capacity is mapped from the device by the segment of the
-/// same index; the segment of any other has length 0.
+/// Each of `parts` has length 0, so none of its bytes can be read through it. A part that has capacity
+/// is mapped `FROM_DEVICE` by the SGE of the same index. The SGE of any other part has length 0.
 struct Parts {
-    request: sys::ib_recv_wr,
-    segments: [sys::ib_sge; PARTS],
+    wr: sys::ib_recv_wr,
+    sges: [sys::ib_sge; PARTS],
     parts: [Chunk; PARTS],
-    /// The rest of the first part is the lead of the data.
+    /// The first part is the head, and then the lead: the first bytes of the data.
     head_len: usize,
     /// The base 2 logarithm of the size of each other part.
     chunk_shift: u8,
-    /// How many parts a receive may use.
+    /// The parts that the WR names.
     used: usize,
-    /// Whether all of those are there.
-    whole: bool,
+    /// Whether all of those are allocated.
+    is_whole: bool,
     device: Device,
 }
 
-/// An empty receive buffer. Its bytes cannot be seen until it comes back as a [`Received`].
+/// An empty receive buffer, mapped for one device.
+///
+/// It has a *head* for the protocol's header, and then *chunks* for the data. Its bytes cannot be seen
+/// until it has been through a [`RecvQueue`](crate::RecvQueue), and comes back as a [`Received`].
+#[doc(alias = "ib_recv_wr")]
 pub struct RecvBuffer(KBox<Parts>);
 
-// SAFETY: The request's pointers are set and used only while a queue posts it.
+// SAFETY: The pointers in `wr` are set and used only by the queue that owns the buffer.
 unsafe impl Send for RecvBuffer {}
 
 impl Parts {
@@ -51,7 +59,7 @@ impl Parts {
         (len >> (self.chunk_shift % 32), len & (self.chunk_len() - 1))
     }
 
-    /// The parts that a frame with so much data beyond its lead needs.
+    /// The parts that are needed for `data_len` bytes beyond the lead.
     #[inline]
     fn count_for(&self, data_len: usize) -> usize {
         let (full, rest) = self.divide(data_len);
@@ -60,44 +68,44 @@ impl Parts {
 
     #[inline]
     fn allocate(&mut self, index: usize, len: usize, flags: Flags) -> Result {
-        let (part, segment) = self
+        let (part, sge) = self
             .parts
             .get_mut(index)
-            .zip(self.segments.get_mut(index))
+            .zip(self.sges.get_mut(index))
             .ok_or(EMSGSIZE)?;
         // Buffers of one chunk are too few bytes to be worth the page allocator.
-        let memory = match self.used > 2 {
-            true => chunk::unpooled(len, flags)?,
-            false => Chunk::with_capacity(len, flags)?,
+        let memory = if self.used > 2 {
+            chunk::unpooled(len, flags)?
+        } else {
+            Chunk::with_capacity(len, flags)?
         };
         let span = Span {
             address: memory.as_ptr() as usize,
             len,
         };
-        // SAFETY: It is in the linear map, and `release` unmaps it before it can be freed.
-        *segment = unsafe { self.device.map(span, FROM_DEVICE) }?;
+        // SAFETY: A `Chunk` is in the linear map, and `release` unmaps it before it can be freed.
+        *sge = unsafe { dma::map(&self.device, span, FROM_DEVICE) }?;
         *part = memory;
         Ok(())
     }
 
+    /// Unmaps a part and takes it out, if it is allocated.
     #[inline]
     fn release(&mut self, index: usize) -> Option<Chunk> {
-        let segment = self
-            .segments
-            .get_mut(index)
-            .filter(|segment| segment.length != 0)?;
-        // SAFETY: By the invariant it is mapped, and a posted buffer is out of reach.
-        unsafe { self.device.unmap(segment, FROM_DEVICE) };
-        *segment = NO_SEGMENT;
+        let sge = self.sges.get_mut(index).filter(|sge| sge.length != 0)?;
+        // SAFETY: `sge` has a length, so it is mapped (type invariant). A posted buffer is owned
+        // by its queue, so the device is not using this one.
+        unsafe { dma::unmap(&self.device, sge, FROM_DEVICE) };
+        *sge = EMPTY_SGE;
         self.parts.get_mut(index).map(core::mem::take)
     }
 
-    /// Each part that the first `len` bytes of a frame touch.
+    /// The SGEs that a SEND of `len` bytes has written to.
     #[inline]
     fn touched(&self, mut len: usize) -> impl Iterator<Item = &sys::ib_sge> {
-        self.segments.iter().take_while(move |segment| {
+        self.sges.iter().take_while(move |sge| {
             let touched = len != 0;
-            len = len.saturating_sub(segment.length as usize);
+            len = len.saturating_sub(sge.length as usize);
             touched
         })
     }
@@ -105,7 +113,9 @@ impl Parts {
 
 impl Drop for Parts {
     fn drop(&mut self) {
-        (0..PARTS).for_each(|index| drop(self.release(index)));
+        for index in 0..PARTS {
+            self.release(index);
+        }
         Object::RecvBuffer.count(-1);
     }
 }
@@ -114,14 +124,14 @@ impl RecvBuffer {
     /// The most data that a buffer of ordinary chunks can have after its head.
     pub const MAX_DATA: usize = (PARTS - 1) * CHUNK;
 
-    /// Makes one with a head of 1 to [`CHUNK`] bytes, and room for `data_len` more, rounded up to
+    /// Allocates a buffer with a head of 1 to [`CHUNK`] bytes, and room for `data_len` more, rounded up to
     /// whole chunks.
     pub fn new(device: &Device, head_len: usize, data_len: usize, flags: Flags) -> Result<Self> {
         Self::with_lead(device, head_len, 0, data_len, flags)
     }
 
-    /// Makes one in which `lead` more bytes of data lie right behind the head, ahead of the chunks.
-    /// A short frame is then one piece to the device, but the lead cannot be taken without a copy.
+    /// Allocates a buffer whose first `lead` bytes of data lie right behind the head, ahead of the
+    /// chunks. A short SEND then uses one SGE, but the lead cannot be taken without a copy.
     pub fn with_lead(
         device: &Device,
         head_len: usize,
@@ -134,15 +144,16 @@ impl RecvBuffer {
         }
         Step::Refill.check()?;
         Object::RecvBuffer.count(1);
+        // INVARIANT: No part has capacity yet, and each SGE has length 0.
         let parts = Parts {
-            // SAFETY: All zeroes is a request with no segments.
-            request: unsafe { core::mem::zeroed() },
-            segments: [NO_SEGMENT; PARTS],
+            // SAFETY: An `ib_recv_wr` of zeroes is a WR with no SGEs.
+            wr: unsafe { core::mem::zeroed() },
+            sges: [EMPTY_SGE; PARTS],
             parts: [const { Chunk::new() }; PARTS],
             head_len,
             chunk_shift: CHUNK.ilog2() as u8,
             used: 1,
-            whole: false,
+            is_whole: false,
             device: device.clone(),
         };
         let mut buffer = Self(KBox::new(parts, flags)?);
@@ -151,8 +162,9 @@ impl RecvBuffer {
         Ok(buffer)
     }
 
+    /// The SGEs of a buffer for `data_len` bytes of data.
     #[inline]
-    pub(crate) fn spans_for(data_len: usize) -> usize {
+    pub(crate) fn num_sge_for(data_len: usize) -> usize {
         1 + data_len.div_ceil(CHUNK).min(PARTS)
     }
 
@@ -161,8 +173,11 @@ impl RecvBuffer {
     pub fn use_large_chunks(&mut self) {
         let parts = &mut *self.0;
         if parts.chunk_len() != LARGE_CHUNK {
-            (1..PARTS).for_each(|index| drop(parts.release(index)));
-            (parts.chunk_shift, parts.whole) = (LARGE_CHUNK.ilog2() as u8, false);
+            for index in 1..PARTS {
+                parts.release(index);
+            }
+            parts.chunk_shift = LARGE_CHUNK.ilog2() as u8;
+            parts.is_whole = false;
         }
     }
 
@@ -172,52 +187,56 @@ impl RecvBuffer {
         self.0.chunk_len()
     }
 
-    /// Replaces chunks that were taken, and sets its room for data. Returns how many it allocated.
+    /// Makes the buffer ready to be posted, with room for `data_len` bytes in chunks. It replaces the
+    /// chunks that were taken, and returns how many it allocated.
     #[inline]
     pub fn fill(&mut self, data_len: usize, flags: Flags) -> Result<usize> {
-        let (wanted, parts, mut allocated) = (self.0.count_for(data_len), &mut *self.0, 0);
-        if parts.whole && parts.used == wanted {
+        let parts = &mut *self.0;
+        let wanted = parts.count_for(data_len);
+        if parts.is_whole && parts.used == wanted {
             return Ok(0);
         }
         Step::Refill.check()?;
-        parts.whole = false;
-        (wanted..parts.used).for_each(|index| drop(parts.release(index)));
+        parts.is_whole = false;
+        for index in wanted..parts.used {
+            parts.release(index);
+        }
         parts.used = wanted;
+        let mut allocated = 0;
         for index in 1..wanted {
-            if parts
-                .segments
-                .get(index)
-                .is_none_or(|segment| segment.length == 0)
-            {
+            if parts.sges.get(index).is_none_or(|sge| sge.length == 0) {
                 parts.allocate(index, parts.chunk_len(), flags)?;
                 allocated += 1;
             }
         }
-        parts.whole = true;
+        parts.is_whole = true;
         Ok(allocated)
     }
 
-    /// Its request, named `slot` and not yet chained, if it can be posted on `device`.
+    /// Its WR, not yet chained, if it has all its chunks and is mapped for `device`.
     #[inline]
-    pub(crate) fn request(&mut self, slot: usize, device: &Device) -> Option<*mut sys::ib_recv_wr> {
+    pub(crate) fn wr(&mut self, wr_id: usize, device: &Device) -> Option<*mut sys::ib_recv_wr> {
         let parts = &mut *self.0;
-        if !parts.whole || parts.device != *device {
+        if !parts.is_whole || parts.device != *device {
             return None;
         }
-        parts.request.next = core::ptr::null_mut();
-        parts.request.sg_list = parts.segments.as_mut_ptr();
-        parts.request.num_sge = parts.used as c_int;
-        // SAFETY: The union is 64 bits, and this is its `wr_id`.
+        parts.wr.next = core::ptr::null_mut();
+        parts.wr.sg_list = parts.sges.as_mut_ptr();
+        parts.wr.num_sge = parts.used as c_int;
+        // SAFETY: The union is 64 bits wide, and `wr_id` is one of its members.
         unsafe {
-            (&raw mut parts.request.__bindgen_anon_1)
+            (&raw mut parts.wr.__bindgen_anon_1)
                 .cast::<u64>()
-                .write(slot as u64)
+                .write(wr_id as u64)
         };
-        Some(&raw mut parts.request)
+        Some(&raw mut parts.wr)
     }
 }
 
-/// A received frame, cut to the length that the device reported.
+/// A SEND that has been received, cut to the length that its WC reported.
+///
+/// Read its [head](Received::head) and its data, or [take](Received::take_chunk) whole chunks. Then
+/// [`Received::into_buffer`] gives the buffer back, to be posted again.
 ///
 /// # Invariants
 ///
@@ -228,51 +247,55 @@ pub struct Received {
     head_len: usize,
     lead_len: usize,
     data_len: usize,
-    _lent: Lent,
+    _counted: OwnedByCpu,
 }
 
-struct Lent;
+/// Lets a test build count the buffers that were synced for the CPU and not given back.
+struct OwnedByCpu;
 
-impl Drop for Lent {
+impl Drop for OwnedByCpu {
     #[inline]
     fn drop(&mut self) {
-        Object::DmaLent.count(-1);
+        Object::DmaOwnedByCpu.count(-1);
     }
 }
 
 impl Received {
     /// # Safety
     ///
-    /// The buffer's receive has completed with `len` bytes.
+    /// The WR of `buffer` has completed with success, and a `byte_len` of `len`.
     #[inline]
     pub(crate) unsafe fn new(buffer: RecvBuffer, len: usize) -> Self {
         let parts = &*buffer.0;
-        if !parts.device.maps_virtually() {
-            for segment in parts.touched(len) {
-                // SAFETY: A buffer is posted only when whole, so by its invariant this is mapped.
-                unsafe { parts.device.sync_for_cpu(segment, FROM_DEVICE) };
+        if !parts.device.uses_virt_dma() {
+            for sge in parts.touched(len) {
+                // SAFETY: A buffer is posted only when whole, so `sge` is mapped (invariant of `Parts`).
+                unsafe { dma::sync_for_cpu(&parts.device, sge, FROM_DEVICE) };
             }
         }
-        Object::DmaLent.count(1);
-        let (head_len, first) = (len.min(parts.head_len), parts.segments[0].length as usize);
+        Object::DmaOwnedByCpu.count(1);
+        let head_len = len.min(parts.head_len);
+        let first = parts.sges[0].length as usize;
         let lead_len = len.min(first) - head_len;
         let data_len = match len.checked_sub(first) {
             None => lead_len,
             Some(rest) => lead_len + rest.min((parts.used - 1) * parts.chunk_len()),
         };
+        // INVARIANT: The device has written the first `len` bytes (caller's guarantee).
         Self {
             buffer,
             head_len,
             lead_len,
             data_len,
-            _lent: Lent,
+            _counted: OwnedByCpu,
         }
     }
 
-    /// The start of the frame: all of the head, unless the frame is shorter.
+    /// The start of the SEND: the whole head, unless the SEND is shorter than that.
     #[inline]
     pub fn head(&self) -> &[u8] {
-        // SAFETY: By the invariant these bytes are written, and nothing writes them now.
+        // SAFETY: The first `head_len` bytes of the first part are written, and the device has finished
+        // with them (type invariant).
         unsafe { core::slice::from_raw_parts(self.buffer.0.parts[0].as_ptr(), self.head_len) }
     }
 
@@ -307,7 +330,8 @@ impl Received {
             }
         };
         match self.buffer.0.parts.get(index) {
-            // SAFETY: By the invariant these bytes are written, and nothing writes them now.
+            // SAFETY: `start` and `len` lie within the data, which the device has written and finished
+            // with (type invariant).
             Some(chunk) if chunk.capacity() != 0 => unsafe {
                 core::slice::from_raw_parts(chunk.as_ptr().add(start), len)
             },
@@ -344,7 +368,8 @@ impl Received {
         Ok(copy)
     }
 
-    /// Takes the chunk that starts at `offset` in the data. It then owes nothing to the device.
+    /// Takes the chunk that starts at `offset` in the data. It is unmapped, and holds no
+    /// reference to the device.
     #[inline]
     pub fn take_chunk(&mut self, offset: usize) -> Option<Chunk> {
         let (chunks, start) = self.buffer.0.divide(offset.checked_sub(self.lead_len)?);
@@ -352,23 +377,24 @@ impl Received {
         if len == 0 || start != 0 {
             return None;
         }
-        self.buffer.0.whole = false;
+        self.buffer.0.is_whole = false;
         let mut chunk = self.buffer.0.release(1 + chunks)?;
-        // SAFETY: By the invariant these bytes are written.
+        // SAFETY: The first `len` bytes of `chunk` lie within the data, so they are written (type
+        // invariant).
         unsafe { chunk.inc_len(len) };
         Some(chunk)
     }
 
-    /// The buffer, to be filled and posted again.
+    /// The buffer, to be posted again. If a chunk was taken it needs [`RecvBuffer::fill`] first.
     #[inline]
     pub fn into_buffer(self) -> RecvBuffer {
         let parts = &*self.buffer.0;
-        if !parts.device.maps_virtually() {
+        if !parts.device.uses_virt_dma() {
             let touched = parts.count_for(self.data_len - self.lead_len);
-            let segments = parts.segments.iter().take(touched);
-            for segment in segments.filter(|segment| segment.length != 0) {
-                // SAFETY: By the buffer's invariant it is mapped.
-                unsafe { parts.device.sync_for_device(segment, FROM_DEVICE) };
+            let sges = parts.sges.iter().take(touched);
+            for sge in sges.filter(|sge| sge.length != 0) {
+                // SAFETY: `sge` has a length, so it is mapped (invariant of `Parts`).
+                unsafe { dma::sync_for_device(&parts.device, sge, FROM_DEVICE) };
             }
         }
         self.buffer

@@ -1,35 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The status of a work completion: `enum ib_wc_status`.
+//! A work completion (WC), and its status.
 //!
-//! C header: `include/rdma/ib_verbs.h`
+//! Wraps `struct ib_wc` and `enum ib_wc_status`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::fmt::{self, Display, Formatter};
 use kernel::prelude::*;
 
-/// How a request ended.
+/// How a WR ended.
+///
+/// Any status but `Success` means that the QP has failed for good.
+#[doc(alias = "ib_wc_status")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WcStatus {
-    /// It was carried out.
+    /// The WR was carried out.
+    #[doc(alias = "IB_WC_SUCCESS")]
     Success,
-    /// The queue pair failed first. It may or may not have been carried out.
+    /// The QP failed first. The WR may or may not have been carried out.
+    #[doc(alias = "IB_WC_WR_FLUSH_ERR")]
     WrFlushErr,
-    /// The peer refused the key or the range.
+    /// The peer refused the rkey or the range.
+    #[doc(alias = "IB_WC_REM_ACCESS_ERR")]
     RemAccessErr,
-    /// The peer found the request invalid.
+    /// The peer found the WR invalid. On a receive queue: the peer sent something other than a SEND.
+    #[doc(alias = "IB_WC_REM_INV_REQ_ERR")]
     RemInvReqErr,
-    /// The peer could not carry it out.
+    /// The peer could not carry the WR out.
+    #[doc(alias = "IB_WC_REM_OP_ERR")]
     RemOpErr,
-    /// The peer could not be reached. It may or may not have been carried out.
+    /// The peer did not answer. The WR may or may not have been carried out.
+    #[doc(alias = "IB_WC_RETRY_EXC_ERR")]
     RetryExcErr,
-    /// The peer had no receive buffer.
+    /// The peer had no receive posted: it was not ready (RNR).
+    #[doc(alias = "IB_WC_RNR_RETRY_EXC_ERR")]
     RnrRetryExcErr,
-    /// A frame was longer than the buffer for it.
+    /// A SEND was longer than the receive buffer.
+    #[doc(alias = "IB_WC_LOC_LEN_ERR")]
     LocLenErr,
-    /// Its memory could not be mapped for the device.
+    /// The WR's memory could not be mapped for DMA, or did not fit its SGEs. This is the layer's own.
     Unmappable,
-    /// It could not be handed to the device.
+    /// The WR could not be posted. This is the layer's own.
     NotPosted,
     /// Another failure, by its number in `enum ib_wc_status`.
     Other(u8),
@@ -37,7 +50,7 @@ pub enum WcStatus {
 
 impl WcStatus {
     #[inline]
-    pub(crate) fn from_raw(status: sys::ib_wc_status) -> Self {
+    fn from_raw(status: sys::ib_wc_status) -> Self {
         match status {
             sys::IB_WC_SUCCESS => Self::Success,
             sys::IB_WC_WR_FLUSH_ERR => Self::WrFlushErr,
@@ -83,5 +96,48 @@ impl Display for WcStatus {
 impl From<WcStatus> for Error {
     fn from(_: WcStatus) -> Self {
         EIO
+    }
+}
+
+/// The fields of a WC that the queues read.
+#[derive(Clone, Copy)]
+pub(crate) struct Wc {
+    /// The slot that the WR had in its ring.
+    pub(crate) wr_id: usize,
+    pub(crate) status: WcStatus,
+    /// It is 0 for a success.
+    pub(crate) vendor_err: u32,
+    /// The length of a SEND that was received with success, and otherwise `None`.
+    pub(crate) byte_len: Option<usize>,
+}
+
+impl Wc {
+    /// # Safety
+    ///
+    /// `ib_poll_cq()` has filled in `wc`. A driver writes only the fields that the status makes valid.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(wc: *const sys::ib_wc) -> Self {
+        // SAFETY: `wr_id`, which comes first, is valid in every WC.
+        let wr_id = unsafe { wc.cast::<u64>().read() } as usize;
+        // SAFETY: `status` is valid in every WC.
+        let status = WcStatus::from_raw(unsafe { (*wc).status });
+        let mut vendor_err = 0;
+        let mut byte_len = None;
+        if status == WcStatus::Success {
+            // SAFETY: `opcode` is valid for a success.
+            if unsafe { (*wc).opcode } == sys::IB_WC_RECV {
+                // SAFETY: `byte_len` is valid for a successful receive.
+                byte_len = Some(unsafe { (*wc).byte_len } as usize);
+            }
+        } else {
+            // SAFETY: `vendor_err` is valid for a failure.
+            vendor_err = unsafe { (*wc).vendor_err };
+        }
+        Self {
+            wr_id,
+            status,
+            vendor_err,
+            byte_len,
+        }
     }
 }

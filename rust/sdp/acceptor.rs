@@ -28,7 +28,7 @@ fn read_hello(request: &Request) -> Result<Hello, Refusal> {
     let port = request
         .service()
         .map(|id| id.wrapping_sub(SERVICE_BASE) as u16);
-    let mut hello = Hello::parse(&request.endpoint().peer_data(), port).ok_or(Refusal::BadHello)?;
+    let mut hello = Hello::parse(&request.peer_data(), port).ok_or(Refusal::BadHello)?;
     let interface = request.interface_between(hello.destination.ip(), hello.source.ip());
     let interface = interface.ok_or(Refusal::WrongAddress)?;
     for address in [&mut hello.destination, &mut hello.source] {

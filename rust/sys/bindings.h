@@ -3,6 +3,7 @@
 
 #include "memlock_shims.h"
 #include "shims.h"
+#include "verbs_shims.h"
 #include "cm_shims.h"
 #include "port_shims.h"
 #include "probe_shims.h"

@@ -5,7 +5,6 @@
 #include <linux/uio.h>
 #include <linux/wait_bit.h>
 #include <net/addrconf.h>
-#include <rdma/ib_cache.h>
 
 #include "shims.h"
 
@@ -314,88 +313,3 @@ void *ulp_sg_virt(struct scatterlist *sg)
 	return sg_virt(sg);
 }
 EXPORT_SYMBOL_GPL(ulp_sg_virt);
-
-void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments,
-		     size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		list[i] = (struct scatterlist){ .length = segments[i].length };
-		sg_dma_address(&list[i]) = segments[i].addr;
-		sg_dma_len(&list[i]) = segments[i].length;
-	}
-	sg_mark_end(&list[count - 1]);
-}
-EXPORT_SYMBOL_GPL(ulp_sg_describe);
-
-bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
-		 enum dma_data_direction direction, u64 *address)
-{
-	*address = ib_dma_map_single(device, memory, len, direction);
-	return !ib_dma_mapping_error(device, *address);
-}
-EXPORT_SYMBOL_GPL(ulp_dma_map);
-
-void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
-		   enum dma_data_direction direction)
-{
-	ib_dma_unmap_single(device, address, len, direction);
-}
-EXPORT_SYMBOL_GPL(ulp_dma_unmap);
-
-void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
-			  enum dma_data_direction direction)
-{
-	ib_dma_sync_single_for_cpu(device, address, len, direction);
-}
-EXPORT_SYMBOL_GPL(ulp_dma_sync_for_cpu);
-
-void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
-			     enum dma_data_direction direction)
-{
-	ib_dma_sync_single_for_device(device, address, len, direction);
-}
-EXPORT_SYMBOL_GPL(ulp_dma_sync_for_device);
-
-bool ulp_uses_virt_dma(struct ib_device *device)
-{
-	return ib_uses_virt_dma(device);
-}
-EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
-
-/* Also true if the interface has gone, and there is no telling. */
-bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
-			    const struct rdma_ah_attr *path)
-{
-	u8 own[ETH_ALEN];
-
-	return rdma_read_gid_l2_fields(qp->av_sgid_attr, NULL, own) ||
-	       !memcmp(own, path->roce.dmac, ETH_ALEN);
-}
-EXPORT_SYMBOL_GPL(ulp_path_is_to_own_mac);
-
-/*
- * rxe_disable_task() spins until a worker has run the QP's task. Hundreds of such spinners keep the kernel from starting
- * that worker for minutes, so all but one sleep here instead.
- */
-void ulp_reset_rxe_qp(struct ib_qp *qp)
-{
-	static DEFINE_MUTEX(one_at_a_time);
-	struct ib_qp_attr attributes = { .qp_state = IB_QPS_RESET };
-
-	guard(mutex)(&one_at_a_time);
-	ib_modify_qp(qp, &attributes, IB_QP_STATE);
-}
-EXPORT_SYMBOL_GPL(ulp_reset_rxe_qp);
-
-/* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
-int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
-{
-	return ib_req_notify_cq(cq, flags);
-}
-EXPORT_SYMBOL_GPL(ulp_req_notify_cq);
-
-void ulp_synchronize_rcu_tasks(void)
-{
-	synchronize_rcu_tasks();
-}
-EXPORT_SYMBOL_GPL(ulp_synchronize_rcu_tasks);

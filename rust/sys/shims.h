@@ -16,7 +16,6 @@ void ulp_spin_unlock_bh(spinlock_t *lock);
 bool ulp_spin_trylock_bh(spinlock_t *lock);
 bool ulp_in_task(void);
 bool ulp_may_sleep(void);
-void ulp_synchronize_rcu_tasks(void);
 
 void ulp_init_work(struct work_struct *work, work_func_t func);
 void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
@@ -72,22 +71,6 @@ void ulp_get_page(struct page *page);
 void ulp_put_page(struct page *page);
 
 void *ulp_sg_virt(struct scatterlist *sg);
-void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *segments,
-		     size_t count);
-
-bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
-		 enum dma_data_direction direction, u64 *address);
-void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
-		   enum dma_data_direction direction);
-void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
-			  enum dma_data_direction direction);
-void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
-			     enum dma_data_direction direction);
-bool ulp_uses_virt_dma(struct ib_device *device);
-void ulp_reset_rxe_qp(struct ib_qp *qp);
-bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
-			    const struct rdma_ah_attr *path);
-int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
 
 struct ulp_debugfs_callbacks {
 	int (*show)(const void *entry, struct seq_file *out);

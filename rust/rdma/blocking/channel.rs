@@ -12,7 +12,7 @@
 //!
 //! Credits are needed because iWARP ends a connection when a SEND finds no receive buffer.
 
-use crate::completion::Next;
+use crate::cq::Next;
 use crate::device::Device;
 use crate::recv::RecvQueue;
 use crate::recv_buffer::RecvBuffer;

@@ -4,10 +4,10 @@
 
 use super::channel::{Channel, Completion, Inbox, WrId, MAGIC, RECV_BUFFERS};
 use crate::cm::PrivateData;
-use crate::completion::Next;
 use crate::connection::{ConnectionInfo, Protocol, Queues, Stopped, WorkerHandle};
+use crate::cq::Next;
 use crate::device::Device;
-use crate::queue_pair::Config;
+use crate::qp::Config;
 use crate::reason::ErrorDetail;
 use crate::recv_buffer::RecvBuffer;
 use crate::recv_pool::RecvLayout;

@@ -5,17 +5,16 @@
 //! A job does the listening, because siw makes its TCP socket with the caller's user, cgroup and
 //! network namespace.
 
-use super::endpoint::RawId;
-use super::iwarp::IwarpId;
-use super::listener::Queue;
-use crate::{ClientHandle, Device};
+use super::iw_cm::IwCmId;
+use super::rdma_cm::RdmaCmId;
+use super::request_queue::RequestQueue;
+use crate::client::listen_table::{DeviceListener, ListenKey};
+use crate::device::Device;
+use crate::quirks::Quirk;
 use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use core::ptr;
-use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::time::Msecs;
-use kernel_ext::address::RawAddress;
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::new_job;
 use kernel_ext::ratelimit::RateLimit;
@@ -24,49 +23,22 @@ use kernel_ext::tcp_port::ReservedPort;
 
 /// Nothing reports that a port has become free.
 const RETRY_MS: Msecs = 1000;
-/// siw is unsafe when a listener closes as a peer connects, so a user may not make that frequent.
+/// With [`Quirk::ListenerCloseRaces`] a listener stays this long after the last demand.
 const LINGER_MS: Msecs = 1000;
-/// For one run of the job.
+/// The most TCP sockets that one run of the job aborts.
 const MAX_EVICTIONS: usize = 256;
 const MAX_LISTEN_TRIES: usize = 8;
 
-/// An `rdma_cm` id that is bound and never listens. An adapter's ports are not in TCP's table, so
-/// only this keeps users from listening there.
-///
-/// # Invariants
-///
-/// Only this value destroys the id.
-struct CmBinding(RawId);
-
-impl CmBinding {
-    fn new(client: &ClientHandle, wildcard: SocketAddr) -> Result<Self> {
-        extern "C" fn ignore(_: *mut sys::rdma_cm_id, _: *mut sys::rdma_cm_event) -> c_int {
-            0
-        }
-        // SAFETY: The handler uses no context.
-        let this = Self(unsafe { RawId::new(client, Some(ignore), ptr::null()) }?);
-        let (RawId(id), mut address) = (this.0, RawAddress::new(wildcard));
-        // SAFETY: `id` is live until `this` is dropped.
-        to_result(unsafe { sys::rdma_set_afonly(id, 1) })?;
-        // SAFETY: As above, and the address is only used during the call.
-        to_result(unsafe { sys::rdma_bind_addr(id, address.as_ptr()) }).map(|()| this)
-    }
-}
-
-impl Drop for CmBinding {
-    fn drop(&mut self) {
-        // SAFETY: Only this value destroys the id (type invariant).
-        unsafe { self.0.destroy() };
-    }
-}
-
+/// The port in one address family.
 struct Family {
     wildcard: SocketAddr,
-    /// Not if the listener's own id has this port.
+    /// False if the listener's own `rdma_cm` id has this port.
     needs_binding: bool,
-    binding: Option<CmBinding>,
+    /// An id that is bound and never listens. An adapter's ports are not in TCP's table, so only this
+    /// keeps users from listening there.
+    binding: Option<RdmaCmId>,
     /// At most one for each device.
-    listeners: KVec<IwarpId>,
+    listeners: KVec<IwCmId>,
 }
 
 struct State {
@@ -74,6 +46,7 @@ struct State {
     devices: KVec<Device>,
     demands: usize,
     last_demand: Time,
+    /// The last run of the job failed, and has logged that.
     is_failing: bool,
 }
 
@@ -85,37 +58,73 @@ impl State {
 }
 
 #[pin_data]
-pub(super) struct Port {
-    /// Before the queue, which is the context of its listeners.
+struct Port {
     #[pin]
     state: Mutex<State>,
-    queue: Arc<Queue>,
+    queue: Arc<RequestQueue>,
     number: u16,
     tcp: ReservedPort,
     job: Arc<Trigger>,
     log: RateLimit,
 }
 
-impl Port {
-    pub(super) fn attach(&self, device: &Device) -> Result {
-        self.state.lock().devices.push(device.clone(), GFP_KERNEL)?;
-        self.job.run_now();
+/// The port's entry in its client's table of listeners.
+struct PortListener(Arc<Port>);
+
+impl DeviceListener for PortListener {
+    fn attach(&mut self, device: &Device) -> Result {
+        if device.attr().iwarp {
+            self.0
+                .state
+                .lock()
+                .devices
+                .push(device.clone(), GFP_KERNEL)?;
+            self.0.job.run_now();
+        }
         Ok(())
     }
 
-    pub(super) fn detach(&self, device: &Device) {
-        let mut state = self.state.lock();
+    fn detach(&mut self, device: &Device) {
+        let mut state = self.0.state.lock();
         state.devices.retain(|other| other != device);
         for family in &mut state.families {
-            family.listeners.retain(|id| id.device != *device);
+            family.listeners.retain(|id| id.device() != device);
         }
     }
+}
 
-    /// A `Demand` may outlive the [`IwarpPort`], and must not hold a device.
-    pub(super) fn clear(&self) {
-        let mut state = self.state.lock();
+impl Drop for PortListener {
+    /// A [`Demand`] may keep the port's state, and must not hold a device through it.
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
         state.families.clear();
         state.devices.clear();
+    }
+}
+
+impl Port {
+    fn key(&self) -> ListenKey {
+        ListenKey::IwarpPort(core::ptr::from_ref(self).addr())
+    }
+
+    fn bind(&self, family: &mut Family) -> Result {
+        let mut id = RdmaCmId::without_events(self.queue.client())?;
+        id.bind_family(family.wildcard)?;
+        family.binding = Some(id);
+        Ok(())
+    }
+
+    /// With no demand left, closes each listener that need not linger any more.
+    fn close_listeners(&self, state: &mut State) {
+        let left = i64::from(LINGER_MS) - state.last_demand.elapsed().as_millis();
+        for family in &mut state.families {
+            family
+                .listeners
+                .retain(|id| left > 0 && Quirk::ListenerCloseRaces.affects(id.device()));
+        }
+        if left > 0 {
+            self.job.schedule_after(left as Msecs);
+        }
     }
 
     /// The job: makes the listeners match the devices and the demand.
@@ -124,8 +133,7 @@ impl Port {
         let mut outcome = Ok(());
         for family in &mut state.families {
             if family.needs_binding && family.binding.is_none() {
-                let bound = CmBinding::new(&self.queue.client, family.wildcard);
-                outcome = outcome.and(bound.map(|binding| family.binding = Some(binding)));
+                outcome = outcome.and(self.bind(family));
             }
         }
         if state.devices.is_empty() {
@@ -138,13 +146,8 @@ impl Port {
         if state.lacks_a_listener() {
             outcome = outcome.and(self.listen(&mut state));
         }
-        let lingers = i64::from(LINGER_MS) - state.last_demand.elapsed().as_millis();
-        if state.demands == 0 && lingers > 0 {
-            self.job.schedule_after(lingers as Msecs);
-        } else if state.demands == 0 {
-            for family in &mut state.families {
-                family.listeners.clear();
-            }
+        if state.demands == 0 {
+            self.close_listeners(&mut state);
         }
         if let Err(error) = outcome {
             self.job.schedule_after(RETRY_MS);
@@ -156,24 +159,26 @@ impl Port {
     }
 
     fn report(&self, error: Error) {
-        if let Some(withheld) = self.log.admit() {
+        if let Some(suppressed) = self.log.admit() {
             pr_warn!(
                 "{} cannot have iWARP port {}: {:?}; it keeps trying{}\n",
-                self.queue.client.name(),
+                self.queue.client().name(),
                 self.number,
                 error,
-                withheld
+                suppressed
             );
         }
     }
 
+    /// Aborts ordinary users' TCP sockets on the port. Returns how many.
     fn evict(&self) -> usize {
         (0..MAX_EVICTIONS)
             .take_while(|_| self.tcp.evict_one())
             .count()
     }
 
-    /// siw's bind must get past our own hold on the TCP port, and a user's bind may slip in with it.
+    /// siw binds a TCP socket, so our own hold on the TCP port is loosened meanwhile. If a user's
+    /// bind slips in then, it is evicted and we try again.
     fn listen(&self, state: &mut State) -> Result {
         for _ in 0..MAX_LISTEN_TRIES {
             let outcome = self.tcp.shared_during(|| self.add_listeners(state));
@@ -188,7 +193,7 @@ impl Port {
         let mut outcome = Ok(());
         for family in &mut state.families {
             for device in &state.devices {
-                if !family.listeners.iter().any(|id| id.device == *device) {
+                if !family.listeners.iter().any(|id| id.device() == device) {
                     outcome = outcome.and(self.add_listener(family, device));
                 }
             }
@@ -197,11 +202,7 @@ impl Port {
     }
 
     fn add_listener(&self, family: &mut Family, device: &Device) -> Result {
-        let (backlog, context) = (self.queue.backlog.try_into()?, Arc::as_ptr(&self.queue));
-        let (device, context) = (device.clone(), context.cast());
-        let handler: sys::iw_cm_handler = Some(Queue::handle_iwarp);
-        // SAFETY: The handler takes a queue, which is dropped after `state` and so after the id.
-        let id = unsafe { IwarpId::listen(device, family.wildcard, backlog, handler, context) }?;
+        let id = RequestQueue::listen_iw_cm(&self.queue, device, family.wildcard)?;
         Ok(family.listeners.push(id, GFP_KERNEL)?)
     }
 }
@@ -210,7 +211,7 @@ impl Port {
 /// [`Listener`](super::Listener). Dropping it sleeps.
 ///
 /// No new TCP socket or `rdma_cm` id can bind the port. It listens only while a [`Demand`] exists,
-/// and for a second after. Once there is an iWARP device, it aborts the TCP sockets that ordinary
+/// and on siw for a second after. Once there is an iWARP device, it aborts the TCP sockets that ordinary
 /// users had bound there. It waits for any other holder, and says so in the log.
 pub struct IwarpPort {
     job: Job,
@@ -219,7 +220,11 @@ pub struct IwarpPort {
 
 impl IwarpPort {
     /// `bound` is where the queue's own `rdma_cm` id is bound, if it has one.
-    pub(super) fn new(queue: Arc<Queue>, number: u16, bound: Option<SocketAddr>) -> Result<Self> {
+    pub(super) fn new(
+        queue: Arc<RequestQueue>,
+        number: u16,
+        bound: Option<SocketAddr>,
+    ) -> Result<Self> {
         let ipv4: SocketAddr = (Ipv4Addr::UNSPECIFIED, number).into();
         let ipv6 = system::has_ipv6().then_some((Ipv6Addr::UNSPECIFIED, number).into());
         let mut families = KVec::new();
@@ -256,11 +261,17 @@ impl IwarpPort {
         };
         this.job.start(move |_| port.update())?;
         this.port.job.run_now();
-        this.port.queue.client.services().add_port(&this.port)?;
+        let listener = PortListener(this.port.clone());
+        this.port
+            .queue
+            .client()
+            .listeners()
+            .insert(this.port.key(), listener)?;
         Ok(this)
     }
 
-    /// Has it listen. When this returns it does so on each device where it can. It sleeps.
+    /// Has the port listen while the result is kept. When this returns, it listens on each device where
+    /// it can. It sleeps.
     pub fn demand(&self) -> Demand {
         let mut state = self.port.state.lock();
         state.demands += 1;
@@ -276,7 +287,7 @@ impl IwarpPort {
 impl Drop for IwarpPort {
     fn drop(&mut self) {
         self.job.stop();
-        self.port.queue.client.services().remove_port(&self.port);
+        self.port.queue.client().listeners().remove(self.port.key());
     }
 }
 
@@ -287,9 +298,15 @@ impl Drop for Demand {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.demands -= 1;
-        if state.demands == 0 {
-            state.last_demand = Time::now();
+        if state.demands != 0 {
+            return;
+        }
+        state.last_demand = Time::now();
+        let lingers = |device: &Device| Quirk::ListenerCloseRaces.affects(device);
+        if state.devices.iter().all(lingers) {
             self.0.job.schedule_after(LINGER_MS);
+        } else {
+            self.0.job.schedule_now();
         }
     }
 }

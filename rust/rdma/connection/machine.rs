@@ -18,11 +18,12 @@ use super::protocol::{ConnectionInfo, Phase, Protocol, Queues, Rejection};
 use super::retry::{self, Retries};
 use super::stopped::Stopped;
 use super::target::{Target, Timeouts};
-use crate::client::ClientHandle;
+use crate::client::handle::ClientHandle;
 use crate::cm::{Endpoint, Event, Parameters, PrivateData, Request};
-use crate::completion::Next;
+use crate::cq::Next;
 use crate::qp_status::QpError;
 use crate::queue_pair::QueuePair;
+use crate::quirks::Quirk;
 use crate::reason::{DropReason, ErrorDetail};
 use crate::wc::WcStatus;
 use core::mem;
@@ -292,8 +293,9 @@ impl<P: Protocol> Connection<P> {
             }
             (Event::Rejected, Stage::Connecting(id, qp)) => {
                 let peer_data = id.peer_data();
+                let may_be_lost = Quirk::LosesRejectData.affects(qp.device());
                 drop((id, qp));
-                self.rejected(state, peer_data, status)?;
+                self.rejected(state, peer_data, status, may_be_lost)?;
             }
             (Event::Replied, Stage::Connecting(id, qp)) => self.finish_connect(state, id, qp)?,
             (_, stage) => {
@@ -397,9 +399,18 @@ impl<P: Protocol> Connection<P> {
         Ok(())
     }
 
-    fn rejected(&mut self, state: &mut P::State, peer_data: PrivateData, status: i32) -> Result {
+    fn rejected(
+        &mut self,
+        state: &mut P::State,
+        peer_data: PrivateData,
+        status: i32,
+        may_be_lost: bool,
+    ) -> Result {
         let rejection = Rejection {
-            is_transient: self.active()?.retries.rejected(&peer_data, status),
+            is_transient: self
+                .active()?
+                .retries
+                .rejected(&peer_data, status, may_be_lost),
             peer_data,
         };
         if self.protocol.should_retry(state, &rejection) {

@@ -4,7 +4,7 @@
 
 use super::protocol::Protocol;
 use crate::cm::Wake;
-use crate::completion::Next;
+use crate::cq::Next;
 use crate::qp_status::{QpError, QpEvent, QpStatus};
 use crate::queue_pair::Poll;
 use kernel::sync::Arc;

@@ -3,9 +3,9 @@
 //! The trait that a protocol implements, and what its methods are given.
 
 use crate::cm::PrivateData;
-use crate::completion::{Next, BATCH};
+use crate::cq::{Next, BATCH};
 use crate::device::Device;
-use crate::queue_pair::Config;
+use crate::qp::Config;
 use crate::recv::RecvQueue;
 use crate::recv_buffer::RecvBuffer;
 use crate::recv_pool::RecvLayout;

@@ -25,10 +25,11 @@ impl Retries {
         self.taken_ports < PORT_TRIES
     }
 
-    /// Counts a rejection. Returns whether it is transient.
-    pub(super) fn rejected(&mut self, peer_data: &[u8], status: i32) -> bool {
+    /// Counts a rejection. Returns whether it is transient. `may_be_lost` says that the device has
+    /// `Quirk::LosesRejectData`.
+    pub(super) fn rejected(&mut self, peer_data: &[u8], status: i32, may_be_lost: bool) -> bool {
         self.taken_ports = 0;
-        if peer_data.is_empty() && status == ECONNRESET.to_errno() {
+        if may_be_lost && peer_data.is_empty() && status == ECONNRESET.to_errno() {
             self.resets = self.resets.saturating_add(1);
             return self.resets < RESET_TRIES;
         }

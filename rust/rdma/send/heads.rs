@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A small mapped buffer for each slot of a send queue.
+//! A small buffer for each slot of a send queue, into which the head of a SEND is copied. The
+//! buffers stay mapped, so a short SEND needs no DMA mapping of its own.
 
-use crate::dma::TO_DEVICE;
-use crate::Device;
+use crate::device::Device;
+use crate::dma::{self, TO_DEVICE};
 use kernel::prelude::*;
 use kernel_ext::bytes::CHUNK;
 use kernel_ext::memory::Span;
 
-/// The most bytes that are copied into a frame.
+/// The most bytes in the head of a SEND, which is the part that is copied.
 pub const HEAD_CAPACITY: usize = 128;
-const PER_CHUNK: usize = CHUNK / HEAD_CAPACITY;
+const HEADS_PER_CHUNK: usize = CHUNK / HEAD_CAPACITY;
 
 /// # Invariants
 ///
-/// Each chunk is mapped to `device` by the segment beside it.
+/// Each chunk is mapped `TO_DEVICE` on `device` by the SGE beside it.
 pub(super) struct Heads {
     chunks: KVec<(KVec<u8>, sys::ib_sge)>,
     device: Device,
@@ -22,7 +23,7 @@ pub(super) struct Heads {
 
 impl Heads {
     pub(super) fn new(device: &Device, slots: usize) -> Result<Self> {
-        let count = slots.div_ceil(PER_CHUNK);
+        let count = slots.div_ceil(HEADS_PER_CHUNK);
         let mut heads = Self {
             chunks: KVec::with_capacity(count, GFP_KERNEL)?,
             device: device.clone(),
@@ -33,17 +34,16 @@ impl Heads {
                 address: chunk.as_ptr() as usize,
                 len: CHUNK,
             };
-            // SAFETY: It is from `kmalloc`, and `drop` unmaps it before it is freed.
-            let segment = unsafe { device.map(span, TO_DEVICE) }?;
-            heads
-                .chunks
-                .push_within_capacity((chunk, segment))
-                .map_err(|_| EINVAL)?;
+            // SAFETY: `chunk` is from `kmalloc`, so it is in the linear map. `drop` unmaps it before
+            // it is freed.
+            let sge = unsafe { dma::map(device, span, TO_DEVICE) }?;
+            // INVARIANT: `sge` has just mapped `chunk`.
+            heads.chunks.push_within_capacity((chunk, sge))?;
         }
         Ok(heads)
     }
 
-    /// Has `write` make `len` bytes in the head of a slot that is not in use, and describes them.
+    /// Has `write` fill the first `len` bytes of a free slot's head, and returns their SGE.
     #[inline(always)]
     pub(super) fn write(
         &mut self,
@@ -52,34 +52,35 @@ impl Heads {
         inline: bool,
         write: impl FnOnce(&mut [u8]),
     ) -> Option<sys::ib_sge> {
-        let (chunk, mapping) = self
-            .chunks
-            .get_mut(slot / PER_CHUNK)
-            .filter(|_| len <= HEAD_CAPACITY)?;
-        let offset = slot % PER_CHUNK * HEAD_CAPACITY;
+        if len == 0 || len > HEAD_CAPACITY {
+            return None;
+        }
+        let (chunk, mapping) = self.chunks.get_mut(slot / HEADS_PER_CHUNK)?;
+        let offset = slot % HEADS_PER_CHUNK * HEAD_CAPACITY;
         let head = chunk.get_mut(offset..offset + len)?;
         write(head);
-        let mut segment = sys::ib_sge {
+        let mut sge = sys::ib_sge {
             addr: mapping.addr + offset as u64,
             length: len as u32,
             lkey: mapping.lkey,
         };
         if inline {
-            // The driver copies it with the CPU.
-            segment.addr = head.as_ptr() as u64;
+            // The driver copies inline data with the CPU, so it takes a CPU address.
+            sge.addr = head.as_ptr() as u64;
         } else {
-            // SAFETY: It lies within the chunk's mapping.
-            unsafe { self.device.sync_for_device(&segment, TO_DEVICE) };
+            // SAFETY: `sge` lies within the mapping of `chunk` (type invariant).
+            unsafe { dma::sync_for_device(&self.device, &sge, TO_DEVICE) };
         }
-        Some(segment)
+        Some(sge)
     }
 }
 
 impl Drop for Heads {
     fn drop(&mut self) {
-        for (_, segment) in &self.chunks {
-            // SAFETY: By the invariant it is mapped. A queue's ring outlives its queue pair.
-            unsafe { self.device.unmap(segment, TO_DEVICE) };
+        for (_, sge) in &self.chunks {
+            // SAFETY: `sge` is mapped (type invariant). The device has finished with it, since a
+            // queue's ring outlives its QP.
+            unsafe { dma::unmap(&self.device, sge, TO_DEVICE) };
         }
     }
 }

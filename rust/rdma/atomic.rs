@@ -1,28 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Atomic operations on 8 bytes of a peer's memory.
+//!
+//! Wraps the operands of `struct ib_atomic_wr`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::{DeviceAttr, RemoteAddr};
+use crate::device::DeviceAttr;
+use crate::mr::RemoteAddr;
 
-/// An atomic operation. The plain opcode is used whenever the masks allow.
+/// An atomic operation, for [`SendPermit::atomic`](crate::SendPermit::atomic).
+///
+/// Few devices have the masked opcodes, so the plain one is posted whenever the masks allow.
+#[doc(alias = "ib_atomic_wr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atomic {
-    /// Adds.
+    /// Adds to the value.
+    #[doc(alias = "IB_WR_ATOMIC_FETCH_AND_ADD")]
     FetchAdd {
-        /// What it adds.
+        /// The amount.
         add: u64,
-        /// The bits from which nothing is carried.
+        /// The bits from which nothing is carried. It is 0 for the plain operation.
         no_carry: u64,
     },
-    /// Swaps if equal.
+    /// Replaces the value if it is as expected.
+    #[doc(alias = "IB_WR_ATOMIC_CMP_AND_SWP")]
     CompareSwap {
-        /// What it expects.
+        /// The expected value.
         compare: u64,
-        /// What it stores.
+        /// The new value.
         swap: u64,
-        /// The bits that are compared.
+        /// The bits that are compared. All are set for the plain operation.
         compare_mask: u64,
-        /// The bits that are stored.
+        /// The bits that are stored. All are set for the plain operation.
         swap_mask: u64,
     },
 }
@@ -40,13 +50,13 @@ impl Atomic {
         }
     }
 
-    /// Whether a device can run it at `remote`.
-    pub fn is_possible(&self, limits: &DeviceAttr, remote: RemoteAddr) -> bool {
-        limits.atomics && remote.addr % 8 == 0 && (limits.masked_atomics || !self.is_masked())
+    /// Whether a device has the opcode for it, and `remote` is aligned to 8 bytes.
+    pub fn is_possible(&self, attr: &DeviceAttr, remote: RemoteAddr) -> bool {
+        attr.atomics && remote.addr % 8 == 0 && (attr.masked_atomics || !self.is_masked())
     }
 
     /// Its opcode, then its operands as `struct ib_atomic_wr` orders them.
-    pub(super) fn encode(&self) -> (sys::ib_wr_opcode, [u64; 4]) {
+    pub(crate) fn encode(&self) -> (sys::ib_wr_opcode, [u64; 4]) {
         let pick = |plain, masked| if self.is_masked() { masked } else { plain };
         match *self {
             Self::FetchAdd { add, no_carry } => (

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The events of a connection, from whichever CM. Wraps `enum rdma_cm_event_type`.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
+
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel_ext::job::Trigger;
+
+portable::named_enum! {
+    /// What happens to a connection.
+    ///
+    /// Events that are waiting together are given once each, in the order below.
+    /// [`Endpoint::status`](super::Endpoint::status) has the errno or the reject reason.
+    #[doc(alias = "rdma_cm_event_type")]
+    pub enum Event {
+        /// The peer's address is resolved.
+        #[doc(alias = "RDMA_CM_EVENT_ADDR_RESOLVED")]
+        AddressResolved = "address_resolved",
+        /// The route to it is resolved.
+        #[doc(alias = "RDMA_CM_EVENT_ROUTE_RESOLVED")]
+        RouteResolved = "route_resolved",
+        /// The peer has accepted our request, with a REP or an MPA reply.
+        /// [`Endpoint::establish`](super::Endpoint::establish) is next.
+        #[doc(alias = "RDMA_CM_EVENT_CONNECT_RESPONSE")]
+        Replied = "replied",
+        /// The connection that we accepted is ready. A received SEND shows that too, and comes
+        /// seconds earlier if the peer's RTU is lost.
+        #[doc(alias = "RDMA_CM_EVENT_ESTABLISHED")]
+        Established = "established",
+        /// The peer's address cannot be resolved.
+        #[doc(alias = "RDMA_CM_EVENT_ADDR_ERROR")]
+        AddressError = "address_error",
+        /// There is no route to it.
+        #[doc(alias = "RDMA_CM_EVENT_ROUTE_ERROR")]
+        RouteError = "route_error",
+        /// No request was sent, because TCP is using the local port. That happens on siw, since
+        /// `rdma_cm` picks ports without regard to TCP. Try again from a new endpoint, as a
+        /// [`Connection`](crate::Connection) does.
+        PortTaken = "port_taken",
+        /// Setting up has failed.
+        #[doc(alias = "RDMA_CM_EVENT_CONNECT_ERROR")]
+        ConnectError = "connect_error",
+        /// The peer does not answer.
+        #[doc(alias = "RDMA_CM_EVENT_UNREACHABLE")]
+        Unreachable = "unreachable",
+        /// The peer has rejected our request, or withdrawn its own.
+        #[doc(alias = "RDMA_CM_EVENT_REJECTED", alias = "REJ")]
+        Rejected = "rejected",
+        /// The peer has closed the connection.
+        #[doc(alias = "RDMA_CM_EVENT_DISCONNECTED", alias = "DREQ")]
+        Disconnected = "disconnected",
+        /// No packet of the closed connection can arrive any more.
+        #[doc(alias = "RDMA_CM_EVENT_TIMEWAIT_EXIT")]
+        TimewaitExit = "timewait_exit",
+        /// The local interface's hardware address has changed, as when a bond fails over.
+        #[doc(alias = "RDMA_CM_EVENT_ADDR_CHANGE")]
+        AddressChanged = "address_changed",
+        /// The device is leaving, and waits for the endpoint and its QP to be dropped.
+        #[doc(alias = "RDMA_CM_EVENT_DEVICE_REMOVAL")]
+        DeviceRemoved = "device_removed",
+    }
+}
+
+impl Event {
+    /// Gives `None` for the events that answer calls which the layer does not make.
+    pub(super) fn from_rdma_cm(event: sys::rdma_cm_event_type, is_active: bool) -> Option<Self> {
+        Some(match event {
+            sys::RDMA_CM_EVENT_ADDR_RESOLVED => Self::AddressResolved,
+            sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Self::RouteResolved,
+            sys::RDMA_CM_EVENT_CONNECT_RESPONSE => Self::Replied,
+            // iWARP has no RTU, so `rdma_cm` reports the MPA reply as this.
+            sys::RDMA_CM_EVENT_ESTABLISHED if is_active => Self::Replied,
+            sys::RDMA_CM_EVENT_ESTABLISHED => Self::Established,
+            sys::RDMA_CM_EVENT_ADDR_ERROR => Self::AddressError,
+            sys::RDMA_CM_EVENT_ROUTE_ERROR => Self::RouteError,
+            sys::RDMA_CM_EVENT_CONNECT_ERROR => Self::ConnectError,
+            sys::RDMA_CM_EVENT_UNREACHABLE => Self::Unreachable,
+            sys::RDMA_CM_EVENT_REJECTED => Self::Rejected,
+            sys::RDMA_CM_EVENT_DISCONNECTED => Self::Disconnected,
+            sys::RDMA_CM_EVENT_TIMEWAIT_EXIT => Self::TimewaitExit,
+            sys::RDMA_CM_EVENT_ADDR_CHANGE => Self::AddressChanged,
+            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => Self::DeviceRemoved,
+            _ => return None,
+        })
+    }
+
+    /// The event and the status for an error of `rdma_connect()` on iWARP. A driver that connects
+    /// within that call returns what other drivers report later.
+    pub(super) fn from_iwarp_error(error: Error, shares_tcp_ports: bool) -> (Self, Error) {
+        if error == ECONNREFUSED {
+            (Self::Rejected, error)
+        } else if error == ECONNRESET || error == EPIPE {
+            (Self::Rejected, ECONNRESET)
+        } else if shares_tcp_ports && (error == EADDRINUSE || error == EADDRNOTAVAIL) {
+            (Self::PortTaken, error)
+        } else if error == EHOSTUNREACH || error == ENETUNREACH {
+            (Self::Unreachable, EHOSTUNREACH)
+        } else if error == ETIMEDOUT {
+            (Self::Unreachable, error)
+        } else {
+            (Self::ConnectError, error)
+        }
+    }
+}
+
+/// So many [`Event::PortTaken`] in a row show that next to no port is free.
+pub const PORT_TRIES: u8 = 32;
+
+/// Tells a protocol that an event or a request is waiting.
+///
+/// The trigger of a [`Job`](kernel_ext::job::Job) is one.
+pub trait Wake: Send + 'static {
+    /// Has the protocol look soon. It is called under a spinlock, and must only schedule.
+    fn wake(&self);
+}
+
+impl Wake for Arc<Trigger> {
+    fn wake(&self) {
+        self.schedule();
+    }
+}

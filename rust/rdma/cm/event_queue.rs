@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where the events of one CM id wait for their protocol.
+//!
+//! It is a set of bits and not a list, so a handler allocates nothing, and no peer can make it grow.
+
+use super::conn_param::PeerConnParam;
+use super::event::{Event, Wake};
+use crate::client::id_table::RemovalHandler;
+use kernel::prelude::*;
+use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
+use kernel::time::{msecs_to_jiffies, Msecs};
+use kernel_ext::lock::BhLock;
+use kernel_ext::new_bh_lock;
+
+static_assert!(Event::ALL.len() <= u32::BITS as usize);
+
+struct State {
+    /// A bit for each [`Event`] that is waiting.
+    events: u32,
+    /// Both the layer and `rdma_cm` report a removal, and the protocol is told once.
+    has_seen_removal: bool,
+    status: i32,
+    peer: PeerConnParam,
+    wake: Option<KBox<dyn Wake>>,
+}
+
+impl State {
+    fn pop(&mut self) -> Option<Event> {
+        let event = *Event::ALL.get(self.events.trailing_zeros() as usize)?;
+        self.events &= !(1 << event as u32);
+        Some(event)
+    }
+
+    fn wake_if_waiting(&self) {
+        match &self.wake {
+            Some(wake) if self.events != 0 => wake.wake(),
+            _ => {}
+        }
+    }
+}
+
+#[pin_data]
+pub(super) struct EventQueue {
+    is_active: bool,
+    #[pin]
+    state: BhLock<State>,
+    #[pin]
+    pushed: CondVar,
+}
+
+impl EventQueue {
+    /// The passive side gives the peer's `request`, and the active side none.
+    pub(super) fn new(request: Option<PeerConnParam>) -> Result<Arc<Self>> {
+        let state = State {
+            events: 0,
+            has_seen_removal: false,
+            status: 0,
+            peer: request.unwrap_or(PeerConnParam::EMPTY),
+            wake: None,
+        };
+        let queue = pin_init!(Self {
+            is_active: request.is_none(),
+            state <- new_bh_lock!(state, c"rdma_ulp::EventQueue"),
+            pushed <- new_condvar!(),
+        });
+        Arc::pin_init(queue, GFP_KERNEL)
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.is_active
+    }
+
+    /// Keeps the peer's reply or reject. The passive side goes on keeping the request instead.
+    pub(super) fn set_answer(&self, answer: PeerConnParam) {
+        if self.is_active {
+            self.state.lock().peer = answer;
+        }
+    }
+
+    pub(super) fn push(&self, event: Event, status: i32) {
+        let mut state = self.state.lock();
+        if event == Event::DeviceRemoved {
+            if state.has_seen_removal {
+                return;
+            }
+            state.has_seen_removal = true;
+        }
+        state.events |= 1 << event as u32;
+        if status != 0 {
+            state.status = status;
+        }
+        state.wake_if_waiting();
+        self.pushed.notify_all();
+    }
+
+    pub(super) fn set_wake(&self, wake: Option<KBox<dyn Wake>>) {
+        let mut state = self.state.lock();
+        let old = core::mem::replace(&mut state.wake, wake);
+        state.wake_if_waiting();
+        // The old one is a protocol's value, whose drop must not run under our lock.
+        drop(state);
+        drop(old);
+    }
+
+    pub(super) fn pop(&self) -> Option<Event> {
+        self.state.lock().pop()
+    }
+
+    pub(super) fn wait(&self, timeout: Msecs) -> Result<Event> {
+        let mut left = msecs_to_jiffies(timeout);
+        let mut state = self.state.lock();
+        loop {
+            if let Some(event) = state.pop() {
+                return Ok(event);
+            }
+            left = match self.pushed.wait_interruptible_timeout(&mut state, left) {
+                CondVarTimeoutResult::Woken { jiffies } => jiffies,
+                CondVarTimeoutResult::Timeout => return Err(ETIMEDOUT),
+                CondVarTimeoutResult::Signal { .. } => return Err(EINTR),
+            };
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.state.lock().events == 0
+    }
+
+    pub(super) fn status(&self) -> i32 {
+        self.state.lock().status
+    }
+
+    pub(super) fn peer(&self) -> PeerConnParam {
+        self.state.lock().peer
+    }
+}
+
+impl RemovalHandler for EventQueue {
+    fn device_removed(&self) {
+        self.push(Event::DeviceRemoved, 0);
+    }
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An MR that owns its memory, and is registered and invalidated by WRs.
+//!
+//! Wraps a `struct ib_mr` of type `IB_MR_TYPE_MEM_REG`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use super::frwr::{Frwr, SgTable};
+use super::{Access, RemoteAddr};
+use crate::device::Device;
+use crate::dma;
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel_ext::drop_queue::Deferred;
+use kernel_ext::memory::{Cursor, Memory};
+
+/// What is known of an MR's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeyState {
+    Invalid,
+    Valid,
+    /// A REG_MR or a LOCAL_INV was staged, and has not completed with success.
+    Unknown,
+}
+
+/// # Invariants
+///
+/// `frwr` is mapped to `memory` or to nothing. If `state` is `Invalid`, the device does not accept
+/// the key. Otherwise `frwr` is mapped.
+struct Inner {
+    /// Before `memory`, so that the key is dead when that is dropped.
+    frwr: Frwr,
+    memory: Option<KBox<dyn Memory>>,
+    table: SgTable,
+    access: c_int,
+    state: KeyState,
+    /// The rkey of the last WR that succeeded. `inc_rkey` does not change it.
+    last_rkey: u32,
+}
+
+/// An MR for fast registration (FRWR): memory that a peer may read or write by an rkey.
+///
+/// One MR is used again and again:
+///
+/// 1. [`FastRegMr::map`] moves memory into it.
+/// 2. [`SendPermit::reg_mr`](crate::SendPermit::reg_mr) makes the rkey valid on every QP that the
+///    client has on that device. The MR comes back in a [`SendCompletion`](crate::SendCompletion).
+/// 3. [`SendPermit::local_inv`](crate::SendPermit::local_inv) makes it invalid, and the MR comes back
+///    again.
+/// 4. [`FastRegMr::inc_rkey`] keeps a late peer from reaching the next memory.
+///
+/// Dropping the MR kills the rkey first, and then drops the memory.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use kernel_ext::bytes::Bytes;
+/// use rdma_ulp::{Access, Device, FastRegMr, RemoteAddr};
+///
+/// /// An MR to register, and what to tell a peer that is to read one page of `data`.
+/// pub fn expose(device: &Device, data: Bytes) -> Result<(RemoteAddr, FastRegMr)> {
+///     let mut mr = FastRegMr::new(device, 1)?;
+///     mr.map(data, 4096, Access::Read)?;
+///     Ok((mr.remote(), mr))
+/// }
+/// ```
+#[doc(alias = "ib_mr", alias = "FRWR", alias = "FRMR")]
+pub struct FastRegMr(Deferred<Inner>);
+
+impl FastRegMr {
+    /// Allocates an MR for up to `pages` pages. It fails with `EMSGSIZE` if that is 0, or more than
+    /// the device allows. It sleeps.
+    #[doc(alias = "ib_alloc_mr")]
+    pub fn new(device: &Device, pages: usize) -> Result<Self> {
+        let frwr = Frwr::new(device, pages)?;
+        // INVARIANT: A new MR is mapped to nothing, and its key is invalid.
+        let inner = Inner {
+            last_rkey: frwr.remote().rkey,
+            frwr,
+            memory: None,
+            table: SgTable::new(0)?,
+            access: 0,
+            state: KeyState::Invalid,
+        };
+        Ok(Self(Deferred::new(inner, device.drop_queue())?))
+    }
+
+    /// Sets the MR to the first `len` bytes of `memory`, and drops any memory that it had. It sleeps.
+    ///
+    /// # Errors
+    ///
+    /// - `EBUSY`: the rkey may be valid.
+    /// - `EACCES`: `access` lets the device write, and the memory is not writable.
+    /// - `EMSGSIZE`: the bytes lie in too many pages, or have a gap that is not between two pages.
+    ///   Where a page is larger than the chunks of a `Bytes`, that must therefore be one piece.
+    #[doc(alias = "ib_map_mr_sg")]
+    pub fn map(&mut self, memory: impl Memory, len: usize, access: Access) -> Result {
+        self.unmap()?;
+        let dir = match access {
+            Access::Read => dma::TO_DEVICE,
+            _ if memory.is_writable() => dma::BIDIRECTIONAL,
+            _ => return Err(EACCES),
+        };
+        let inner = &mut *self.0;
+        inner
+            .table
+            .grow(inner.frwr.max_pages().min(len / PAGE_SIZE + 2))?;
+        let memory: KBox<dyn Memory> = KBox::new(memory, GFP_KERNEL)?;
+        let memory = &**inner.memory.insert(memory);
+        let mut cursor = Cursor::default();
+        // SAFETY: `unmap` found the key invalid. An MR that a WR points to is owned by the send
+        // queue, so this is not one. `inner.memory` is kept until the MR is unmapped or dropped.
+        let mapped = unsafe {
+            inner
+                .frwr
+                .map(memory, &mut cursor, len, dir, &mut inner.table)
+        };
+        inner.access = access.flags(inner.frwr.device().attr());
+        if mapped != Ok(len) {
+            self.unmap()?;
+            return Err(mapped.err().unwrap_or(EMSGSIZE));
+        }
+        Ok(())
+    }
+
+    /// Drops the MR's memory at once. It fails with `EBUSY` if the rkey may be valid.
+    pub fn unmap(&mut self) -> Result {
+        if !self.is_invalid() {
+            return Err(EBUSY);
+        }
+        // SAFETY: The key is invalid, and an MR that a WR points to is owned by the send queue.
+        unsafe { self.0.frwr.unmap() };
+        self.0.memory = None;
+        Ok(())
+    }
+
+    /// Moves to the next of the MR's 256 rkeys. It fails with `EBUSY` if the rkey may be valid.
+    ///
+    /// If the REG_MR for a new rkey is flushed, it cannot be repeated: the device may then know the
+    /// MR by either key. A REG_MR with the MR's first rkey can be.
+    #[doc(alias = "ib_inc_rkey", alias = "ib_update_fast_reg_key")]
+    pub fn inc_rkey(&mut self) -> Result {
+        if !self.is_invalid() {
+            return Err(EBUSY);
+        }
+        // SAFETY: The key is invalid, and an MR that a WR points to is owned by the send queue.
+        unsafe { self.0.frwr.inc_rkey() };
+        Ok(())
+    }
+
+    /// What a peer needs to reach the first byte. The address is that byte's offset in its page.
+    pub fn remote(&self) -> RemoteAddr {
+        self.0.frwr.remote()
+    }
+
+    /// Whether the rkey is known to be invalid. After a flushed REG_MR or LOCAL_INV it is not.
+    pub fn is_invalid(&self) -> bool {
+        self.0.state == KeyState::Invalid
+    }
+
+    /// Lets the CPU see what a peer wrote.
+    #[doc(alias = "ib_dma_sync_single_for_cpu")]
+    pub fn sync_for_cpu(&self) {
+        self.0.frwr.sync_for_cpu();
+    }
+
+    /// Lets a peer see what the CPU wrote.
+    #[doc(alias = "ib_dma_sync_single_for_device")]
+    pub fn sync_for_device(&self) {
+        self.0.frwr.sync_for_device();
+    }
+
+    /// Kills the rkey without a QP, and drops the memory. It sleeps, where dropping the MR would
+    /// leave both to a worker.
+    #[doc(alias = "ib_dereg_mr")]
+    pub fn close(self) {
+        drop(self.0.into_inner());
+    }
+
+    /// Whether a QP on `device` may post a WR for it.
+    pub(crate) fn is_mapped_on(&self, device: &Device) -> bool {
+        self.0.memory.is_some() && self.0.frwr.device() == device
+    }
+
+    pub(crate) fn frwr(&self) -> &Frwr {
+        &self.0.frwr
+    }
+
+    pub(crate) fn access_flags(&self) -> c_int {
+        self.0.access
+    }
+
+    /// The rkey by which the device knows the MR while it is invalid.
+    pub(crate) fn last_rkey(&self) -> u32 {
+        self.0.last_rkey
+    }
+
+    /// Notes that a REG_MR or a LOCAL_INV is being staged for a mapped MR.
+    pub(crate) fn begin_key_change(&mut self) {
+        self.0.state = KeyState::Unknown;
+    }
+
+    /// Notes that it has succeeded.
+    ///
+    /// # Safety
+    ///
+    /// The device has completed the WR, which has left the key in `state`.
+    pub(crate) unsafe fn finish_key_change(&mut self, state: KeyState) {
+        // INVARIANT: `state` is true of the device (caller's guarantee).
+        self.0.state = state;
+        self.0.last_rkey = self.remote().rkey;
+    }
+}

@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send work requests (WRs) as the driver reads them, chained until they are posted.
+//!
+//! Wraps `struct ib_send_wr`, `struct ib_rdma_wr`, `struct ib_atomic_wr` and `struct ib_reg_wr`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use crate::atomic::Atomic;
+use crate::mr::frwr::Frwr;
+use crate::mr::RemoteAddr;
+use crate::verbs;
+use core::mem::MaybeUninit;
+use core::ptr;
+use kernel::prelude::*;
+
+/// The most WRs in one call of `ib_post_send()`.
+const CHAIN_LEN: usize = 16;
+
+/// The `wr_id` of a WR that has no slot in the send ring.
+pub(crate) const NO_SLOT: usize = usize::MAX;
+
+/// Which way an [`RdmaRw`](crate::RdmaRw) moves the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the peer: an RDMA READ.
+    #[doc(alias = "IB_WR_RDMA_READ")]
+    Read,
+    /// To the peer: an RDMA WRITE.
+    #[doc(alias = "IB_WR_RDMA_WRITE")]
+    Write,
+}
+
+/// A WR's opcode and operands, without its SGEs.
+#[derive(Clone, Copy)]
+pub(crate) enum SendWr {
+    Send {
+        inline: bool,
+        solicited: bool,
+        fenced: bool,
+    },
+    Rdma(Direction, RemoteAddr),
+    /// A READ that ends by invalidating its sink, whose lkey this has.
+    ReadWithInv(RemoteAddr, u32),
+    Atomic(Atomic, RemoteAddr),
+    RegMr {
+        mr: *mut sys::ib_mr,
+        key: u32,
+        access: c_int,
+    },
+    LocalInv {
+        rkey: u32,
+        fenced: bool,
+    },
+}
+
+impl SendWr {
+    pub(crate) fn reg_mr(mr: &Frwr, access: c_int) -> Self {
+        Self::RegMr {
+            mr: mr.raw(),
+            key: mr.remote().rkey,
+            access,
+        }
+    }
+
+    pub(crate) fn local_inv(rkey: u32) -> Self {
+        Self::LocalInv {
+            rkey,
+            fenced: false,
+        }
+    }
+}
+
+/// Room for any kind of WR. Each starts with a `struct ib_send_wr`.
+type Entry = MaybeUninit<sys::ib_atomic_wr>;
+
+static_assert!(size_of::<Entry>() >= size_of::<sys::ib_rdma_wr>());
+static_assert!(size_of::<Entry>() >= size_of::<sys::ib_reg_wr>());
+
+#[inline(always)]
+fn flag_if(wanted: bool, flag: sys::ib_send_flags) -> sys::ib_send_flags {
+    if wanted {
+        flag
+    } else {
+        0
+    }
+}
+
+#[inline(always)]
+fn write_rdma_wr(entry: &mut Entry, remote: RemoteAddr) {
+    let wr = entry.as_mut_ptr().cast::<sys::ib_rdma_wr>();
+    // SAFETY: `entry` is borrowed mutably, and has room for an `ib_rdma_wr` (asserted above).
+    unsafe {
+        (*wr).rkey = remote.rkey;
+        (*wr).remote_addr = remote.addr;
+    }
+}
+
+#[inline(always)]
+fn write_atomic_wr(entry: &mut Entry, remote: RemoteAddr, operands: [u64; 4]) {
+    let [compare_add, swap, compare_add_mask, swap_mask] = operands;
+    let wr = entry.as_mut_ptr();
+    // SAFETY: `entry` is borrowed mutably, and is the room for an `ib_atomic_wr`.
+    unsafe {
+        (*wr).rkey = remote.rkey;
+        (*wr).remote_addr = remote.addr;
+        (*wr).compare_add = compare_add;
+        (*wr).swap = swap;
+        (*wr).compare_add_mask = compare_add_mask;
+        (*wr).swap_mask = swap_mask;
+    }
+}
+
+#[inline(always)]
+fn write_reg_wr(entry: &mut Entry, mr: *mut sys::ib_mr, key: u32, access: c_int) {
+    let wr = entry.as_mut_ptr().cast::<sys::ib_reg_wr>();
+    // SAFETY: `entry` is borrowed mutably, and has room for an `ib_reg_wr` (asserted above).
+    unsafe {
+        (*wr).mr = mr;
+        (*wr).key = key;
+        (*wr).access = access;
+    }
+}
+
+/// # Invariants
+///
+/// The first `len` entries have every field that their opcode uses, but for `next`.
+pub(crate) struct WrChain {
+    entries: [Entry; CHAIN_LEN],
+    len: usize,
+}
+
+impl WrChain {
+    pub(crate) fn new() -> Self {
+        Self {
+            entries: [const { MaybeUninit::uninit() }; CHAIN_LEN],
+            len: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == CHAIN_LEN
+    }
+
+    /// Adds a WR, which points to `sges` until it is posted. It fails if the chain is full.
+    #[inline(always)]
+    pub(crate) fn push(
+        &mut self,
+        wr: SendWr,
+        wr_id: usize,
+        sges: &mut [sys::ib_sge],
+        signaled: bool,
+    ) -> Result {
+        let entry = self.entries.get_mut(self.len).ok_or(ENOSPC)?;
+        let mut flags = flag_if(signaled, sys::IB_SEND_SIGNALED);
+        let mut invalidate_rkey = 0;
+        let opcode = match wr {
+            SendWr::Send {
+                inline,
+                solicited,
+                fenced,
+            } => {
+                flags |= flag_if(inline, sys::IB_SEND_INLINE);
+                flags |= flag_if(fenced, sys::IB_SEND_FENCE);
+                flags |= flag_if(solicited || signaled, sys::IB_SEND_SOLICITED);
+                sys::IB_WR_SEND
+            }
+            SendWr::Rdma(direction, remote) => {
+                write_rdma_wr(entry, remote);
+                match direction {
+                    Direction::Read => sys::IB_WR_RDMA_READ,
+                    Direction::Write => sys::IB_WR_RDMA_WRITE,
+                }
+            }
+            SendWr::ReadWithInv(remote, lkey) => {
+                write_rdma_wr(entry, remote);
+                invalidate_rkey = lkey;
+                sys::IB_WR_RDMA_READ_WITH_INV
+            }
+            SendWr::Atomic(atomic, remote) => {
+                let (opcode, operands) = atomic.encode();
+                write_atomic_wr(entry, remote, operands);
+                opcode
+            }
+            SendWr::RegMr { mr, key, access } => {
+                write_reg_wr(entry, mr, key, access);
+                sys::IB_WR_REG_MR
+            }
+            SendWr::LocalInv { rkey, fenced } => {
+                flags |= flag_if(fenced, sys::IB_SEND_FENCE);
+                invalidate_rkey = rkey;
+                sys::IB_WR_LOCAL_INV
+            }
+        };
+        let base = entry.as_mut_ptr().cast::<sys::ib_send_wr>();
+        // SAFETY: `entry` is borrowed mutably, and starts with an `ib_send_wr`. Its anonymous union
+        // holds the 64-bit `wr_id`, and `ex` holds the 32-bit `invalidate_rkey`.
+        unsafe {
+            (&raw mut (*base).__bindgen_anon_1)
+                .cast::<u64>()
+                .write(wr_id as u64);
+            (&raw mut (*base).ex).cast::<u32>().write(invalidate_rkey);
+            (*base).opcode = opcode;
+            (*base).send_flags = flags as c_int;
+            (*base).sg_list = sges.as_mut_ptr();
+            (*base).num_sge = sges.len() as c_int;
+        }
+        // INVARIANT: The entry has just been filled in.
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Links the WRs and empties the chain. Returns the first WR, which is valid until the next push.
+    ///
+    /// In a run of SENDs, one solicited event at the end wakes the peer for all. So an unsignaled
+    /// SEND loses `IB_SEND_SOLICITED` if a later one of its run has it.
+    #[inline(always)]
+    fn link(&mut self) -> *const sys::ib_send_wr {
+        let len = core::mem::take(&mut self.len);
+        let mut next = ptr::null_mut::<sys::ib_send_wr>();
+        let mut later_solicits = false;
+        for entry in self.entries.iter_mut().take(len).rev() {
+            let wr = entry.as_mut_ptr().cast::<sys::ib_send_wr>();
+            // SAFETY: `entry` is borrowed mutably, and starts with an `ib_send_wr`.
+            unsafe { (*wr).next = next };
+            // SAFETY: `push` has set the entry's `opcode` (type invariant).
+            let is_send = unsafe { (*wr).opcode } == sys::IB_WR_SEND;
+            // SAFETY: `push` has set its `send_flags` too, and nothing else refers to them.
+            let flags = unsafe { &mut (*wr).send_flags };
+            let solicits = *flags & sys::IB_SEND_SOLICITED as c_int != 0;
+            if later_solicits && *flags & sys::IB_SEND_SIGNALED as c_int == 0 {
+                *flags &= !(sys::IB_SEND_SOLICITED as c_int);
+            }
+            later_solicits = is_send && (solicits || later_solicits);
+            next = wr;
+        }
+        next
+    }
+
+    /// Posts the chain, and empties it. Returns its length, or the driver's error.
+    ///
+    /// # Safety
+    ///
+    /// `qp` is a live QP on `device`. The SGEs that were pushed are still in place. The memory and
+    /// the MRs that the WRs name stay until they complete, or `qp` is destroyed.
+    #[inline]
+    pub(crate) unsafe fn post(
+        &mut self,
+        device: *mut sys::ib_device,
+        qp: *mut sys::ib_qp,
+    ) -> Result<usize> {
+        let len = self.len;
+        let first = self.link();
+        // SAFETY: `first` starts a chain of whole WRs (type invariant), and the caller guarantees
+        // the rest.
+        unsafe { verbs::ib_post_send(device, qp, first) }?;
+        Ok(len)
+    }
+}

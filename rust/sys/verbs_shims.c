@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/module.h>
+#include <rdma/ib_cache.h>
+
+#include "verbs_shims.h"
+
+/* Makes a scatterlist with only DMA addresses, which is all that ib_map_mr_sg() reads. */
+void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *sges,
+		     size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		list[i] = (struct scatterlist){ .length = sges[i].length };
+		sg_dma_address(&list[i]) = sges[i].addr;
+		sg_dma_len(&list[i]) = sges[i].length;
+	}
+	sg_mark_end(&list[count - 1]);
+}
+EXPORT_SYMBOL_GPL(ulp_sg_describe);
+
+bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
+		 enum dma_data_direction direction, u64 *address)
+{
+	*address = ib_dma_map_single(device, memory, len, direction);
+	return !ib_dma_mapping_error(device, *address);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_map);
+
+void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
+		   enum dma_data_direction direction)
+{
+	ib_dma_unmap_single(device, address, len, direction);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_unmap);
+
+void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
+			  enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, len, direction);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_sync_for_cpu);
+
+void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
+			     enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_device(device, address, len, direction);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_sync_for_device);
+
+bool ulp_uses_virt_dma(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device);
+}
+EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
+
+/* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
+int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+EXPORT_SYMBOL_GPL(ulp_req_notify_cq);
+
+u32 ulp_inc_rkey(u32 rkey)
+{
+	return ib_inc_rkey(rkey);
+}
+EXPORT_SYMBOL_GPL(ulp_inc_rkey);
+
+void ulp_update_fast_reg_key(struct ib_mr *mr, u8 key)
+{
+	ib_update_fast_reg_key(mr, key);
+}
+EXPORT_SYMBOL_GPL(ulp_update_fast_reg_key);
+
+bool ulp_protocol_iwarp(const struct ib_device *device)
+{
+	return rdma_protocol_iwarp(device, rdma_start_port(device));
+}
+EXPORT_SYMBOL_GPL(ulp_protocol_iwarp);
+
+bool ulp_cap_read_inv(struct ib_device *device)
+{
+	return rdma_cap_read_inv(device, rdma_start_port(device));
+}
+EXPORT_SYMBOL_GPL(ulp_cap_read_inv);
+
+/* Whether the path leads back to the QP's own interface. If that has gone, it may. */
+bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
+			    const struct rdma_ah_attr *path)
+{
+	u8 own[ETH_ALEN];
+
+	return rdma_read_gid_l2_fields(qp->av_sgid_attr, NULL, own) ||
+	       !memcmp(own, path->roce.dmac, ETH_ALEN);
+}
+EXPORT_SYMBOL_GPL(ulp_path_is_to_own_mac);
+
+/*
+ * In Linux 7.3.8 rxe_disable_task() spins until a worker has run the QP's task. Hundreds of such spinners keep the kernel
+ * from starting that worker for minutes, so all but one sleep here instead.
+ */
+void ulp_reset_rxe_qp(struct ib_qp *qp)
+{
+	static DEFINE_MUTEX(one_at_a_time);
+	struct ib_qp_attr attributes = { .qp_state = IB_QPS_RESET };
+
+	guard(mutex)(&one_at_a_time);
+	ib_modify_qp(qp, &attributes, IB_QP_STATE);
+}
+EXPORT_SYMBOL_GPL(ulp_reset_rxe_qp);
+
+void ulp_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+EXPORT_SYMBOL_GPL(ulp_synchronize_rcu_tasks);

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The inline verbs that Rust cannot call. */
+#ifndef RDMA_ULP_VERBS_SHIMS_H
+#define RDMA_ULP_VERBS_SHIMS_H
+
+#include <rdma/ib_verbs.h>
+
+void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *sges,
+		     size_t count);
+
+bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
+		 enum dma_data_direction direction, u64 *address);
+void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
+		   enum dma_data_direction direction);
+void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
+			  enum dma_data_direction direction);
+void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
+			     enum dma_data_direction direction);
+bool ulp_uses_virt_dma(struct ib_device *device);
+int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
+u32 ulp_inc_rkey(u32 rkey);
+void ulp_update_fast_reg_key(struct ib_mr *mr, u8 key);
+bool ulp_protocol_iwarp(const struct ib_device *device);
+bool ulp_cap_read_inv(struct ib_device *device);
+
+/* For rust/rdma/quirks/rxe_teardown.rs. */
+void ulp_reset_rxe_qp(struct ib_qp *qp);
+bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
+			    const struct rdma_ah_attr *path);
+void ulp_synchronize_rcu_tasks(void);
+
+#endif
