@@ -34,5 +34,6 @@ pub mod tcp_port;
 pub mod thread;
 mod trace;
 pub mod user;
+pub mod wait_queue;
 
 pub use portable::{named_either, named_enum, names::Named};

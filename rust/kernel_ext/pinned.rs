@@ -237,3 +237,138 @@ impl PinnedPages {
         Self::new(list, drop_queue)
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_pinned)]
+mod tests {
+    use super::*;
+    use crate::memory::Cursor;
+    use kernel::error::to_result;
+    use kernel::sync::atomic::{Atomic, Relaxed};
+    use kernel::types::Opaque;
+    use kernel::uaccess::{UserPtr, UserSlice};
+
+    /// `GUP_PIN_COUNTING_BIAS`: what a pin adds to the count of a small page.
+    const PIN_BIAS: i32 = 1 << 10;
+
+    /// Has no pages, and notes the task that drops it.
+    struct Witness(Arc<Atomic<i32>>);
+
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            self.0.store(current!().pid(), Relaxed);
+        }
+    }
+
+    // SAFETY: The answers are constant, and there is no address.
+    unsafe impl PageList for Witness {
+        fn addresses(&self) -> &[usize] {
+            &[]
+        }
+
+        fn offset(&self) -> usize {
+            0
+        }
+
+        fn bytes(&self) -> usize {
+            0
+        }
+
+        fn is_writable(&self) -> bool {
+            false
+        }
+    }
+
+    /// Maps anonymous memory for the test's task, until the test ends.
+    fn map(len: usize) -> usize {
+        const READ_WRITE: usize = 0x3;
+        const PRIVATE_ANONYMOUS: usize = 0x22;
+        // SAFETY: This is a test's own thread, and no file is passed.
+        unsafe {
+            let test = sys::kunit_get_current_test();
+            sys::kunit_vm_mmap(
+                test,
+                core::ptr::null_mut(),
+                0,
+                len,
+                READ_WRITE,
+                PRIVATE_ANONYMOUS,
+                0,
+            )
+        }
+    }
+
+    /// Pins at most `most` of the `len` bytes at `address`, as a write does.
+    fn pin(address: usize, len: usize, most: usize, queue: &Ref<DropQueue>) -> Result<PinnedPages> {
+        let iter = Opaque::<sys::iov_iter>::uninit();
+        // SAFETY: `iter` is valid for writing, and the call checks the address. 1 is `ITER_SOURCE`.
+        to_result(unsafe { sys::import_ubuf(1, address as *mut c_void, len, iter.get()) })?;
+        // SAFETY: `iter` is now a valid source, and nothing else uses it.
+        PinnedPages::of_source(unsafe { IovIterSource::from_raw(iter.get()) }, most, queue)
+    }
+
+    #[test]
+    fn unpin_of_the_last_clone_acts_in_the_calling_task() -> Result {
+        let queue = DropQueue::new(c"test")?;
+        let dropped_by = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let pages = Pinned::new(Witness(dropped_by.clone()), &queue.share())?;
+        pages.clone().unpin();
+        assert_eq!(dropped_by.load(Relaxed), 0);
+        pages.unpin();
+        assert_eq!(dropped_by.load(Relaxed), current!().pid());
+        Ok(())
+    }
+
+    #[test]
+    fn a_drop_is_left_to_a_worker() -> Result {
+        let queue = DropQueue::new(c"test")?;
+        let dropped_by = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        drop(Pinned::new(Witness(dropped_by.clone()), &queue.share())?);
+        drop(queue);
+        assert!(dropped_by.load(Relaxed) != 0);
+        assert!(dropped_by.load(Relaxed) != current!().pid());
+        Ok(())
+    }
+
+    #[test]
+    fn spans_are_the_users_bytes_and_no_more() -> Result {
+        let queue = DropQueue::new(c"test")?;
+        let start = map(3 * PAGE_SIZE) + PAGE_SIZE - 3;
+        let user = UserSlice::new(UserPtr::from_addr(start), 6);
+        user.writer().write_slice(b"abcdef")?;
+        let pages = pin(start, 2 * PAGE_SIZE, PAGE_SIZE + 8, &queue.share())?;
+        assert_eq!((pages.pages(), pages.bytes()), (3, PAGE_SIZE + 8));
+        let lens = [0, 1, 2, 3].map(|index| pages.span(index).map(|span| span.len));
+        assert_eq!(lens, [Some(3), Some(PAGE_SIZE), Some(5), None]);
+        let mut seen = [0; 6];
+        assert!(Cursor::default().read(&pages, &mut seen));
+        assert_eq!(&seen, b"abcdef");
+        assert!(!pages.is_writable());
+        Ok(())
+    }
+
+    #[test]
+    fn unpin_gives_back_the_pin() -> Result {
+        let queue = DropQueue::new(c"test")?;
+        let start = map(PAGE_SIZE);
+        let user = UserSlice::new(UserPtr::from_addr(start), 1);
+        user.writer().write_slice(b"a")?;
+        let pages = pin(start, 1, 1, &queue.share())?;
+        let page = *pages.list().words.first().ok_or(EINVAL)? as *mut sys::page;
+        // SAFETY: `page` is mapped until the test ends, and its count is an aligned `atomic_t`.
+        let count = unsafe { Atomic::<i32>::from_ptr(&raw mut (*page)._refcount.counter) };
+        assert_eq!(count.load(Relaxed) / PIN_BIAS, 1);
+        pages.unpin();
+        assert_eq!(count.load(Relaxed) / PIN_BIAS, 0);
+        Ok(())
+    }
+
+    #[test]
+    fn memory_that_is_empty_or_not_mapped_is_refused() -> Result {
+        let queue = DropQueue::new(c"test")?;
+        let start = map(PAGE_SIZE);
+        assert_eq!(pin(start, 0, 1, &queue.share()).err(), Some(EINVAL));
+        assert_eq!(pin(PAGE_SIZE, 1, 1, &queue.share()).err(), Some(EFAULT));
+        Ok(())
+    }
+}

@@ -48,3 +48,23 @@ impl Address {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(rds_address)]
+mod tests {
+    use super::*;
+    use core::net::Ipv4Addr;
+
+    fn through_the_core(ip: IpAddr) -> IpAddr {
+        Address::from_raw(Address { ip, scope: 0 }.to_raw(), 0).ip
+    }
+
+    #[test]
+    fn only_a_mapped_address_is_read_as_ipv4() {
+        let ipv4 = Ipv4Addr::new(10, 0, 0, 1);
+        assert_eq!(through_the_core(ipv4.into()), ipv4);
+        assert_eq!(through_the_core(ipv4.to_ipv6_mapped().into()), ipv4);
+        let compatible = ipv4.to_ipv6_compatible();
+        assert_eq!(through_the_core(compatible.into()), compatible);
+    }
+}

@@ -77,3 +77,33 @@ impl MessageFlags {
         is_reported && (is_acked || self.has_rdma() || self.is_headerless())
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rds_flags)]
+mod tests {
+    use super::*;
+
+    /// Whether the message may be freed before its ack, and after it.
+    fn complete(bits: c_uint) -> [bool; 2] {
+        [false, true].map(|is_acked| MessageFlags(bits).is_complete(is_acked))
+    }
+
+    #[test]
+    fn a_plain_message_waits_only_for_its_ack() {
+        assert_eq!(complete(0), [false, true]);
+    }
+
+    #[test]
+    fn an_ack_does_not_free_unfinished_operations() {
+        assert_eq!(complete(sys::ULP_RDS_RDMA), [false, false]);
+        assert_eq!(complete(sys::ULP_RDS_ATOMIC), [false, false]);
+    }
+
+    #[test]
+    fn a_finished_message_waits_for_its_ack_only_if_it_can_be_sent_again() {
+        let atomic = sys::ULP_RDS_REPORTED | sys::ULP_RDS_ATOMIC;
+        assert_eq!(complete(atomic), [false, true]);
+        assert_eq!(complete(atomic | sys::ULP_RDS_HEADERLESS), [true, true]);
+        assert_eq!(complete(atomic | sys::ULP_RDS_RDMA), [true, true]);
+    }
+}

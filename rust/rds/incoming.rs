@@ -141,3 +141,56 @@ impl<T: Transport> Drop for Incoming<T> {
         T::inc_free(&self.path, header, memory.saturating_add(Self::OVERHEAD));
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rds_incoming)]
+mod tests {
+    use super::*;
+    use crate::testing::{FakeConn, Unregistered};
+    use kernel::sync::atomic::Relaxed;
+
+    fn header(len: usize) -> [u8; HEADER_LEN] {
+        let mut header = [0; HEADER_LEN];
+        let h_len = header
+            .split_at_mut(core::mem::offset_of!(sys::rds_header, h_len))
+            .1;
+        h_len
+            .split_at_mut(4)
+            .0
+            .copy_from_slice(&(len as u32).to_be_bytes());
+        header
+    }
+
+    #[test]
+    fn a_header_that_lies_about_the_length_is_refused_and_not_charged() -> Result {
+        let conn = FakeConn::new()?;
+        // SAFETY: `conn` is dropped last, and nothing is delivered.
+        let (_data, path) = unsafe { conn.path() }?;
+        let refusal = |claimed, payload| Incoming::new_short(&path, header(claimed), payload).err();
+        assert_eq!(refusal(4, b"abc".as_slice()), Some(EINVAL));
+        assert_eq!(refusal(2, b"abc"), Some(EINVAL));
+        assert_eq!(
+            refusal(SHORT_PAYLOAD + 1, &[0; SHORT_PAYLOAD + 1]),
+            Some(EMSGSIZE)
+        );
+        assert_eq!(path.load(Relaxed), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn the_transport_is_told_what_a_freed_message_cost() -> Result {
+        let conn = FakeConn::new()?;
+        // SAFETY: `conn` is dropped last, and nothing is delivered.
+        let (_data, path) = unsafe { conn.path() }?;
+        let incoming = Incoming::new(&path, header(0), 0, || {
+            Payload::Long(Bytes::default(), 1000)
+        })?;
+        assert_eq!(path.load(Relaxed), 0);
+        drop(incoming);
+        assert_eq!(
+            path.load(Relaxed),
+            1000 + Incoming::<Unregistered>::OVERHEAD
+        );
+        Ok(())
+    }
+}

@@ -171,3 +171,51 @@ pub(crate) unsafe fn deregister<T: Transport>() {
         unsafe { sys::rds_info_deregister_func(option, list) };
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rds_info)]
+mod tests {
+    use super::*;
+    use core::net::Ipv4Addr;
+
+    #[test]
+    fn a_long_name_keeps_its_nul_and_spares_the_value() {
+        let part = "0123456789abcdef";
+        let record = counter_record([part; 3], u64::MAX);
+        let (name, value) = record.split_at(offset_of!(sys::rds_info_counter, value));
+        assert_eq!(name, b"0123456789abcdef0123456789abcde\0");
+        assert_eq!(value, [0xff; 8]);
+    }
+
+    #[test]
+    fn an_ipv4_record_has_the_layout_of_its_c_structure() {
+        type Record = sys::rds_info_rdma_connection;
+        let ends = [1, 2].map(|host| Address {
+            ip: Ipv4Addr::new(10, 0, 0, host).into(),
+            scope: 0,
+        });
+        let info = ConnectionInfo {
+            gids: [[3; 16], [4; 16]],
+            max_send_wr: 5,
+            max_recv_wr: 6,
+            max_send_sge: 7,
+            rdma_mr_max: 8,
+            rdma_mr_size: 9,
+            sl: 10,
+            cache_allocs: 11,
+        };
+        let mut bytes = [0; size_of::<Record>()];
+        write_conn_record::<4>(&mut bytes, ends, 12, &info);
+        // SAFETY: `bytes` has the size of a `Record`, for which any bytes are valid.
+        let record: Record = unsafe { core::mem::transmute(bytes) };
+        assert_eq!(record.src_addr.to_ne_bytes(), [10, 0, 0, 1]);
+        assert_eq!(record.dst_addr.to_ne_bytes(), [10, 0, 0, 2]);
+        assert_eq!([record.src_gid, record.dst_gid], info.gids);
+        assert_eq!(
+            [record.max_send_wr, record.max_recv_wr, record.max_send_sge],
+            [5, 6, 7]
+        );
+        assert_eq!([record.rdma_mr_max, record.rdma_mr_size], [8, 9]);
+        assert_eq!((record.sl, record.cache_allocs, record.tos), (10, 11, 12));
+    }
+}

@@ -40,6 +40,8 @@ mod path;
 mod path_table;
 mod registration;
 mod rkey;
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+mod testing;
 mod trace;
 mod transport;
 

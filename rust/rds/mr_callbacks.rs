@@ -166,9 +166,9 @@ pub(crate) unsafe extern "C" fn free_mr<T: MrOps>(private: *mut c_void, invalida
     // SAFETY: `private` is a leaked box that is now ours, so its fields are in bounds.
     let task_work = Opaque::cast_into(unsafe { &raw const (*private).task_work });
     // Unloading waits for the task work, so the task that unloads must not be given any.
-    // SAFETY: `task_work` stays allocated until `finish_free_mr` takes it over. That runs in this
-    // task, and so not before we return.
     let has_task_work = !instance::is_unloading()
+        // SAFETY: `task_work` stays allocated until `finish_free_mr` takes it over. That runs in this
+        // task, and so not before we return.
         && unsafe { sys::ulp_rds_add_task_work(task_work, Some(finish_free_mr::<T>)) };
     // SAFETY: `private` is ours until we return. Another task may only follow or change the link in
     // `task_work`, which is `Opaque`.

@@ -128,3 +128,56 @@ unsafe impl PageList for SgPages {
         true
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rds_mr_pages)]
+mod tests {
+    use super::*;
+    use kernel::page::Page;
+    use kernel::sync::atomic::Relaxed;
+
+    fn references(page: &Page) -> i32 {
+        // SAFETY: `page` is alive, and its count is an aligned `atomic_t`.
+        unsafe { Atomic::<i32>::from_ptr(&raw mut (*page.as_ptr())._refcount.counter) }
+            .load(Relaxed)
+    }
+
+    /// # Safety
+    ///
+    /// The result is dropped before `page`, and is not given its pins.
+    unsafe fn borrow(page: &Page, start: u64, len: u64) -> Result<SgPages> {
+        let mut sg = sys::scatterlist {
+            page_link: page.as_ptr() as usize,
+            ..Default::default()
+        };
+        // SAFETY: `sg` is one whole page. Our reference stands for the pin, by our own requirement.
+        unsafe { SgPages::borrow(&mut sg, 1, start, len) }
+    }
+
+    #[test]
+    fn a_borrowed_list_owns_nothing() -> Result {
+        let page = Page::alloc_page(GFP_KERNEL)?;
+        // SAFETY: `list` is dropped before `page`, and is not settled.
+        let list = unsafe { borrow(&page, 7 * PAGE_SIZE as u64 + 100, 50) }?;
+        assert_eq!(
+            (list.addresses().len(), list.offset(), list.bytes()),
+            (1, 100, 50)
+        );
+        drop(list);
+        assert_eq!(references(&page), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn after_a_failed_get_mr_the_list_holds_its_own_references() -> Result {
+        let page = Page::alloc_page(GFP_KERNEL)?;
+        // SAFETY: `list` is dropped before `page`, and takes no pins.
+        let list = unsafe { borrow(&page, 0, 1) }?;
+        // SAFETY: This is the one call for `list`, and `page` is still held.
+        unsafe { list.settle(false) };
+        assert_eq!(references(&page), 2);
+        drop(list);
+        assert_eq!(references(&page), 1);
+        Ok(())
+    }
+}

@@ -178,3 +178,100 @@ impl<T: PathOps> PathTable<T> {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rds_path_table)]
+mod tests {
+    use super::*;
+    use crate::testing::{FakeConn, Unregistered};
+
+    type Table = PathTable<Unregistered>;
+
+    fn host(number: u8) -> Address {
+        Address {
+            ip: Ipv4Addr::new(10, 0, 0, number).into(),
+            scope: 0,
+        }
+    }
+
+    fn key(local: u8, remote: u8, tos: u8) -> ConnKey {
+        ConnKey::new(host(local), host(remote), tos)
+    }
+
+    /// Returns the id and the transport data of the new connection.
+    ///
+    /// # Safety
+    ///
+    /// `conn` outlives `table`.
+    unsafe fn add(
+        table: &Table,
+        conn: &FakeConn,
+        key: ConnKey,
+        is_published: bool,
+    ) -> Result<(PathId, *mut c_void)> {
+        // SAFETY: `table` takes `data`, and by our own requirement drops it before `conn`.
+        let (data, path) = unsafe { conn.path() }?;
+        if is_published {
+            path.publish();
+        }
+        let added = (data.id(), data.as_raw());
+        table.insert(key, data)?;
+        Ok(added)
+    }
+
+    #[test]
+    fn a_lookup_needs_the_whole_key_and_a_published_path() -> Result {
+        let conn = FakeConn::new()?;
+        let table = KBox::pin_init(Table::new(), GFP_KERNEL)?;
+        // SAFETY: `conn` is dropped after `table`.
+        let add = |key, is_published| unsafe { add(&table, &conn, key, is_published) };
+        add(key(2, 5, 1), false)?;
+        assert!(!table.contains(key(2, 5, 1)));
+        add(key(2, 5, 1), true)?;
+        assert!(table.contains(key(2, 5, 1)));
+        for other in [key(1, 5, 1), key(2, 4, 1), key(2, 5, 0), key(2, 5, 2)] {
+            assert!(!table.contains(other));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_range_is_one_local_address_and_the_list_is_oldest_first() -> Result {
+        let conn = FakeConn::new()?;
+        let table = KBox::pin_init(Table::new(), GFP_KERNEL)?;
+        // SAFETY: `conn` is dropped after `table`.
+        let add = |key| unsafe { add(&table, &conn, key, true) }.map(|(id, _)| id);
+        let ids = [
+            add(key(3, 1, 0))?,
+            add(key(2, 9, 0))?,
+            add(key(1, 9, 0))?,
+            add(key(2, 1, 0))?,
+        ];
+        let mut seen = KVec::with_capacity(ids.len(), GFP_KERNEL)?;
+        table.for_each_from(host(2).ip, |path| _ = seen.push_within_capacity(path.id()));
+        assert_eq!(seen.as_slice(), [ids[3], ids[1]]);
+        assert!(table.published()?.iter().map(Path::id).eq(ids));
+        Ok(())
+    }
+
+    #[test]
+    fn the_loser_of_a_race_leaves_both_trees() -> Result {
+        let conn = FakeConn::new()?;
+        let table = KBox::pin_init(Table::new(), GFP_KERNEL)?;
+        // SAFETY: `conn` is dropped after `table`.
+        let add = |is_published| unsafe { add(&table, &conn, key(1, 2, 0), is_published) };
+        let (_, loser) = add(false)?;
+        let (winner, _) = add(true)?;
+        // SAFETY: `loser` is the data of a connection in `table`, and no path of it is left.
+        unsafe { PathData::<Unregistered>::set_freed(loser) };
+        table.note_freed();
+        table.remove_freed();
+        let trees = table.trees.lock();
+        let is_alone = trees.len == 1
+            && trees.by_id.keys().eq([&winner])
+            && trees.by_key.keys().map(|(_, id)| id).eq([&winner]);
+        drop(trees);
+        assert!(is_alone);
+        Ok(())
+    }
+}

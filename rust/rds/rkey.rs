@@ -71,3 +71,30 @@ impl Drop for Rkey {
         set.spare = node.map(RBTreeNode::into_reservation);
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rds_rkey)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_taken_until_its_rkey_is_dropped() -> Result {
+        let set = RkeySet::new()?;
+        let first = set.claim(7)?;
+        assert!(first.is_some());
+        assert!(set.claim(7)?.is_none());
+        assert!(set.claim(8)?.is_some());
+        drop(first);
+        assert!(set.claim(7)?.is_some());
+        Ok(())
+    }
+
+    #[test]
+    fn an_rkey_of_another_set_has_no_value() -> Result {
+        let set = RkeySet::new()?;
+        let rkey = set.claim(7)?.ok_or(EEXIST)?;
+        assert_eq!(set.value_of(&rkey), Some(7));
+        assert_eq!(RkeySet::new()?.value_of(&rkey), None);
+        Ok(())
+    }
+}

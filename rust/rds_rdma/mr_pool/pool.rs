@@ -22,23 +22,23 @@ use super::wr::{MrWr, PostedMrWr};
 use crate::counters::Stats;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
-use kernel::sync::{new_condvar, new_mutex, Arc, CondVar, CondVarTimeoutResult, Mutex};
-use kernel::time::{delay::fsleep, msecs_to_jiffies, Delta};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::lock::BhLock;
-use kernel_ext::system::Time;
 use kernel_ext::user::User;
-use kernel_ext::{new_bh_lock, new_job};
+use kernel_ext::wait_queue::WaitQueue;
+use kernel_ext::{new_bh_lock, new_job, new_wait_queue};
 use rdma_ulp::{Access, Device, FastRegMr, Lkey, OdpMr, WcStatus};
 use rds::{ConnectionInfo, MrPages, OdpRange, PathId, Rkey, RkeySet};
 
 /// Pages are unpinned this long after their LOCAL_INV, unless a user's call does it first.
-const FLUSH_DELAY_MS: u32 = 10;
+const FLUSH_DELAY_MS: Msecs = 10;
 /// How long a user waits for a freed MR of an empty pool, before the answer is `EAGAIN`.
-const POOL_WAIT_MS: i64 = 100;
+const POOL_WAIT_MS: Msecs = 100;
 /// How long a user waits for a LOCAL_INV. The watchdog closes a stalled QP well within this time.
-const INVALIDATE_WAIT_MS: i64 = 20_000;
+const INVALIDATE_WAIT_MS: Msecs = 20_000;
 
 /// The send queues of a device. All methods but `post_wrs` are called under the pool's spinlock.
 pub(crate) trait Senders: Send + Sync {
@@ -72,9 +72,9 @@ struct State {
 pub(crate) struct MrPool {
     #[pin]
     state: BhLock<State>,
-    /// Notified when an MR becomes valid, invalid or free.
+    /// Woken when an MR becomes valid, invalid or free.
     #[pin]
-    changed: CondVar,
+    changed: WaitQueue,
     /// Held while the dirty and drop lists are emptied, so that a flush also waits for an MR that
     /// another task has just taken off one.
     #[pin]
@@ -112,7 +112,7 @@ impl MrPool {
         };
         let pool = pin_init!(Self {
             state <- new_bh_lock!(state, c"rds_rdma::mr_pool"),
-            changed <- new_condvar!(),
+            changed <- new_wait_queue!(c"rds_rdma::mr_changed"),
             reclaim_lock <- new_mutex!(()),
             flush_lock <- new_mutex!(()),
             has_wrs: AtomicFlag::new(false),
@@ -232,7 +232,7 @@ impl MrPool {
             state.buckets.of(owner.class()).push_dirty(owner);
             self.flush_work.schedule_after(FLUSH_DELAY_MS);
         }
-        self.changed.notify_all();
+        self.changed.wake_all();
     }
 
     /// Finds another sender for the queued WRs, after one has left [`Senders`].
@@ -357,7 +357,8 @@ impl MrPool {
             if !state.table.contains(id) {
                 return false;
             }
-            self.changed.wait(&mut state);
+            self.changed.wait(state, WaitQueue::FOREVER);
+            state = self.state.lock();
         }
         true
     }
@@ -456,14 +457,14 @@ impl MrPool {
         }
     }
 
-    fn wait_until(&self, limit_ms: i64, is_done: impl Fn(&mut State) -> bool) {
+    fn wait_until(&self, limit_ms: Msecs, is_done: impl Fn(&mut State) -> bool) {
         self.wait_for(limit_ms, |state| is_done(state).then_some(()));
     }
 
     /// Sleeps until `check` gives a result, or for `limit_ms`. A signal does not end the wait.
     fn wait_for<R>(
         &self,
-        limit_ms: i64,
+        limit_ms: Msecs,
         mut check: impl FnMut(&mut State) -> Option<R>,
     ) -> Option<R> {
         let mut state = self.state.lock();
@@ -477,24 +478,13 @@ impl MrPool {
             self.flush_work.schedule_now();
         }
         self.senders.request_completions();
-        let start = Time::now();
-        let result = loop {
-            let left = limit_ms - start.elapsed().as_millis();
-            if left <= 0 {
-                break None;
-            }
-            let woken = self
-                .changed
-                .wait_interruptible_timeout(&mut state, msecs_to_jiffies(left as u32));
-            if let CondVarTimeoutResult::Signal { .. } = woken {
-                drop(state);
-                fsleep(Delta::from_micros(200));
-                state = self.state.lock();
-            }
-            if let Some(result) = check(&mut state) {
-                break Some(result);
-            }
-        };
+        let mut left = msecs_to_jiffies(limit_ms);
+        let mut result = None;
+        while result.is_none() && left != 0 {
+            left = self.changed.wait(state, left);
+            state = self.state.lock();
+            result = check(&mut state);
+        }
         self.waiters.fetch_sub(1, Relaxed);
         result
     }
@@ -557,7 +547,7 @@ impl MrPool {
         let mut state = self.state.lock();
         if is_clean && state.device.is_some() && state.buckets.of(mr.class()).wants_clean() {
             state.buckets.of(mr.class()).push_clean(mr);
-            self.changed.notify_all();
+            self.changed.wake_all();
         } else {
             drop(state);
             self.destroy(mr);
@@ -572,6 +562,6 @@ impl MrPool {
         let mut state = self.state.lock();
         state.table.remove(id);
         state.buckets.of(class).forget_one();
-        self.changed.notify_all();
+        self.changed.wake_all();
     }
 }
