@@ -108,7 +108,7 @@ unsafe extern "C" fn conn_alloc<T: Transport>(
         // SAFETY: This is `conn_alloc` for `conn`. The table takes `data` through its life, and is
         // emptied before the transport is dropped.
         let data = unsafe { PathData::new(conn, instance.transport()) }?;
-        let raw = data.as_raw();
+        let raw = data.transport_data();
         let key = {
             // SAFETY: `raw` is the data of `conn`, which is alive, and `path` is not cloned.
             let path = unsafe { Path::<T>::from_data(raw) };

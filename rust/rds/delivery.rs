@@ -14,6 +14,7 @@ use crate::path::Path;
 use crate::transport::Transport;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
+use kernel::types::ForeignOwnable;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::fifo::{Fifo, Node};
 
@@ -87,7 +88,7 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
         }
         let delivery = path.lock_delivery();
         while let Some(message) = self.messages.pop() {
-            let raw = message.into_raw().cast::<sys::rds_incoming>();
+            let raw = message.into_foreign().cast::<sys::rds_incoming>();
             // SAFETY: `raw` starts a leaked node, whose path keeps `conn` alive. We hold the lock that
             // serialises delivery on `conn`.
             let is_queued = unsafe { sys::ulp_rds_deliver(conn, raw) };
@@ -98,8 +99,8 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
                 // SAFETY: `ulp_rds_deliver` has left us a reference to `raw`.
                 unsafe { sys::rds_inc_put(raw) };
             } else {
-                // SAFETY: `raw` is from `into_raw`, and the core has no reference to it.
-                drop(unsafe { Node::<Incoming<T>>::from_raw(raw.cast()) });
+                // SAFETY: `raw` is from `into_foreign`, and the core has no reference to it.
+                drop(unsafe { Node::<Incoming<T>>::from_foreign(raw.cast()) });
             }
         }
         drop(delivery);
@@ -124,7 +125,7 @@ fn hold_module<T: Transport>(instance: &Instance<T>) {
 /// `raw` starts an `Incoming<T>` that `deliver` has queued, and its last reference has gone.
 pub(crate) unsafe extern "C" fn inc_free<T: Transport>(raw: *mut sys::rds_incoming) {
     // SAFETY: `raw` starts a node that `deliver` has leaked, and nobody else has it.
-    let message = unsafe { Node::<Incoming<T>>::from_raw(raw.cast()) };
+    let message = unsafe { Node::<Incoming<T>>::from_foreign(raw.cast()) };
     if message.path().remove_unread() {
         // Unloading can then begin, but still waits for the path in `message`.
         // SAFETY: `hold_module` has taken this reference to the module.

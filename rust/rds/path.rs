@@ -22,10 +22,10 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::lock::Guard;
 use kernel::time::{msecs_to_jiffies, Msecs};
-use kernel::types::Opaque;
+use kernel::types::{ForeignOwnable, Opaque};
 use kernel_ext::lock::{BhBackend, BhLock};
 use kernel_ext::new_bh_lock;
-use kernel_ext::owner::{Owner, Ref};
+use kernel_ext::owner::{Owner, Ref, Uncounted};
 
 /// The part of `struct rds_transport` that makes, connects and ends connections.
 ///
@@ -86,7 +86,7 @@ impl PathId {
 /// - `conn` is a connection of the transport at `transport`, and has one path. It is alive until
 ///   `freed` is set, and no [`Path`] is in use by then.
 /// - `*transport` outlives every [`Path`].
-/// - `this` is the [`Owner::as_raw`] of the value's owner.
+/// - `this` is the [`Uncounted`] handle of the value's owner, in its foreign form.
 /// - `work_now` and `work_later` are initialised, run only on the connection's workqueue, and are
 ///   disabled before `closed` is set.
 #[pin_data]
@@ -150,7 +150,8 @@ impl<T: PathOps> PathData<T> {
             connection <- T::conn_alloc(),
         });
         let owner = Owner::new(data, GFP_ATOMIC)?;
-        owner.this.store(owner.as_raw() as usize, Relaxed);
+        let this = owner.uncounted().into_foreign();
+        owner.this.store(this as usize, Relaxed);
         Ok(owner)
     }
 
@@ -174,10 +175,15 @@ impl<T: PathOps> PathData<T> {
     ///
     /// The caller is one of the two work items of `*data`.
     unsafe fn run(data: *const Self) {
-        // SAFETY: `*data` is not closed while one of its work items runs, so it is alive, and `this`
-        // is its transport data (type invariant).
-        let path = unsafe { Path::<T>::from_data((*data).this.load(Relaxed) as *mut c_void) };
+        // SAFETY: `*data` is not closed while one of its work items runs, so it and its connection
+        // are alive (type invariant).
+        let path = unsafe { Path::<T>::from_data((*data).transport_data()) };
         T::work(&path);
+    }
+
+    /// What the core is to keep as `cp_transport_data`: its owner's [`Uncounted`] handle.
+    pub(crate) fn transport_data(&self) -> *mut c_void {
+        self.this.load(Relaxed) as *mut c_void
     }
 
     pub(crate) fn id(&self) -> PathId {
@@ -190,9 +196,9 @@ impl<T: PathOps> PathData<T> {
     ///
     /// The core is calling `conn_free` with `data`, for a connection of `T`.
     pub(crate) unsafe fn set_freed(data: *mut c_void) {
-        // SAFETY: `data` is from `Owner::as_raw`, and its owner is neither waiting nor dropped: it
+        // SAFETY: `data` is from `transport_data`, and its owner is neither waiting nor dropped: it
         // is the core's caller, or else it keeps the value until `freed` is set.
-        let this = unsafe { Ref::<Self>::borrow_raw(data) };
+        let this = unsafe { Uncounted::<Self>::borrow(data).assume_held() };
         let freed = &raw const this.freed;
         // SAFETY: `*freed` is alive until this store, after which nothing here is used.
         unsafe { (*freed).store(true, Release) };
@@ -277,9 +283,9 @@ impl<T: PathOps> Path<T> {
     /// is used. The result is cloned, or shown to the transport, only while it is not closed.
     #[inline]
     pub(crate) unsafe fn from_data(data: *mut c_void) -> ManuallyDrop<Self> {
-        // SAFETY: `data` is from `Owner::as_raw`. That owner waits only once the path is closed and
+        // SAFETY: `data` is from `transport_data`. That owner waits only once the path is closed and
         // its workqueue has been flushed, and no callback that could pass `data` begins afterwards.
-        let data = unsafe { Ref::borrow_raw(data) };
+        let data = unsafe { Uncounted::<PathData<T>>::borrow(data).assume_held() };
         // INVARIANT: The connection is alive by our own requirement.
         ManuallyDrop::new(Self(ManuallyDrop::into_inner(data)))
     }

@@ -214,7 +214,7 @@ mod tests {
         if is_published {
             path.publish();
         }
-        let added = (data.id(), data.as_raw());
+        let added = (data.id(), data.transport_data());
         table.insert(key, data)?;
         Ok(added)
     }

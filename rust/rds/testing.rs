@@ -33,7 +33,7 @@ impl FakeConn {
         // SAFETY: By our own requirement, `self.0` outlives `data` and the core never sees it.
         let data = unsafe { PathData::new(self.0.get(), &Unregistered) }?;
         // SAFETY: `data` is of `Unregistered`, and by our own requirement outlives each use.
-        let path = unsafe { Path::from_data(data.as_raw()) };
+        let path = unsafe { Path::from_data(data.transport_data()) };
         Ok((data, path))
     }
 }
