@@ -12,16 +12,16 @@
 
 #[path = "floor/end.rs"]
 mod end;
-mod handshake;
 
 use core::net::Ipv4Addr;
 use end::{End, Shape};
-use handshake::{expect, resolve, PATIENCE};
 use kernel::prelude::*;
-use kernel::time::{delay::fsleep, Delta};
+use kernel::sync::{new_mutex, Arc};
+use kernel_ext::job::Context;
+use kernel_ext::new_job;
 use kernel_ext::system::Time;
-use rdma_ulp::cm::{Event, Fabrics, Listener, Parameters, Request, Wake};
-use rdma_ulp::Client;
+use rdma_ulp::cm::{Fabrics, Listener};
+use rdma_ulp::{Client, Connection, Target, Timeouts, Worker};
 
 module! {
     type: Floor,
@@ -44,61 +44,56 @@ struct Floor;
 
 impl kernel::Module for Floor {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let (shape, count) = (Shape::of(SIZE.get() as usize)?, u64::from(COUNT.get()));
-        let (client, port) = (Client::new(c"rdma_floor")?, PORT.get().try_into()?);
+        let shape = Shape::of(SIZE.get() as usize)?;
+        let count = u64::from(COUNT.get());
+        if count == 0 {
+            return Err(EINVAL);
+        }
+        let port = PORT.get().try_into()?;
+        let client = Client::new(c"rdma_floor")?;
+
+        let passive = Worker::new()?;
+        let receiver = End::new(shape, passive.handle().clone())?;
+        let passive = Arc::pin_init(new_mutex!(passive), GFP_KERNEL)?;
+        let mut acceptor = new_job!(Context::Background, c"rdma_floor::acceptor")?;
         let wildcard = (Ipv4Addr::UNSPECIFIED, port).into();
+        let wake = acceptor.trigger().clone();
         // iWARP would end the connection if the sender got ahead of the receiver's buffers.
-        let listener = Listener::new(
-            client.handle(),
-            wildcard,
-            Fabrics::InfiniBand,
-            1,
-            &[],
-            Unwoken,
-        )?;
+        let listener = Listener::new(client.handle(), wildcard, Fabrics::InfiniBand, 1, &[], wake)?;
+        let (worker, end) = (passive.clone(), receiver.clone());
+        acceptor.start(move |_| {
+            listener.take_requests(|request| {
+                let connection = Connection::accept(request, Timeouts::default(), end.clone());
+                // If it fails, the request is rejected and the sender's connection fails.
+                let _ = worker.lock().start(connection, End::stopped);
+            })
+        })?;
 
-        let mut active = resolve(&client, ADDRESS.get(), PEER.get(), port)?;
-        let (active_pair, sender) = End::new(&active, shape)?;
-        active.connect(&active_pair, &Parameters::new(&[]))?;
-        let request = first_request(listener)?;
-        let (passive_pair, receiver) = End::new(request.endpoint(), shape)?;
-        let passive = request.accept(&passive_pair, &Parameters::new(&[]))?;
-        expect(&active, Event::Replied)?;
-        active.establish(&active_pair)?;
-        expect(&passive, Event::Established)?;
+        let mut active = Worker::new()?;
+        let sender = End::new(shape, active.handle().clone())?;
+        let target = Target::new((ADDRESS.get(), 0).into(), (PEER.get(), port).into());
+        let connection =
+            Connection::connect(client.handle(), target, Timeouts::default(), sender.clone())?;
+        active.start(connection, End::stopped)?;
+        sender.wait_established()?;
+        receiver.wait_established()?;
+        drop(acceptor);
 
-        let run = |count: u64| match ROUND_TRIP.get() {
-            true => {
-                receiver.begin(0, count, count);
-                sender.begin(1, count - 1, count);
+        let run = |count: u64| {
+            if ROUND_TRIP.get() {
+                receiver.begin(0, count, count)?;
+                sender.begin(1, count - 1, count)?;
                 sender.wait()
-            }
-            false => {
-                receiver.begin(0, 0, count);
-                sender.begin(count, 0, 0);
+            } else {
+                receiver.begin(0, 0, count)?;
+                sender.begin(count, 0, 0)?;
                 receiver.wait()
             }
         };
-        let warm_up = count.div_ceil(5);
-        (warm_up != 0).then_some(()).ok_or(EINVAL)?;
-        run(warm_up)?;
+        run(count.div_ceil(5))?;
         let start = Time::now();
         run(count)?;
         pr_info!("{count} messages in {} ns\n", start.elapsed().as_nanos());
         Ok(Self)
     }
-}
-
-struct Unwoken;
-
-impl Wake for Unwoken {
-    fn wake(&self) {}
-}
-
-fn first_request(listener: Listener) -> Result<Request> {
-    let look = |_| {
-        fsleep(Delta::from_millis(1));
-        listener.take_request()
-    };
-    (0..PATIENCE).find_map(look).ok_or(EHOSTUNREACH)
 }

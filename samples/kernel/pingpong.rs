@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Send and receive: a client sends frames of many sizes, and a server sends each one back.
+//! SEND and receive: a client sends messages of many sizes, and a server sends each one back.
 //!
 //! ```text
 //! modprobe rdma_pingpong address=192.0.2.2
@@ -9,16 +9,13 @@
 
 #![forbid(unsafe_code)]
 
-mod handshake;
-#[expect(dead_code, reason = "this sample lends no region")]
-mod link;
-
 use core::net::Ipv4Addr;
 use kernel::prelude::*;
-use kernel_ext::bytes::{Bytes, CHUNK};
-use kernel_ext::memory::Cursor;
-use link::{pattern, Link, Server, HEAD_LEN};
-use rdma_ulp::{Body, Client, SendFlags};
+use kernel::time::Msecs;
+use rdma_ulp::blocking::{Link, Server, MAX_MESSAGE};
+use rdma_ulp::Client;
+
+const TIMEOUT_MS: Msecs = 20_000;
 
 module! {
     type: PingPong,
@@ -37,66 +34,48 @@ kernel_ext::sysfs_param! {
 
 struct PingPong {
     _server: Option<Server>,
+    _client: Client,
 }
 
 impl kernel::Module for PingPong {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let (address, peer, port) = (ADDRESS.get(), PEER.get(), PORT.get().try_into()?);
-        if address.is_unspecified() || port == 0 {
+        let port = PORT.get().try_into()?;
+        if ADDRESS.get().is_unspecified() || port == 0 {
             return Err(EINVAL);
         }
+        let local = (ADDRESS.get(), port).into();
         let client = Client::new(c"rdma_pingpong")?;
-        if peer.is_unspecified() {
-            return Ok(Self {
-                _server: Some(Server::new(client, address, port, echo)?),
-            });
+        let mut server = None;
+        if PEER.get().is_unspecified() {
+            server = Some(Server::listen(&client, local, echo)?);
+        } else {
+            let link = Link::connect(&client, local, (PEER.get(), port).into())?;
+            for round in 0..ROUNDS.get() {
+                round_trip(&link, round as usize)?;
+            }
+            pr_info!("{} round trips verified\n", ROUNDS.get());
         }
-        let link = Link::connect(&client, address, peer, port)?;
-        (0..ROUNDS.get()).try_for_each(|round| round_trip(&link, round))?;
-        pr_info!("{} round trips verified\n", ROUNDS.get());
-        Ok(Self { _server: None })
+        Ok(Self {
+            _server: server,
+            _client: client,
+        })
     }
-}
-
-/// The queue owns `data` from here until the device has finished with it.
-fn send(link: &Link, head: &[u8; HEAD_LEN], data: Bytes) -> Result<Bytes> {
-    let body = Body {
-        len: data.len(),
-        start: Cursor::default(),
-        memory: data,
-    };
-    let flags = SendFlags {
-        signaled: true,
-        ..SendFlags::default()
-    };
-    link.execute(|room| room.send(head, Some(body), flags, Some(())))?
-        .memory
-        .ok_or(EIO)
-}
-
-/// The data is taken out of the receive buffer, not copied.
-fn receive(link: &Link) -> Result<([u8; HEAD_LEN], Bytes)> {
-    link.receive(|frame| {
-        let mut data = Bytes::default();
-        if let Some(chunk) = frame.take_chunk(0) {
-            data.push_chunk(chunk, GFP_KERNEL)?;
-        }
-        Ok((*frame.head().first_chunk().ok_or(EBADMSG)?, data))
-    })
 }
 
 fn echo(link: &Link) -> Result {
     loop {
-        let (head, data) = receive(link)?;
-        send(link, &head, data)?;
+        link.send(&link.recv(TIMEOUT_MS)?)?;
     }
 }
 
-fn round_trip(link: &Link, round: u32) -> Result {
-    let (head, len) = ([round as u8; HEAD_LEN], round as usize * 1024 % (CHUNK + 1));
-    let sent = send(link, &head, pattern(round, len)?)?;
-    let (echoed_head, echoed) = receive(link)?;
-    (echoed_head == head && echoed.chunks().eq(sent.chunks()))
-        .then_some(())
-        .ok_or(EBADMSG)
+fn round_trip(link: &Link, round: usize) -> Result {
+    let mut message = KVec::new();
+    for index in 0..round * 1024 % (MAX_MESSAGE + 1) {
+        message.push(((round + index) % 251) as u8, GFP_KERNEL)?;
+    }
+    link.send(&message)?;
+    if *link.recv(TIMEOUT_MS)? != *message {
+        return Err(EBADMSG);
+    }
+    Ok(())
 }

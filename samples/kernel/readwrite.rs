@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Read and write: in each round a server lends memory under a new key, and a client writes it and
-//! reads it back.
+//! RDMA READ and WRITE: in each round a server registers memory under a new rkey, and a client
+//! writes it and reads it back.
 //!
 //! ```text
 //! modprobe rdma_readwrite address=192.0.2.2
@@ -10,18 +10,17 @@
 
 #![forbid(unsafe_code)]
 
-mod handshake;
-mod link;
-
 use core::net::Ipv4Addr;
 use kernel::prelude::*;
+use kernel::time::Msecs;
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::chunk::Chunk;
-use link::{pattern, Link, Server, HEAD_LEN};
-use rdma_ulp::{Access, Client, Direction, FastRegMr, Local, RdmaRw, RemoteAddr, SendFlags};
+use rdma_ulp::blocking::{Link, Server};
+use rdma_ulp::{Access, Client, FastRegMr, RemoteAddr};
 
-const CHUNKS: usize = 8;
-const LENT: usize = CHUNKS * CHUNK;
+const TIMEOUT_MS: Msecs = 20_000;
+const MR_PAGES: usize = 8;
+const MR_LEN: usize = MR_PAGES * CHUNK;
 
 module! {
     type: ReadWrite,
@@ -40,106 +39,80 @@ kernel_ext::sysfs_param! {
 
 struct ReadWrite {
     _server: Option<Server>,
+    _client: Client,
 }
 
 impl kernel::Module for ReadWrite {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let (address, peer, port) = (ADDRESS.get(), PEER.get(), PORT.get().try_into()?);
-        if address.is_unspecified() || port == 0 {
+        let port = PORT.get().try_into()?;
+        if ADDRESS.get().is_unspecified() || port == 0 {
             return Err(EINVAL);
         }
+        let local = (ADDRESS.get(), port).into();
         let client = Client::new(c"rdma_readwrite")?;
-        if peer.is_unspecified() {
-            return Ok(Self {
-                _server: Some(Server::new(client, address, port, lend)?),
-            });
+        let mut server = None;
+        if PEER.get().is_unspecified() {
+            server = Some(Server::listen(&client, local, offer_memory)?);
+        } else {
+            let link = Link::connect(&client, local, (PEER.get(), port).into())?;
+            for round in 0..ROUNDS.get() {
+                write_and_read(&link, round)?;
+            }
+            pr_info!("{} rounds verified\n", ROUNDS.get());
         }
-        let link = Link::connect(&client, address, peer, port)?;
-        (0..ROUNDS.get()).try_for_each(|round| write_and_read(&link, round))?;
-        pr_info!("{} rounds verified\n", ROUNDS.get());
-        Ok(Self { _server: None })
-    }
-}
-
-/// Every frame is an address and a key. The client's are 0, and ask for the next.
-fn send(link: &Link, remote: RemoteAddr) -> Result {
-    let mut head = [0; HEAD_LEN];
-    head[..8].copy_from_slice(&remote.addr.to_be_bytes());
-    head[8..].copy_from_slice(&remote.rkey.to_be_bytes());
-    let flags = SendFlags {
-        signaled: true,
-        ..SendFlags::default()
-    };
-    link.execute(|room| room.send(&head, None, flags, Some(())))
-        .map(drop)
-}
-
-fn receive(link: &Link) -> Result<RemoteAddr> {
-    link.receive(|frame| {
-        let (address, rest) = frame.head().split_first_chunk().ok_or(EBADMSG)?;
-        let key = rest.first_chunk().ok_or(EBADMSG)?;
-        Ok(RemoteAddr {
-            addr: u64::from_be_bytes(*address),
-            rkey: u32::from_be_bytes(*key),
+        Ok(Self {
+            _server: server,
+            _client: client,
         })
-    })
-}
-
-/// On any error the region is dropped, which kills its key before its memory is freed.
-fn lend(link: &Link) -> Result {
-    let mut region = FastRegMr::new(link.queue_pair.device(), CHUNKS)?;
-    // On iWARP the side that connected must send first.
-    receive(link)?;
-    loop {
-        region.inc_rkey()?;
-        // In one piece, since a region can have gaps only between pages.
-        let memory = Bytes::from(Chunk::from_elem(0xff, LENT, GFP_KERNEL)?);
-        region.map(memory, LENT, Access::ReadWrite)?;
-        region = link
-            .execute(|room| room.reg_mr(region, ()))?
-            .region
-            .ok_or(EIO)?;
-        send(link, region.remote())?;
-        receive(link)?;
-        region = link
-            .execute(|room| room.local_inv(region, true, ()))?
-            .region
-            .ok_or(EIO)?;
     }
 }
 
-/// The queue owns `memory` from here until the bytes have moved.
-fn transfer(link: &Link, direction: Direction, memory: Bytes, remote: RemoteAddr) -> Result<Bytes> {
-    let transfer = RdmaRw {
-        direction,
-        len: memory.len(),
-        local: Local::Memory(memory),
-        remote,
-    };
-    link.execute(|room| room.rdma_rw(transfer, Some(())))?
-        .memory
-        .ok_or(EIO)
+/// Sends the address and the rkey of an MR, and makes a new one when the client says that it is done.
+///
+/// On any error the MR is dropped, which ends its rkey before its memory is freed.
+fn offer_memory(link: &Link) -> Result {
+    let mut mr = FastRegMr::new(&link.device()?, MR_PAGES)?;
+    loop {
+        // In one piece, since an MR can have gaps only between pages.
+        let memory = Bytes::from(Chunk::from_elem(0xff, MR_LEN, GFP_KERNEL)?);
+        mr.inc_rkey()?;
+        mr.map(memory, MR_LEN, Access::ReadWrite)?;
+        mr = link.reg_mr(mr)?;
+        let mut offer = [0; 12];
+        offer[..8].copy_from_slice(&mr.remote().addr.to_be_bytes());
+        offer[8..].copy_from_slice(&mr.remote().rkey.to_be_bytes());
+        link.send(&offer)?;
+        link.recv(TIMEOUT_MS)?;
+        mr = link.local_inv(mr)?;
+    }
 }
 
 fn write_and_read(link: &Link, round: u32) -> Result {
-    send(link, RemoteAddr::default())?;
-    let mut remote = receive(link)?;
-    let offset = round as usize * 4099 % LENT;
-    remote.addr = remote.addr.wrapping_add(offset as u64);
-    let written = transfer(
-        link,
-        Direction::Write,
-        pattern(round, LENT - offset)?,
-        remote,
-    )?;
-    let read = transfer(
-        link,
-        Direction::Read,
-        pattern(!round, LENT - offset)?,
-        remote,
-    )?;
-    read.chunks()
-        .eq(written.chunks())
-        .then_some(())
-        .ok_or(EBADMSG)
+    let offer = link.recv(TIMEOUT_MS)?;
+    let (addr, rest) = offer.split_first_chunk().ok_or(EBADMSG)?;
+    let offset = round as usize * 4099 % MR_LEN;
+    let remote = RemoteAddr {
+        addr: u64::from_be_bytes(*addr).wrapping_add(offset as u64),
+        rkey: u32::from_be_bytes(*rest.first_chunk().ok_or(EBADMSG)?),
+    };
+    // The send queue owns each buffer until its bytes have moved.
+    let written = link.rdma_write(pattern(round, MR_LEN - offset)?, remote)?;
+    let read = link.rdma_read(pattern(!round, MR_LEN - offset)?, remote)?;
+    if !read.chunks().eq(written.chunks()) {
+        return Err(EBADMSG);
+    }
+    link.send(&[])
+}
+
+/// `len` bytes that differ from place to place and from round to round.
+fn pattern(round: u32, len: usize) -> Result<Bytes> {
+    let mut bytes = Bytes::default();
+    for start in (0..len).step_by(8) {
+        let word = (u64::from(round) << 32 | start as u64)
+            .wrapping_add(1)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        bytes.append(&word.to_be_bytes(), GFP_KERNEL)?;
+    }
+    bytes.truncate(len);
+    Ok(bytes)
 }

@@ -9,19 +9,46 @@ from support import PROJECT, MakeCase
 
 
 class Developers(MakeCase):
-    def test_the_guides_module_builds_elsewhere_and_runs(self):
-        guide = (PROJECT / "docs/writing-a-ulp.md").read_text()
+    def build_elsewhere(self, files):
+        """Builds a module from these files, outside the project. Returns the folder that has it."""
         self.make("modules")
         folder = self.directory(dir=PROJECT / "build")
-        for name, language in ("successor.rs", "rust"), ("Kbuild", "make"):
-            (folder / name).write_text("\n".join(re.findall(rf"```{language}\n(.*?)```", guide, re.DOTALL)))
+        for name, text in files.items():
+            (folder / name).write_text(text)
         self.make("toolchain", CMD=f"""set -e
             cp -r build/{folder.name} /tmp/elsewhere
             make -s -C /lab/kernel $KERNEL_VARIABLES M=/tmp/elsewhere RDMA_ULP=$PWD/build/modules/$KERNEL-production \
                 KRUSTFLAGS=-Dwarnings modules
-            cp /tmp/elsewhere/successor.ko build/{folder.name}""")
-        done = self.make("run", SHARE=folder, CMD="insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg")
+            cp /tmp/elsewhere/*.ko build/{folder.name}""")
+        return folder
+
+    def check_successor(self, files):
+        command = "insmod $SHARE/successor.ko address=$ADDR_A; rmmod successor; dmesg"
+        done = self.make("run", SHARE=self.build_elsewhere(files), CMD=command)
         self.assertIn("successor: after 41 comes 42", done.stdout)
+
+    def test_the_guides_module_builds_elsewhere_and_runs(self):
+        guide = (PROJECT / "docs/writing-a-ulp.md").read_text()
+        self.check_successor({name: re.search(rf"```{language}\n(.*?)```", guide, re.DOTALL)[1]
+                              for name, language in (("successor.rs", "rust"), ("Kbuild", "make"))})
+
+    def test_the_module_of_the_released_guide_still_does(self):
+        self.check_successor({path.stem: path.read_text() for path in (PROJECT / "scripts/tests/released").iterdir()})
+
+    def test_the_blocking_helper(self):
+        folder = self.build_elsewhere({path.name: path.read_text() for path in (PROJECT / "scripts/tests/link").iterdir()})
+        for link in "rxe", "siw":
+            with self.subTest(link):
+                printed = self.make("run", LINK=link, SHARE=folder, CMD=f"""
+                    insmod $SHARE/link_test.ko address=$ADDR_A peer=$ADDR_B &&
+                        timeout 30 rdma link delete {link}_b && timeout 30 rdma link delete {link}_a &&
+                        rmmod link_test && echo let go
+                    dmesg""").stdout
+                self.assertIn("link_test: all passed", printed)
+                self.assertIn("let go", printed)
+                self.assertNotRegex(printed, "BUG|Oops|WARNING")
+                if link == "rxe":
+                    self.assertIn("(WC status 10: remote access error, vendor_err 0x0)", printed)
 
     def run_with_rogues(self, command, **variables):
         """Builds the modules of `rogue`, and returns what the command prints in a guest that must come to no harm."""
