@@ -67,6 +67,15 @@ impl DropReason {
         }
     }
 
+    /// This, unless `later` explains more.
+    pub fn or_better(self, later: Self) -> Self {
+        if later.rank() > self.rank() {
+            later
+        } else {
+            self
+        }
+    }
+
     /// The reason, if `event` with `status` ends a connection.
     pub(crate) fn of_cm_event(event: Event, status: i32) -> Option<Self> {
         Some(match event {

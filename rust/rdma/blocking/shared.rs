@@ -216,7 +216,7 @@ impl Protocol for Shared {
         self.0.worker.wake();
     }
 
-    fn config(&self, _: &mut (), _: &Device) -> Config {
+    fn config(&self, (): &mut (), _: &Device) -> Config {
         Config {
             max_recv_wr: RECV_BUFFERS,
             ..Config::default()
@@ -225,7 +225,7 @@ impl Protocol for Shared {
 
     fn prepare(
         &self,
-        _: &mut (),
+        (): &mut (),
         queues: Queues<Self>,
         request: Option<&[u8]>,
     ) -> Result<PrivateData> {
@@ -239,7 +239,7 @@ impl Protocol for Shared {
         PrivateData::new(MAGIC)
     }
 
-    fn connected(&self, _: &mut (), info: &ConnectionInfo) -> Result {
+    fn connected(&self, (): &mut (), info: &ConnectionInfo) -> Result {
         if !info.peer_data.starts_with(MAGIC) {
             return Err(EPROTO);
         }
@@ -249,7 +249,7 @@ impl Protocol for Shared {
         Ok(())
     }
 
-    fn established(&self, _: &mut (), _: &ConnectionInfo) {
+    fn established(&self, (): &mut (), _: &ConnectionInfo) {
         self.update(|state| state.was_established = true);
     }
 
@@ -277,7 +277,7 @@ impl Protocol for Shared {
         })
     }
 
-    fn discard(&self, _: &mut ()) {
+    fn discard(&self, (): &mut ()) {
         self.0.state.lock().channel = None;
     }
 

@@ -202,7 +202,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     /// Moves the QP to the error state, stops the pollers, disconnects, and has
-    /// [`Protocol::poll_recv`] take what had arrived.
+    /// [`Protocol::poll_recv`] and [`Protocol::poll_send`] take what is left in the CQs.
     #[doc(alias = "rdma_disconnect")]
     pub fn stop(mut self, state: &mut P::State) -> Stopped {
         // What the teardown itself brings about is no reason for it.
@@ -219,12 +219,15 @@ impl<P: Protocol> Connection<P> {
             id.close();
             // The peer may have taken its completions for proof that these were delivered.
             while self.protocol.poll_recv() == Next::Again {}
+            // The flush of a receive can overtake the send WC that says why the QP has failed.
+            while self.protocol.poll_send() == Next::Again {}
             stopped.was_established |= qp.status().has_received();
             if stopped.was_established && reason == Some(DropReason::Withdrawn) {
                 stopped.reason = Some(DropReason::PeerClosed);
             }
             if let Some(error) = qp.status().error().filter(|error| !error.is_symptom()) {
                 stopped.detail.qp_error = Some(error);
+                stopped.reason = stopped.reason.map(|known| known.or_better(error.into()));
             }
             stopped.qp = Some(qp);
         }
@@ -534,12 +537,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     fn fail(&mut self, reason: DropReason) {
-        if self
-            .failure
-            .is_none_or(|known| reason.rank() > known.rank())
-        {
-            self.failure = Some(reason);
-        }
+        self.failure = Some(self.failure.map_or(reason, |known| known.or_better(reason)));
     }
 }
 

@@ -75,7 +75,7 @@ pub trait Protocol: Clone + Send + Sync + 'static {
     fn poll_send(&self) -> Next;
 
     /// As `poll_send`, with [`RecvQueue::poll`]. The two may run at once, but neither runs twice at
-    /// once. While the connection stops, this is called for what had already arrived.
+    /// once. While the connection stops, both are called for what is left in the CQs.
     fn poll_recv(&self) -> Next;
 
     /// Drops the queues of an attempt that is to be made again.

@@ -16,7 +16,7 @@ use crate::send::SendCompletion;
 pub struct Stopped {
     /// Why it had failed before it was stopped, if it had.
     pub reason: Option<DropReason>,
-    /// The codes behind that, or behind an error that was still in the receive CQ.
+    /// The codes behind that, or behind an error that was still in a CQ.
     pub detail: ErrorDetail,
     /// It was established, or would have been by the next step.
     pub was_established: bool,

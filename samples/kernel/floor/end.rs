@@ -241,7 +241,7 @@ impl Protocol for End {
         self.0.worker.wake();
     }
 
-    fn config(&self, _: &mut (), _: &Device) -> Config {
+    fn config(&self, (): &mut (), _: &Device) -> Config {
         let shape = self.0.shape;
         let mut config = Config::default();
         config.max_send_wr = WINDOW;
@@ -252,13 +252,13 @@ impl Protocol for End {
         config
     }
 
-    fn prepare(&self, _: &mut (), queues: Queues<Self>, _: Option<&[u8]>) -> Result<PrivateData> {
+    fn prepare(&self, (): &mut (), queues: Queues<Self>, _: Option<&[u8]>) -> Result<PrivateData> {
         let run = Run::new(self.0.shape, queues)?;
         self.0.state.lock().run = Some(run);
         Ok(PrivateData::EMPTY)
     }
 
-    fn established(&self, _: &mut (), _: &ConnectionInfo) {
+    fn established(&self, (): &mut (), _: &ConnectionInfo) {
         self.0.state.lock().outcome = Some(Ok(()));
         self.0.changed.notify_all();
     }
@@ -278,7 +278,7 @@ impl Protocol for End {
         self.poll(Run::receive)
     }
 
-    fn discard(&self, _: &mut ()) {
+    fn discard(&self, (): &mut ()) {
         self.0.state.lock().run = None;
     }
 }
