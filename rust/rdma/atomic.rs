@@ -81,3 +81,29 @@ impl Atomic {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kernel::prelude::kunit_tests(rdma_atomic)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masks_that_change_nothing_give_the_plain_opcode() {
+        let add = |no_carry| Atomic::FetchAdd { add: 5, no_carry }.encode().0;
+        assert_eq!(add(0), sys::IB_WR_ATOMIC_FETCH_AND_ADD);
+        assert_eq!(add(1 << 63), sys::IB_WR_ATOMIC_FETCH_AND_ADD);
+        assert_eq!(add(1 << 62), sys::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD);
+        let swap = |compare_mask, swap_mask| Atomic::CompareSwap {
+            compare: 0,
+            swap: 0,
+            compare_mask,
+            swap_mask,
+        };
+        assert_eq!(
+            swap(u64::MAX, u64::MAX).encode().0,
+            sys::IB_WR_ATOMIC_CMP_AND_SWP
+        );
+        assert!(swap(u64::MAX - 1, u64::MAX).is_masked());
+        assert!(swap(u64::MAX, u64::MAX - 1).is_masked());
+    }
+}

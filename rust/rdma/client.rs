@@ -227,6 +227,14 @@ impl Client {
         ours.events = Some(events);
         Ok(())
     }
+
+    /// The oldest device, for the tests that need one.
+    #[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+    pub(crate) fn any_device(&self) -> Result<Device> {
+        let registry = REGISTRY.lock();
+        let oldest = registry.devices.first().ok_or(ENODEV)?;
+        self.handle.device(oldest.0).ok_or(ENODEV)
+    }
 }
 
 impl Drop for Client {

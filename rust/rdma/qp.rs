@@ -345,3 +345,39 @@ impl Drop for QpInner {
         self.destroy();
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_qp_config)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_raised_to_the_least_and_cut_to_the_device() -> Result {
+        // SAFETY: `ib_device_attr` has only integers, for which zero is valid.
+        let mut raw: sys::ib_device_attr = unsafe { core::mem::zeroed() };
+        raw.max_qp_wr = 200;
+        raw.max_cqe = 100;
+        raw.max_send_sge = 6;
+        raw.max_recv_sge = 3;
+        let attr = DeviceAttr::new(&raw, true);
+        let sizes = |wish: usize| -> Result<[u32; 4]> {
+            let config = Config {
+                max_send_wr: wish,
+                max_recv_wr: wish,
+                max_send_sge: wish,
+                recv_data_len: wish,
+                ..Config::default()
+            };
+            let cap = config.cap(&attr, 5)?;
+            Ok([
+                cap.max_send_wr,
+                cap.max_recv_wr,
+                cap.max_send_sge,
+                cap.max_recv_sge,
+            ])
+        };
+        assert_eq!(sizes(0)?, [4, 1, 2, 1]);
+        assert_eq!(sizes(usize::MAX)?, [95, 100, 6, 3]);
+        Ok(())
+    }
+}

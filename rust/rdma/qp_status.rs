@@ -200,3 +200,63 @@ impl QpStatus {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_qp_status)]
+mod tests {
+    use super::*;
+    use core::cell::Cell;
+    use kernel_ext::job::Context;
+
+    const FLUSH: QpError = QpError::Completion {
+        status: WcStatus::WrFlushErr,
+        vendor_err: 0,
+    };
+    const CAUSE: QpError = QpError::Completion {
+        status: WcStatus::RemAccessErr,
+        vendor_err: 0x88,
+    };
+
+    /// Its poller is never started.
+    fn status() -> Result<Arc<QpStatus>> {
+        let poller = kernel_ext::new_job!(Context::Background, c"rdma_ulp::test")?;
+        QpStatus::new(poller.trigger())
+    }
+
+    /// Takes the events, and returns a bit for each.
+    fn events(status: &QpStatus) -> u32 {
+        let taken = Cell::new(0);
+        status.take_events(|event| taken.set(taken.get() | (1 << event as u32)));
+        taken.get()
+    }
+
+    #[test]
+    fn the_first_cause_replaces_a_symptom_and_stays() -> Result {
+        let status = status()?;
+        status.fail(FLUSH);
+        status.fail(QpError::Post(ENOMEM));
+        assert_eq!(status.error(), Some(FLUSH));
+        status.fail(CAUSE);
+        status.fail(QpError::Event(QpEvent::AccessError));
+        status.fail(FLUSH);
+        assert_eq!(status.error(), Some(CAUSE));
+        assert_eq!(events(&status), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn a_managed_qp_opens_at_its_first_receive_and_reports_each_change() -> Result {
+        let status = status()?;
+        status.manage();
+        assert!(!status.may_send());
+        status.open(false);
+        assert!(status.may_send() && !status.may_probe());
+        status.first_receive();
+        assert!(status.may_probe() && status.has_received());
+        assert_eq!(events(&status), 1 << QpEvent::Established as u32);
+        status.fail(CAUSE);
+        assert_eq!(events(&status), 1 << QpEvent::Fatal as u32);
+        assert_eq!(events(&status), 0);
+        Ok(())
+    }
+}

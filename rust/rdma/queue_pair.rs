@@ -211,3 +211,118 @@ impl QueuePair {
         unsafe { unfinished.give_back_all(give_back) };
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_queue_pair)]
+mod tests {
+    use super::*;
+    use crate::client::Client;
+    use crate::mr::fast_reg::FastRegMr;
+    use crate::mr::Access;
+    use crate::qp_status::QpError;
+    use crate::recv_buffer::RecvBuffer;
+    use crate::send::{Body, SendFlags};
+    use crate::wc::WcStatus;
+    use kernel_ext::bytes::Bytes;
+    use kernel_ext::memory::Cursor;
+
+    type Queues = (QueuePair, SendQueue<Bytes, u32>, RecvQueue);
+
+    /// The QP is never connected, so no test may get as far as posting.
+    fn queues(client: &Client, max_recv_wr: usize) -> Result<Queues> {
+        let config = Config {
+            max_recv_wr,
+            ..Config::default()
+        };
+        QueuePair::new(&client.any_device()?, 1, &config)
+    }
+
+    /// Closes the QP, and returns the tag and the status of each WR, and whether it had memory.
+    fn close((qp, send, recv): Queues) -> Result<KVec<(Option<u32>, WcStatus, bool)>> {
+        let mut wrs = KVec::with_capacity(send.capacity(), GFP_KERNEL)?;
+        qp.close(send, recv, |wr| {
+            let _ = wrs.push_within_capacity((wr.tag, wr.status, wr.memory.is_some()));
+        });
+        Ok(wrs)
+    }
+
+    #[test]
+    fn a_wr_that_cannot_be_built_fails_the_queue_and_comes_back_with_the_blame() -> Result {
+        let client = Client::new(c"kunit")?;
+        let (qp, mut send, recv) = queues(&client, 1)?;
+        let flags = SendFlags::default();
+        send.room()
+            .ok_or(EAGAIN)?
+            .send(b"good", None, flags, Some(1));
+        let body = Body {
+            memory: Bytes::default(),
+            start: Cursor::default(),
+            len: 1,
+        };
+        send.room()
+            .ok_or(EAGAIN)?
+            .send(b"short body", Some(body), flags, Some(2));
+        assert!(!send.has_room());
+        assert_eq!(send.post(), Err(WcStatus::Unmappable));
+        assert_eq!(
+            qp.status().error(),
+            Some(QpError::Staging(WcStatus::Unmappable))
+        );
+        let wrs = close((qp, send, recv))?;
+        assert_eq!(
+            wrs,
+            [
+                (Some(1), WcStatus::WrFlushErr, false),
+                (Some(2), WcStatus::Unmappable, true)
+            ]
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn a_head_must_have_1_to_128_bytes() -> Result {
+        let client = Client::new(c"kunit")?;
+        for (len, fits) in [
+            (0, false),
+            (1, true),
+            (HEAD_CAPACITY, true),
+            (HEAD_CAPACITY + 1, false),
+        ] {
+            let (_qp, mut send, _recv) = queues(&client, 1)?;
+            send.room()
+                .ok_or(EAGAIN)?
+                .send_with(len, SendFlags::default(), None, |_| {});
+            assert_eq!(send.has_room(), fits);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn on_rxe_a_reg_mr_behind_another_wr_gets_a_local_inv() -> Result {
+        let client = Client::new(c"kunit")?;
+        let (qp, mut send, _recv) = queues(&client, 1)?;
+        assert_eq!(qp.device().driver_id(), sys::RDMA_DRIVER_RXE);
+        for held in [1, 3] {
+            let mut memory = Bytes::default();
+            memory.append(b"lent", GFP_KERNEL)?;
+            let mut mr = FastRegMr::new(qp.device(), 1)?;
+            mr.map(memory, 4, Access::Read)?;
+            send.room().ok_or(EAGAIN)?.reg_mr(mr, 0);
+            assert_eq!(send.held(), held);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_receive_queue_refuses_a_foreign_buffer_and_one_too_many() -> Result {
+        let other_client = Client::new(c"kunit")?;
+        let client = Client::new(c"kunit")?;
+        let (qp, _send, mut recv) = queues(&client, 1)?;
+        let buffer = |device: &Device| RecvBuffer::new(device, 16, 0, GFP_KERNEL);
+        assert_eq!(recv.push(buffer(&other_client.any_device()?)?), Err(EINVAL));
+        assert_eq!(recv.held(), 0);
+        recv.push(buffer(qp.device())?)?;
+        assert_eq!(recv.push(buffer(qp.device())?), Err(ENOSPC));
+        Ok(())
+    }
+}

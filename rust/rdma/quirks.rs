@@ -148,3 +148,34 @@ impl Quirks {
         DISABLED.store(self.0, Relaxed);
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kernel::prelude::kunit_tests(rdma_quirks)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adapters_have_no_quirk() {
+        for driver in [
+            sys::RDMA_DRIVER_UNKNOWN,
+            sys::RDMA_DRIVER_MLX5,
+            sys::RDMA_DRIVER_CXGB4,
+            sys::RDMA_DRIVER_IRDMA,
+            sys::RDMA_DRIVER_QEDR,
+            sys::RDMA_DRIVER_ERDMA,
+        ] {
+            assert_eq!(Quirks::of_driver(driver), Quirks::NONE);
+        }
+    }
+
+    #[test]
+    fn each_quirk_belongs_to_its_own_driver() {
+        let rxe = Quirks::of_driver(sys::RDMA_DRIVER_RXE);
+        let siw = Quirks::of_driver(sys::RDMA_DRIVER_SIW);
+        for &quirk in Quirk::ALL {
+            let is_of_rxe = matches!(quirk, Quirk::RetryRepeatsRegMr | Quirk::UsesQpAfterDestroy);
+            assert_eq!(rxe.contains(quirk), is_of_rxe);
+            assert_eq!(siw.contains(quirk), !is_of_rxe);
+        }
+    }
+}

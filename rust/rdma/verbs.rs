@@ -125,3 +125,16 @@ pub(crate) unsafe fn rdma_cap_read_inv(device: *mut sys::ib_device) -> bool {
     // SAFETY: `device` is registered (caller's guarantee), so its ports' data is set.
     unsafe { sys::ulp_cap_read_inv(device) }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_verbs)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_post_keeps_its_errno_whatever_the_sign() {
+        assert_eq!(post_result(0), Ok(()));
+        assert_eq!(post_result(ENOMEM.to_errno()), Err(ENOMEM));
+        assert_eq!(post_result(-ENOMEM.to_errno()), Err(ENOMEM));
+    }
+}

@@ -141,3 +141,58 @@ impl Wc {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_wc)]
+mod tests {
+    use super::*;
+
+    fn wc(status: sys::ib_wc_status, opcode: sys::ib_wc_opcode) -> Wc {
+        // SAFETY: `ib_wc` has only integers and pointers, for which zero is valid.
+        let mut raw: sys::ib_wc = unsafe { core::mem::zeroed() };
+        raw.status = status;
+        raw.opcode = opcode;
+        raw.vendor_err = 0x81;
+        raw.byte_len = 100;
+        // SAFETY: `wr_id` is the first 64 bits of `raw`.
+        unsafe { (&raw mut raw).cast::<u64>().write(7) };
+        // SAFETY: Every field of `raw` is initialised.
+        unsafe { Wc::from_raw(&raw) }
+    }
+
+    #[test]
+    fn every_status_keeps_its_number() {
+        for raw in 0..=sys::IB_WC_GENERAL_ERR {
+            assert_eq!(WcStatus::from_raw(raw).to_raw(), Some(raw));
+        }
+        assert_eq!(
+            WcStatus::from_raw(sys::IB_WC_RNR_RETRY_EXC_ERR),
+            WcStatus::RnrRetryExcErr
+        );
+        assert_eq!(
+            WcStatus::from_raw(sys::IB_WC_LOC_PROT_ERR),
+            WcStatus::Other(4)
+        );
+        assert_eq!(WcStatus::NotPosted.to_raw(), None);
+    }
+
+    #[test]
+    fn only_a_received_send_has_a_length() {
+        assert_eq!(wc(sys::IB_WC_SUCCESS, sys::IB_WC_RECV).byte_len, Some(100));
+        assert_eq!(
+            wc(sys::IB_WC_SUCCESS, sys::IB_WC_RECV_RDMA_WITH_IMM).byte_len,
+            None
+        );
+        assert_eq!(wc(sys::IB_WC_LOC_LEN_ERR, sys::IB_WC_RECV).byte_len, None);
+    }
+
+    #[test]
+    fn only_a_failure_has_a_vendor_err() {
+        let failed = wc(sys::IB_WC_REM_ACCESS_ERR, sys::IB_WC_SEND);
+        assert_eq!(
+            (failed.wr_id, failed.status, failed.vendor_err),
+            (7, WcStatus::RemAccessErr, 0x81)
+        );
+        assert_eq!(wc(sys::IB_WC_SUCCESS, sys::IB_WC_SEND).vendor_err, 0);
+    }
+}

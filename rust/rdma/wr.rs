@@ -263,3 +263,177 @@ impl WrChain {
         Ok(len)
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_wr_chain)]
+mod tests {
+    use super::*;
+
+    const REMOTE: RemoteAddr = RemoteAddr {
+        rkey: 0x1234,
+        addr: 0x5678,
+    };
+    const SOLICITED: SendWr = SendWr::Send {
+        inline: false,
+        solicited: true,
+        fenced: false,
+    };
+    const QUIET: SendWr = SendWr::Send {
+        inline: false,
+        solicited: false,
+        fenced: false,
+    };
+
+    /// Links the chain, and follows the links.
+    fn linked(chain: &mut WrChain) -> impl Iterator<Item = *const sys::ib_send_wr> + '_ {
+        let not_null = |wr: *const sys::ib_send_wr| (!wr.is_null()).then_some(wr);
+        // SAFETY: Each WR is in `chain`, which is borrowed, and `link` has set its `next`.
+        core::iter::successors(not_null(chain.link()), move |&wr| {
+            not_null(unsafe { (*wr).next })
+        })
+    }
+
+    /// The `wr_id`, the opcode and the flags of a WR from `linked`.
+    fn header(wr: *const sys::ib_send_wr) -> (u64, sys::ib_wr_opcode, sys::ib_send_flags) {
+        // SAFETY: The tests pass a WR whose chain is still there, and `push` has set these fields.
+        unsafe {
+            let wr_id = (&raw const (*wr).__bindgen_anon_1).cast::<u64>().read();
+            (wr_id, (*wr).opcode, (*wr).send_flags as sys::ib_send_flags)
+        }
+    }
+
+    /// For WRs that are each signaled or not, a bit for each one that is posted as solicited.
+    fn solicited(wrs: &[(SendWr, bool)]) -> Result<u32> {
+        let mut chain = WrChain::new();
+        for (wr_id, &(wr, signaled)) in wrs.iter().enumerate() {
+            chain.push(wr, wr_id, &mut [], signaled)?;
+        }
+        let posted = linked(&mut chain).map(header);
+        let solicited = posted.filter(|(_, _, flags)| flags & sys::IB_SEND_SOLICITED != 0);
+        Ok(solicited.map(|(wr_id, ..)| 1 << wr_id).sum())
+    }
+
+    #[test]
+    fn a_full_chain_is_linked_in_order_and_takes_no_more() -> Result {
+        let mut chain = WrChain::new();
+        for wr_id in 0..CHAIN_LEN {
+            assert!(!chain.is_full());
+            chain.push(QUIET, wr_id, &mut [], false)?;
+        }
+        assert!(chain.is_full());
+        assert_eq!(chain.push(QUIET, 99, &mut [], false), Err(ENOSPC));
+        assert!(linked(&mut chain)
+            .map(|wr| header(wr).0)
+            .eq(0..CHAIN_LEN as u64));
+        assert!(chain.is_empty());
+        chain.push(QUIET, 7, &mut [], false)?;
+        assert!(linked(&mut chain).map(|wr| header(wr).0).eq([7]));
+        Ok(())
+    }
+
+    #[test]
+    fn only_the_last_solicited_send_of_a_run_stays_so() -> Result {
+        let write = SendWr::Rdma(Direction::Write, REMOTE);
+        assert_eq!(
+            solicited(&[
+                (SOLICITED, false),
+                (QUIET, false),
+                (SOLICITED, false),
+                (QUIET, false)
+            ])?,
+            0b100
+        );
+        assert_eq!(
+            solicited(&[(SOLICITED, false), (write, false), (SOLICITED, false)])?,
+            0b101
+        );
+        assert_eq!(solicited(&[(QUIET, true), (SOLICITED, false)])?, 0b11);
+        Ok(())
+    }
+
+    #[test]
+    fn each_kind_has_its_opcode_and_flags() -> Result {
+        let send = SendWr::Send {
+            inline: true,
+            solicited: false,
+            fenced: true,
+        };
+        let fenced_inv = SendWr::LocalInv {
+            rkey: 1,
+            fenced: true,
+        };
+        let reg_mr = SendWr::RegMr {
+            mr: ptr::null_mut(),
+            key: 1,
+            access: 0,
+        };
+        let mut chain = WrChain::new();
+        for (wr, opcode, flags) in [
+            (
+                send,
+                sys::IB_WR_SEND,
+                sys::IB_SEND_INLINE | sys::IB_SEND_FENCE,
+            ),
+            (
+                SendWr::Rdma(Direction::Read, REMOTE),
+                sys::IB_WR_RDMA_READ,
+                0,
+            ),
+            (
+                SendWr::Rdma(Direction::Write, REMOTE),
+                sys::IB_WR_RDMA_WRITE,
+                0,
+            ),
+            (reg_mr, sys::IB_WR_REG_MR, 0),
+            (SendWr::local_inv(1), sys::IB_WR_LOCAL_INV, 0),
+            (fenced_inv, sys::IB_WR_LOCAL_INV, sys::IB_SEND_FENCE),
+        ] {
+            chain.push(wr, 3, &mut [], false)?;
+            assert_eq!(header(chain.link()), (3, opcode, flags));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_read_with_invalidate_names_both_keys_and_its_sges() -> Result {
+        let mut chain = WrChain::new();
+        let mut sges = [crate::dma::EMPTY_SGE; 2];
+        chain.push(SendWr::ReadWithInv(REMOTE, 0x9a), 5, &mut sges, true)?;
+        let wr = chain.link();
+        assert_eq!(
+            header(wr),
+            (5, sys::IB_WR_RDMA_READ_WITH_INV, sys::IB_SEND_SIGNALED)
+        );
+        // SAFETY: `push` and `link` have written every field of an `ib_rdma_wr` in `chain`.
+        let wr = unsafe { wr.cast::<sys::ib_rdma_wr>().read() };
+        // SAFETY: The union `ex` has 32 bits.
+        let invalidate_rkey = unsafe { (&raw const wr.wr.ex).cast::<u32>().read() };
+        assert_eq!(
+            (wr.rkey, wr.remote_addr, invalidate_rkey),
+            (0x1234, 0x5678, 0x9a)
+        );
+        assert_eq!((wr.wr.sg_list, wr.wr.num_sge), (sges.as_mut_ptr(), 2));
+        Ok(())
+    }
+
+    #[test]
+    fn an_atomic_has_each_operand_in_its_field() -> Result {
+        let atomic = Atomic::CompareSwap {
+            compare: 1,
+            swap: 2,
+            compare_mask: 3,
+            swap_mask: 4,
+        };
+        let mut chain = WrChain::new();
+        chain.push(SendWr::Atomic(atomic, REMOTE), 0, &mut [], true)?;
+        // SAFETY: `push` and `link` have written every field of an `ib_atomic_wr` in `chain`.
+        let wr = unsafe { chain.link().cast::<sys::ib_atomic_wr>().read() };
+        assert_eq!(wr.wr.opcode, sys::IB_WR_MASKED_ATOMIC_CMP_AND_SWP);
+        assert_eq!(
+            [wr.compare_add, wr.swap, wr.compare_add_mask, wr.swap_mask],
+            [1, 2, 3, 4]
+        );
+        assert_eq!((wr.rkey, wr.remote_addr), (0x1234, 0x5678));
+        Ok(())
+    }
+}

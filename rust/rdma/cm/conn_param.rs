@@ -167,3 +167,52 @@ impl ConnParam {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_conn_param)]
+mod tests {
+    use super::*;
+
+    const WITH_PROBE_MR: &[u8] = b"own\x01\x02\x03\x04\0\0\x0f\xf8ulpprobe";
+
+    #[test]
+    fn only_on_iwarp_does_the_data_end_in_a_probe_mr() -> Result {
+        let data = PrivateData::new(WITH_PROBE_MR)?;
+        let iwarp = PeerConnParam::new(data, true);
+        assert_eq!(&*iwarp.data(), b"own");
+        assert_eq!(
+            iwarp.probe_mr(),
+            Some(RemoteAddr {
+                rkey: 0x0102_0304,
+                addr: 0xff8
+            })
+        );
+        let roce = PeerConnParam::new(data, false);
+        assert_eq!(&*roce.data(), WITH_PROBE_MR);
+        assert_eq!(roce.probe_mr(), None);
+        let other = PeerConnParam::new(PrivateData::new(b"own")?, true);
+        assert_eq!((other.data().len(), other.probe_mr()), (3, None));
+        Ok(())
+    }
+
+    #[test]
+    fn depths_are_cut_to_the_device_the_layer_and_the_request() -> Result {
+        // SAFETY: `ib_device_attr` has only integers, for which zero is valid.
+        let mut raw: sys::ib_device_attr = unsafe { core::mem::zeroed() };
+        raw.max_qp_init_rd_atom = 1000;
+        raw.max_qp_rd_atom = 4;
+        let mut parameters = Parameters::new(b"hello");
+        parameters.retries = 200;
+        let mut param = ConnParam::new(&DeviceAttr::new(&raw, false), 9, &parameters)?;
+        let sent = param.as_raw();
+        assert_eq!((sent.initiator_depth, sent.responder_resources), (16, 4));
+        assert_eq!(
+            (sent.qp_num, sent.retry_count, sent.private_data_len),
+            (9, 7, 5)
+        );
+        param.limit_to(&PeerConnParam::EMPTY.with_depths(2, 8));
+        let sent = param.as_raw();
+        assert_eq!((sent.initiator_depth, sent.responder_resources), (2, 4));
+        Ok(())
+    }
+}

@@ -121,3 +121,50 @@ impl Wake for Arc<Trigger> {
         self.schedule();
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_cm_event)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn established_is_the_reply_on_the_active_side() {
+        let established = sys::RDMA_CM_EVENT_ESTABLISHED;
+        assert_eq!(Event::from_rdma_cm(established, true), Some(Event::Replied));
+        assert_eq!(
+            Event::from_rdma_cm(established, false),
+            Some(Event::Established)
+        );
+        assert_eq!(
+            Event::from_rdma_cm(sys::RDMA_CM_EVENT_MULTICAST_JOIN, true),
+            None
+        );
+    }
+
+    #[test]
+    fn a_port_is_taken_only_where_tcp_shares_it() {
+        for error in [EADDRINUSE, EADDRNOTAVAIL] {
+            assert_eq!(
+                Event::from_iwarp_error(error, true),
+                (Event::PortTaken, error)
+            );
+            assert_eq!(
+                Event::from_iwarp_error(error, false),
+                (Event::ConnectError, error)
+            );
+        }
+    }
+
+    #[test]
+    fn errors_of_tcp_become_the_events_of_other_drivers() {
+        for (error, event, status) in [
+            (ECONNREFUSED, Event::Rejected, ECONNREFUSED),
+            (EPIPE, Event::Rejected, ECONNRESET),
+            (ENETUNREACH, Event::Unreachable, EHOSTUNREACH),
+            (ETIMEDOUT, Event::Unreachable, ETIMEDOUT),
+            (ENOMEM, Event::ConnectError, ENOMEM),
+        ] {
+            assert_eq!(Event::from_iwarp_error(error, true), (event, status));
+        }
+    }
+}

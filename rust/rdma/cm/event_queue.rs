@@ -140,3 +140,73 @@ impl RemovalHandler for EventQueue {
         self.push(Event::DeviceRemoved, 0);
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_event_queue)]
+mod tests {
+    use super::*;
+    use crate::cm::private_data::PrivateData;
+    use kernel::sync::atomic::{Atomic, Relaxed};
+
+    struct CountWakes(Arc<Atomic<u32>>);
+
+    impl Wake for CountWakes {
+        fn wake(&self) {
+            self.0.add(1, Relaxed);
+        }
+    }
+
+    fn saying(data: &[u8]) -> Result<PeerConnParam> {
+        Ok(PeerConnParam::new(PrivateData::new(data)?, false))
+    }
+
+    #[test]
+    fn waiting_events_come_once_each_in_the_order_of_a_connection() -> Result {
+        let queue = EventQueue::new(None)?;
+        queue.push(Event::Disconnected, -5);
+        queue.push(Event::Replied, 0);
+        queue.push(Event::Disconnected, 0);
+        assert_eq!(queue.wait(1), Ok(Event::Replied));
+        assert_eq!(queue.pop(), Some(Event::Disconnected));
+        assert!(queue.is_empty());
+        assert_eq!(queue.wait(1), Err(ETIMEDOUT));
+        assert_eq!(queue.status(), -5);
+        Ok(())
+    }
+
+    #[test]
+    fn a_removal_is_reported_once() -> Result {
+        let queue = EventQueue::new(None)?;
+        queue.device_removed();
+        assert_eq!(queue.pop(), Some(Event::DeviceRemoved));
+        queue.push(Event::DeviceRemoved, 0);
+        assert_eq!(queue.pop(), None);
+        Ok(())
+    }
+
+    #[test]
+    fn a_wake_hears_of_earlier_events_and_of_none_after_it_is_removed() -> Result {
+        let wakes = Arc::new(Atomic::new(0), GFP_KERNEL)?;
+        let queue = EventQueue::new(None)?;
+        queue.push(Event::AddressResolved, 0);
+        queue.set_wake(Some(KBox::new(CountWakes(wakes.clone()), GFP_KERNEL)?));
+        assert_eq!(wakes.load(Relaxed), 1);
+        queue.push(Event::RouteResolved, 0);
+        assert_eq!(wakes.load(Relaxed), 2);
+        queue.set_wake(None);
+        queue.push(Event::Replied, 0);
+        assert_eq!(wakes.load(Relaxed), 2);
+        Ok(())
+    }
+
+    #[test]
+    fn a_reject_does_not_replace_the_request_of_the_passive_side() -> Result {
+        let active = EventQueue::new(None)?;
+        active.set_answer(saying(b"reject")?);
+        assert_eq!(&*active.peer().data(), b"reject");
+        let passive = EventQueue::new(Some(saying(b"request")?))?;
+        passive.set_answer(saying(b"reject")?);
+        assert_eq!(&*passive.peer().data(), b"request");
+        Ok(())
+    }
+}

@@ -80,3 +80,31 @@ pub(super) fn as_raw(data: &[u8]) -> (*const c_void, u8) {
         u8::try_from(data.len()).unwrap_or(u8::MAX),
     )
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_private_data)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_takes_255_bytes_and_no_more() -> Result {
+        assert_eq!(PrivateData::new(&[7; 256]).err(), Some(EINVAL));
+        let mut data = PrivateData::new(&[7; 254])?;
+        assert_eq!(data.append(&[8, 9]), Err(EINVAL));
+        assert_eq!(data.len(), 254);
+        data.append(&[8])?;
+        assert_eq!(data.get(253..), Some(&[7, 8][..]));
+        assert_eq!(as_raw(&[0; 256]).1, 255);
+        Ok(())
+    }
+
+    #[test]
+    fn an_event_without_data_may_still_give_a_length() {
+        // SAFETY: The pointer is null.
+        let none = unsafe { PrivateData::from_raw(core::ptr::null(), 56) };
+        assert!(none.is_empty());
+        // SAFETY: The literal has more than 2 bytes.
+        let some = unsafe { PrivateData::from_raw(b"abc".as_ptr().cast(), 2) };
+        assert_eq!(&*some, b"ab");
+    }
+}

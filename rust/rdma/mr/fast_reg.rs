@@ -213,3 +213,61 @@ impl FastRegMr {
         self.0.last_rkey = self.remote().rkey;
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_fast_reg_mr)]
+mod tests {
+    use super::*;
+    use crate::client::Client;
+    use kernel_ext::bytes::Bytes;
+    use kernel_ext::chunk::Chunk;
+
+    fn bytes(len: usize) -> Result<Bytes> {
+        let mut bytes = Bytes::default();
+        bytes.push_chunk(Chunk::from_elem(0, len, GFP_KERNEL)?, GFP_KERNEL)?;
+        Ok(bytes)
+    }
+
+    #[test]
+    fn the_rkey_comes_back_after_256_steps() -> Result {
+        let client = Client::new(c"kunit")?;
+        let mut mr = FastRegMr::new(&client.any_device()?, 1)?;
+        let first = mr.remote().rkey;
+        for step in 1..=256u32 {
+            mr.inc_rkey()?;
+            assert_eq!(
+                mr.remote().rkey,
+                (first & !0xff) | (first.wrapping_add(step) & 0xff)
+            );
+            assert_eq!(mr.frwr().sge(0).lkey & 0xff, mr.remote().rkey & 0xff);
+        }
+        assert_eq!(mr.last_rkey(), first);
+        Ok(())
+    }
+
+    #[test]
+    fn memory_that_does_not_fit_is_not_kept() -> Result {
+        let client = Client::new(c"kunit")?;
+        let device = client.any_device()?;
+        assert_eq!(FastRegMr::new(&device, 0).err(), Some(EMSGSIZE));
+        let mut mr = FastRegMr::new(&device, 1)?;
+        mr.map(bytes(64)?, 64, Access::Read)?;
+        assert!(mr.is_mapped_on(&device));
+        assert!(mr.remote().addr < PAGE_SIZE as u64);
+        assert_eq!(mr.map(bytes(64)?, 65, Access::Read), Err(EMSGSIZE));
+        assert!(!mr.is_mapped_on(&device));
+        Ok(())
+    }
+
+    #[test]
+    fn nothing_changes_while_the_rkey_may_be_valid() -> Result {
+        let client = Client::new(c"kunit")?;
+        let mut mr = FastRegMr::new(&client.any_device()?, 1)?;
+        mr.map(bytes(64)?, 64, Access::ReadWrite)?;
+        mr.begin_key_change();
+        assert_eq!(mr.unmap(), Err(EBUSY));
+        assert_eq!(mr.inc_rkey(), Err(EBUSY));
+        assert_eq!(mr.map(bytes(64)?, 64, Access::Read), Err(EBUSY));
+        Ok(())
+    }
+}

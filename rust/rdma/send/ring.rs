@@ -222,3 +222,133 @@ impl<R: Default> SendRing<R> {
         Some(&mut self.slots.get_mut(index)?.resources)
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_send_ring)]
+mod tests {
+    use super::*;
+
+    /// Pushes a WR for each entry of `signaled`. Each owns its own `wr_id`.
+    fn ring_with(signaled: &[bool]) -> Result<SendRing<usize>> {
+        let mut ring = SendRing::new(16, 16)?;
+        for (wr_id, &signaled) in signaled.iter().enumerate() {
+            ring.push(wr_id, signaled).ok_or(ENOSPC)?;
+        }
+        Ok(ring)
+    }
+
+    /// Frees the slots that can be freed, and returns a bit for each.
+    fn finished(ring: &mut SendRing<usize>) -> u32 {
+        core::iter::from_fn(|| ring.pop_finished())
+            .map(|index| 1 << index)
+            .sum()
+    }
+
+    #[test]
+    fn a_wc_finishes_the_unsignaled_wrs_before_it() -> Result {
+        let mut ring = ring_with(&[false, false, true, false])?;
+        assert_eq!(finished(&mut ring), 0);
+        assert!(ring.awaits_wc());
+        assert_eq!(ring.complete(2, WcStatus::Success), Ok(()));
+        assert_eq!(finished(&mut ring), 0b111);
+        assert_eq!(ring.used(), 1);
+        assert!(!ring.awaits_wc());
+        assert!(ring.has_unsignaled());
+        Ok(())
+    }
+
+    #[test]
+    fn a_send_that_overtakes_a_read_waits_for_it() -> Result {
+        let mut ring = ring_with(&[false, true, false, true])?;
+        assert_eq!(ring.complete(3, WcStatus::Success), Ok(()));
+        assert_eq!(finished(&mut ring), 0b1);
+        assert_eq!(ring.complete(1, WcStatus::Success), Ok(()));
+        assert_eq!(finished(&mut ring), 0b1110);
+        Ok(())
+    }
+
+    #[test]
+    fn a_slot_that_is_used_again_is_not_finished() -> Result {
+        let mut ring = SendRing::<usize>::new(4, 0)?;
+        for turn in 0..10 {
+            assert_eq!(ring.push(turn, true), Some((turn % 4, true)));
+            assert_eq!(ring.pop_finished(), None);
+            assert_eq!(ring.complete(turn % 4, WcStatus::Success), Ok(()));
+            assert_eq!(ring.pop_finished(), Some(turn % 4));
+            assert_eq!(ring.resources_mut(turn % 4).copied(), Some(turn));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_ring_without_room_always_awaits_a_wc() -> Result {
+        for capacity in 4..40 {
+            let mut ring = SendRing::<usize>::new(capacity, usize::MAX)?;
+            while ring.has_room() {
+                ring.push(0, false).ok_or(ENOSPC)?;
+            }
+            assert_eq!(ring.used(), capacity - 2);
+            assert!(ring.awaits_wc());
+        }
+        assert!(SendRing::<usize>::new(3, 1).is_err());
+        Ok(())
+    }
+
+    #[test]
+    fn a_wr_is_signaled_after_so_many_wrs_or_bytes() -> Result {
+        let mut ring = SendRing::<usize>::new(64, 2)?;
+        let mut push = |bytes| {
+            ring.add_bytes(bytes);
+            ring.push(0, false).map(|(_, signaled)| signaled)
+        };
+        for signaled in [false, false, true, false, false, true] {
+            assert_eq!(push(1), Some(signaled));
+        }
+        assert_eq!(push(MAX_UNSIGNALED_BYTES - 1), Some(false));
+        assert_eq!(push(1), Some(true));
+        assert_eq!(push(1), Some(false));
+        Ok(())
+    }
+
+    #[test]
+    fn the_cause_replaces_a_flush_and_then_stays() -> Result {
+        let mut ring = ring_with(&[true; 4])?;
+        assert!(ring.complete(0, WcStatus::WrFlushErr).is_err());
+        assert!(!ring.has_room());
+        assert_eq!(
+            ring.complete(1, WcStatus::RemAccessErr),
+            Err(WcStatus::RemAccessErr)
+        );
+        assert!(ring.complete(2, WcStatus::RetryExcErr).is_err());
+        ring.fail(WcStatus::NotPosted, 3);
+        assert_eq!(ring.failure(), Some(WcStatus::RemAccessErr));
+        assert_eq!(finished(&mut ring), 0);
+        assert_eq!(ring.pop_unfinished(), Some((0, WcStatus::WrFlushErr)));
+        assert_eq!(ring.pop_unfinished(), Some((1, WcStatus::RemAccessErr)));
+        assert_eq!(ring.pop_unfinished(), Some((2, WcStatus::WrFlushErr)));
+        assert_eq!(ring.pop_unfinished(), Some((3, WcStatus::WrFlushErr)));
+        assert_eq!(ring.pop_unfinished(), None);
+        Ok(())
+    }
+
+    #[test]
+    fn a_later_success_does_not_cover_a_failed_wr() -> Result {
+        let mut ring = ring_with(&[false, false, true])?;
+        assert!(ring.complete(1, WcStatus::RemAccessErr).is_err());
+        assert_eq!(ring.complete(2, WcStatus::Success), Ok(()));
+        assert_eq!(finished(&mut ring), 0b1);
+        assert_eq!(ring.pop_unfinished(), Some((1, WcStatus::RemAccessErr)));
+        Ok(())
+    }
+
+    #[test]
+    fn an_error_of_the_probe_mr_is_a_flush() -> Result {
+        let mut ring = ring_with(&[true])?;
+        assert_eq!(
+            ring.complete(NO_SLOT, WcStatus::RemOpErr),
+            Err(WcStatus::WrFlushErr)
+        );
+        assert_eq!(ring.pop_unfinished(), Some((0, WcStatus::WrFlushErr)));
+        Ok(())
+    }
+}
