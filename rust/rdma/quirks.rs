@@ -54,7 +54,7 @@ portable::named_enum! {
         /// `rdma_connect()` fails if a TCP socket has the local port that `rdma_cm` chose, so
         /// another port is tried.
         ///
-        /// `kernel_bindconnect()` in `siw_cm.c`, Linux 7.3.8.
+        /// `kernel_bindconnect()` in `siw_cm.c` and in `erdma_cm.c`, Linux 7.3.8.
         SharesTcpPorts = "shares_tcp_ports",
 
         /// A reject that arrives together with the TCP FIN is reported without its private data, so
@@ -113,6 +113,7 @@ impl Quirks {
                 .with(Quirk::SharesTcpPorts)
                 .with(Quirk::LosesRejectData)
                 .with(Quirk::ListenerCloseRaces),
+            sys::RDMA_DRIVER_ERDMA => Self::NONE.with(Quirk::SharesTcpPorts),
             sys::RDMA_DRIVER_RXE => Self::NONE
                 .with(Quirk::RetryRepeatsRegMr)
                 .with(Quirk::UsesQpAfterDestroy),

@@ -128,6 +128,8 @@ impl From<Error> for DropReason {
             Self::NoMemory
         } else if error == ENODEV || error == EADDRNOTAVAIL {
             Self::NoDevice
+        } else if error == ENETUNREACH || error == EHOSTUNREACH {
+            Self::NoRoute
         } else if error == EADDRINUSE {
             Self::NoPort
         } else if error == EPROTO {

@@ -96,12 +96,8 @@ impl Link {
 
     /// Waits until every message that was sent has reached the peer's host.
     pub fn flush(&self) -> Result {
-        self.flush_within(TIMEOUT_MS)
-    }
-
-    fn flush_within(&self, timeout: Msecs) -> Result {
         self.shared
-            .execute(timeout, |permit, id| permit.probe(id))?;
+            .execute(TIMEOUT_MS, |permit, id| permit.probe(id))?;
         self.is_dirty.set(false);
         Ok(())
     }
@@ -161,8 +157,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if self.is_dirty.get() {
-            // If it fails, the peer has gone and nobody is left to tell.
-            let _ = self.flush_within(LINGER_MS);
+            self.shared.linger(LINGER_MS);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::cm::{Fabrics, Listener, Request};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
-use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::sync::{new_mutex, Arc};
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::new_job;
 
@@ -50,10 +50,14 @@ impl Served {
     }
 }
 
-impl Drop for Served {
-    /// Stopping the job waits for it, so its calls on the link must fail first.
+struct Links(KVec<Served>);
+
+impl Drop for Links {
+    /// Dropping a job waits for it, and one may be waiting for another. So all must fail first.
     fn drop(&mut self) {
-        self.shared.abort(ESHUTDOWN);
+        for link in &self.0 {
+            link.shared.abort(ESHUTDOWN);
+        }
     }
 }
 
@@ -99,10 +103,10 @@ impl Server {
             trigger.clone(),
         )?;
         let serve = Arc::new(serve, GFP_KERNEL)?;
-        let links = KVec::<Served>::with_capacity(MAX_LINKS, GFP_KERNEL)?;
-        let links: Pin<KBox<Mutex<_>>> = KBox::pin_init(new_mutex!(links), GFP_KERNEL)?;
+        let links = Links(KVec::with_capacity(MAX_LINKS, GFP_KERNEL)?);
+        let links = KBox::pin_init(new_mutex!(links), GFP_KERNEL)?;
         acceptor.start(move |_| {
-            let mut links = links.lock();
+            let Links(links) = &mut *links.lock();
             links.retain(|link| !link.is_done.load(Acquire));
             // A request that is dropped is rejected.
             listener.take_requests(|request| {

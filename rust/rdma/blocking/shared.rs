@@ -19,7 +19,8 @@ use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::bytes::Bytes;
 use kernel_ext::chunk::Chunk;
 use kernel_ext::lock::BhLock;
-use kernel_ext::new_bh_lock;
+use kernel_ext::wait_queue::WaitQueue;
+use kernel_ext::{new_bh_lock, new_wait_queue};
 
 struct State {
     channel: Option<Channel>,
@@ -39,6 +40,9 @@ struct Inner {
     state: BhLock<State>,
     #[pin]
     changed: CondVar,
+    /// As `changed`, for a wait that no signal may end.
+    #[pin]
+    lingering: WaitQueue,
 }
 
 #[derive(Clone)]
@@ -59,6 +63,7 @@ impl Shared {
             worker,
             state <- new_bh_lock!(state, c"rdma_ulp::Link"),
             changed <- new_condvar!(),
+            lingering <- new_wait_queue!(c"rdma_ulp::Link::lingering"),
         });
         Arc::pin_init(inner, GFP_KERNEL).map(Self)
     }
@@ -69,6 +74,7 @@ impl Shared {
         let result = change(&mut state);
         self.pump(&mut state);
         self.0.changed.notify_all();
+        self.0.lingering.wake_all();
         result
     }
 
@@ -145,14 +151,31 @@ impl Shared {
     ) -> Result<Completion> {
         let mut stage = Some(stage);
         self.wait(timeout, |state| {
-            let id = state.awaited + 1;
-            let permit = state.channel()?.permit()?;
-            stage.take()?(permit, id);
-            state.awaited = id;
-            state.completion = None;
-            Some(())
+            let is_staged = state.try_stage(|permit, id| {
+                if let Some(stage) = stage.take() {
+                    stage(permit, id);
+                }
+            });
+            is_staged.then_some(())
         })?;
         self.wait(timeout, |state| state.completion.take())
+    }
+
+    /// Waits up to `limit` for all that was sent to reach the peer, whatever signals are pending.
+    pub(super) fn linger(&self, limit: Msecs) {
+        let mut left = msecs_to_jiffies(limit);
+        let mut has_probed = false;
+        while left != 0 {
+            let mut state = self.0.state.lock();
+            if !has_probed {
+                has_probed = state.try_stage(|permit, id| permit.probe(id));
+                self.pump(&mut state);
+            }
+            if state.error.is_some() || (has_probed && state.completion.is_some()) {
+                return;
+            }
+            left = self.0.lingering.wait(state, left);
+        }
     }
 
     pub(super) fn detail(&self) -> ErrorDetail {
@@ -198,6 +221,18 @@ impl State {
             None => self.channel.as_mut(),
             Some(_) => None,
         }
+    }
+
+    /// Has `stage` make the WR that is awaited from now on, if there is room for it.
+    fn try_stage(&mut self, stage: impl FnOnce(SendPermit<'_, Bytes, WrId>, WrId)) -> bool {
+        let id = self.awaited + 1;
+        let Some(permit) = self.channel().and_then(Channel::permit) else {
+            return false;
+        };
+        stage(permit, id);
+        self.awaited = id;
+        self.completion = None;
+        true
     }
 
     fn complete(&mut self, completion: Completion) {

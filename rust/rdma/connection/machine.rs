@@ -201,9 +201,8 @@ impl<P: Protocol> Connection<P> {
         }
     }
 
-    /// Moves the QP to the error state, stops the pollers, disconnects, and has
+    /// Moves the QP to the error state, stops the pollers, and has
     /// [`Protocol::poll_recv`] and [`Protocol::poll_send`] take what is left in the CQs.
-    #[doc(alias = "rdma_disconnect")]
     pub fn stop(mut self, state: &mut P::State) -> Stopped {
         // What the teardown itself brings about is no reason for it.
         let reason = self.failure(state);
@@ -211,12 +210,11 @@ impl<P: Protocol> Connection<P> {
             reason,
             detail: self.detail,
             was_established: self.has_rtu || matches!(self.stage, Stage::Established(..)),
-            qp: None,
+            connected: None,
         };
         // Any other stage is dropped, which defers: on iWARP an id waits for its request's answer.
         if let Stage::Accepting(id, mut qp) | Stage::Established(id, mut qp) = self.stage {
             qp.stop();
-            id.close();
             // The peer may have taken its completions for proof that these were delivered.
             while self.protocol.poll_recv() == Next::Again {}
             // The flush of a receive can overtake the send WC that says why the QP has failed.
@@ -229,7 +227,7 @@ impl<P: Protocol> Connection<P> {
                 stopped.detail.qp_error = Some(error);
                 stopped.reason = stopped.reason.map(|known| known.or_better(error.into()));
             }
-            stopped.qp = Some(qp);
+            stopped.connected = Some((id, qp));
         }
         stopped
     }
@@ -454,10 +452,14 @@ impl<P: Protocol> Connection<P> {
         };
         let id = request.accept(&qp, &Parameters::new(&data))?;
         let info = connection_info(&id, &qp, false);
+        if let Err(error) = self.protocol.connected(state, &info) {
+            // Not kept, so that `stop` gives the protocol nothing from a peer that it has refused.
+            drop((id, qp));
+            return Err(error);
+        }
         self.stage = Stage::Accepting(id, qp);
         // The time that a busy host took to answer is not the peer's.
         self.phase_began = Time::now();
-        self.protocol.connected(state, &info)?;
         self.start_pollers()
     }
 

@@ -3,14 +3,15 @@
 //! The second half of a connection's teardown.
 
 use super::protocol::{Protocol, Queues};
+use crate::cm::Endpoint;
 use crate::queue_pair::QueuePair;
 use crate::reason::{DropReason, ErrorDetail};
 use crate::send::SendCompletion;
 
-/// A connection that has disconnected, and whose pollers have stopped.
+/// A connection whose QP is in the error state, and whose pollers have stopped.
 ///
 /// The protocol now takes its queues from under its locks and gives them to [`Stopped::close`]. If
-/// it merely drops them and this, a worker frees the QP and whatever its WRs own.
+/// it merely drops them and this, a worker disconnects, and frees the QP and whatever its WRs own.
 #[must_use]
 #[non_exhaustive]
 pub struct Stopped {
@@ -21,18 +22,21 @@ pub struct Stopped {
     /// It was established, or would have been by the next step.
     pub was_established: bool,
     /// `None` if it never connected.
-    pub(super) qp: Option<QueuePair>,
+    pub(super) connected: Option<(Endpoint, QueuePair)>,
 }
 
 impl Stopped {
-    /// Destroys the QP, and gives back each send WR that has not been given back, in order. It
+    /// Disconnects, destroys the QP, and gives back each send WR that has not been given back, in order. It
     /// sleeps.
+    #[doc(alias = "rdma_disconnect")]
     pub fn close<P: Protocol>(
         self,
         queues: Queues<P>,
         give_back: impl FnMut(SendCompletion<P::Memory, P::Tag>),
     ) {
-        if let Some(qp) = self.qp {
+        if let Some((id, qp)) = self.connected {
+            // On iWARP, destroying a QP waits for its CM id.
+            id.close();
             qp.close(queues.send, queues.recv, give_back);
         }
     }

@@ -8,6 +8,7 @@ use super::stopped::Stopped;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
 use kernel::sync::{Arc, LockClassKey, Mutex};
+use kernel::time::Msecs;
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::new_job;
 
@@ -31,11 +32,43 @@ impl WorkerHandle {
     }
 }
 
+/// A connection of any protocol.
+trait Task: Send + Sync {
+    /// Steps it, or stops it. Returns how soon it must be stepped again.
+    fn run(&self, is_stopping: bool) -> Option<Msecs>;
+}
+
+struct Running<P: Protocol, F> {
+    connection: Pin<KBox<Mutex<Option<Connection<P>>>>>,
+    stopped: F,
+}
+
+impl<P, F> Task for Running<P, F>
+where
+    P: Protocol<State = ()> + Unpin,
+    F: Fn(&P, Stopped) + Send + Sync,
+{
+    fn run(&self, is_stopping: bool) -> Option<Msecs> {
+        let mut slot = self.connection.lock();
+        if !is_stopping {
+            if let Ok(delay) = (*slot).as_mut()?.step(&mut ()) {
+                return delay;
+            }
+        }
+        let connection = slot.take()?;
+        drop(slot);
+        let protocol = connection.protocol().clone();
+        (self.stopped)(&protocol, connection.stop(&mut ()));
+        None
+    }
+}
+
 /// Runs one [`Connection`] until it fails or is told to stop. Dropping it stops the connection and
 /// waits for that, so drop it where you may sleep, and not from a method of its protocol.
 pub struct Worker {
     job: Job,
     handle: WorkerHandle,
+    task: Option<Arc<dyn Task>>,
 }
 
 impl Worker {
@@ -46,7 +79,11 @@ impl Worker {
             trigger: job.trigger().clone(),
             is_stopping: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
         };
-        Ok(Self { job, handle })
+        Ok(Self {
+            job,
+            handle,
+            task: None,
+        })
     }
 
     /// Its handle.
@@ -56,38 +93,45 @@ impl Worker {
 
     /// Starts to step `connection`. When that has stopped, `stopped` is called, once: it must take
     /// the queues from the protocol and [`close`](Stopped::close) or drop them.
+    ///
+    /// It fails with `EBUSY` if the worker has been started before. After any error the connection
+    /// has been dropped, and `stopped` is not called.
     pub fn start<P: Protocol<State = ()> + Unpin>(
         &mut self,
         connection: Connection<P>,
         stopped: impl Fn(&P, Stopped) + Send + Sync + 'static,
     ) -> Result {
+        if self.task.is_some() {
+            return Err(EBUSY);
+        }
         let (name, class) = lock_class();
-        let slot = KBox::pin_init(Mutex::new(Some(connection), name, class), GFP_KERNEL)?;
+        let connection = KBox::pin_init(Mutex::new(Some(connection), name, class), GFP_KERNEL)?;
+        let task: Arc<dyn Task> = Arc::new(
+            Running {
+                connection,
+                stopped,
+            },
+            GFP_KERNEL,
+        )?;
+        let running = task.clone();
         let is_stopping = self.handle.is_stopping.clone();
         self.job.start(move |again| {
-            let mut slot = slot.lock();
-            let Some(mut connection) = slot.take() else {
-                return;
-            };
-            if !is_stopping.load(Acquire) {
-                if let Ok(delay) = connection.step(&mut ()) {
-                    if let Some(delay) = delay {
-                        again.schedule_after(delay);
-                    }
-                    *slot = Some(connection);
-                    return;
-                }
+            if let Some(delay) = running.run(is_stopping.load(Acquire)) {
+                again.schedule_after(delay);
             }
-            let protocol = connection.protocol().clone();
-            stopped(&protocol, connection.stop(&mut ()));
-        })
+        })?;
+        self.task = Some(task);
+        Ok(())
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.handle.is_stopping.store(true, Release);
-        self.handle.trigger.run_now();
+        // Not by a last run of the job: a concurrent wake could move that behind the flush.
+        self.job.stop();
+        if let Some(task) = &self.task {
+            task.run(true);
+        }
     }
 }
 

@@ -115,6 +115,31 @@ fn links_are_served_at_once(client: &Client) -> Result {
     Ok(())
 }
 
+/// One link's function waits for the other's, whichever of the two is dropped first.
+fn a_server_ends_all_links_before_it_waits(client: &Client) -> Result {
+    static SERVING: Atomic<u32> = Atomic::new(0);
+    static OUTLASTED: Atomic<u32> = Atomic::new(0);
+    let server = listen(client, |link| {
+        SERVING.add(1, Relaxed);
+        let _ = echo(link);
+        SERVING.fetch_sub(1, Relaxed);
+        let start = Time::now();
+        while SERVING.load(Relaxed) != 0 && start.elapsed().as_millis() < WAIT.into() {
+            fsleep(Delta::from_millis(10));
+        }
+        OUTLASTED.add(SERVING.load(Relaxed), Relaxed);
+        Ok(())
+    })?;
+    let links = [connect(client)?, connect(client)?];
+    for link in &links {
+        link.send(b"up")?;
+        link.recv(WAIT)?;
+    }
+    drop(server);
+    ensure!(OUTLASTED.load(Relaxed) == 0);
+    Ok(())
+}
+
 fn an_error_keeps_its_status(client: &Client) -> Result {
     let _server = listen(client, echo)?;
     let link = connect(client)?;
@@ -143,6 +168,7 @@ impl kernel::Module for LinkTest {
         sizes_and_timeouts(&client)?;
         nothing_is_lost(&client)?;
         links_are_served_at_once(&client)?;
+        a_server_ends_all_links_before_it_waits(&client)?;
         an_error_keeps_its_status(&client)?;
         let server = listen(&client, echo)?;
         let link = KBox::pin_init(kernel::new_mutex!(connect(&client)?), GFP_KERNEL)?;
