@@ -2,11 +2,11 @@
 
 //! A stream of frames through the header parser, the credits, reassembly and our answers.
 
-use rds_proto::credits::{Credits, Word};
+use rds_proto::credits::Credits;
 use rds_proto::frame::{Control, Frame, Reassembly};
-use rds_proto::handshake::Terms;
+use rds_proto::handshake::Negotiated;
 use rds_proto::header::{Header, HEADER_LEN};
-use rds_proto::outbound::{News, Outbound};
+use rds_proto::outbound::{AckState, Outbound};
 use rds_proto::private_data::{Features, Version};
 use rds_proto::{Fault, BASE_FRAGMENT, CONGESTION_MAP_LEN, MAX_MESSAGE};
 use std::cell::Cell;
@@ -17,28 +17,11 @@ pub const STEP_LEN: usize = HEADER_LEN + 2;
 const POSTED: u16 = 6;
 const SEND_RING: usize = 16;
 
-struct PlainWord(Cell<u64>);
-
-impl Word for PlainWord {
-    fn load(&self) -> u64 {
-        self.0.get()
-    }
-
-    fn store(&self, value: u64) {
-        self.0.set(value);
-    }
-
-    fn compare_exchange(&self, _: u64, new: u64) -> Result<(), u64> {
-        self.0.set(new);
-        Ok(())
-    }
-}
-
 /// The input is the extensions, the other terms, and [`STEP_LEN`] bytes for each frame.
 pub fn check(input: &[u8]) -> Result<(), Fault> {
     let (&[features, settings], steps) = input.split_first_chunk().ok_or(Fault::ShortFrame)?;
     let [limited, grants, starved] = [4, 8, 16].map(|bit| settings & bit != 0);
-    let terms = Terms {
+    let terms = Negotiated {
         version: Version::V4_1,
         fragment: BASE_FRAGMENT << (settings & 3),
         extended: true,
@@ -46,7 +29,7 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
         send_credits: limited.then_some(POSTED),
         grants,
     };
-    let credits = Credits::new(PlainWord(Cell::new(0)));
+    let credits = Credits::new(Cell::new(0));
     credits.reset(&terms, POSTED);
     let mut reassembly = Reassembly::new(&terms);
     let mut outbound = Outbound::new(&terms, 1);
@@ -65,15 +48,15 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
         let frame = reassembly.accept(&header, data_len)?;
         model.follow(frame, &header, data_len);
 
-        let mut news = News::default();
-        news.frame(&header);
+        let mut acks = AckState::default();
+        acks.frame(&header);
         match frame {
-            Frame::Control(Control::Fill { frames }) => news.fillers = frames,
-            Frame::Fragment { last: true, .. } => news.message(reassembly.message()),
+            Frame::Control(Control::Fill { frames }) => acks.fillers = frames,
+            Frame::Fragment { last: true, .. } => acks.message(reassembly.message()),
             _ => {}
         }
         credits.posted((!starved).into());
-        outbound.learn(&news);
+        outbound.apply(&acks);
         for (answer, _) in std::iter::from_fn(|| outbound.next_bare(&credits)).take(SEND_RING) {
             assert_eq!(Header::parse(&answer.to_bytes()), Ok(answer));
         }
@@ -86,7 +69,7 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
 
 /// What the module takes for granted about the frames that are accepted.
 struct Model {
-    terms: Terms,
+    terms: Negotiated,
     greeted: bool,
     /// The first header of an unfinished message, and how much of it has arrived.
     partial: Option<(Header, usize)>,

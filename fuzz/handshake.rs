@@ -3,10 +3,10 @@
 //! Private data, and the negotiation that follows from it.
 
 use portable::probe_mr::ProbeMrDesc;
-use rds_proto::credits::MAX_RING;
-use rds_proto::handshake::{Lane, Offer, Refusal, Terms};
+use rds_proto::handshake::{ConnKey, Negotiated, Offer, Refusal};
 use rds_proto::private_data::{Features, PrivateData, Version};
 use rds_proto::BASE_FRAGMENT;
+use rds_proto::MAX_RING;
 
 const POSTED: u16 = 6;
 
@@ -49,7 +49,7 @@ fn check_notice(bytes: &[u8]) {
     }
 }
 
-fn check_workable(terms: &Terms, offer: &Offer, peer: &PrivateData) {
+fn check_workable(terms: &Negotiated, offer: &Offer, peer: &PrivateData) {
     assert!([Version::V3_1, Version::V4_0, Version::V4_1].contains(&terms.version));
     assert!(terms.fragment.is_power_of_two());
     assert!((BASE_FRAGMENT..=offer.fragment()).contains(&terms.fragment));
@@ -64,8 +64,8 @@ fn check_workable(terms: &Terms, offer: &Offer, peer: &PrivateData) {
 }
 
 /// An initiator that offered everything must read the same terms out of our reply.
-fn check_reply(terms: &Terms, request: &PrivateData) {
-    let lane = Lane {
+fn check_reply(terms: &Negotiated, request: &PrivateData) {
+    let key = ConnKey {
         local: request.destination,
         remote: request.source,
         tos: request.tos,
@@ -75,10 +75,10 @@ fn check_reply(terms: &Terms, request: &PrivateData) {
         device_fragment: usize::MAX,
         flow_control: false,
     };
-    let bytes = terms.private_data(lane, 0, POSTED).encode();
-    let reply = PrivateData::parse(bytes.as_bytes(), lane.local.is_ipv6());
+    let bytes = terms.private_data(key, 0, POSTED).encode();
+    let reply = PrivateData::parse(bytes.as_bytes(), key.local.is_ipv6());
     let read = reply.and_then(|reply| initiator.conclude(&reply).ok());
-    let shared = |terms: &Terms| {
+    let shared = |terms: &Negotiated| {
         (
             terms.version,
             terms.fragment,

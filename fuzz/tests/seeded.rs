@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use rds_proto::frame::Control;
-use rds_proto::handshake::{Lane, Offer, Refusal};
+use rds_proto::handshake::{ConnKey, Offer, Refusal};
 use rds_proto::header::{flags, Header};
 use rds_proto::pack::{self, Record};
 use rds_proto::private_data::Features;
@@ -67,7 +67,7 @@ fn private_data(rng: &mut Rng) -> Vec<u8> {
     }
     .parse()
     .unwrap();
-    let lane = Lane {
+    let key = ConnKey {
         local: address,
         remote: address,
         tos: 0,
@@ -77,7 +77,7 @@ fn private_data(rng: &mut Rng) -> Vec<u8> {
         device_fragment: rng.usize(..50000),
         flow_control: rng.bool(),
     };
-    let request = offer.request(lane, 0, rng.u16(..300), rng.bool());
+    let request = offer.request(key, 0, rng.u16(..300), rng.bool());
     [&[rng.u8(..), settings], request.encode().as_bytes()].concat()
 }
 

@@ -46,8 +46,8 @@ mod service;
 mod tcp_probe;
 
 pub use conn_param::Parameters;
-pub use endpoint::Endpoint;
-pub use event::{Event, Wake, PORT_TRIES};
+pub use endpoint::{device_at, Endpoint};
+pub use event::{Event, Wake};
 pub use iwarp_port::{Demand, IwarpPort};
 pub use listener::{Fabrics, Listener};
 pub use private_data::PrivateData;

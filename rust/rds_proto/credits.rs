@@ -2,39 +2,25 @@
 
 //! Credit flow control. Each frame uses one of the receiver's buffers, and so one credit.
 //!
-//! Two rules keep it from deadlock and from endless chatter. The last credit is spent only on a
-//! frame that grants credits, so the two ends are never both left without. And a grant is worth a
-//! frame of its own only when it is of two or more, so the one buffer that such a frame uses never
-//! calls for another.
+//! - The last credit is spent only on a frame that grants credits. Otherwise both ends could run
+//!   out, and deadlock.
+//! - A grant gets a frame of its own only if it is of two credits or more. That frame uses a buffer
+//!   itself, so grants of one would answer each other for ever.
 
-use super::handshake::Terms;
-use super::Fault;
-
-/// The smallest ring that works.
-pub const MIN_RING: usize = 4;
-/// The largest ring used. The C module warns if it is offered more credits.
-pub const MAX_RING: usize = 16383;
-
-/// A 64-bit atomic word: the kernel's, the standard library's or a model checker's.
-pub trait Word {
-    /// Reads it.
-    fn load(&self) -> u64;
-    /// Writes it.
-    fn store(&self, value: u64);
-    /// Writes `new` if it holds `old`; otherwise returns what it holds. Fully ordered on success.
-    fn compare_exchange(&self, old: u64, new: u64) -> Result<(), u64>;
-}
+use crate::atomic::Word;
+use crate::handshake::Negotiated;
+use crate::Fault;
 
 /// What a credit is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// A frame that may wait.
+    /// A frame with data. It never gets the last credit.
     Data,
     /// A frame without data, which may have the last credit if it grants some.
     Bare,
 }
 
-/// The contents of the word. It is 0 without flow control.
+/// The three credit counts, packed into one word. It is 0 without flow control.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Balance(u64);
 
@@ -91,9 +77,10 @@ impl Balance {
 
     /// Whether the peer can send no data until we post more than the `posted` buffers.
     pub fn blocks_peer(self, posted: usize) -> bool {
-        match self.grants() {
-            true => self.granted() <= 1 && !self.grant_is_due(),
-            false => posted == 0,
+        if self.grants() {
+            self.granted() <= 1 && !self.grant_is_due()
+        } else {
+            posted == 0
         }
     }
 
@@ -107,10 +94,10 @@ impl Balance {
     /// What it would be with `buffers` more posted.
     #[inline]
     pub fn with_posted(self, buffers: u16) -> Self {
-        match self.grants() {
-            true => self.plus(UNGRANTED, buffers).unwrap_or(self),
-            false => self,
+        if !self.grants() {
+            return self;
         }
+        self.plus(UNGRANTED, buffers).unwrap_or(self)
     }
 
     #[inline]
@@ -145,14 +132,15 @@ impl<W: Word> Credits<W> {
     }
 
     /// Starts a connection whose private data told of `posted` buffers.
-    pub fn reset(&self, terms: &Terms, posted: u16) {
-        let sending = terms
-            .send_credits
-            .map_or(0, |credits| LIMITED | (u64::from(credits) << SEND));
-        let receiving = terms
-            .grants
-            .then_some(GRANTS | (u64::from(posted) << GRANTED));
-        self.0.store(sending | receiving.unwrap_or(0));
+    pub fn reset(&self, terms: &Negotiated, posted: u16) {
+        let mut word = 0;
+        if let Some(credits) = terms.send_credits {
+            word |= LIMITED | (u64::from(credits) << SEND);
+        }
+        if terms.grants {
+            word |= GRANTS | (u64::from(posted) << GRANTED);
+        }
+        self.0.store(word);
     }
 
     /// A snapshot.
@@ -161,6 +149,7 @@ impl<W: Word> Credits<W> {
         Balance(self.0.load())
     }
 
+    /// Applies `change` atomically. Without flow control it changes nothing, and succeeds.
     #[inline]
     fn update<T: Default>(&self, change: impl Fn(Balance) -> Option<(Balance, T)>) -> Option<T> {
         let mut old = self.0.load();
@@ -216,3 +205,8 @@ impl<W: Word> Credits<W> {
         .ok_or(Fault::CreditOverrun)
     }
 }
+
+#[cfg(test)]
+mod loom_tests;
+#[cfg(test)]
+mod tests;

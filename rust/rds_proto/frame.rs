@@ -2,10 +2,10 @@
 
 //! Sorts received frames into kinds, and follows the fragments of a message.
 
-use super::handshake::Terms;
-use super::header::{flags, Header};
-use super::private_data::Features;
-use super::{Fault, CONGESTION_MAP_LEN, MAX_MESSAGE};
+use crate::handshake::Negotiated;
+use crate::header::{flags, Header};
+use crate::private_data::Features;
+use crate::{Fault, CONGESTION_MAP_LEN, MAX_MESSAGE};
 
 /// A frame for the transport itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub enum Frame {
     Bare,
     /// See [`Control`].
     Control(Control),
-    /// Several whole messages; see [`pack`](super::pack).
+    /// Several whole messages; see [`pack`](crate::pack).
     Pack,
     /// A piece of a message or of a congestion map.
     Fragment {
@@ -80,7 +80,7 @@ pub struct Reassembly {
 
 impl Reassembly {
     /// The state before the first frame.
-    pub fn new(terms: &Terms) -> Self {
+    pub fn new(terms: &Negotiated) -> Self {
         Self {
             fragment: terms.fragment,
             features: terms.features,
@@ -171,3 +171,6 @@ fn check_len(received: usize, promised: usize) -> Result<(), Fault> {
         core::cmp::Ordering::Greater => Err(Fault::LongFrame),
     }
 }
+
+#[cfg(test)]
+mod tests;

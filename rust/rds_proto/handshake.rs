@@ -2,10 +2,8 @@
 
 //! Negotiates the version, the fragment size, flow control and extensions.
 
-use super::credits::MAX_RING;
-use super::private_data::{Extension, Features, PrivateData, Version};
-use super::race::Serial;
-use super::{BASE_FRAGMENT, MAX_FRAGMENT};
+use crate::private_data::{Extension, Features, PrivateData, Serial, Version};
+use crate::{BASE_FRAGMENT, MAX_FRAGMENT, MAX_RING};
 use core::net::IpAddr;
 
 const MINOR_MASK: u16 = 0b11;
@@ -34,9 +32,9 @@ portable::named_enum! {
     }
 }
 
-/// The two ends of a connection, as this host sees them.
+/// What identifies a connection: its two addresses and its type of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lane {
+pub struct ConnKey {
     /// This host's address.
     pub local: IpAddr,
     /// The peer's address.
@@ -56,9 +54,9 @@ pub struct Offer {
     pub flow_control: bool,
 }
 
-/// What was agreed.
+/// What the two ends have agreed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct Negotiated {
     /// The protocol version.
     pub version: Version,
     /// The payload of a whole fragment.
@@ -92,24 +90,32 @@ impl Offer {
     ///
     /// `oldest_version` is for the attempt after a rejection, which may be a peer that knows only
     /// 3.1.
-    pub fn request(&self, lane: Lane, ack: u64, posted: u16, oldest_version: bool) -> PrivateData {
+    pub fn request(
+        &self,
+        key: ConnKey,
+        ack: u64,
+        posted: u16,
+        oldest_version: bool,
+    ) -> PrivateData {
         let extended = self.extensions.is_some();
-        let proposal = Terms {
-            version: match extended && !oldest_version {
-                true => Version::V4_1,
-                false => Version::V3_1,
-            },
+        let version = if extended && !oldest_version {
+            Version::V4_1
+        } else {
+            Version::V3_1
+        };
+        let proposal = Negotiated {
+            version,
             fragment: self.fragment(),
             extended,
             features: self.features(),
             send_credits: None,
             grants: self.flow_control,
         };
-        proposal.private_data(lane, ack, posted)
+        proposal.private_data(key, ack, posted)
     }
 
     /// The terms on which a peer's request is accepted.
-    pub fn answer(&self, request: &PrivateData) -> Result<Terms, Refusal> {
+    pub fn answer(&self, request: &PrivateData) -> Result<Negotiated, Refusal> {
         let version = match (request.version, request.minor_mask & MINOR_MASK) {
             (Version::V3_1, _) => Version::V3_1,
             (Version(4, _), 0b01) => Version::V4_0,
@@ -120,7 +126,7 @@ impl Offer {
     }
 
     /// The terms that the reply to our request sets.
-    pub fn conclude(&self, reply: &PrivateData) -> Result<Terms, Refusal> {
+    pub fn conclude(&self, reply: &PrivateData) -> Result<Negotiated, Refusal> {
         match reply.version {
             Version::V3_1 | Version::V4_0 | Version::V4_1 => {
                 self.terms(reply, reply.version, false)
@@ -129,7 +135,12 @@ impl Offer {
         }
     }
 
-    fn terms(&self, peer: &PrivateData, version: Version, asked: bool) -> Result<Terms, Refusal> {
+    fn terms(
+        &self,
+        peer: &PrivateData,
+        version: Version,
+        peer_grants: bool,
+    ) -> Result<Negotiated, Refusal> {
         let extension = self.extensions.and(peer.extension);
         let features = extension.map_or(Features::NONE, |e| e.features.common(self.features()));
         let peer_fragment = match extension {
@@ -150,33 +161,34 @@ impl Offer {
             },
             _ => peer.credits.min(MAX_RING as u32) as u16,
         };
-        Ok(Terms {
+        Ok(Negotiated {
             version,
             fragment: peer_fragment.min(self.fragment()),
             extended: extension.is_some(),
             features,
             send_credits: (credits != 0).then_some(credits),
-            // The C module may obey our credits while its reply shows none, so once offered they
-            // are granted for good.
-            grants: self.flow_control || asked || features.has(Features::WINDOW),
+            // The C module may obey our credits even though its reply shows none. So if our
+            // request had credits, we go on granting them.
+            grants: self.flow_control || peer_grants || features.has(Features::WINDOW),
         })
     }
 }
 
-impl Terms {
+impl Negotiated {
     /// The private data that states these terms, made after `posted` receives.
-    pub fn private_data(&self, lane: Lane, ack: u64, posted: u16) -> PrivateData {
-        let tells_fragment = self.version == Version::V4_1 && self.fragment > BASE_FRAGMENT;
+    pub fn private_data(&self, key: ConnKey, ack: u64, posted: u16) -> PrivateData {
+        let fragment = if self.version == Version::V4_1 && self.fragment > BASE_FRAGMENT {
+            self.fragment.min(MAX_UEK_FRAGMENT) as u16
+        } else {
+            0
+        };
         PrivateData {
-            source: lane.local,
-            destination: lane.remote,
+            source: key.local,
+            destination: key.remote,
             version: self.version,
             minor_mask: MINOR_MASK,
-            tos: lane.tos,
-            fragment: match tells_fragment {
-                true => self.fragment.min(MAX_UEK_FRAGMENT) as u16,
-                false => 0,
-            },
+            tos: key.tos,
+            fragment,
             ack,
             credits: if self.grants { posted.into() } else { 0 },
             extension: self.extended.then(|| Extension {
@@ -188,3 +200,6 @@ impl Terms {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,7 +2,7 @@
 
 //! The header that starts every frame.
 
-use super::Fault;
+use crate::Fault;
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros};
 
@@ -126,11 +126,11 @@ impl Header {
         self.flags == flags::CONGESTION_MAP
     }
 
-    /// Says that an RDMA transfer of `len` bytes with the receiver's `key` precedes the message.
-    pub fn announce_transfer(&mut self, key: u32, len: u32, is_write: bool) {
+    /// Says that an RDMA transfer of `len` bytes with the receiver's `rkey` precedes the message.
+    pub fn announce_rdma(&mut self, rkey: u32, len: u32, is_write: bool) {
         const KEY_USED: u8 = 2;
         const BYTES_MOVED: u8 = 4;
-        let [k0, k1, k2, k3] = key.to_be_bytes();
+        let [k0, k1, k2, k3] = rkey.to_be_bytes();
         let [l0, l1, l2, l3] = len.to_be_bytes();
         let direction = if is_write { 1 } else { 2 };
         self.set_extensions([
@@ -149,15 +149,18 @@ impl Header {
         self.flags |= flags::RDMA_BYTES;
     }
 
-    /// Hands the receiver a cookie: a key in the low half and an offset in the high one.
+    /// Hands the receiver a cookie: an rkey in the low half and an offset in the high one.
     pub fn offer_cookie(&mut self, cookie: u64) {
         const DESTINATION: u8 = 3;
         let [o0, o1, o2, o3, k0, k1, k2, k3] = cookie.to_be_bytes();
         self.set_extensions([DESTINATION, k0, k1, k2, k3, o0, o1, o2, o3]);
     }
 
-    pub(super) fn set_extensions<const N: usize>(&mut self, bytes: [u8; N]) {
+    pub(crate) fn set_extensions<const N: usize>(&mut self, bytes: [u8; N]) {
         let mut bytes = bytes.into_iter();
         self.extensions = core::array::from_fn(|_| bytes.next().unwrap_or(0));
     }
 }
+
+#[cfg(test)]
+mod tests;

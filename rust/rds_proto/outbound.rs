@@ -2,18 +2,19 @@
 
 //! The sending side's policy: acknowledgements, frames without data, and when to pack.
 
-use super::credits::{Credits, Purpose, Word};
-use super::frame::Control;
-use super::handshake::Terms;
-use super::header::{flags, Header};
-use super::private_data::Features;
+use crate::atomic::Word;
+use crate::credits::{Credits, Purpose};
+use crate::frame::Control;
+use crate::handshake::Negotiated;
+use crate::header::{flags, Header};
+use crate::private_data::Features;
 
-/// Messages that come too slowly to be packed ask for a completion at least this often.
-const MOST_SPARED: u8 = 15;
+/// The most small messages in a row that skip the completion which would start a pack.
+const MAX_BACKOFF: u8 = 15;
 
 /// What the receiving side learnt from a batch of frames that the sending side must act on.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct News {
+pub struct AckState {
     /// A frame has arrived.
     pub heard: bool,
     /// The number of the last whole message.
@@ -26,8 +27,8 @@ pub struct News {
     pub fillers: u16,
 }
 
-impl News {
-    /// Notes a sound frame.
+impl AckState {
+    /// Notes a valid frame.
     #[inline]
     pub fn frame(&mut self, header: &Header) {
         self.heard = true;
@@ -54,10 +55,10 @@ pub enum Bare {
 /// What to do with a message that is small enough to pack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Nothing is in flight, or nothing is likely to follow soon: spare the completion.
+    /// Nothing is in flight, or nothing is likely to follow soon: send it unsignaled.
     Send,
     /// Send it and ask for a completion, which later messages can wait for.
-    SendSignalled,
+    SendSignaled,
     /// Pack it until the next completion.
     Hold,
 }
@@ -76,11 +77,11 @@ pub struct Outbound {
     /// The last message known to have arrived, from a completion or an ack.
     last_arrived: u64,
     peer_ack: u64,
-    /// Completions that are not to be asked for, as the last ones found too little held.
-    spared: u8,
-    /// What `spared` becomes at the next one.
-    reluctance: u8,
-    /// A message has been held since the last one went.
+    /// Small messages still to be sent unsignaled, because recent completions found no pack.
+    skips_left: u8,
+    /// What `skips_left` becomes after the next signaled message. It doubles each time.
+    backoff: u8,
+    /// A message has been held for a pack since the last one was sent.
     is_holding: bool,
 }
 
@@ -88,22 +89,22 @@ impl Outbound {
     /// The state before the first frame.
     ///
     /// It acknowledges nothing from an earlier connection, whose peer may since have restarted.
-    pub fn new(terms: &Terms, incarnation: u64) -> Self {
-        let greets = terms.features.has(Features::INCARNATION);
+    pub fn new(terms: &Negotiated, incarnation: u64) -> Self {
+        let sends_hello = terms.features.has(Features::INCARNATION);
         Self {
-            control: greets.then_some(Control::Hello { incarnation }),
+            control: sends_hello.then_some(Control::Hello { incarnation }),
             ..Self::default()
         }
     }
 
-    /// Takes in what was received.
+    /// Takes in what a batch of received frames said.
     #[inline]
-    pub fn learn(&mut self, news: &News) {
-        self.received = news.received.unwrap_or(self.received);
-        self.ack_wanted |= news.ack_required;
-        self.peer_ack = self.peer_ack.max(news.peer_ack);
-        self.last_arrived = self.last_arrived.max(news.peer_ack);
-        self.fillers = self.fillers.max(news.fillers);
+    pub fn apply(&mut self, acks: &AckState) {
+        self.received = acks.received.unwrap_or(self.received);
+        self.ack_wanted |= acks.ack_required;
+        self.peer_ack = self.peer_ack.max(acks.peer_ack);
+        self.last_arrived = self.last_arrived.max(acks.peer_ack);
+        self.fillers = self.fillers.max(acks.fillers);
     }
 
     /// The highest of the peer's acknowledgements.
@@ -155,9 +156,9 @@ impl Outbound {
         self.control.get_or_insert(Control::Fill { frames });
     }
 
-    /// Whether a frame must go before any data.
+    /// Whether the Hello frame, which must precede all data, has yet to go.
     #[inline]
-    pub fn must_greet(&self) -> bool {
+    pub fn hello_is_pending(&self) -> bool {
         matches!(self.control, Some(Control::Hello { .. }))
     }
 
@@ -242,18 +243,22 @@ impl Outbound {
         if self.has_all_arrived() {
             Pace::Send
         } else if completion_awaited {
-            // A pack of one saves nothing.
+            // Packing has paid off only once a second message is held.
             if core::mem::replace(&mut self.is_holding, true) {
-                (self.spared, self.reluctance) = (0, 0);
+                self.skips_left = 0;
+                self.backoff = 0;
             }
             Pace::Hold
-        } else if let Some(spared) = self.spared.checked_sub(1) {
-            self.spared = spared;
+        } else if let Some(skips_left) = self.skips_left.checked_sub(1) {
+            self.skips_left = skips_left;
             Pace::Send
         } else {
-            self.spared = self.reluctance;
-            self.reluctance = ((self.reluctance << 1) | 1).min(MOST_SPARED);
-            Pace::SendSignalled
+            self.skips_left = self.backoff;
+            self.backoff = ((self.backoff << 1) | 1).min(MAX_BACKOFF);
+            Pace::SendSignaled
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

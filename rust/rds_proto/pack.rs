@@ -2,8 +2,8 @@
 
 //! Several small messages in one frame. Each is a [`Record`] and its payload, with no padding.
 
-use super::header::{flags, Header};
-use super::Fault;
+use crate::header::{flags, Header};
+use crate::Fault;
 use zerocopy::byteorder::big_endian::{U16, U64};
 
 /// The length of a [`Record`].
@@ -31,7 +31,10 @@ impl Record {
     pub fn of(header: &Header, fragment: usize) -> Option<Self> {
         let plain = !header.has(!RECORD_FLAGS) && header.extensions == [0; 16];
         let len = u16::try_from(header.message_len()).ok()?;
-        (plain && usize::from(len) <= fragment / 8).then(|| Self {
+        if !plain || usize::from(len) > fragment / 8 {
+            return None;
+        }
+        Some(Self {
             sequence: header.sequence,
             len: len.into(),
             source_port: header.source_port,
@@ -39,6 +42,12 @@ impl Record {
             flags: header.flags,
             reserved: 0,
         })
+    }
+
+    /// The number of its message.
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.sequence.get()
     }
 
     /// The room that the record and its payload take.
@@ -82,9 +91,10 @@ impl<F: FnMut(usize) -> Option<[u8; RECORD_LEN]>> Unpacker<F> {
 
     #[inline]
     fn message_at(&mut self, start: usize) -> Option<(Header, usize)> {
-        let payload = start
-            .checked_add(RECORD_LEN)
-            .filter(|&end| end <= self.len)?;
+        let payload = start.checked_add(RECORD_LEN)?;
+        if payload > self.len {
+            return None;
+        }
         let record: Record = zerocopy::transmute!((self.read_record)(start)?);
         let end = start.checked_add(record.packed_len())?;
         if end > self.len || record.flags & !RECORD_FLAGS != 0 {
@@ -106,8 +116,15 @@ impl<F: FnMut(usize) -> Option<[u8; RECORD_LEN]>> Iterator for Unpacker<F> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        // Unless this record is sound, it is the last.
-        let start = core::mem::replace(&mut self.offset, self.len);
-        (start < self.len).then(|| self.message_at(start).ok_or(Fault::BadPack))
+        let start = self.offset;
+        if start >= self.len {
+            return None;
+        }
+        // A bad record ends the walk. After a good one, `message_at` sets the offset again.
+        self.offset = self.len;
+        Some(self.message_at(start).ok_or(Fault::BadPack))
     }
 }
+
+#[cfg(test)]
+mod tests;

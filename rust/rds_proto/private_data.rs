@@ -2,7 +2,6 @@
 
 //! The private data of a connect request and of its reply.
 
-use super::race::Serial;
 use core::fmt;
 use core::net::IpAddr;
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
@@ -25,6 +24,37 @@ impl Version {
     pub const V4_0: Self = Self(4, 0);
     /// Adds the fragment size.
     pub const V4_1: Self = Self(4, 1);
+}
+
+/// A request is stale if its serial is one of the peer's last so many. A restarted peer may pick
+/// these serials by chance, and is then refused at most this often.
+pub const GIVEN_UP_REQUESTS: u8 = 4;
+
+/// Numbers the requests of one end of a connection, so that the peer can recognise a stale one.
+///
+/// A request cannot be taken back: on iWARP it has a TCP connection of its own, which later
+/// requests and replies can overtake.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Serial(pub u8);
+
+impl Serial {
+    /// There has been no request, or the peer does not number them.
+    pub const NONE: Self = Self(0);
+
+    /// The serial of the next request. The first is `seed`, which should differ after a restart.
+    pub fn next(self, seed: u8) -> Self {
+        match self {
+            Self::NONE => Self(seed.max(1)),
+            Self(last) => Self(last.wrapping_add(1).max(1)),
+        }
+    }
+
+    /// Whether the peer had given this request up when it named `latest`, in a request or a reply.
+    pub fn is_given_up_by(self, latest: Self) -> bool {
+        self != Self::NONE
+            && latest != Self::NONE
+            && latest.0.wrapping_sub(self.0) < GIVEN_UP_REQUESTS
+    }
 }
 
 /// A set of extensions.
@@ -100,7 +130,7 @@ pub struct Extension {
     pub fragment_shift: u8,
     /// Receive buffers posted, for [`Features::WINDOW`].
     pub credits: u8,
-    /// Of the sender's latest request, which may be this one.
+    /// The serial of the sender's latest request, which may be this one.
     pub serial: Serial,
 }
 
@@ -198,12 +228,12 @@ impl PrivateData {
         })
     }
 
-    /// Of the sender's latest request, if it has the marker.
+    /// The serial of the sender's latest request. Mainline sends none.
     pub fn serial(&self) -> Serial {
         self.extension.map_or(Serial::NONE, |e| e.serial)
     }
 
-    /// Sets that, if it has the marker.
+    /// Sets the serial, unless this is mainline's format.
     pub fn with_serial(self, serial: Serial) -> Self {
         let extension = self.extension.map(|e| Extension { serial, ..e });
         Self { extension, ..self }
@@ -244,3 +274,6 @@ impl PrivateData {
         encoded
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,45 +2,12 @@
 
 //! Settles a connect request that meets an attempt or a connection of our own.
 
-use super::handshake::Lane;
+use crate::handshake::ConnKey;
 
-/// An attempt is given up after waiting this long for a route, or for the peer.
-pub const ATTEMPT_TIMEOUT_MS: u64 = 5000;
 /// An attempt of this age gives way to any request.
 pub const HUNG_ATTEMPT_MS: u64 = 2000;
 
-/// How many of a peer's requests are known to be given up. A peer that restarts may hit on these
-/// numbers, and is then refused at most so often.
-pub const GIVEN_UP_REQUESTS: u8 = 4;
-
-/// Numbers the requests of one end of a connection, so that a late one is known for what it is.
-///
-/// A request cannot be taken back: on iWARP it has a TCP connection of its own, which later
-/// requests and replies can overtake.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Serial(pub u8);
-
-impl Serial {
-    /// There has been no request, or the peer does not number them.
-    pub const NONE: Self = Self(0);
-
-    /// That of the next request. The first is `seed`, which should differ after a restart.
-    pub fn next(self, seed: u8) -> Self {
-        Self(match self {
-            Self::NONE => seed.max(1),
-            Self(last) => last.wrapping_add(1).max(1),
-        })
-    }
-
-    /// Whether the peer had given this request up when it named `latest`, in a request or a reply.
-    pub fn is_given_up_by(self, latest: Self) -> bool {
-        self != Self::NONE
-            && latest != Self::NONE
-            && latest.0.wrapping_sub(self.0) < GIVEN_UP_REQUESTS
-    }
-}
-
-/// What this host has when the request is judged.
+/// This end's own state when the peer's request is judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Own {
     /// Nothing.
@@ -76,8 +43,8 @@ pub enum Verdict {
 ///
 /// The lower address wins. The C module rejects every request while it is connecting, so against
 /// a peer without the marker we always yield.
-pub fn settle(lane: &Lane, own: Own, extended: bool) -> Verdict {
-    let wins = extended && lane.local < lane.remote;
+pub fn settle(key: &ConnKey, own: Own, extended: bool) -> Verdict {
+    let wins = extended && key.local < key.remote;
     match own {
         Own::Connecting { age_ms } if wins && age_ms < HUNG_ATTEMPT_MS => Verdict::Reject,
         Own::Nothing | Own::Connecting { .. } | Own::Accepting => Verdict::Accept,
@@ -86,3 +53,6 @@ pub fn settle(lane: &Lane, own: Own, extended: bool) -> Verdict {
         Own::Established { crossed: false } => Verdict::Replace,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -13,7 +13,7 @@ pub const STALL_TICKS: u32 = 10;
 pub const SILENT_TICKS: u32 = 4;
 
 /// What happened since the last tick.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     /// A completion is awaited.
     pub waiting: bool,
@@ -64,3 +64,6 @@ impl Watchdog {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

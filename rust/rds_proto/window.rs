@@ -2,15 +2,16 @@
 
 //! How many receive buffers to keep posted.
 
-use super::credits::Balance;
+use crate::credits::Balance;
 
 /// The buffers of an idle connection whose window follows the load.
 pub const IDLE_BUFFERS: usize = 6;
 /// The most that such a window grows to.
 pub const BUSY_BUFFERS: usize = 128;
-/// A longer chain of buffers saves little more.
+/// Buffers are posted in chains, of at most this many: a longer one saves little more.
 const LONGEST_CHAIN: usize = 16;
-/// The first doubling saves most of the grants, so later ones are slower to repay.
+/// After its first doubling, a window must be used this many times over in a tick to double again.
+/// The first doubling saves most of the grants, so later ones take longer to repay their buffers.
 const LEAST_TURNOVERS: usize = 8;
 
 /// The receive window of one connection.
@@ -19,8 +20,10 @@ pub struct Window {
     floor: usize,
     ceiling: usize,
     target: usize,
+    /// Frames with data since the last tick.
     frames: usize,
-    pressed: bool,
+    /// The peer has run short of credits since the last tick.
+    peer_ran_short: bool,
 }
 
 impl Window {
@@ -32,7 +35,7 @@ impl Window {
             ceiling: limit(BUSY_BUFFERS),
             target: limit(IDLE_BUFFERS),
             frames: 0,
-            pressed: false,
+            peer_ran_short: false,
         }
     }
 
@@ -60,8 +63,9 @@ impl Window {
     ) -> bool {
         let refilled = balance.with_posted(self.missing(posted) as u16);
         self.received(frames, refilled.grant_is_due());
-        // The target may have just doubled. Against its longer chain the earlier shortfall could
-        // wait, and the peer has no credit left for the frame that would prompt another look.
+        // Count the missing buffers again, since the target may have just doubled. The old count
+        // could be too few for the new target's chain. The refill would then be put off while the
+        // peer is on its last credit, and no further frame would come to prompt it.
         self.refill_is_due(self.missing(posted), ack_required && refilled.grants())
     }
 
@@ -81,7 +85,7 @@ impl Window {
     pub fn received(&mut self, frames: usize, short: bool) {
         self.frames = self.frames.saturating_add(frames);
         if short && frames != 0 {
-            self.pressed = true;
+            self.peer_ran_short = true;
             // A trickle also runs short in the end. The larger the window, the more often it must
             // turn over within a tick to repay new buffers.
             let turnovers = match self.target / IDLE_BUFFERS {
@@ -96,15 +100,18 @@ impl Window {
 
     /// Shrinks an underused window. Returns how many fillers to ask the peer for.
     pub fn tick(&mut self, posted: usize) -> u16 {
-        let idle = core::mem::take(&mut self.frames) == 0;
-        if !core::mem::take(&mut self.pressed) {
-            self.target = self.floor.max(if idle { 0 } else { self.target / 2 });
+        let frames = core::mem::take(&mut self.frames);
+        let peer_ran_short = core::mem::take(&mut self.peer_ran_short);
+        if frames == 0 {
+            self.target = self.floor;
+            return u16::try_from(posted.saturating_sub(self.target)).unwrap_or(u16::MAX);
         }
-        let surplus = if idle {
-            posted.saturating_sub(self.target)
-        } else {
-            0
-        };
-        u16::try_from(surplus).unwrap_or(u16::MAX)
+        if !peer_ran_short {
+            self.target = self.floor.max(self.target / 2);
+        }
+        0
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,12 +2,24 @@
 
 //! RDS over InfiniBand, RoCE and iWARP. `docs/architecture.md` follows a message through it.
 //!
+//! The protocol's decisions are `rds_proto`'s, and the handshake and the queues are `rdma_ulp`'s.
+//! This crate joins both to the RDS core. Each row uses only the rows below it:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `listeners`, `debugfs` | Connect requests, and the operator's files |
+//! | `transport` | What the core calls. It names the types that hold all state |
+//! | `worker`, `link` | One connection's QPs, as a protocol of the RDMA layer |
+//! | `conn`, `delivery`, `data_path` | One connection, as the engines see it |
+//! | `send_queue`, `recv_queue` | One QP's queues, as the engines see them |
+//! | The rest | MRs, devices, limits on memory and connects, counters and settings |
+//!
 //! Locks are taken in this order:
 //!
-//! 1. A connection's `control`, then the list of devices, then an MR pool's mutexes.
-//! 2. A connection's `sender` or its `receiver`, never both.
-//! 3. An MR pool's state, a connection's `petition` or its `record`, the slots for dialling, or
-//!    the ports' usage.
+//! 1. A connection's `worker`, then the list of devices, then an MR pool's mutexes.
+//! 2. A connection's `tx` or its `rx`, never both.
+//! 3. An MR pool's state, a connection's request slot or its status, the connect slots, or the
+//!    ports' usage.
 //! 4. A device's set of connections.
 //!
 //! The core is asked to send, complete or deliver messages only outside the last three groups.
@@ -20,30 +32,32 @@
     clippy::indexing_slicing
 )]
 
-mod acceptor;
-mod budget;
-mod connection;
-mod control;
+mod conn;
+mod connect_slots;
 mod counters;
+mod data_path;
 mod debugfs;
+mod delivery;
 mod devices;
-mod dialling;
 mod link;
-mod log;
+mod listeners;
 mod mr_pool;
-mod pending;
-mod pollers;
+mod partial;
+mod pongs;
+mod port_usage;
+mod qp_config;
 mod reason;
-mod receiver;
-mod sender;
+mod recv_memory;
+mod recv_queue;
+mod request;
+mod send_queue;
 mod settings;
+mod status;
 mod transport;
+mod worker;
 
 use kernel::prelude::*;
 use kernel::sync::Arc;
-
-type Path = rds::Path<transport::Rdma>;
-type Handle = rds::Handle<transport::Rdma>;
 
 module! {
     type: RdsRdma,
@@ -55,7 +69,7 @@ module! {
 /// Its fields are dropped in order: each may use those after it.
 struct RdsRdma {
     _files: debugfs::Files,
-    _acceptor: acceptor::Acceptor,
+    _listeners: listeners::Listeners,
     _registration: rds::Registration<transport::Rdma>,
     _sysctls: kernel_ext::sysctl::Registration,
     _client: rdma_ulp::Client,
@@ -70,14 +84,14 @@ impl kernel::Module for RdsRdma {
         let transport = transport::Rdma::new(client.handle().clone(), devices, stats)?;
         // A socket can use the transport from the moment it is registered, and holds the module
         // only against unloading. So all that can fail comes first.
-        let acceptor = acceptor::Acceptor::listen(client.handle())?;
+        let listeners = listeners::Listeners::new(client.handle())?;
         let files = debugfs::Files::new()?;
         let registration = rds::Registration::new(module, transport)?;
-        acceptor.serve(registration.handle());
+        listeners.serve(registration.handle());
         files.show(registration.handle());
         Ok(Self {
             _files: files,
-            _acceptor: acceptor,
+            _listeners: listeners,
             _registration: registration,
             _sysctls: sysctls,
             _client: client,

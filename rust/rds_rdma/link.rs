@@ -1,195 +1,317 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One queue pair in a connection's life, from its making to its teardown.
+//! RDS as a protocol of the RDMA layer. A *link* is one QP in a connection's life.
 //!
-//! Its two queues live in the connection's `sender` and `receiver` for as long as it does.
+//! The layer's `Connection` calls these methods as an attempt goes on. They pass each step to the
+//! connect engine, and keep the QP's two queues in the connection's [`DataPath`].
+//!
+//! [`DataPath`]: crate::data_path::DataPath
 
-use crate::connection::Summary;
-use crate::devices::RdsDevice;
-use crate::pollers::Pollers;
-use crate::reason::{Cause, Reason};
-use crate::receiver::{self, Receiver};
-use crate::sender::{self, Sender};
-use crate::{settings, Path};
+use crate::conn::Conn;
+use crate::connect_slots::{Claim, ConnectSlots};
+use crate::counters::Counter;
+use crate::data_path::DataTransport;
+use crate::devices::{DeviceList, RdsDevice};
+use crate::qp_config;
+use crate::reason::Cause;
+use crate::recv_queue::{self, RecvQueue};
+use crate::send_queue::{Payload, SendQueue, WrOwner};
+use crate::status::{QpSummary, Status};
 use kernel::prelude::*;
-use kernel::sync::atomic::Relaxed;
-use kernel_ext::bytes::CHUNK;
-use rdma_ulp::cm::{Endpoint, Parameters};
-use rdma_ulp::{Config, Device, QueuePair, RecvBuffer};
-use rds_proto::credits::MIN_RING;
-use rds_proto::handshake::{Lane, Offer, Terms};
-use rds_proto::private_data::Features;
+use kernel_ext::system::Time;
+use rdma_ulp::cm::PrivateData;
+use rdma_ulp::{
+    Config, ConnectionInfo, Device, Next, Protocol, Queues, RecvBuffer, RecvLayout, Rejection,
+    Stopped,
+};
+use rds::Path;
+use rds_proto::connect::{Connect, Instant, Phase, QpParams, SetupError};
+use rds_proto::datapath::{self, Connection};
+use rds_proto::handshake::{Refusal, REJECT_DATA};
+use rds_proto::host::{self, Failure, Host};
+use rds_proto::rx::io::RecvQueue as _;
+use rds_proto::rx::Rx;
+use rds_proto::tx::Tx;
 
-/// With large fragments these keep as many bytes moving as whole rings do without, and each fits
-/// the power of two that a driver rounds it up to.
-const LEAN_SEND_RING: usize = 119;
-const LEAN_RECV_RING: usize = 255;
+/// What making a link needs of the transport.
+pub(crate) trait LinkTransport: DataTransport {
+    fn status(path: &Path<Self>) -> &Status;
+    fn devices(&self) -> &DeviceList<Path<Self>>;
+    fn connect_slots(&self) -> &ConnectSlots<Self>;
+}
 
-/// A transfer takes this many pages in each request. More would double the size of rxe's queue.
-const SEND_SPANS: usize = 17;
+/// What a connection's worker lends to its links, one after the other.
+pub(crate) struct LinkState<T: LinkTransport> {
+    engine: Connect,
+    /// The engine's time counts from here.
+    epoch: Time,
+    claim: Claim,
+    /// Kept from `config` for `prepare`.
+    params: Option<QpParams>,
+    /// The device that the connection is attached to, while its `DataPath` has queues.
+    device: Option<RdsDevice<Path<T>>>,
+}
 
-/// What this host is willing to do on `device`.
-pub(crate) fn offer(device: &Device) -> Offer {
-    let limits = device.attr();
-    let chunks = limits
-        .max_send_sge
-        .min(limits.max_recv_sge)
-        .saturating_sub(1);
-    Offer {
-        extensions: settings::extensions(),
-        device_fragment: chunks.saturating_mul(CHUNK).min(RecvBuffer::MAX_DATA),
-        // iWARP ends a connection on a frame that finds no buffer.
-        flow_control: settings::FLOW_CONTROL.is_on() || limits.iwarp,
+impl<T: LinkTransport> LinkState<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            engine: Connect::default(),
+            epoch: Time::now(),
+            claim: Claim::default(),
+            params: None,
+            device: None,
+        }
+    }
+
+    pub(crate) fn engine(&mut self) -> &mut Connect {
+        &mut self.engine
+    }
+
+    pub(crate) fn instant(&self, time: Time) -> Instant {
+        Instant((time - self.epoch).as_nanos())
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.instant(Time::now())
+    }
+
+    pub(crate) fn enter(&mut self, path: &Path<T>, phase: Phase) {
+        if !matches!(phase, Phase::Resolving | Phase::Probing | Phase::Connecting) {
+            path.transport().connect_slots().release(&mut self.claim);
+        }
+        self.engine.enter(phase, self.now());
+        path.trace().state(phase.name());
+    }
+
+    /// Whether it has waited for a connect slot, and now has one.
+    pub(crate) fn got_slot(&mut self, path: &Path<T>) -> bool {
+        self.claim.is_waiting() && path.transport().connect_slots().try_take(&mut self.claim)
+    }
+
+    /// Keeps the MR pool's WRs, refills and new frames away from a link that is about to stop.
+    pub(crate) fn detach(&mut self, path: &Path<T>) {
+        if let Some(device) = self.device.take() {
+            device.detach(path);
+            datapath::quiesce(&Conn(path));
+        }
     }
 }
 
-pub(crate) fn lane(path: &Path) -> Lane {
-    Lane {
-        local: path.local().ip,
-        remote: path.remote().ip,
-        tos: path.tos(),
+/// Takes the queues of a link that has stopped, destroys its QP, and settles the WRs that it held.
+pub(crate) fn close<T: LinkTransport>(path: &Path<T>, stopped: Stopped) {
+    let Some((tx, recv)) = take_queues(path) else {
+        return;
+    };
+    let (send_queue, unfinished) = KBox::into_inner(tx).into_parts();
+    send_queue.close(unfinished, |send, give_back| {
+        stopped.close(Queues::<Link<T>> { send, recv }, give_back);
+    });
+    // Messages whose operations have just been reported can be freed now.
+    path.drop_acked(Conn(path).shared().sequences().peer_ack());
+}
+
+fn take_queues<T: LinkTransport>(
+    path: &Path<T>,
+) -> Option<(KBox<Tx<SendQueue>>, rdma_ulp::RecvQueue)> {
+    let conn = Conn(path);
+    T::status(path).set_qp(None);
+    let tx = conn.lock_tx().take();
+    let rx = conn.lock_rx().take();
+    let recv = KBox::into_inner(rx?).into_queue(&conn).into_raw();
+    Some((tx?, recv))
+}
+
+pub(crate) struct Link<T: LinkTransport>(Path<T>);
+
+impl<T: LinkTransport> Clone for Link<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
     }
 }
 
-pub(crate) fn parameters(private_data: &[u8]) -> Parameters<'_> {
-    let mut parameters = Parameters::new(private_data);
-    parameters.retries = settings::retries();
-    parameters
-}
-
-/// What a link is made for, before its terms are known.
-#[derive(Clone, Copy)]
-pub(crate) struct Shape {
-    pub(crate) fragment: usize,
-    pub(crate) features: Features,
-    /// The peer is expected to agree to `features`.
-    pub(crate) likely: bool,
-}
-
-impl Shape {
-    fn config(&self) -> Config {
-        let lean = self.likely && self.features.has(Features::LARGE_FRAGMENTS);
-        let mut config = Config::default();
-        config.max_send_wr =
-            settings::send_ring().min(if lean { LEAN_SEND_RING } else { usize::MAX });
-        config.max_recv_wr =
-            settings::recv_ring().min(if lean { LEAN_RECV_RING } else { usize::MAX });
-        config.max_send_sge = SEND_SPANS;
-        config.recv_data_len = self.fragment;
-        config.max_unsignaled = settings::MAX_UNSIGNALED.get();
-        config.context = settings::poll_context();
-        config.register_read_sinks = settings::FORCE_READ_REGISTRATION.get();
-        config
+impl<T: LinkTransport> Link<T> {
+    pub(crate) fn new(path: &Path<T>) -> Self {
+        Self(path.clone())
     }
-}
 
-pub(crate) struct Link {
-    pub(crate) queue_pair: QueuePair,
-    device: RdsDevice<Path>,
-    terms: Option<Terms>,
-}
+    #[inline]
+    fn conn(&self) -> Conn<'_, T> {
+        Conn(&self.0)
+    }
 
-impl Link {
-    /// Makes one with empty queues.
-    pub(crate) fn new(path: &Path, endpoint: &Endpoint, shape: &Shape) -> Result<Self> {
-        let device = path.transport().devices.get(&endpoint.device()?)?;
-        let (queue_pair, sends, receives) = endpoint.queue_pair(&shape.config())?;
-        let sender = KBox::new(Sender::new(sends, device.mr_pool().clone()), GFP_KERNEL)?;
-        let receiver = KBox::new(Receiver::new(receives, shape)?, GFP_KERNEL)?;
-        device.attach(path)?;
-        path.heard.store(false, Relaxed);
-        *path.sender.lock() = Some(sender);
-        *path.receiver.lock() = Some(receiver);
-        Ok(Self {
-            queue_pair,
-            device,
-            terms: None,
+    /// The error that ends the attempt.
+    fn setup_failed(&self, error: SetupError) -> Error {
+        match error {
+            SetupError::NoMemory => ENOMEM,
+            SetupError::BadReply => EPROTO,
+            SetupError::OutOfOrder => EINVAL,
+            SetupError::MemoryCap => {
+                self.conn().drop_for(Cause::MemoryCap);
+                ENOBUFS
+            }
+        }
+    }
+
+    fn summary(&self, state: &LinkState<T>, established: &ConnectionInfo) -> Option<QpSummary> {
+        let conn = self.conn();
+        let mut info = state.device.as_ref()?.mr_pool().info();
+        info.gids = established.gids;
+        info.sl = self.0.tos() & 0xf;
+        info.max_recv_wr = conn.lock_rx().as_ref()?.queue().capacity() as u32;
+        let tx = conn.lock_tx();
+        let send_queue = tx.as_ref()?.queue().raw();
+        info.max_send_wr = send_queue.capacity() as u32;
+        info.max_send_sge = send_queue.max_sge() as u32;
+        Some(QpSummary {
+            info,
+            qp_num: established.qp_num,
+            negotiated: state.engine.negotiated()?,
         })
     }
+}
 
-    /// Posts the first buffers. Returns how many.
-    pub(crate) fn prime(&self, path: &Path) -> Result<u16, Reason> {
-        let filled = receiver::top_up(path);
-        match receiver::posted(path) {
-            posted @ MIN_RING.. => Ok(posted as u16),
-            _ => Err(filled.map_or_else(Reason::from, |()| Cause::MemoryCap.into())),
+#[inline(always)]
+fn next(next: host::Next) -> Next {
+    match next {
+        host::Next::Again => Next::Again,
+        host::Next::Wait => Next::Wait,
+        host::Next::WaitForSolicited => Next::WaitForSolicited,
+        host::Next::Stop => Next::Stop,
+    }
+}
+
+impl<T: LinkTransport> Protocol for Link<T> {
+    type Memory = Payload;
+    type Tag = WrOwner;
+    type State = LinkState<T>;
+
+    fn wake(&self) {
+        self.0.wake();
+    }
+
+    fn should_probe(&self, state: &mut LinkState<T>, device: &Device) -> Result<bool> {
+        let slots = self.0.transport().connect_slots();
+        let is_iwarp = device.attr().iwarp;
+        let take_slot = || slots.try_take(&mut state.claim);
+        let probes = state.engine.should_probe(&self.conn(), is_iwarp, take_slot);
+        if probes && is_iwarp {
+            // A firewall may drop the probe, so a free slot also ends the wait.
+            slots.wait(&mut state.claim, &self.0)?;
         }
+        Ok(probes)
     }
 
-    /// Starts to receive, after the peer has been told of the buffers that are posted.
-    pub(crate) fn start(&mut self, path: &Path, terms: Terms) -> Result {
-        self.terms = Some(terms);
-        path.credits.reset(&terms, receiver::posted(path) as u16);
-        path.sender
-            .lock()
-            .as_deref_mut()
-            .ok_or(ENOTCONN)?
-            .adopt(&terms, path.transport().incarnation);
-        path.receiver
-            .lock()
-            .as_deref_mut()
-            .ok_or(ENOTCONN)?
-            .adopt(&terms);
-        self.queue_pair.start(Pollers(path.clone()))
+    fn probe_answered(&self, state: &mut LinkState<T>) {
+        state.engine.probe_answered();
+        self.0.transport().connect_slots().release(&mut state.claim);
     }
 
-    /// Starts to send, and tells the core.
-    pub(crate) fn open(&self, path: &Path, endpoint: &Endpoint, is_active: bool) {
-        let Some(terms) = self.terms else { return };
-        let mut info = self.device.mr_pool().info();
-        if let Some(sender) = path.sender.lock().as_ref() {
-            (info.max_send_wr, info.max_send_sge) = (
-                sender.queue().capacity() as u32,
-                sender.queue().max_sge() as u32,
-            );
-        }
-        info.max_recv_wr = path
-            .receiver
-            .lock()
-            .as_ref()
-            .map_or(0, |receiver| receiver.queue().capacity() as u32);
-        (info.gids, info.sl) = (endpoint.gids(), path.tos() & 0xf);
-        path.record.lock().link = Some(Summary {
-            info,
-            queue_pair: self.queue_pair.number(),
-            terms,
-        });
-        path.connect_complete();
-        self.device.set_ready(path);
-        let is_wary = endpoint.forbids_early_probes();
-        sender::resume(path, |sender| sender.open(is_active, is_wary));
+    fn config(&self, state: &mut LinkState<T>, device: &Device) -> Config {
+        let params = state.engine.qp_params(qp_config::offer(device));
+        qp_config::config(state.params.insert(params))
     }
 
-    pub(crate) fn terms(&self) -> Option<Terms> {
-        self.terms
+    fn prepare(
+        &self,
+        state: &mut LinkState<T>,
+        queues: Queues<Self>,
+        _request: Option<&[u8]>,
+    ) -> Result<PrivateData> {
+        let conn = self.conn();
+        let Some(params) = state.params.take() else {
+            conn.fail(Failure::Bug);
+            return Err(EINVAL);
+        };
+        let transport = self.0.transport();
+        let device = queues.recv.device().clone();
+        let rds_device = transport.devices().get(&device)?;
+
+        let mr_pool = rds_device.mr_pool().clone();
+        let send_queue = SendQueue::new(queues.send, mr_pool, transport.stats().clone());
+        let recv_queue = RecvQueue::new(queues.recv, params.fragment)?;
+        let tx = KBox::new(Tx::new(send_queue), GFP_KERNEL)?;
+        let rx = Rx::new(recv_queue, params.fragment, params.features);
+        let rx = KBox::new(rx, GFP_KERNEL)?;
+        rds_device.attach(&self.0)?;
+        state.device = Some(rds_device);
+        *conn.lock_tx() = Some(tx);
+        *conn.lock_rx() = Some(rx);
+
+        let refill = || self.refill(&device).is_ok();
+        let data = (state.engine).prepare(&conn, conn.key(), self.0.last_received(), refill);
+        let data = data.map_err(|error| self.setup_failed(error))?;
+        PrivateData::new(data.encode().as_bytes())
     }
 
-    /// Tears it down: nothing of it is left, and what had arrived has been delivered.
-    pub(crate) fn close(mut self, path: &Path, endpoint: Option<Endpoint>) {
-        self.device.detach(path);
-        self.queue_pair.stop();
-        if let Some(endpoint) = endpoint {
-            endpoint.close();
-        }
-        // The peer may take a completion for proof that a message has arrived.
-        receiver::drain(path);
-        self.dismantle(path, true);
+    fn connected(&self, state: &mut LinkState<T>, info: &ConnectionInfo) -> Result {
+        let conn = self.conn();
+        let now = state.now();
+        let connected = (state.engine).connected(&conn, conn.key(), &info.peer_data, now);
+        connected.map_err(|error| self.setup_failed(error))
     }
 
-    /// Leaves the teardown of one that was never answered to a worker, since on iWARP that waits
-    /// for the answer.
-    pub(crate) fn abandon(self, path: &Path) {
-        self.device.detach(path);
-        self.dismantle(path, false);
+    fn established(&self, state: &mut LinkState<T>, info: &ConnectionInfo) {
+        let (Some(summary), Some(device)) = (self.summary(state, info), &state.device) else {
+            return self.conn().fail(Failure::Bug);
+        };
+        T::status(&self.0).set_qp(Some(summary));
+        self.0.connect_complete();
+        device.set_ready(&self.0);
+        datapath::start(&self.conn(), info.must_send_first);
     }
 
-    fn dismantle(self, path: &Path, now: bool) {
-        path.record.lock().link = None;
-        let sender = path.sender.lock().take();
-        let receiver = path.receiver.lock().take();
-        let receives = receiver.map(|receiver| KBox::into_inner(receiver).into_queue(path));
-        if let Some((sender, receives)) = sender.zip(receives).filter(|_| now) {
-            KBox::into_inner(sender).close(path, self.queue_pair, receives);
-        }
+    #[inline]
+    fn poll_send(&self) -> Next {
+        next(datapath::poll_send(&self.conn()))
+    }
+
+    #[inline]
+    fn poll_recv(&self) -> Next {
+        next(datapath::poll_recv(&self.conn()))
+    }
+
+    fn missing_buffers(&self) -> Option<(usize, RecvLayout)> {
+        let (count, fragment) = datapath::missing_buffers(&self.conn())?;
+        Some((count, recv_queue::layout(fragment)))
+    }
+
+    fn add_buffers(&self, buffers: &mut KVec<RecvBuffer>) {
+        datapath::add_buffers(&self.conn(), |queue| queue.add_spares(buffers));
+    }
+
+    fn discard(&self, state: &mut LinkState<T>) {
+        state.detach(&self.0);
+        drop(take_queues(&self.0));
+    }
+
+    /// The core retries, with its own back-off.
+    fn should_retry(&self, _: &mut LinkState<T>, _: &Rejection) -> bool {
+        false
+    }
+
+    fn rejecting(&self, _: &mut LinkState<T>) -> &'static [u8] {
+        let stats = self.0.transport().stats();
+        stats.count_refusals(Refusal::Resources, 1);
+        &REJECT_DATA
+    }
+
+    fn entered(&self, state: &mut LinkState<T>, phase: rdma_ulp::Phase) {
+        let phase = match phase {
+            rdma_ulp::Phase::Resolving | rdma_ulp::Phase::Backoff => Phase::Resolving,
+            rdma_ulp::Phase::Probing => Phase::Probing,
+            rdma_ulp::Phase::Connecting => Phase::Connecting,
+            rdma_ulp::Phase::Accepting => Phase::Accepting,
+            rdma_ulp::Phase::Established => Phase::Up,
+        };
+        state.enter(&self.0, phase);
+    }
+
+    fn cm_event(&self, _: &mut LinkState<T>, name: &'static str, status: i32) {
+        self.0.trace().cm(name, status);
+    }
+
+    #[inline]
+    fn poller_woken(&self) {
+        self.0.transport().stats().count(Counter::PollerRuns);
     }
 }

@@ -2,8 +2,11 @@
 
 //! Why a connection, or an attempt at one, ends. `docs/troubleshooting.md` explains each name.
 
-use rdma_ulp::cm::Event;
-use rdma_ulp::WcStatus;
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use portable::names::Named;
+use rdma_ulp::DropReason;
+use rds_proto::control::FailureKind;
+use rds_proto::host::Failure;
 use rds_proto::Fault;
 
 portable::named_enum! {
@@ -13,11 +16,11 @@ portable::named_enum! {
         Core = "core",
         Replaced = "replaced",
         PeerClosed = "peer_closed",
-        QueueError = "queue_error",
+        QpError = "queue_error",
         RemoteAccess = "remote_access",
         RemoteRefusal = "remote_refusal",
         PeerRequest = "peer_bad_request",
-        Unanswered = "retries_exceeded",
+        RetriesExceeded = "retries_exceeded",
         Stalled = "stalled",
         PostFailed = "post_failed",
         CompletionError = "completion_error",
@@ -33,6 +36,7 @@ portable::named_enum! {
         Timeout = "connect_timeout",
         BadReply = "bad_reply",
         SetupFailed = "setup_failed",
+        Bug = "internal_error",
     }
 }
 
@@ -44,55 +48,93 @@ portable::named_either! {
 }
 
 impl Reason {
-    /// How much it explains. One failure shows in several ways, and in any order.
-    pub(crate) fn weight(self) -> u8 {
+    /// How much it explains, as [`DropReason::rank`] does.
+    fn rank(self) -> u8 {
         match self {
-            Self::Other(Cause::QueueError | Cause::PostFailed) => 0,
+            Self::Other(Cause::QpError | Cause::PostFailed) => 0,
             Self::Other(Cause::PeerClosed) => 1,
             _ => 2,
         }
     }
 
-    /// The reason, if the event is the end of a connection.
-    pub(crate) fn of_event(event: Event) -> Option<Self> {
-        Some(Self::Other(match event {
-            Event::AddressResolved | Event::RouteResolved | Event::Replied | Event::Established => {
-                return None
+    pub(crate) fn kind(self) -> FailureKind {
+        match self {
+            Self::Other(Cause::Rejected) => FailureKind::Rejected,
+            Self::Other(Cause::PeerClosed) => FailureKind::PeerClosed,
+            Self::Other(Cause::PeerRequest) => FailureKind::RefusedOperation,
+            _ => FailureKind::Other,
+        }
+    }
+}
+
+impl From<Failure> for Reason {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Frame(fault) => fault.into(),
+            Failure::NoMemory => Cause::NoMemory.into(),
+            Failure::Stalled => Cause::Stalled.into(),
+            Failure::Replaced => Cause::Replaced.into(),
+            Failure::Bug => Cause::Bug.into(),
+        }
+    }
+}
+
+impl From<DropReason> for Reason {
+    fn from(reason: DropReason) -> Self {
+        Self::Other(match reason {
+            DropReason::MessageTooLong => return Fault::LongFrame.into(),
+            DropReason::PeerClosed => Cause::PeerClosed,
+            DropReason::QpError => Cause::QpError,
+            DropReason::RemoteAccess => Cause::RemoteAccess,
+            DropReason::RemoteRefusal => Cause::RemoteRefusal,
+            DropReason::PeerRequest => Cause::PeerRequest,
+            DropReason::RetriesExceeded => Cause::RetriesExceeded,
+            DropReason::PostFailed => Cause::PostFailed,
+            DropReason::CompletionError => Cause::CompletionError,
+            DropReason::NoMemory => Cause::NoMemory,
+            DropReason::NoDevice => Cause::NoDevice,
+            DropReason::DeviceRemoved => Cause::DeviceRemoved,
+            DropReason::AddressChanged => Cause::AddressChanged,
+            DropReason::NoRoute => Cause::NoRoute,
+            DropReason::NoPort => Cause::NoPort,
+            DropReason::Unreachable => Cause::Unreachable,
+            DropReason::Rejected | DropReason::Withdrawn => Cause::Rejected,
+            DropReason::Timeout => Cause::Timeout,
+            DropReason::BadReply => Cause::BadReply,
+            DropReason::SetupFailed => Cause::SetupFailed,
+        })
+    }
+}
+
+/// The first of the best reasons so far. One failure shows in several ways, on any CPU and in any
+/// order.
+pub(crate) struct FirstReason(Atomic<usize>);
+
+impl FirstReason {
+    const NONE: usize = usize::MAX;
+
+    pub(crate) const fn new() -> Self {
+        Self(Atomic::new(Self::NONE))
+    }
+
+    /// Keeps `reason` unless it has one that explains as much. Returns whether it had none.
+    pub(crate) fn note(&self, reason: Reason) -> bool {
+        let mut known = Self::NONE;
+        while let Err(current) = self.0.cmpxchg(known, reason.index(), Full) {
+            if Reason::at(current).is_some_and(|current| current.rank() >= reason.rank()) {
+                return false;
             }
-            Event::AddressError | Event::RouteError => Cause::NoRoute,
-            Event::PortTaken => Cause::NoPort,
-            Event::ConnectError => Cause::SetupFailed,
-            Event::Unreachable => Cause::Unreachable,
-            Event::Rejected => Cause::Rejected,
-            Event::Disconnected | Event::TimewaitExit => Cause::PeerClosed,
-            Event::AddressChanged => Cause::AddressChanged,
-            Event::DeviceRemoved => Cause::DeviceRemoved,
-        }))
+            known = current;
+        }
+        known == Self::NONE
     }
-}
 
-impl From<WcStatus> for Reason {
-    fn from(status: WcStatus) -> Self {
-        Self::Other(match status {
-            WcStatus::LocLenErr => return Self::Frame(Fault::LongFrame),
-            WcStatus::Success | WcStatus::WrFlushErr => Cause::QueueError,
-            WcStatus::RemAccessErr => Cause::RemoteAccess,
-            WcStatus::RemInvReqErr | WcStatus::RemOpErr => Cause::RemoteRefusal,
-            WcStatus::RetryExcErr | WcStatus::RnrRetryExcErr => Cause::Unanswered,
-            WcStatus::Unmappable | WcStatus::NotPosted => Cause::PostFailed,
-            _ => Cause::CompletionError,
-        })
+    #[inline]
+    pub(crate) fn get(&self) -> Option<Reason> {
+        Reason::at(self.0.load(Relaxed))
     }
-}
 
-/// An error of a step in setting up.
-impl From<kernel::error::Error> for Reason {
-    fn from(error: kernel::error::Error) -> Self {
-        use kernel::error::code::{EADDRNOTAVAIL, ENODEV, ENOMEM};
-        Self::Other(match error {
-            error if error == ENOMEM => Cause::NoMemory,
-            error if error == ENODEV || error == EADDRNOTAVAIL => Cause::NoDevice,
-            _ => Cause::SetupFailed,
-        })
+    pub(crate) fn take(&self) -> Option<Reason> {
+        Reason::at(self.0.xchg(Self::NONE, Full))
     }
 }

@@ -3,11 +3,12 @@
 //! Module parameters and sysctls. `docs/operate.md` describes each.
 
 use kernel::prelude::*;
-use kernel_ext::job::{Context, PollMode};
+use kernel_ext::job::Context;
 use kernel_ext::sysctl::{Ranged, Registration, Switch};
 use kernel_ext::system;
-use rds_proto::credits::{MAX_RING, MIN_RING};
+use rdma_ulp::PollMode;
 use rds_proto::private_data::Features;
+use rds_proto::{MAX_RING, MIN_RING};
 
 /// The unit of `max_recv_allocation`.
 const ALLOCATION_UNIT: usize = 4096;

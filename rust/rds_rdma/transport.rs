@@ -1,40 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the core calls, and the state that all connections share.
+//! What the RDS core calls, and the state that all connections share.
 
-use crate::budget::Tally;
-use crate::connection::{fail, Connection};
-use crate::counters::Stats;
-use crate::devices::{DeviceList, Member, RdsDevice};
-use crate::dialling::Slots;
-use crate::log::Log;
+use crate::conn::Conn;
+use crate::connect_slots::ConnectSlots;
+use crate::counters::{self, Stats};
+use crate::data_path::{DataPath, DataTransport};
+use crate::delivery;
+use crate::devices::{DeviceList, RdsDevice};
+use crate::link::LinkTransport;
 use crate::mr_pool::MrHandle;
-use crate::reason::Cause;
-use crate::receiver::{PortUsage, Refiller};
-use crate::{receiver, sender, Path};
+use crate::port_usage::PortUsage;
+use crate::recv_memory::RecvMemory;
+use crate::request::RequestSlot;
+use crate::status::Status;
+use crate::worker::{Worker, WorkerState, WorkerTransport};
 use core::net::IpAddr;
 use kernel::prelude::*;
-use kernel::sync::atomic::Relaxed;
-use kernel::sync::Arc;
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel_ext::ratelimit::RateLimit;
 use kernel_ext::system;
-use rdma_ulp::cm::Endpoint;
-use rdma_ulp::{ClientHandle, Device};
+use rdma_ulp::{cm, ClientHandle, Device};
 use rds::{
-    Address, ConnectionInfo, Message, MrMemory, MrOps, PathId, PathOps, Position, Rkey, RkeySet,
-    State, Transport, HEADER_LEN,
+    Address, ConnectionInfo, Message, MrMemory, MrOps, PathOps, Position, Rkey, RkeySet, State,
+    Transport, HEADER_LEN,
 };
+use rds_proto::datapath::{self, Stopped};
+use rds_proto::{control, rx, tx};
+
+pub(crate) type Path = rds::Path<Rdma>;
+pub(crate) type Handle = rds::Handle<Rdma>;
+
+/// The transport's part of one of the core's connections. It outlasts each QP.
+#[pin_data]
+pub(crate) struct Connection {
+    #[pin]
+    data_path: DataPath,
+    /// Only the connection's ordered workqueue takes it, so it is never contended.
+    #[pin]
+    worker: Mutex<WorkerState<Rdma>>,
+    #[pin]
+    request_slot: RequestSlot,
+    #[pin]
+    status: Status,
+}
 
 pub(crate) struct Rdma {
-    pub(crate) client: ClientHandle,
-    pub(crate) devices: Arc<DeviceList<Path>>,
-    pub(crate) stats: Arc<Stats>,
-    pub(crate) log: Log,
-    pub(crate) receive_memory: Tally,
-    pub(crate) refiller: Refiller,
-    pub(crate) port_usage: PortUsage,
-    pub(crate) dial_slots: Slots,
-    /// Tells this load of the module, and so its message numbers, from any other. It is not 0.
-    pub(crate) incarnation: u64,
+    client: ClientHandle,
+    devices: Arc<DeviceList<Path>>,
+    stats: Arc<Stats>,
+    log_limit: RateLimit,
+    recv_memory: RecvMemory,
+    port_usage: PortUsage,
+    connect_slots: ConnectSlots<Self>,
+    incarnation: u64,
 }
 
 impl Rdma {
@@ -43,21 +62,22 @@ impl Rdma {
         devices: Arc<DeviceList<Path>>,
         stats: Arc<Stats>,
     ) -> Result<Self> {
+        let all_devices = devices.clone();
+        let wake_waiters = move || {
+            all_devices.for_each(|device| {
+                device.for_each_ready(|path| Conn(path).end_wait_for_memory());
+            });
+        };
         Ok(Self {
             client,
-            refiller: Refiller::new(devices.clone())?,
-            port_usage: PortUsage::new()?,
-            dial_slots: Slots::new()?,
             devices,
             stats,
-            log: Log::new()?,
-            receive_memory: Tally::new(),
+            log_limit: RateLimit::new()?,
+            recv_memory: RecvMemory::new(wake_waiters)?,
+            port_usage: PortUsage::new()?,
+            connect_slots: ConnectSlots::new()?,
             incarnation: system::random().max(1),
         })
-    }
-
-    fn device_at(&self, address: Address) -> Result<Device> {
-        Endpoint::bind(&self.client, address.with_port(0))?.device()
     }
 
     /// The device of a connection from `local` that is up, or else the one that has that address.
@@ -66,12 +86,69 @@ impl Rdma {
             path.local().ip == local.ip
                 && (!local.is_link_local() || path.local().scope == local.scope)
         };
-        match self.devices.find(|device| device.has_ready(is_from_local)) {
-            Some(device) => Ok(device),
-            None => self
-                .devices
-                .get(&self.device_at(local).map_err(|_| ENODEV)?),
+        if let Some(device) = self.devices.find(|device| device.has_ready(is_from_local)) {
+            return Ok(device);
         }
+        self.devices
+            .get(&self.device_at(local).map_err(|_| ENODEV)?)
+    }
+
+    fn device_at(&self, address: Address) -> Result<Device> {
+        cm::device_at(&self.client, address.with_port(0))
+    }
+}
+
+impl DataTransport for Rdma {
+    #[inline]
+    fn data_path(path: &Path) -> &DataPath {
+        &path.data_path
+    }
+
+    #[inline]
+    fn stats(&self) -> &Arc<Stats> {
+        &self.stats
+    }
+
+    #[inline]
+    fn recv_memory(&self) -> &RecvMemory {
+        &self.recv_memory
+    }
+
+    #[inline]
+    fn port_usage(&self) -> &PortUsage {
+        &self.port_usage
+    }
+
+    fn incarnation(&self) -> u64 {
+        self.incarnation
+    }
+}
+
+impl LinkTransport for Rdma {
+    fn status(path: &Path) -> &Status {
+        &path.status
+    }
+
+    fn devices(&self) -> &DeviceList<Path> {
+        &self.devices
+    }
+
+    fn connect_slots(&self) -> &ConnectSlots<Self> {
+        &self.connect_slots
+    }
+}
+
+impl WorkerTransport for Rdma {
+    fn request_slot(path: &Path) -> &RequestSlot {
+        &path.request_slot
+    }
+
+    fn client(&self) -> &ClientHandle {
+        &self.client
+    }
+
+    fn log_limit(&self) -> &RateLimit {
+        &self.log_limit
     }
 }
 
@@ -79,25 +156,29 @@ impl PathOps for Rdma {
     type Connection = Connection;
 
     fn conn_alloc() -> impl PinInit<Connection> {
-        Connection::new()
+        pin_init!(Connection {
+            data_path <- DataPath::new(),
+            worker <- new_mutex!(WorkerState::new()),
+            request_slot <- RequestSlot::new(),
+            status <- Status::new(),
+        })
     }
 
     fn conn_path_connect(path: &Path) {
-        path.control.lock().connect(path);
+        control::connect(&mut Worker::new(path, &mut path.worker.lock()));
     }
 
     fn conn_path_shutdown(path: &Path) {
-        path.control.lock().shut_down(path);
-    }
-
-    fn recv_path(path: &Path) -> Result {
-        let refilled = receiver::top_up(path);
-        sender::resume(path, |_| ());
-        refilled
+        control::shutdown(&mut Worker::new(path, &mut path.worker.lock()));
     }
 
     fn work(path: &Path) {
-        path.control.lock().attend(path);
+        control::work(&mut Worker::new(path, &mut path.worker.lock()));
+    }
+
+    fn recv_path(path: &Path) -> Result {
+        rx::request_refill(&Conn(path));
+        Ok(())
     }
 }
 
@@ -111,8 +192,11 @@ impl MrOps for Rdma {
         memory: MrMemory,
         rkeys: &RkeySet,
     ) -> Result<(MrHandle, Rkey)> {
-        let of_link = path.and_then(|path| Some(path.sender.lock().as_ref()?.mr_pool().clone()));
-        let pool = match of_link {
+        let pool_of_qp = path.and_then(|path| {
+            let tx = path.data_path.lock_tx();
+            tx.as_ref().map(|tx| tx.queue().mr_pool().clone())
+        });
+        let pool = match pool_of_qp {
             Some(pool) => pool,
             None => self.device_for_mr(local)?.mr_pool().clone(),
         };
@@ -124,87 +208,60 @@ impl MrOps for Rdma {
     }
 }
 
+#[inline]
+fn errno(stopped: Stopped) -> Error {
+    match stopped {
+        Stopped::NoQp => ENOTCONN,
+        Stopped::Busy => EBUSY,
+    }
+}
+
 impl Transport for Rdma {
     fn laddr_check(&self, address: Address) -> Result {
-        let on_its_interface = match address.ip {
-            // The connection manager would take it for an address of any interface that it names.
+        let is_on_its_interface = match address.ip {
+            // The CM would accept a link-local address on any interface that the scope names.
             IpAddr::V6(ip) if address.is_link_local() => {
                 system::interface_has_address(address.scope, ip)
             }
             _ => true,
         };
-        if on_its_interface && self.device_at(address).is_ok() {
-            Ok(())
-        } else {
-            Err(EADDRNOTAVAIL)
+        if !is_on_its_interface || self.device_at(address).is_err() {
+            return Err(EADDRNOTAVAIL);
         }
+        Ok(())
     }
 
     #[inline]
     fn xmit(path: &Path, message: &Message, position: Position) -> Result<usize> {
-        sender::take(path, message, position)
+        let position = tx::io::Position {
+            sent: position.sent,
+            cursor: position.cursor,
+        };
+        datapath::xmit(&Conn(path), message, position).map_err(errno)
     }
 
     fn xmit_ops(path: &Path, message: &Message) -> Result {
-        path.needs_flush.store(true, Relaxed);
-        path.sender
-            .lock()
-            .as_deref_mut()
-            .ok_or(ENOTCONN)?
-            .take_operations(path, message)
+        datapath::xmit_operations(&Conn(path), message).map_err(errno)
     }
 
     #[inline]
     fn xmit_path_complete(path: &Path) {
-        sender::flush(path);
+        datapath::xmit_path_complete(&Conn(path));
     }
 
     #[inline]
     fn inc_free(path: &Path, header: &[u8; HEADER_LEN], cost: usize) {
-        path.transport().port_usage.uncharge(path, header, cost);
-        path.unread.change(-(cost as isize));
-        path.transport().receive_memory.change(-(cost as isize));
-        path.transport().refiller.freed(path);
+        delivery::uncharge(path, &Conn(path), header, cost);
     }
 
     fn counter(&self, index: usize) -> Option<([&'static str; 3], u64)> {
-        crate::counters::get(&self.stats, index)
+        counters::get(&self.stats, index)
     }
 
     fn conn_info(path: &Path) -> ConnectionInfo {
-        let link = path
-            .record
-            .lock()
-            .link
-            .filter(|_| path.state() == State::Up);
-        link.map(|link| link.info).unwrap_or_default()
-    }
-}
-
-impl Member for Path {
-    fn id(&self) -> PathId {
-        Path::id(self)
-    }
-
-    fn has_failed(&self) -> bool {
-        Connection::has_failed(self)
-    }
-
-    fn post_mr_wrs(&self) {
-        sender::pump(self);
-    }
-
-    fn resume_sending(&self) {
-        sender::request_resume(self);
-    }
-
-    fn request_completion(&self) {
-        if self.has_quiet_errand.load(Relaxed) {
-            self.wake();
+        match path.status.get().qp {
+            Some(qp) if path.state() == State::Up => qp.info,
+            _ => ConnectionInfo::default(),
         }
-    }
-
-    fn device_removed(&self) {
-        fail(self, Cause::DeviceRemoved);
     }
 }

@@ -182,7 +182,7 @@ impl Endpoint {
     ///
     /// That is so on iWARP, between two users of this layer. A probe there reads an MR of the
     /// peer's, which is not valid before the peer's first SEND.
-    pub fn forbids_early_probes(&self) -> bool {
+    pub(crate) fn forbids_early_probes(&self) -> bool {
         self.events().peer().probe_mr().is_some()
     }
 
@@ -361,4 +361,10 @@ impl Endpoint {
         drop(events);
         drop(inner.into_inner());
     }
+}
+
+/// The RDMA device that has the address `local`, or `EADDRNOTAVAIL` if none has. It sleeps.
+pub fn device_at(client: &ClientHandle, mut local: SocketAddr) -> Result<Device> {
+    local.set_port(0);
+    Endpoint::bind(client, local)?.device()
 }

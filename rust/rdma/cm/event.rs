@@ -105,9 +105,6 @@ impl Event {
     }
 }
 
-/// So many [`Event::PortTaken`] in a row show that next to no port is free.
-pub const PORT_TRIES: u8 = 32;
-
 /// Tells a protocol that an event or a request is waiting.
 ///
 /// The trigger of a [`Job`](kernel_ext::job::Job) is one.

@@ -6,6 +6,7 @@ use super::conn_param::{ConnParam, Parameters};
 use super::endpoint::Endpoint;
 use super::private_data::PrivateData;
 use super::req_info;
+use crate::device::Device;
 use crate::queue_pair::QueuePair;
 use crate::testing::Step;
 use core::net::{IpAddr, SocketAddr};
@@ -40,6 +41,11 @@ impl Request {
     #[doc(alias = "private_data")]
     pub fn peer_data(&self) -> PrivateData {
         self.endpoint.peer_data()
+    }
+
+    /// The device that it came by. It fails with `ENODEV` if that is leaving.
+    pub fn device(&self) -> Result<Device> {
+        self.endpoint.device()
     }
 
     /// When the request arrived.

@@ -5,7 +5,7 @@
 use super::mr::{PoolMr, WrKind};
 use kernel_ext::fifo::Node;
 use kernel_ext::memory::Memory;
-use rdma_ulp::{FastRegMr, SendPermit};
+use rdma_ulp::{FastRegMr, MrPermit};
 
 /// A WR that a sender has taken from the pool, and must stage.
 #[must_use]
@@ -30,7 +30,7 @@ impl MrWr {
     /// `tag` wraps what must come back with the completion.
     pub(crate) fn stage<M: Memory, T>(
         self,
-        permit: SendPermit<'_, M, T>,
+        permit: MrPermit<'_, M, T>,
         tag: impl FnOnce(PostedMrWr) -> T,
     ) {
         let Self { mr, posted } = self;

@@ -2,15 +2,24 @@
 
 //! The C module's behaviour on the wire. It reads nothing with the crate's parsers.
 
-use super::device::Packet;
-use super::scenario::Setup;
-use super::transport::{Context, Tick, Transport};
+use crate::device::QueuePair;
+use crate::fabric::Packet;
 use crate::mainline;
+use crate::scenario::{Module, Setup};
+use crate::sockets::Sockets;
 use rds_proto::header::Header;
 use std::collections::VecDeque;
 
 const FRAGMENT: usize = 4096;
 const GRANT_WORTH_AN_ACK: usize = 16;
+
+/// What the module may touch.
+pub struct Context<'a> {
+    pub sockets: &'a mut Sockets,
+    pub queue_pair: &'a mut QueuePair,
+    /// Receive buffers cannot be allocated.
+    pub starved: bool,
+}
 
 #[derive(Default)]
 pub struct CModule {
@@ -31,7 +40,14 @@ pub struct CModule {
 }
 
 impl CModule {
-    pub fn new(address: u8, setup: &Setup, flow_control: bool, posts_early: bool) -> Self {
+    pub fn new(address: u8, setup: &Setup) -> Self {
+        let Module::C {
+            flow_control,
+            posts_early,
+        } = setup.module
+        else {
+            panic!("not the C module")
+        };
         Self {
             address,
             send_ring: setup.send_ring,
@@ -76,6 +92,7 @@ impl CModule {
         cx: &mut Context,
         mut header: Header,
         data_len: usize,
+        is_last: bool,
         is_ack: bool,
     ) -> bool {
         if self.flow_control {
@@ -90,12 +107,9 @@ impl CModule {
         self.ack_requested = false;
         let mut header = header.to_bytes();
         mainline::seal(&mut header);
-        let packet = Packet {
-            header,
-            data_len,
-            data: Vec::new(),
-            credited: self.flow_control,
-        };
+        let is_throttled = self.flow_control && self.credits <= 1;
+        let mut packet = Packet::send(header, data_len, is_last || is_throttled);
+        packet.credited = self.flow_control;
         cx.queue_pair.post_send(packet, true);
         self.in_flight.push_back(is_ack);
         true
@@ -103,7 +117,7 @@ impl CModule {
 
     fn attempt_ack(&mut self, cx: &mut Context) {
         if self.ack_requested && !self.ack_in_flight {
-            self.ack_in_flight = self.post(cx, Header::default(), 0, true);
+            self.ack_in_flight = self.post(cx, Header::default(), 0, true, true);
         }
     }
 
@@ -135,39 +149,38 @@ impl CModule {
             self.ack_requested |= first.flags & 0x02 != 0;
         }
     }
-}
 
-impl Transport for CModule {
-    fn request(&mut self, cx: &mut Context, _: bool) -> Vec<u8> {
+    pub fn request(&mut self, cx: &mut Context) -> Vec<u8> {
         self.private_data(cx, mainline::V3_1)
     }
 
-    fn accept(&mut self, cx: &mut Context, request: &[u8]) -> Vec<u8> {
+    pub fn accept(&mut self, cx: &mut Context, request: &[u8]) -> Vec<u8> {
         self.read_credits(request);
         self.private_data(cx, mainline::accepted_version(request).unwrap())
     }
 
-    fn establish(&mut self, cx: &mut Context, reply: Option<&[u8]>) {
+    pub fn establish(&mut self, cx: &mut Context, reply: Option<&[u8]>) {
         if let Some(reply) = reply {
             self.read_credits(reply);
         }
         self.recover(cx);
     }
 
-    fn transmit(&mut self, cx: &mut Context) {
+    pub fn transmit(&mut self, cx: &mut Context) {
         while self.in_flight.len() - usize::from(self.ack_in_flight) < self.send_ring {
             let Some((header, offset)) = cx.sockets.next() else {
                 return;
             };
             let len = FRAGMENT.min(header.len.get() as usize - offset);
-            if !self.post(cx, header, len, false) {
+            let is_last = offset + len == header.message_len();
+            if !self.post(cx, header, len, is_last, false) {
                 return;
             }
             cx.sockets.taken(len);
         }
     }
 
-    fn poll_sends(&mut self, cx: &mut Context) {
+    pub fn poll_sends(&mut self, cx: &mut Context) {
         for is_ack in self
             .in_flight
             .drain(..std::mem::take(&mut cx.queue_pair.retired))
@@ -178,7 +191,7 @@ impl Transport for CModule {
         self.transmit(cx);
     }
 
-    fn poll_receives(&mut self, cx: &mut Context, budget: usize) {
+    pub fn poll_receives(&mut self, cx: &mut Context, budget: usize) {
         for _ in 0..budget {
             let Some(packet) = cx.queue_pair.received.pop_front() else {
                 break;
@@ -192,13 +205,9 @@ impl Transport for CModule {
         self.transmit(cx);
     }
 
-    fn recover(&mut self, cx: &mut Context) {
+    pub fn recover(&mut self, cx: &mut Context) {
         self.refill(cx);
         self.attempt_ack(cx);
         self.transmit(cx);
-    }
-
-    fn tick(&mut self, _: &mut Context) -> Tick {
-        Tick::Fine
     }
 }

@@ -2,8 +2,11 @@
 
 //! Time, and the network between the two hosts.
 
-use super::device::Packet;
+use crate::sockets::Operation;
 use fastrand::Rng;
+use rds_proto::connect::Instant;
+use rds_proto::header::HEADER_LEN;
+use rds_proto::host::Stat;
 use std::collections::BTreeMap;
 
 /// Microseconds.
@@ -14,13 +17,53 @@ pub const SECOND: Time = 1000 * MS;
 /// Names a connection attempt, and then the connection, at both ends.
 pub type LinkId = u64;
 
+pub struct Packet {
+    /// A SEND. Any other WR needs no receive buffer, and has no header or data.
+    pub is_send: bool,
+    pub header: [u8; HEADER_LEN],
+    pub data_len: usize,
+    /// Only the data of a pack is carried.
+    pub data: Vec<u8>,
+    pub solicited: bool,
+    /// Its sender obeys credits, so it must find a buffer.
+    pub credited: bool,
+}
+
+impl Packet {
+    pub fn send(header: [u8; HEADER_LEN], data_len: usize, solicited: bool) -> Self {
+        Self {
+            is_send: true,
+            header,
+            data_len,
+            data: Vec::new(),
+            solicited,
+            credited: false,
+        }
+    }
+
+    pub fn one_sided() -> Self {
+        Self {
+            is_send: false,
+            ..Self::send([0; HEADER_LEN], 0, false)
+        }
+    }
+}
+
 pub enum Event {
+    // What users do.
     Send {
         len: usize,
     },
+    SendWith(Operation),
     Congestion,
-    Connect,
+    FreeMr,
+    Reader {
+        is_paused: bool,
+    },
+    // Faults.
     Drop,
+    /// The host's device refuses an operation of the peer's.
+    RefuseOperation,
     Restart,
     Outage {
         lasts: Time,
@@ -28,39 +71,85 @@ pub enum Event {
     Starve {
         lasts: Time,
     },
-    Recover,
+    // The host's workers.
+    Xmit,
+    Connect,
+    Work,
+    Timer,
+    Refill,
+    Shutdown,
+    // What the network brings.
+    Probe {
+        sent: Time,
+    },
+    ProbeAnswered {
+        sent: Time,
+    },
     Request {
         link: LinkId,
         data: Vec<u8>,
-    },
-    /// A request waits for a worker. `crossed` is our own request that was then unanswered.
-    Judge {
-        link: LinkId,
-        data: Vec<u8>,
-        crossed: Option<LinkId>,
     },
     On(LinkId, LinkEvent),
 }
 
 pub enum LinkEvent {
     Reply(Vec<u8>),
+    /// The RTU.
     Ready,
     Rejected,
     /// A disconnect, or the device's last retry.
     Broken,
     TimedOut,
-    Frame(Packet),
-    FrameArrived,
-    Probe,
-    ProbeAnswered,
+    Packet(Packet),
+    PacketArrived,
     PollSends,
     PollReceives,
-    Tick,
+}
+
+/// How often the runs reached the cases that they are meant to.
+#[derive(Debug, Default)]
+pub struct Seen {
+    pub frames: u64,
+    pub packs: u64,
+    pub fills: u64,
+    /// Frames that did not wake a poller which was armed for solicited ones.
+    pub slept_through: u64,
+    pub largest_window: usize,
+    pub most_memory: usize,
+    pub connections: u64,
+    pub stalls: u64,
+    pub invalidations: u64,
+    stats: BTreeMap<Stat, u64>,
+}
+
+impl Seen {
+    pub fn add(&mut self, stat: Stat, amount: u64) {
+        *self.stats.entry(stat).or_default() += amount;
+    }
+
+    pub fn get(&self, stat: Stat) -> u64 {
+        self.stats.get(&stat).copied().unwrap_or(0)
+    }
+
+    /// Adds what a host has counted.
+    pub fn merge(&mut self, host: Self) {
+        self.stalls += host.stalls;
+        self.invalidations += host.invalidations;
+        self.most_memory = self.most_memory.max(host.most_memory);
+        for (stat, amount) in host.stats {
+            self.add(stat, amount);
+        }
+    }
 }
 
 pub struct Fabric {
     pub now: Time,
     pub rng: Rng,
+    pub seen: Seen,
+    /// Connect requests so far.
+    pub attempts: u64,
+    /// Without it the hosts' clocks run 1000 times too slowly, so that no test lasts until a tick.
+    pub ticks: bool,
     /// Packets are lost and retried until then.
     pub lossy_until: Time,
     pub outage_until: Time,
@@ -77,12 +166,40 @@ impl Fabric {
             now: 0,
             latency: 1 << rng.u8(1..8),
             rng,
+            seen: Seen::default(),
+            attempts: 0,
+            ticks: true,
             lossy_until: 0,
             outage_until: 0,
             last_arrival: [0; 2],
             scheduled: 0,
             events: BTreeMap::new(),
         }
+    }
+
+    /// What the hosts' clocks show.
+    pub fn clock(&self) -> Instant {
+        let ns_per_us = if self.ticks { 1000 } else { 1 };
+        Instant(self.now as i64 * ns_per_us)
+    }
+
+    pub fn new_attempt(&mut self) -> LinkId {
+        self.attempts += 1;
+        self.attempts
+    }
+
+    /// Takes the first connect request out of the network, with the host that it was for.
+    pub fn intercept_request(&mut self) -> (usize, Event) {
+        let mut events = self.events.iter();
+        let found = events.find(|(_, (_, event))| matches!(event, Event::Request { .. }));
+        let key = *found.expect("no request is on its way").0;
+        self.events.remove(&key).unwrap()
+    }
+
+    /// Loses the packets that are on their way.
+    pub fn lose_packets(&mut self) {
+        self.events
+            .retain(|_, (_, event)| !matches!(event, Event::On(_, LinkEvent::Packet(_))));
     }
 
     pub fn after(&mut self, delay: Time, host: usize, event: Event) {

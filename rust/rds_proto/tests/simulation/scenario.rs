@@ -3,9 +3,9 @@
 //! What a run is made of. All of it follows from a seed.
 
 use fastrand::Rng;
-use rds_proto::credits::MIN_RING;
 use rds_proto::handshake::Offer;
 use rds_proto::private_data::Features;
+use rds_proto::MIN_RING;
 
 pub const RINGS: [usize; 12] = [MIN_RING, 5, 6, 7, 8, 16, 33, 128, 255, 256, 257, 1024];
 
@@ -24,8 +24,12 @@ pub struct Setup {
     pub module: Module,
     pub send_ring: usize,
     pub receive_ring: usize,
-    /// As release 0.2.0 does, it judges a refill by the shortfall from before its window grew.
+    /// As release 0.1.0 does, it judges a refill by the shortfall from before its window grew.
     pub refills_late: bool,
+    /// The passive end must receive before it sends, and both ends before they probe.
+    pub is_iwarp: bool,
+    /// The cap on receive memory.
+    pub memory_limit: usize,
 }
 
 impl Setup {
@@ -51,12 +55,22 @@ impl Setup {
         )
     }
 
+    /// What the engines offer.
+    pub fn offer(&self) -> Offer {
+        match self.module {
+            Module::Ours(offer) => offer,
+            Module::C { .. } => panic!("the C module makes no such offer"),
+        }
+    }
+
     fn with_rings(module: Module, rings: &[usize], rng: &mut Rng) -> Self {
         Self {
             module,
             send_ring: *rng.choice(rings).unwrap(),
             receive_ring: *rng.choice(rings).unwrap(),
             refills_late: false,
+            is_iwarp: false,
+            memory_limit: usize::MAX,
         }
     }
 }

@@ -2,12 +2,33 @@
 
 //! What rds.ko does for one connection, and the judge of what it delivers.
 
-use crate::support::{flagged, message};
 use rds_proto::header::{flags, Header};
 use rds_proto::CONGESTION_MAP_LEN;
 use std::collections::{BTreeMap, VecDeque};
 
 const ACK_EVERY: u64 = 9;
+
+/// What goes before a message. It is carried as the message's destination port.
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Write = 2,
+    Atomic,
+    WriteAndAtomic,
+}
+
+impl Operation {
+    pub const ALL: [Self; 3] = [Self::Write, Self::Atomic, Self::WriteAndAtomic];
+
+    pub fn of(message: &Header) -> Option<Self> {
+        let port = message.destination_port.get();
+        Self::ALL.into_iter().find(|&it| it as u16 == port)
+    }
+}
+
+fn flagged(mut header: Header, flags: u8) -> Header {
+    header.flags = flags;
+    header
+}
 
 /// The state that lasts from a boot to the next.
 #[derive(Default)]
@@ -19,21 +40,34 @@ pub struct Sockets {
     pub unacknowledged: VecDeque<Header>,
     pub map_queued: bool,
     pub next_expected: u64,
-    pub peer_incarnation: Option<u64>,
     /// The message being sent, and how much of it has gone.
     sending: Option<(Header, usize)>,
+    /// The transport has yet to take that message's operations.
+    pub owes_operations: bool,
+    /// The messages whose operations have been reported.
+    pub reported: Vec<u64>,
     pub delivered: Vec<Header>,
     pub highest_ack: u64,
-    /// Send buffers never fill, so with `window` the core's requests for acks are left out.
+    /// Send buffers never fill, so a transport may leave out the core's requests for acks.
     pub has_ample_buffers: bool,
 }
 
 impl Sockets {
-    pub fn send(&mut self, len: usize) {
+    pub fn new(boot: u16) -> Self {
+        Self {
+            boot,
+            ..Self::default()
+        }
+    }
+
+    pub fn send(&mut self, len: usize, operation: Option<Operation>) {
         self.last_queued += 1;
-        let mut header = message(self.last_queued, len);
+        let mut header = Header::default();
+        header.sequence = self.last_queued.into();
+        header.len = (len as u32).into();
+        header.destination_port = operation.map_or(1, |it| it as u16).into();
         header.source_port = self.boot.into();
-        if self.last_queued % ACK_EVERY == 0 && !self.has_ample_buffers {
+        if self.last_queued % ACK_EVERY == 0 {
             header.flags = flags::ACK_REQUIRED;
         }
         self.queue.push_back(header);
@@ -52,15 +86,16 @@ impl Sockets {
                 header
             };
             self.sending = Some((header, 0));
+            self.owes_operations = Operation::of(&header).is_some();
         }
         self.sending
     }
 
-    /// Notes that the transport took `len` bytes. Returns whether they were the last.
-    pub fn taken(&mut self, len: usize) -> bool {
+    /// Notes that the transport took `len` bytes.
+    pub fn taken(&mut self, len: usize) {
         let (header, offset) = self.sending.unwrap();
-        self.sending = Some((header, offset + len)).filter(|&(_, end)| end < header.message_len());
-        self.sending.is_none()
+        let end = offset + len;
+        self.sending = (end < header.message_len()).then_some((header, end));
     }
 
     pub fn acknowledged(&mut self, ack: u64) {

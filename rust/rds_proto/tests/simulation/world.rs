@@ -2,11 +2,12 @@
 
 //! Two hosts, their workload and their faults, and what must hold in the end.
 
-use super::fabric::{Event, Fabric, Time, MS, SECOND};
-use super::host::{Host, Outside};
-use super::scenario::{Module, Scenario};
-use super::sockets::Ledger;
-use super::transport::Seen;
+use crate::c_host::CHost;
+use crate::engine_host::EngineHost;
+use crate::fabric::{Event, Fabric, Seen, Time, MS, SECOND};
+use crate::host::Host;
+use crate::scenario::{Module, Scenario};
+use crate::sockets::{Ledger, Operation};
 use rds_proto::private_data::Features;
 use rds_proto::window::IDLE_BUFFERS;
 use rds_proto::MAX_MESSAGE;
@@ -20,48 +21,60 @@ const SETTLING_TIME: Time = 20 * SECOND;
 
 pub struct World {
     scenario: Scenario,
-    pub out: Outside,
-    pub hosts: [Host; 2],
+    pub fabric: Fabric,
+    pub hosts: [Box<dyn Host>; 2],
     /// By sender.
     ledgers: [Ledger; 2],
     events: u64,
 }
 
+fn boot(scenario: &Scenario, index: usize, boot: u16, fabric: &mut Fabric) -> Box<dyn Host> {
+    let setup = scenario.hosts[index];
+    match setup.module {
+        Module::Ours(_) => Box::new(EngineHost::boot(index, setup, boot, fabric)),
+        Module::C { .. } => Box::new(CHost::boot(index, setup, boot)),
+    }
+}
+
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("at {} us of {:?}", self.out.fabric.now, self.scenario);
+            eprintln!("at {} us of {:?}", self.fabric.now, self.scenario);
         }
     }
 }
 
 impl World {
     pub fn new(scenario: Scenario) -> Self {
+        let mut fabric = Fabric::new(scenario.seed);
         Self {
             scenario,
-            out: Outside {
-                fabric: Fabric::new(scenario.seed),
-                seen: Seen::default(),
-                attempts: 0,
-                ticks: true,
-            },
-            hosts: [0, 1].map(|i| Host::boot(i, scenario.hosts[i], 1)),
+            hosts: [0, 1].map(|index| boot(&scenario, index, 1, &mut fabric)),
+            fabric,
             ledgers: Default::default(),
             events: 0,
         }
     }
 
     pub fn run_for(&mut self, time: Time) {
-        let until = self.out.fabric.now + time;
-        while let Some((host, event)) = self.out.fabric.next(until) {
+        let until = self.fabric.now + time;
+        while let Some((host, event)) = self.fabric.next(until) {
             self.handle(host, event);
         }
     }
 
+    pub fn run_until_silent_for(&mut self, time: Time) {
+        let mut frames = None;
+        while frames != Some(self.fabric.seen.frames) {
+            frames = Some(self.fabric.seen.frames);
+            self.run_for(time);
+        }
+    }
+
     pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
-        let deadline = self.out.fabric.now + SETTLING_TIME;
+        let deadline = self.fabric.now + SETTLING_TIME;
         while !done(self) {
-            let (host, event) = self.out.fabric.next(deadline).expect("it never happened");
+            let (host, event) = self.fabric.next(deadline).expect("it never happened");
             self.handle(host, event);
         }
     }
@@ -69,18 +82,28 @@ impl World {
     pub fn handle(&mut self, host: usize, event: Event) {
         self.events += 1;
         assert!(self.events < MOST_EVENTS, "the exchange is endless");
-        let fabric = &mut self.out.fabric;
-        match event {
-            Event::Send { len } => self.ledgers[host].sent(self.hosts[host].sockets.boot, len),
-            Event::Outage { lasts } => {
-                fabric.outage_until = fabric.outage_until.max(fabric.now + lasts)
+        let for_host = match event {
+            Event::Send { len } => self.send(host, len, None),
+            Event::SendWith(operation) => self.send(host, 64, Some(operation)),
+            Event::Congestion => {
+                self.hosts[host].sockets().map_queued = true;
+                Event::Xmit
             }
-            Event::Restart => self.restart(host),
-            _ => {}
-        }
-        self.hosts[host].handle(&mut self.out, event);
+            Event::Outage { lasts } => {
+                let fabric = &mut self.fabric;
+                fabric.outage_until = fabric.outage_until.max(fabric.now + lasts);
+                return;
+            }
+            Event::Restart => return self.restart(host),
+            // The host's CM answers it, and neither module sees it.
+            Event::Probe { sent } => {
+                return self.fabric.signal(1 - host, Event::ProbeAnswered { sent })
+            }
+            event => event,
+        };
+        self.hosts[host].handle(&mut self.fabric, for_host);
 
-        let sockets = &mut self.hosts[host].sockets;
+        let mut sockets = self.hosts[host].sockets();
         for header in sockets.delivered.drain(..) {
             self.ledgers[1 - host].delivered(&header);
         }
@@ -95,19 +118,23 @@ impl World {
         );
     }
 
+    fn send(&mut self, host: usize, len: usize, operation: Option<Operation>) -> Event {
+        let mut sockets = self.hosts[host].sockets();
+        self.ledgers[host].sent(sockets.boot, len);
+        sockets.send(len, operation);
+        Event::Xmit
+    }
+
     fn restart(&mut self, host: usize) {
-        self.hosts[host] = Host::boot(
-            host,
-            self.scenario.hosts[host],
-            self.hosts[host].sockets.boot + 1,
-        );
+        let boots = self.hosts[host].sockets().boot;
+        self.hosts[host] = boot(&self.scenario, host, boots + 1, &mut self.fabric);
         self.ledgers[1 - host].latest = None;
         self.ledgers[host].may_lose = !self.scenario.agrees_on(Features::INCARNATION);
     }
 
     /// Bursts of messages, often from both ends at once. Returns when each starts.
     pub fn plan_traffic(&mut self) -> Vec<Time> {
-        let fabric = &mut self.out.fabric;
+        let fabric = &mut self.fabric;
         let mut rng = fabric.rng.fork();
         let starts: Vec<_> = (0..4)
             .map(|i| if i == 0 { 0 } else { rng.u64(..BUSY_TIME) })
@@ -126,16 +153,12 @@ impl World {
                 let longest_gap = rng.choice([0, 10, 300]).unwrap();
                 let mut at = start;
                 for _ in 0..rng.usize(1..=most) {
-                    let len = rng
-                        .choice([0, longest, longest / 4096 * 4096])
-                        .filter(|_| rng.u8(..4) == 0);
-                    fabric.after(
-                        at,
-                        host,
-                        Event::Send {
-                            len: len.unwrap_or_else(|| rng.usize(..longest)),
-                        },
-                    );
+                    let len = if rng.u8(..4) == 0 {
+                        rng.choice([0, longest, longest / 4096 * 4096]).unwrap()
+                    } else {
+                        rng.usize(..longest)
+                    };
+                    fabric.after(at, host, Event::Send { len });
                     if rng.u8(..100) == 0 {
                         fabric.after(at, host, Event::Congestion);
                     }
@@ -148,7 +171,7 @@ impl World {
 
     /// Faults fall in or just before a burst, where they do most harm.
     fn plan_faults(&mut self, bursts: &[Time]) {
-        let fabric = &mut self.out.fabric;
+        let fabric = &mut self.fabric;
         let mut rng = fabric.rng.fork();
         fabric.lossy_until = BUSY_TIME;
         for _ in 0..rng.u8(1..10) {
@@ -180,38 +203,39 @@ impl World {
     /// The whole course of a scenario.
     pub fn run(scenario: Scenario, seen: &mut Seen) {
         let mut world = Self::new(scenario);
-        world.out.seen = std::mem::take(seen);
+        world.fabric.seen = std::mem::take(seen);
         let bursts = world.plan_traffic();
         if scenario.faults {
             world.plan_faults(&bursts);
         }
         world.run_for(BUSY_TIME + LONGEST_FAULT);
         // Restarts can erase all that was to be sent, and RDS connects only on demand.
-        if world.hosts.iter().all(|it| it.sockets.last_queued == 0) {
+        if world.hosts.iter().all(|it| it.sockets().last_queued == 0) {
             world.handle(0, Event::Send { len: 64 });
         }
         world.run_for(SETTLING_TIME);
         world.check_delivered();
         world.check_idle();
         world.check_lone_messages();
-        *seen = std::mem::take(&mut world.out.seen);
+        *seen = std::mem::take(&mut world.fabric.seen);
     }
 
     pub fn losses(&self) -> u64 {
-        let lost = |(host, ledger): (&Host, &Ledger)| {
-            host.sockets.last_queued - ledger.reached(host.sockets.boot)
+        let lost = |host: usize| {
+            let sockets = self.hosts[host].sockets();
+            sockets.last_queued - self.ledgers[host].reached(sockets.boot)
         };
-        self.hosts.iter().zip(&self.ledgers).map(lost).sum()
+        lost(0) + lost(1)
     }
 
     pub fn check_delivered(&self) {
-        let connections = self.hosts.each_ref().map(Host::connection);
+        let connections = self.hosts.each_ref().map(|host| host.connection());
         assert!(
             connections[0].is_some() && connections[0] == connections[1],
             "connections {connections:?}"
         );
         for (host, ledger) in self.hosts.iter().zip(&self.ledgers) {
-            let sockets = &host.sockets;
+            let sockets = host.sockets();
             assert!(
                 sockets.queue.is_empty(),
                 "deadlock: {} messages wait",
@@ -225,7 +249,7 @@ impl World {
     }
 
     fn check_idle(&mut self) {
-        let activity = |world: &Self| (world.out.seen.frames, world.out.attempts);
+        let activity = |world: &Self| (world.fabric.seen.frames, world.fabric.attempts);
         let before = activity(self);
         self.run_for(10 * SECOND);
         assert_eq!(activity(self), before, "an idle connection is not silent");
@@ -237,13 +261,9 @@ impl World {
                 } else {
                     setup.receive_ring
                 };
-                assert_eq!(
-                    self.hosts[i].link.as_ref().unwrap().queue_pair.posted(),
-                    floor,
-                    "idle buffers"
-                );
+                assert_eq!(self.hosts[i].posted(), floor, "idle buffers");
                 assert!(
-                    self.hosts[1 - i].sockets.unacknowledged.is_empty(),
+                    self.hosts[1 - i].sockets().unacknowledged.is_empty(),
                     "an ack is still owed"
                 );
             }
@@ -252,11 +272,11 @@ impl World {
 
     fn check_lone_messages(&mut self) {
         for host in [0, 1, 1, 0] {
-            let frames = self.out.seen.frames;
+            let frames = self.fabric.seen.frames;
             self.handle(host, Event::Send { len: 64 });
-            assert!(self.out.seen.frames > frames, "a lone message was held");
+            assert!(self.fabric.seen.frames > frames, "a lone message was held");
             self.run_for(10 * MS);
-            let sockets = &self.hosts[host].sockets;
+            let sockets = self.hosts[host].sockets();
             assert_eq!(
                 self.ledgers[host].reached(sockets.boot),
                 sockets.last_queued

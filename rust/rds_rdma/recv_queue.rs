@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP's receive queue and its spare buffers, as the receiving engine uses them.
+
+use crate::partial::Partial;
+use kernel::prelude::*;
+use kernel_ext::bytes::CHUNK;
+use rdma_ulp::{Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH, HEAD_CAPACITY};
+use rds_proto::header::HEADER_LEN;
+use rds_proto::host::{Failure, Polled};
+use rds_proto::pack::RECORD_LEN;
+use rds_proto::rx::io::{self, Posted};
+use rds_proto::{BASE_FRAGMENT, MAX_FRAGMENT};
+
+// The engine assumes these.
+kernel::static_assert!(BATCH == rds_proto::host::BATCH && RecvBuffer::MAX_DATA == MAX_FRAGMENT);
+
+/// The layout of a buffer for `fragment` bytes.
+#[inline]
+pub(crate) fn layout(fragment: usize) -> RecvLayout {
+    let layout = RecvLayout::new(HEADER_LEN, fragment);
+    if fragment <= BASE_FRAGMENT {
+        // Copying a lead out of every frame would cost more than it saves.
+        return layout;
+    }
+    // With this lead, a frame that is short enough to be sent inline arrives in one SGE.
+    layout.with_lead(HEAD_CAPACITY - HEADER_LEN)
+}
+
+/// The failure for an error in taking a frame's data. Only an allocation can fail by right.
+#[cold]
+pub(crate) fn failure_of(error: Error) -> Failure {
+    if error == ENOMEM {
+        Failure::NoMemory
+    } else {
+        Failure::Bug
+    }
+}
+
+pub(crate) struct RecvQueue {
+    raw: rdma_ulp::RecvQueue,
+    spares: RecvPool,
+    /// Chunks that the worker has allocated, and that have not been counted.
+    worker_chunks: usize,
+}
+
+impl RecvQueue {
+    pub(crate) fn new(raw: rdma_ulp::RecvQueue, fragment: usize) -> Result<Self> {
+        Ok(Self {
+            raw,
+            spares: RecvPool::new(layout(fragment), 2 * BATCH)?,
+            worker_chunks: 0,
+        })
+    }
+
+    pub(crate) fn into_raw(self) -> rdma_ulp::RecvQueue {
+        self.raw
+    }
+
+    /// Makes spares of new buffers. Returns how many.
+    pub(crate) fn add_spares(&mut self, buffers: &mut KVec<RecvBuffer>) -> usize {
+        let count = buffers.len();
+        // Used spares may lack chunks, and the new ones must not be crowded out by them.
+        self.spares.truncate(0);
+        while let Some(buffer) = buffers.pop() {
+            self.spares.put(buffer);
+        }
+        self.worker_chunks += count * self.spares.layout().data_len() / CHUNK;
+        count
+    }
+}
+
+impl io::RecvQueue for RecvQueue {
+    type Frame = Received;
+    type Partial = Partial;
+    type Error = WcStatus;
+
+    #[inline]
+    fn capacity(&self) -> usize {
+        self.raw.capacity()
+    }
+
+    #[inline]
+    fn posted(&self) -> usize {
+        self.raw.held()
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, mut each: impl FnMut(&mut Received)) -> Polled<WcStatus> {
+        let polled = self.raw.poll(|mut frame| {
+            each(&mut frame);
+            self.spares.put(frame.into_buffer());
+        });
+        Polled {
+            completions: polled.completions,
+            failure: polled.failure,
+        }
+    }
+
+    #[inline]
+    fn post(&mut self, count: usize, fragment: usize) -> Posted<WcStatus> {
+        self.spares.set_layout(layout(fragment));
+        let pushed = self.spares.refill(&mut self.raw, count);
+        self.spares.truncate(0);
+        Posted {
+            buffers: self.raw.post(),
+            chunks: self.spares.take_chunks_allocated() + core::mem::take(&mut self.worker_chunks),
+            ran_out: pushed.is_err(),
+        }
+    }
+
+    #[inline]
+    fn trim_spares(&mut self, count: usize) {
+        self.spares.truncate(count);
+    }
+
+    #[inline]
+    fn head(frame: &Received) -> &[u8] {
+        frame.head()
+    }
+
+    #[inline]
+    fn data_len(frame: &Received) -> usize {
+        frame.data_len()
+    }
+
+    #[inline]
+    fn read_record(frame: &Received, offset: usize) -> Option<[u8; RECORD_LEN]> {
+        frame.read(offset)
+    }
+
+    #[inline]
+    fn gather(partial: &mut Partial, frame: &mut Received, len: usize) -> Result<(), Failure> {
+        partial.gather(frame, len).map_err(failure_of)
+    }
+
+    #[inline]
+    fn memory(partial: &Partial) -> usize {
+        partial.memory()
+    }
+}
