@@ -266,3 +266,132 @@ unsafe impl Memory for Bytes {
         true
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_bytes)]
+mod tests {
+    use super::*;
+
+    fn pattern(len: usize) -> Result<KVec<u8>> {
+        let mut bytes = KVec::with_capacity(len, GFP_KERNEL)?;
+        for at in 0..len {
+            bytes.push((at % 251) as u8, GFP_KERNEL)?;
+        }
+        Ok(bytes)
+    }
+
+    fn bytes_of(len: usize) -> Result<Bytes> {
+        let mut bytes = Bytes::default();
+        bytes.append(&pattern(len)?, GFP_KERNEL)?;
+        Ok(bytes)
+    }
+
+    fn holds(bytes: &Bytes, expected: &[u8]) -> bool {
+        bytes.len() == expected.len() && bytes.chunks().flatten().eq(expected)
+    }
+
+    /// Lends `action` an iterator over `buffer`, in the direction `ITER_SOURCE` or `ITER_DEST`.
+    fn with_iter<R>(
+        buffer: &mut [u8],
+        is_source: bool,
+        action: impl FnOnce(*mut sys::iov_iter) -> R,
+    ) -> R {
+        let vector = sys::kvec {
+            iov_base: buffer.as_mut_ptr().cast(),
+            iov_len: buffer.len(),
+        };
+        let mut iter = sys::iov_iter::default();
+        // SAFETY: `vector` describes `buffer`, and both outlive `iter`.
+        unsafe { sys::iov_iter_kvec(&mut iter, is_source.into(), &vector, 1, buffer.len()) };
+        action(&mut iter)
+    }
+
+    fn with_source<R>(buffer: &mut [u8], action: impl FnOnce(&mut IovIterSource<'_>) -> R) -> R {
+        // SAFETY: `iter` is a source that only `action` uses, and it outlives the call.
+        with_iter(buffer, true, |iter| {
+            action(unsafe { IovIterSource::from_raw(iter) })
+        })
+    }
+
+    fn copy_out(bytes: &Bytes, buffer: &mut [u8]) -> Result<usize> {
+        // SAFETY: `iter` is a destination that only this copy uses, and it outlives the call.
+        with_iter(buffer, false, |iter| {
+            bytes.copy_to_iter(unsafe { IovIterDest::from_raw(iter) })
+        })
+    }
+
+    #[test]
+    fn appending_fills_each_chunk_before_the_next() -> Result {
+        let expected = pattern(2 * CHUNK + 1)?;
+        let mut bytes = Bytes::default();
+        for part in expected.chunks(CHUNK - 1) {
+            bytes.append(part, GFP_KERNEL)?;
+        }
+        assert!(holds(&bytes, &expected));
+        assert_eq!(bytes.chunk_count(), 3);
+        assert_eq!(bytes.capacity(), 3 * CHUNK);
+        assert_eq!(bytes.spare_capacity(), CHUNK - 1);
+        Ok(())
+    }
+
+    #[test]
+    fn truncating_frees_the_chunks_past_the_end() -> Result {
+        for (len, chunks) in [(2 * CHUNK, 2), (CHUNK + 1, 2), (CHUNK, 1), (0, 1)] {
+            let mut bytes = bytes_of(3 * CHUNK)?;
+            bytes.truncate(len);
+            bytes.truncate(len + 1);
+            assert!(holds(&bytes, &pattern(len)?));
+            assert_eq!(bytes.chunk_count(), chunks);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_short_memory_adds_no_uninitialised_bytes() -> Result {
+        let source = bytes_of(CHUNK + 10)?;
+        let mut whole = Bytes::default();
+        whole.append_memory(&source, CHUNK + 10, GFP_KERNEL)?;
+        assert!(holds(&whole, &pattern(CHUNK + 10)?));
+        let mut cut = Bytes::default();
+        assert_eq!(
+            cut.append_memory(&source, CHUNK + 11, GFP_KERNEL),
+            Err(EINVAL)
+        );
+        assert!(holds(&cut, &pattern(CHUNK)?));
+        Ok(())
+    }
+
+    #[test]
+    fn a_short_iterator_is_a_fault() -> Result {
+        let mut bytes = Bytes::default();
+        let appended = with_source(&mut pattern(150)?, |from| {
+            bytes.append_from_iter(from, 151, 100)
+        });
+        assert_eq!(appended, Err(EFAULT));
+        assert!(holds(&bytes, &pattern(100)?));
+        Ok(())
+    }
+
+    #[test]
+    fn the_atomic_append_refuses_a_kernel_iterator() -> Result {
+        let mut bytes = bytes_of(5)?;
+        let outcome = with_source(&mut [9; 4], |from| {
+            (bytes.try_append_from_iter(from, 4), from.len())
+        });
+        assert_eq!(outcome, (false, 4));
+        assert!(holds(&bytes, &pattern(5)?));
+        Ok(())
+    }
+
+    #[test]
+    fn a_copy_stops_at_the_shorter_end() -> Result {
+        let bytes = bytes_of(CHUNK + 10)?;
+        for room in [0, CHUNK, CHUNK + 9, CHUNK + 11] {
+            let mut buffer = KVec::from_elem(0, room, GFP_KERNEL)?;
+            let len = room.min(bytes.len());
+            assert_eq!(copy_out(&bytes, &mut buffer), Ok(len));
+            assert!(buffer.starts_with(&pattern(len)?));
+        }
+        Ok(())
+    }
+}

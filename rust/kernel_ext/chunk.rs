@@ -87,3 +87,41 @@ unsafe impl Allocator for PageOrSlab {
         ))
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_chunk)]
+mod tests {
+    use super::*;
+
+    /// The kernel reports it if a page is freed as a slab object, or the other way round.
+    #[test]
+    fn pages_and_slab_objects_hold_their_length_and_no_more() -> Result {
+        for len in [1, PAGE_SIZE - 1, PAGE_SIZE] {
+            let bytes = KVec::from_elem(0xa5, len, GFP_KERNEL)?;
+            for mut chunk in [
+                unpooled(len, GFP_KERNEL)?,
+                Chunk::with_capacity(len, GFP_KERNEL)?,
+            ] {
+                append(&mut chunk, &bytes)?;
+                assert_eq!(append(&mut chunk, &[0]), Err(ENOSPC));
+                assert_eq!(chunk.as_slice(), bytes.as_slice());
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_chunk_does_not_grow() -> Result {
+        let mut chunk = Chunk::with_capacity(1, GFP_KERNEL)?;
+        chunk.push(7, GFP_KERNEL)?;
+        assert!(chunk.push(8, GFP_KERNEL).is_err());
+        assert_eq!(chunk.as_slice(), [7]);
+        Ok(())
+    }
+
+    #[test]
+    fn too_strict_an_alignment_is_refused() {
+        assert!(kernel::alloc::Box::<u64, PageOrSlab>::new(0, GFP_KERNEL).is_ok());
+        assert!(kernel::alloc::Box::<u128, PageOrSlab>::new(0, GFP_KERNEL).is_err());
+    }
+}

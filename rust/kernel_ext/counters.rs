@@ -58,3 +58,39 @@ impl Drop for Counters {
         unsafe { sys::free_percpu(self.first.as_ptr().cast()) };
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_counters)]
+mod tests {
+    use super::*;
+    use crate::thread::Thread;
+    use kernel::sync::Arc;
+
+    #[test]
+    fn the_sum_has_what_every_thread_added() -> Result {
+        let counters = Arc::new(Counters::new(2)?, GFP_KERNEL)?;
+        let mut threads = KVec::new();
+        for _ in 0..8 {
+            let counters = counters.clone();
+            let add = move || {
+                for _ in 0..100_000 {
+                    counters.add(1, 3);
+                }
+            };
+            threads.push(Thread::spawn(c"kunit", add)?, GFP_KERNEL)?;
+        }
+        for thread in threads {
+            thread.wait(60_000);
+        }
+        assert_eq!(counters.sum(0), Some(0));
+        assert_eq!(counters.sum(1), Some(2_400_000));
+        Ok(())
+    }
+
+    #[test]
+    fn there_is_no_counter_past_the_end() -> Result {
+        assert_eq!(Counters::new(2)?.sum(2), None);
+        assert_eq!(Counters::new(0)?.sum(0), None);
+        Ok(())
+    }
+}

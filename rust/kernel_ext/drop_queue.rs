@@ -117,3 +117,59 @@ impl<T: Send + 'static> DerefMut for Deferred<T> {
         &mut self.0.value
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_drop_queue)]
+mod tests {
+    use super::*;
+    use crate::test_support::{pause, Count};
+
+    /// Its drop sleeps, and then counts itself if it runs in another task than the one that made it.
+    struct Sleeper {
+        maker: kernel::task::Pid,
+        dropped_elsewhere: Count,
+    }
+
+    impl Sleeper {
+        fn new(count: &Count) -> Self {
+            Self {
+                maker: current!().pid(),
+                dropped_elsewhere: count.clone(),
+            }
+        }
+    }
+
+    impl Drop for Sleeper {
+        fn drop(&mut self) {
+            pause();
+            if current!().pid() != self.maker {
+                self.dropped_elsewhere.inc();
+            }
+        }
+    }
+
+    #[test]
+    fn a_worker_drops_the_value_and_the_queue_waits_for_it() -> Result {
+        let count = Count::new()?;
+        let queue = DropQueue::new(c"kunit")?;
+        let deferred = Deferred::new(Sleeper::new(&count), &queue.share())?;
+        let lock = KBox::pin_init(crate::new_bh_lock!((), c"kunit"), GFP_KERNEL)?;
+        let guard = lock.lock();
+        drop(deferred);
+        drop(guard);
+        drop(queue);
+        assert_eq!(count.get(), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn a_value_that_is_taken_out_never_reaches_the_queue() -> Result {
+        let count = Count::new()?;
+        let queue = DropQueue::new(c"kunit")?;
+        let value = Deferred::new(Sleeper::new(&count), &queue.share())?.into_inner();
+        drop(queue);
+        drop(value);
+        assert_eq!(count.get(), 0);
+        Ok(())
+    }
+}

@@ -237,3 +237,76 @@ impl<T> Drop for Fifo<T> {
         while self.pop().is_some() {}
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_fifo)]
+mod tests {
+    use super::*;
+    use crate::test_support::{Count, CountsDrop};
+
+    fn queue_of(values: &[u32]) -> Result<Fifo<u32>> {
+        let mut queue = Fifo::new();
+        for &value in values {
+            queue.push(Node::new(value, GFP_KERNEL)?);
+        }
+        Ok(queue)
+    }
+
+    #[test]
+    fn values_leave_in_the_order_that_they_came() -> Result {
+        let mut queue = queue_of(&[1, 2, 3])?;
+        assert_eq!(queue.len(), 3);
+        assert_eq!(queue.last_mut(), Some(&mut 3));
+        assert!(queue.iter().eq(&[1, 2, 3]));
+        for value in 1..=3 {
+            assert_eq!(queue.pop().map(Node::into_inner), Some(value));
+        }
+        assert!(queue.is_empty() && queue.pop().is_none());
+        assert_eq!(queue.len(), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn an_emptied_queue_forgets_its_last_node() -> Result {
+        let mut queue = queue_of(&[1])?;
+        let _taken = queue.pop();
+        assert!(queue.last_mut().is_none());
+        queue.push(Node::with(|| 2, GFP_KERNEL)?);
+        assert!(queue.iter().eq(&[2]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_node_moves_without_its_successors() -> Result {
+        let mut from = queue_of(&[1, 2])?;
+        let mut to = Fifo::new();
+        to.push(from.pop().ok_or(ENOENT)?);
+        assert!(to.iter().eq(&[1]));
+        assert!(from.iter().eq(&[2]));
+        Ok(())
+    }
+
+    #[test]
+    fn dropping_the_queue_drops_each_value_once() -> Result {
+        let drops = Count::new()?;
+        let mut queue = Fifo::new();
+        for _ in 0..3 {
+            queue.push(Node::new(CountsDrop(drops.clone()), GFP_KERNEL)?);
+        }
+        assert_eq!(drops.get(), 0);
+        drop(queue);
+        assert_eq!(drops.get(), 3);
+        Ok(())
+    }
+
+    #[test]
+    fn the_foreign_pointer_points_at_the_value() -> Result {
+        let node = Node::new(7u8, GFP_KERNEL)?;
+        let value = core::ptr::from_ref::<u8>(&node);
+        let foreign = node.into_foreign();
+        assert_eq!(foreign.addr(), value.addr());
+        // SAFETY: `foreign` is from `into_foreign`, and is taken back once.
+        assert_eq!(*unsafe { Node::<u8>::from_foreign(foreign) }, 7);
+        Ok(())
+    }
+}

@@ -218,3 +218,124 @@ impl Drop for Job {
         self.stop();
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_job)]
+mod tests {
+    use super::*;
+    use crate::test_support::{pause, Count, CountsDrop};
+    use kernel::time::{delay::udelay, Delta};
+
+    const CONTEXTS: [Context; 3] = [Context::Softirq, Context::HighPri, Context::Background];
+
+    fn counting(context: Context, runs: &Count) -> Result<Job> {
+        let mut job = new_job!(context, c"kunit")?;
+        let runs = runs.clone();
+        job.start(move |_| runs.inc())?;
+        Ok(job)
+    }
+
+    #[test]
+    fn starting_runs_it_once_in_its_context() -> Result {
+        for context in CONTEXTS {
+            let runs = Count::new()?;
+            let counted = runs.clone();
+            let mut job = new_job!(context, c"kunit")?;
+            job.trigger().schedule();
+            job.start(move |_| {
+                // SAFETY: `ulp_in_task` has no requirements.
+                if unsafe { sys::ulp_in_task() } != (context == Context::Softirq) {
+                    counted.inc();
+                }
+            })?;
+            assert!(runs.reaches(1));
+            pause();
+            assert_eq!(runs.get(), 1);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_request_during_a_run_gives_another() -> Result {
+        for context in CONTEXTS {
+            let runs = Count::new()?;
+            let counted = runs.clone();
+            let mut job = new_job!(context, c"kunit")?;
+            job.start(move |trigger| {
+                counted.inc();
+                if counted.get() < 100 {
+                    trigger.schedule();
+                }
+            })?;
+            job.trigger().schedule();
+            assert!(runs.reaches(100));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn stopping_drops_the_body_and_ignores_requests() -> Result {
+        for context in CONTEXTS {
+            let drops = Count::new()?;
+            let held = CountsDrop(drops.clone());
+            let mut job = new_job!(context, c"kunit")?;
+            job.start(move |_| {
+                let _ = &held;
+            })?;
+            job.stop();
+            assert_eq!(drops.get(), 1);
+
+            let runs = Count::new()?;
+            let job = counting(context, &runs)?;
+            let trigger = job.trigger().clone();
+            trigger.schedule_after(20);
+            drop(job);
+            let before = runs.get();
+            trigger.schedule();
+            pause();
+            assert_eq!(runs.get(), before);
+        }
+        Ok(())
+    }
+
+    /// With one CPU a softirq cannot be caught in its run, and only the threads are checked.
+    #[test]
+    fn stopping_waits_for_the_run() -> Result {
+        for context in CONTEXTS {
+            for _ in 0..10 {
+                let edges = Count::new()?;
+                let counted = edges.clone();
+                let mut job = new_job!(context, c"kunit")?;
+                job.start(move |trigger| {
+                    counted.inc();
+                    for _ in 0..20 {
+                        udelay(Delta::from_micros(500));
+                    }
+                    trigger.schedule();
+                    counted.inc();
+                })?;
+                assert!(edges.reaches(1));
+                job.stop();
+                assert_eq!(edges.get() % 2, 0);
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn only_the_now_requests_cut_a_delay_short() -> Result {
+        let runs = Count::new()?;
+        let job = counting(Context::Background, &runs)?;
+        job.trigger().run_now();
+        let before = runs.get();
+        job.trigger().schedule_after(600_000);
+        job.trigger().schedule();
+        pause();
+        assert_eq!(runs.get(), before);
+        job.trigger().schedule_now();
+        assert!(runs.reaches(before + 1));
+        job.trigger().run_now();
+        assert_eq!(runs.get(), before + 2);
+        Ok(())
+    }
+}

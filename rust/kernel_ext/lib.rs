@@ -31,6 +31,8 @@ pub mod stats;
 pub mod sysctl;
 pub mod system;
 pub mod tcp_port;
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+mod test_support;
 pub mod thread;
 mod trace;
 pub mod user;

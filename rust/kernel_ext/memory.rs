@@ -186,3 +186,97 @@ unsafe impl<A: Memory, B: Memory> Memory for Either<A, B> {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(ext_memory)]
+mod tests {
+    use super::*;
+    use kernel::prelude::*;
+
+    struct Parts(KVec<KVec<u8>>);
+
+    // SAFETY: The spans are those of `kmalloc` vectors, which only `&mut self` changes.
+    unsafe impl Memory for Parts {
+        fn span(&self, index: usize) -> Option<Span> {
+            let part = self.0.get(index)?;
+            Some(Span {
+                address: part.as_ptr() as usize,
+                len: part.len(),
+            })
+        }
+
+        fn is_writable(&self) -> bool {
+            false
+        }
+    }
+
+    struct Empty;
+
+    // SAFETY: `Empty` has no spans.
+    unsafe impl Memory for Empty {
+        fn span(&self, _: usize) -> Option<Span> {
+            None
+        }
+
+        fn is_writable(&self) -> bool {
+            true
+        }
+    }
+
+    fn parts() -> Result<Parts> {
+        let mut parts = KVec::new();
+        for text in ["", "abc", "", "", "defg", ""] {
+            let mut part = KVec::new();
+            part.extend_from_slice(text.as_bytes(), GFP_KERNEL)?;
+            parts.push(part, GFP_KERNEL)?;
+        }
+        Ok(Parts(parts))
+    }
+
+    crate::memory_enum! {
+        enum Payload {
+            Parts(Parts),
+            Empty(Empty),
+        }
+    }
+
+    #[test]
+    fn taking_skips_empty_spans_and_never_joins_two() -> Result {
+        let parts = parts()?;
+        let mut cursor = Cursor::default();
+        for (max_len, len) in [
+            (0, None),
+            (2, Some(2)),
+            (9, Some(1)),
+            (4, Some(4)),
+            (1, None),
+        ] {
+            assert_eq!(cursor.take(&parts, max_len).map(|span| span.len), len);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn reading_crosses_spans_and_reports_the_end() -> Result {
+        let parts = parts()?;
+        let mut cursor = Cursor::default();
+        let mut out = [0; 5];
+        assert!(cursor.read(&parts, &mut out));
+        assert_eq!(&out, b"abcde");
+        assert!(!cursor.read(&parts, &mut out));
+        assert!(out.starts_with(b"fg"));
+        Ok(())
+    }
+
+    #[test]
+    fn an_enum_answers_for_its_variant() -> Result {
+        for (payload, len, is_writable) in [
+            (Payload::Parts(parts()?), Some(0), false),
+            (Payload::Empty(Empty), None, true),
+        ] {
+            assert_eq!(payload.span(0).map(|span| span.len), len);
+            assert_eq!(payload.is_writable(), is_writable);
+        }
+        Ok(())
+    }
+}

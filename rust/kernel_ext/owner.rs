@@ -242,3 +242,68 @@ unsafe impl<T> ForeignOwnable for Uncounted<T> {
         unsafe { Self::from_foreign(ptr) }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_owner)]
+mod tests {
+    use super::*;
+    use crate::test_support::{pause, Count, CountsDrop};
+    use crate::thread::Thread;
+
+    /// Holds `held` on another thread for a while, and counts in `released` just before it lets go.
+    fn hold<T: Sync + 'static>(held: Ref<T>, released: &Count) -> Result<Thread> {
+        let released = released.clone();
+        Thread::spawn(c"hold", move || {
+            pause();
+            released.inc();
+            drop(held);
+        })
+    }
+
+    #[test]
+    fn the_drop_waits_for_every_ref() -> Result {
+        let drops = Count::new()?;
+        let released = Count::new()?;
+        let owner = Owner::new::<Error>(Ok(CountsDrop(drops.clone())), GFP_KERNEL)?;
+        let first = owner.share();
+        let _holder = hold(first.clone(), &released)?;
+        drop(first);
+        assert_eq!(drops.get(), 0);
+        drop(owner);
+        assert_eq!(released.get(), 1);
+        assert_eq!(drops.get(), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn the_value_can_be_shared_again_after_a_wait() -> Result {
+        let released = Count::new()?;
+        let mut owner = Owner::new::<Error>(Ok(7), GFP_KERNEL)?;
+        for round in 1..=2 {
+            let _holder = hold(owner.share(), &released)?;
+            owner.wait_until_unshared();
+            assert_eq!(released.get(), round);
+        }
+        assert_eq!(*owner, 7);
+        Ok(())
+    }
+
+    #[test]
+    fn an_uncounted_handle_finds_the_value_and_holds_nothing() -> Result {
+        let owner = Owner::new::<Error>(Ok(7), GFP_KERNEL)?;
+        let foreign = owner.uncounted().into_foreign();
+        // SAFETY: `foreign` is from `into_foreign`, and `found` is not used once `owner` is dropped.
+        let found = unsafe { Uncounted::<i32>::borrow(foreign).assume_held() };
+        assert_eq!(**found, 7);
+        assert!(Ref::same(&found, &owner.share()));
+        assert_eq!(
+            owner
+                .shared()
+                .holders
+                .as_atomic()
+                .load(kernel::sync::atomic::Relaxed),
+            1
+        );
+        Ok(())
+    }
+}

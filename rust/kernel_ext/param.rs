@@ -238,3 +238,83 @@ macro_rules! sysfs_param {
         };
     };
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_param)]
+mod tests {
+    use super::*;
+
+    /// Shows as that many letters.
+    struct Long;
+
+    impl Value for Long {
+        const TYPE: &'static str = "long text";
+
+        fn parse(text: &[u8]) -> Result<u32> {
+            u32::parse(text)
+        }
+
+        fn show(stored: u32, out: &mut dyn Write) -> core::fmt::Result {
+            (0..stored).try_for_each(|_| out.write_char('x'))
+        }
+
+        fn from_stored(_: u32) -> Self {
+            Self
+        }
+    }
+
+    // SAFETY: Built-in code has a null module, and these entries are never given to the kernel.
+    static NO_MODULE: ThisModule = unsafe { ThisModule::from_ptr(ptr::null_mut()) };
+
+    fn set<T: Value>(param: &'static Param<T>, text: Option<&CStr>) -> Result {
+        let entry = param.entry("test\0", &NO_MODULE);
+        let text = text.map_or(ptr::null(), |text| text.as_char_ptr());
+        // SAFETY: `entry` is for this `T`, and `text` is null or a C string.
+        kernel::error::to_result(unsafe { Param::<T>::set(text, &entry.0) })
+    }
+
+    fn show<T: Value>(param: &'static Param<T>) -> Result<KVec<u8>> {
+        let entry = param.entry("test\0", &NO_MODULE);
+        let mut page = KVec::from_elem(0, kernel::page::PAGE_SIZE, GFP_KERNEL)?;
+        // SAFETY: `entry` is for this `T`, and `page` is a page.
+        let len = unsafe { Param::<T>::show(page.as_mut_ptr(), &entry.0) };
+        kernel::error::to_result(len)?;
+        page.truncate(len as usize);
+        Ok(page)
+    }
+
+    #[test]
+    fn what_is_set_is_shown_and_bad_text_changes_nothing() -> Result {
+        static NUMBER: Param<i32> = Param::new(0);
+        set(&NUMBER, Some(c"-12"))?;
+        assert_eq!(set(&NUMBER, Some(c"2147483648")), Err(EINVAL));
+        assert_eq!(set(&NUMBER, None), Err(EINVAL));
+        assert_eq!(NUMBER.get(), -12);
+        assert_eq!(show(&NUMBER)?.as_slice(), b"-12\n");
+
+        static ADDRESS: Param<Ipv4Addr> = Param::new(0);
+        set(&ADDRESS, Some(c"10.1.2.3"))?;
+        assert_eq!(set(&ADDRESS, Some(c"10.1.2")), Err(EINVAL));
+        assert_eq!(show(&ADDRESS)?.as_slice(), b"10.1.2.3\n");
+        Ok(())
+    }
+
+    #[test]
+    fn a_flag_without_a_value_is_on() -> Result {
+        static FLAG: Param<bool> = Param::new(0);
+        set(&FLAG, None)?;
+        assert!(FLAG.get());
+        set(&FLAG, Some(c"n"))?;
+        assert!(!FLAG.get());
+        Ok(())
+    }
+
+    #[test]
+    fn text_that_does_not_fit_is_an_error() -> Result {
+        static FITS: Param<Long> = Param::new(MAX_TEXT_LEN as u32 - 1);
+        static TOO_LONG: Param<Long> = Param::new(MAX_TEXT_LEN as u32);
+        assert_eq!(show(&FITS)?.len(), MAX_TEXT_LEN);
+        assert_eq!(show(&TOO_LONG).err(), Some(EOVERFLOW));
+        Ok(())
+    }
+}

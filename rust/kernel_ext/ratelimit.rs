@@ -49,3 +49,25 @@ impl Display for Suppressed {
         }
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_ratelimit)]
+mod tests {
+    use super::*;
+    use kernel::str::CString;
+
+    #[test]
+    fn the_first_line_of_a_period_counts_those_suppressed() -> Result {
+        let limit = RateLimit::new()?;
+        let admitted = (0..13).filter_map(|_| limit.admit()).count();
+        assert_eq!(admitted, 10);
+        // SAFETY: The state is initialised, and no other thread has `limit`.
+        let begin = unsafe { &mut (*limit.0.get()).begin };
+        *begin = begin.wrapping_sub(kernel::time::msecs_to_jiffies(6000));
+        for expected in [c" (3 lines withheld)", c""] {
+            let end = limit.admit().ok_or(EBUSY)?;
+            assert_eq!(&*CString::try_from_fmt(fmt!("{end}"))?, expected);
+        }
+        Ok(())
+    }
+}

@@ -102,3 +102,45 @@ impl Drop for Thread {
         drop(unsafe { KBox::from_raw(self.body.as_ptr()) });
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(ext_thread)]
+mod tests {
+    use super::*;
+    use crate::test_support::{pause, Count};
+    use kernel::time::{Instant, Monotonic};
+
+    #[test]
+    fn the_wait_ends_when_the_body_returns() -> Result {
+        let done = Count::new()?;
+        let counted = done.clone();
+        let thread = Thread::spawn(c"kunit", move || {
+            pause();
+            counted.inc();
+        })?;
+        let start = Instant::<Monotonic>::now();
+        thread.wait(10_000);
+        assert_eq!(done.get(), 1);
+        assert!(start.elapsed().as_millis() < 9000);
+        Ok(())
+    }
+
+    #[test]
+    fn the_wait_has_a_limit_and_the_drop_interrupts() -> Result {
+        let steps = Count::new()?;
+        let counted = steps.clone();
+        let thread = Thread::spawn(c"kunit", move || {
+            counted.inc();
+            // SAFETY: This is a task, and it holds no lock.
+            if unsafe { sys::msleep_interruptible(20_000) } != 0 {
+                counted.inc();
+            }
+        })?;
+        assert!(steps.reaches(1));
+        thread.wait(20);
+        assert_eq!(steps.get(), 1);
+        drop(thread);
+        assert_eq!(steps.get(), 2);
+        Ok(())
+    }
+}

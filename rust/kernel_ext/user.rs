@@ -38,3 +38,24 @@ impl User {
         })
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kernel::macros::kunit_tests(ext_user)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_leaves_a_share_for_the_next_and_root_has_the_last() {
+        let user = User {
+            id: 1000,
+            is_root: false,
+        };
+        assert!(user.may_hold(2800, 2800, 3200));
+        assert!(!user.may_hold(2801, 2801, 3200));
+        assert!(user.may_hold(1, 3100, 3200));
+        assert!(!user.may_hold(1, 3101, 3200));
+        let root = User::current();
+        assert!(root.may_hold(3200, 3200, 3200));
+        assert!(!root.may_hold(1, 3201, 3200));
+    }
+}

@@ -129,3 +129,35 @@ impl Drop for Account {
         let _ = self.set_charged(0);
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(socket_account)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_charge_is_whole_pages_and_a_refusal_changes_nothing() -> Result {
+        let mut account = Account::current()?;
+        for (bytes, pages) in [(1, 1), (2 * PAGE_SIZE + 1, 3), (0, 0), (PAGE_SIZE, 1)] {
+            account.set_charged(bytes)?;
+            assert_eq!(account.charged(), pages * PAGE_SIZE);
+        }
+        for bytes in [MAX_BYTES + 1, usize::MAX] {
+            assert_eq!(account.set_charged(bytes), Err(ENOBUFS));
+        }
+        assert_eq!(account.charged(), PAGE_SIZE);
+        Ok(())
+    }
+
+    #[test]
+    fn a_sibling_starts_empty_and_outlives_the_first() -> Result {
+        let mut first = Account::current()?;
+        first.set_charged(PAGE_SIZE)?;
+        let limit = first.limit();
+        let sibling = first.sibling();
+        drop(first);
+        assert_eq!(sibling.charged(), 0);
+        assert_eq!(sibling.limit(), limit);
+        Ok(())
+    }
+}

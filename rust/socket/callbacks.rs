@@ -395,3 +395,18 @@ unsafe extern "C" fn recvmsg<S: Stream>(
         });
     byte_count(received, room)
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(socket_callbacks)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_protocol_cannot_mislead_the_kernel_by_its_result() {
+        assert_eq!(byte_count(Ok(5), 8), 5);
+        assert_eq!(byte_count(Ok(9), 8), 8);
+        assert_eq!(byte_count(Ok(usize::MAX), usize::MAX), EINVAL.to_errno());
+        assert_eq!(byte_count(Err(EIOCBQUEUED), 8), EIO.to_errno());
+        assert_eq!(byte_count(Err(EPIPE), 8), EPIPE.to_errno());
+    }
+}

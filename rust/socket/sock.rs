@@ -266,3 +266,101 @@ impl Deref for Socket {
         &self.0
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(socket_sock)]
+mod tests {
+    use super::*;
+    use core::ptr::null_mut;
+    use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
+    use kernel::sync::Arc;
+    use kernel_ext::thread::Thread;
+
+    /// Calls `action` on a socket without operations or a file.
+    fn with_socket<R>(action: impl FnOnce(&Socket) -> R) -> Result<R> {
+        // SAFETY: The name is a C string, and a protocol needs no module.
+        let proto = unsafe { sys::ulp_proto_register(c"KUNIT".as_char_ptr(), null_mut()) };
+        let proto = kernel::error::from_err_ptr(proto)?;
+        let mut raw = null_mut();
+        // SAFETY: Each call gets what the one before it has made, and they are undone in reverse.
+        // `action` keeps no handle, so nothing uses `proto` at the end.
+        unsafe {
+            to_result(sys::sock_create_lite(
+                0,
+                sys::sock_type_SOCK_STREAM as c_int,
+                0,
+                &mut raw,
+            ))?;
+            to_result(sys::ulp_sock_create(
+                &raw mut sys::init_net,
+                raw,
+                0,
+                proto,
+                0,
+            ))?;
+            let result = action(&Socket::new(raw));
+            sys::ulp_sock_release(raw);
+            sys::sock_release(raw);
+            sys::ulp_proto_unregister(proto);
+            Ok(result)
+        }
+    }
+
+    #[test]
+    fn an_error_is_reported_once() -> Result {
+        with_socket(|socket| {
+            socket.handle().set_error(ECONNRESET);
+            assert!(socket.has_error());
+            assert_eq!(socket.take_error(), Err(ECONNRESET));
+            assert!(!socket.has_error());
+            assert_eq!(socket.take_error(), Ok(()));
+        })
+    }
+
+    #[test]
+    fn buffer_sizes_stay_positive_ints() -> Result {
+        with_socket(|socket| {
+            socket.set_buffers(usize::MAX, 0);
+            assert_eq!(socket.options().send_buffer, c_int::MAX as usize);
+            assert_eq!(socket.options().receive_buffer, 1);
+        })
+    }
+
+    #[test]
+    fn a_wait_uses_up_its_timeout() -> Result {
+        with_socket(|socket| {
+            assert_eq!(socket.receive_timeout(false), Timeout::ENDLESS);
+            assert_eq!(socket.send_timeout(true), Timeout::NONE);
+            let mut timeout = Timeout::after(20);
+            assert_eq!(
+                socket.wait(Patience::Interruptible, &mut timeout, || false),
+                Err(EAGAIN)
+            );
+            assert_eq!(timeout, Timeout::NONE);
+            assert_eq!(
+                socket.wait(Patience::Killable, &mut timeout, || true),
+                Ok(())
+            );
+        })
+    }
+
+    #[test]
+    fn a_handle_wakes_a_waiter_from_another_thread() -> Result {
+        let is_ready = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+        with_socket(|socket| {
+            let handle = socket.handle();
+            let set = is_ready.clone();
+            let _waker = Thread::spawn(c"kunit", move || {
+                kernel::time::delay::fsleep(kernel::time::Delta::from_millis(100));
+                set.store(true, Release);
+                handle.wake(sys::POLLIN);
+            })?;
+            let mut timeout = Timeout::after(10_000);
+            socket.wait(Patience::Uninterruptible, &mut timeout, || {
+                is_ready.load(Acquire)
+            })?;
+            assert!(timeout != Timeout::NONE);
+            Ok(())
+        })?
+    }
+}

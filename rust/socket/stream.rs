@@ -188,3 +188,21 @@ pub trait Stream: Send + Sync + Sized + 'static {
     /// `getsockopt` at any level but `SOL_SOCKET`. It calls `answer` once if it succeeds.
     fn get_option(&self, level: u32, name: u32, answer: impl FnOnce(&[u8]) -> Result) -> Result;
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(socket_option_value)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_int_is_not_read_from_a_shorter_value() {
+        let mut value = [-7i32, 1];
+        let mut start = sys::sockptr_t::default();
+        start.__bindgen_anon_1.kernel = value.as_mut_ptr().cast();
+        start.set_is_kernel(true);
+        for (len, expected) in [(3, Err(EINVAL)), (4, Ok(-7)), (8, Ok(-7))] {
+            // SAFETY: `value` has at least `len` bytes, and outlives the `OptionValue`.
+            assert_eq!(unsafe { OptionValue::new(start, len) }.int(), expected);
+        }
+    }
+}

@@ -96,3 +96,65 @@ impl RawAddress {
         core::ptr::from_mut(self).cast()
     }
 }
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(sys_address)]
+mod tests {
+    use super::*;
+    use core::mem::offset_of;
+
+    const ALIAS: u16 = 27;
+
+    fn raw_bytes(family: u16) -> [u8; INET6_LEN] {
+        let [low, high] = family.to_ne_bytes();
+        let mut bytes = core::array::from_fn(|at| at as u8);
+        bytes[0] = low;
+        bytes[1] = high;
+        bytes
+    }
+
+    #[test]
+    fn the_layout_is_that_of_c() {
+        assert_eq!(
+            offset_of!(RawAddress, port),
+            offset_of!(crate::sockaddr_in6, sin6_port)
+        );
+        assert_eq!(
+            offset_of!(RawAddress, ipv6),
+            offset_of!(crate::sockaddr_in6, sin6_addr)
+        );
+        assert_eq!(
+            offset_of!(RawAddress, scope),
+            offset_of!(crate::sockaddr_in6, sin6_scope_id)
+        );
+        assert_eq!(INET6_LEN, size_of::<crate::sockaddr_in6>());
+    }
+
+    #[test]
+    fn an_address_comes_back_as_it_went() {
+        let scoped = SocketAddrV6::new([0xfe; 16].into(), 0x1234, 0, 5);
+        for address in [([10, 1, 2, 3], 0x1234).into(), scoped.into()] {
+            assert_eq!(RawAddress::new(address).port, [0x12, 0x34]);
+            assert_eq!(RawAddress::new(address).decode(), Some(address));
+        }
+    }
+
+    #[test]
+    fn parsing_checks_the_length_for_the_family() {
+        let parse = |family, len| RawAddress::parse(raw_bytes(family).split_at(len).0, ALIAS);
+        let ipv4 = SocketAddr::from(([4, 5, 6, 7], 0x0203));
+        assert_eq!(parse(INET, 16), Ok(ipv4));
+        assert_eq!(parse(ALIAS, 16), Ok(ipv4));
+        for (family, len) in [(INET, 0), (INET, 1), (INET, 15), (INET6, 23)] {
+            assert_eq!(parse(family, len), Err(EINVAL));
+        }
+        assert_eq!(parse(99, 28), Err(EAFNOSUPPORT));
+        let ip = core::array::from_fn::<u8, 16, _>(|at| at as u8 + 8).into();
+        for (len, scope) in [(24, 0), (27, 0), (28, u32::from_ne_bytes([24, 25, 26, 27]))] {
+            assert_eq!(
+                parse(INET6, len),
+                Ok(SocketAddrV6::new(ip, 0x0203, 0, scope).into())
+            );
+        }
+    }
+}
