@@ -52,23 +52,6 @@ impl<T> Node<T> {
     pub fn into_inner(self) -> T {
         Boxed::into_inner(self.0).value
     }
-
-    /// Leaks the box, for [`Node::from_raw`].
-    #[inline]
-    pub fn into_raw(self) -> *mut T {
-        Boxed::into_raw(self.0).cast()
-    }
-
-    /// Takes back a leaked box.
-    ///
-    /// # Safety
-    ///
-    /// `value` is from [`Node::into_raw`], and is taken back once.
-    #[inline]
-    pub unsafe fn from_raw(value: *mut T) -> Self {
-        // SAFETY: The caller guarantees that `value` is a leaked box.
-        Self(unsafe { Boxed::from_raw(value.cast()) })
-    }
 }
 
 /// The foreign pointer points at the value, so C may use a structure that starts `T`.
@@ -197,19 +180,6 @@ impl<T> Fifo<T> {
         // SAFETY: If there is a `first`, `last` ends a chain that `self` owns (type invariant) and
         // borrows mutably.
         Some(unsafe { &mut (*self.first.and(self.last)?.as_ptr()).value })
-    }
-
-    /// Takes the first value that `wanted` picks, keeping the order of the rest.
-    pub fn remove(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<Node<T>> {
-        let mut found = None;
-        for _ in 0..self.len {
-            match self.pop() {
-                Some(node) if found.is_none() && wanted(&node) => found = Some(node),
-                Some(node) => self.push(node),
-                None => break,
-            }
-        }
-        found
     }
 
     /// The values, from the front.

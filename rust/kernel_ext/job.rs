@@ -6,10 +6,7 @@
 //! `include/linux/workqueue.h` and `include/linux/irq_poll.h`. Unlike `kernel::workqueue`, a job
 //! can be cancelled and waited for.
 
-mod poll_mode;
 mod softirq;
-
-pub use poll_mode::PollMode;
 
 use core::cell::UnsafeCell;
 use kernel::prelude::*;
@@ -243,8 +240,9 @@ mod tests {
             let mut job = new_job!(context, c"kunit")?;
             job.trigger().schedule();
             job.start(move |_| {
-                // SAFETY: `ulp_in_task` has no requirements.
-                if unsafe { sys::ulp_in_task() } != (context == Context::Softirq) {
+                // SAFETY: `current_work` has no requirements.
+                let in_worker = !unsafe { sys::current_work() }.is_null();
+                if in_worker != (context == Context::Softirq) {
                     counted.inc();
                 }
             })?;

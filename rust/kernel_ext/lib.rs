@@ -9,10 +9,6 @@
     clippy::indexing_slicing
 )]
 
-/// Has moved to `sys`.
-pub mod address {
-    pub use sys::RawAddress;
-}
 pub mod bytes;
 pub mod chunk;
 pub mod counters;

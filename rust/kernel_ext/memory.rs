@@ -160,33 +160,6 @@ macro_rules! memory_enum {
     };
 }
 
-/// One of two kinds of memory.
-pub enum Either<A, B> {
-    /// The first kind.
-    Left(A),
-    /// The second kind.
-    Right(B),
-}
-
-// SAFETY: It answers for the value that it owns.
-unsafe impl<A: Memory, B: Memory> Memory for Either<A, B> {
-    #[inline(always)]
-    fn span(&self, index: usize) -> Option<Span> {
-        match self {
-            Self::Left(memory) => memory.span(index),
-            Self::Right(memory) => memory.span(index),
-        }
-    }
-
-    #[inline]
-    fn is_writable(&self) -> bool {
-        match self {
-            Self::Left(memory) => memory.is_writable(),
-            Self::Right(memory) => memory.is_writable(),
-        }
-    }
-}
-
 #[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
 #[kernel::macros::kunit_tests(ext_memory)]
 mod tests {

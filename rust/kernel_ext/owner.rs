@@ -82,11 +82,6 @@ impl<T> Owner<T> {
         Ref(self.0)
     }
 
-    /// A pointer for C to keep, and for [`Ref::borrow_raw`].
-    pub fn as_raw(&self) -> *mut c_void {
-        self.0.as_ptr().cast()
-    }
-
     /// Makes a handle that does not hold the value, for a C structure to keep.
     pub fn uncounted(&self) -> Uncounted<T> {
         Uncounted(self.0)
@@ -126,18 +121,6 @@ impl<T> Deref for Owner<T> {
 }
 
 impl<T> Ref<T> {
-    /// A holder that does not count.
-    ///
-    /// # Safety
-    ///
-    /// `raw` is from [`Owner::as_raw`] for this `T`. The result is only borrowed, and only while
-    /// that owner is neither waiting nor dropped, or another holder is alive.
-    #[inline]
-    pub unsafe fn borrow_raw(raw: *mut c_void) -> ManuallyDrop<Self> {
-        // SAFETY: An owner's pointer is not null.
-        ManuallyDrop::new(Self(unsafe { NonNull::new_unchecked(raw.cast()) }))
-    }
-
     /// Whether both hold the same value.
     #[inline]
     pub fn same(this: &Self, other: &Self) -> bool {

@@ -26,19 +26,6 @@ bool ulp_spin_trylock_bh(spinlock_t *lock)
 }
 EXPORT_SYMBOL_GPL(ulp_spin_trylock_bh);
 
-bool ulp_in_task(void)
-{
-	return in_task();
-}
-EXPORT_SYMBOL_GPL(ulp_in_task);
-
-bool ulp_may_sleep(void)
-{
-	return in_task() && !softirq_count() && !in_atomic() &&
-	       !irqs_disabled() && !rcu_preempt_depth();
-}
-EXPORT_SYMBOL_GPL(ulp_may_sleep);
-
 void ulp_init_work(struct work_struct *work, work_func_t func)
 {
 	INIT_WORK(work, func);
@@ -251,16 +238,6 @@ EXPORT_SYMBOL_GPL(ulp_interface_has_address);
 static_assert(!IS_ENABLED(CONFIG_HIGHMEM),
 	      "every page must be in the linear map");
 
-void ulp_list_pages(struct scatterlist *list, size_t count, struct page **pages,
-		    unsigned long *addresses)
-{
-	for (size_t i = 0; i < count; i++) {
-		pages[i] = sg_page(&list[i]);
-		addresses[i] = (unsigned long)page_address(pages[i]);
-	}
-}
-EXPORT_SYMBOL_GPL(ulp_list_pages);
-
 /* Writes each page, of at most `room`, and then each one's address. Returns the bytes, never 0, or an error. */
 ssize_t ulp_pin_iterator(struct iov_iter *iterator, size_t most,
 			 unsigned long *words, size_t room, size_t *offset)
@@ -295,21 +272,3 @@ bool ulp_copy_from_iter_atomic(void *to, size_t len, struct iov_iter *from)
 	return is_whole;
 }
 EXPORT_SYMBOL_GPL(ulp_copy_from_iter_atomic);
-
-void ulp_get_page(struct page *page)
-{
-	get_page(page);
-}
-EXPORT_SYMBOL_GPL(ulp_get_page);
-
-void ulp_put_page(struct page *page)
-{
-	put_page(page);
-}
-EXPORT_SYMBOL_GPL(ulp_put_page);
-
-void *ulp_sg_virt(struct scatterlist *sg)
-{
-	return sg_virt(sg);
-}
-EXPORT_SYMBOL_GPL(ulp_sg_virt);

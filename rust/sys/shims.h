@@ -14,8 +14,6 @@
 void ulp_spin_lock_bh(spinlock_t *lock);
 void ulp_spin_unlock_bh(spinlock_t *lock);
 bool ulp_spin_trylock_bh(spinlock_t *lock);
-bool ulp_in_task(void);
-bool ulp_may_sleep(void);
 
 void ulp_init_work(struct work_struct *work, work_func_t func);
 void ulp_init_delayed_work(struct delayed_work *work, work_func_t func,
@@ -62,15 +60,9 @@ unsigned long ulp_total_ram_pages(void);
 bool ulp_has_ipv6(void);
 bool ulp_interface_has_address(int ifindex, const struct in6_addr *address);
 
-void ulp_list_pages(struct scatterlist *list, size_t count, struct page **pages,
-		    unsigned long *addresses);
 ssize_t ulp_pin_iterator(struct iov_iter *iterator, size_t most,
 			 unsigned long *words, size_t room, size_t *offset);
 bool ulp_copy_from_iter_atomic(void *to, size_t len, struct iov_iter *from);
-void ulp_get_page(struct page *page);
-void ulp_put_page(struct page *page);
-
-void *ulp_sg_virt(struct scatterlist *sg);
 
 struct ulp_debugfs_callbacks {
 	int (*show)(const void *entry, struct seq_file *out);
