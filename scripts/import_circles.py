@@ -38,8 +38,8 @@ class Module:
 class Tokens:
     def __init__(self, file: Path) -> None:
         code = NOT_CODE.sub(lambda match: "\n" * match[0].count("\n") or " ", file.read_text())
-        self._tokens = [(token, number) for number, line in enumerate(code.split("\n"), 1)
-                        for token in TOKEN.findall(line)]
+        self._tokens: list[tuple[str, int]] = [
+            (token, number) for number, line in enumerate(code.split("\n"), 1) for token in TOKEN.findall(line)]
         self._at = 0
         self.line = 1
 

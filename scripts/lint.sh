@@ -51,6 +51,7 @@ avoids_kernel_debugfs() {
 check SPDX each '\.(rs|py|sh|c|h|toml|ya?ml|config|txt|lua|md|svg|mk)$|(^|/)(Makefile|Kbuild|Kconfig)$|^\.ci/run$' licensed
 check unsafe each '\.rs$' unsafe_is_confined
 check debugfs each '\.rs$' avoids_kernel_debugfs
+check imports each '^rust/[^/]+/lib\.rs$' scripts/import_circles.py
 check rustfmt each '\.rs$' rustfmt --check --edition 2021
 check clippy cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
 check shellcheck each '\.sh$|^\.ci/run$' shellcheck --external-sources
