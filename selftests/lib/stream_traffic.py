@@ -20,6 +20,7 @@ SMALL_BUFFERS = {"SO_SNDBUF": 64 * KIB, "SO_RCVBUF": 64 * KIB}
 ENDLESS_MS = 3_600_000
 # How a read or a write may learn that its connection has ended.
 ENDINGS = errno.ECONNRESET, errno.ECONNABORTED, errno.ETIMEDOUT, errno.ENOBUFS, errno.EPIPE
+CONNECT_ERRORS = *ENDINGS, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENOMEM
 
 
 def listen(host: Host, address: str = "address", backlog: int = 16, **options: int) -> Stream:
@@ -31,6 +32,24 @@ def listen(host: Host, address: str = "address", backlog: int = 16, **options: i
 def join(host: Host, listener: Stream, **options: int) -> tuple[Stream, Stream]:
     name = listener.getsockname()
     return host.stream(":" in name[0], **options).connect_to(name), listener.accept_one()
+
+
+def try_to_join(host: Host, listener: Stream, errors: Sequence[int] = CONNECT_ERRORS) -> tuple[Stream, Stream] | None:
+    """Returns None if the connection failed before it was accepted. Earlier ones that did are passed over."""
+    client = host.stream()
+    try:
+        client.connect_to(listener.getsockname())
+    except OSError as error:
+        check(error.errno in errors, f"connect failed with {error}")
+        return client.close()
+    while True:
+        wait_for(lambda: "IN" in listener.events() or "HUP" in client.events(), "a connection or its failure")
+        if "IN" not in listener.events():
+            return client.close()
+        server = listener.accept_one()
+        if server.peer_port() == client.port():
+            return client, server
+        server.close()
 
 
 def connect(a: Host, b: Host, address: str = "address", **options: int) -> tuple[Stream, Stream]:

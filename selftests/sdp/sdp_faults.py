@@ -13,8 +13,8 @@ from lib.children import hand_over, kill
 from lib.host import Host
 from lib.registry import test
 from lib.stream import Blocked, Stream
-from lib.stream_traffic import (ENDINGS, ENDLESS_MS, READS, SMALL_BUFFERS, Duplex, await_no_connections, connect, drain,
-                                drops, exchange, join, keep_writing, listen, ping_pong)
+from lib.stream_traffic import (ENDLESS_MS, READS, SMALL_BUFFERS, Duplex, await_no_connections, connect, drain, drops,
+                                exchange, join, keep_writing, listen, ping_pong, try_to_join)
 from lib.sweep import sweep
 from lib.testbed import Testbed
 from lib.uapi import KIB
@@ -22,28 +22,9 @@ from lib.uapi import KIB
 APART = {"needs": ["sdp", "two guests"], "seconds": 240}
 INJECTING = {"needs": ["sdp", "two guests", "test build"], "seconds": 300}
 RELAYED = {"needs": ["sdp", "two guests", "relay"], "seconds": 300}
-CONNECT_ERRORS = *ENDINGS, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENOMEM
 KEEPALIVE = {"SO_KEEPALIVE": 1, "TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 2}
 SMALL_ZERO_COPY = {"zero_copy_threshold": 32 * KIB, "zero_copy_wait_ms": 200}
 CUT_WRITES = 100, 20000, 100 * KIB, 1
-
-
-def try_to_join(host: Host, listener: Stream) -> tuple[Stream, Stream] | None:
-    """Returns None if the connection failed before it was accepted. Earlier ones that did are passed over."""
-    client = host.stream()
-    try:
-        client.connect_to(listener.getsockname())
-    except OSError as error:
-        check(error.errno in CONNECT_ERRORS, f"connect failed with {error}")
-        return client.close()
-    while True:
-        wait_for(lambda: "IN" in listener.events() or "HUP" in client.events(), "a connection or its failure")
-        if "IN" not in listener.events():
-            return client.close()
-        server = listener.accept_one()
-        if server.peer_port() == client.port():
-            return client, server
-        server.close()
 
 
 def sweep_connections(a: Host, b: Host, kind: str, order: int, writes: list[int], reads: list[int]) -> None:
