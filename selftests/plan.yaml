@@ -53,6 +53,10 @@
   variables: {GUESTS: 1, BUILD: test, SLOW_RXE: 1, TIMEOUT: 900}
   command: selftests/run.py slow_rxe
 
+- name: kunit
+  variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: kunit, APPEND: kunit.autorun=0, TIMEOUT: 600}
+  command: selftests/kunit.py
+
 # The debug boots choose tests by their tags and needs: see lib/registry.py. The first has only a sample.
 # Between them the others have every test, and `memory_leaks` and `lockdep` run last on each link.
 - name: debug
