@@ -122,7 +122,7 @@ impl<T: Send + 'static> DerefMut for Deferred<T> {
 #[kunit_tests(ext_drop_queue)]
 mod tests {
     use super::*;
-    use crate::test_support::{pause, Count};
+    use crate::test_support::{pause, Count, CountsDrop};
 
     /// Its drop sleeps, and then counts itself if it runs in another task than the one that made it.
     struct Sleeper {
@@ -166,10 +166,11 @@ mod tests {
     fn a_value_that_is_taken_out_never_reaches_the_queue() -> Result {
         let count = Count::new()?;
         let queue = DropQueue::new(c"kunit")?;
-        let value = Deferred::new(Sleeper::new(&count), &queue.share())?.into_inner();
+        let value = Deferred::new(CountsDrop(count.clone()), &queue.share())?.into_inner();
         drop(queue);
-        drop(value);
         assert_eq!(count.get(), 0);
+        drop(value);
+        assert_eq!(count.get(), 1);
         Ok(())
     }
 }
