@@ -29,7 +29,7 @@ def add_our_crates(crates: list[dict[str, Any]], modules: str) -> None:
             "display_name": name, "root_module": f"/lab/project/{root}.rs", "edition": "2021", "cfg": settings,
             "is_workspace_member": True, "is_proc_macro": False,
             "deps": [{"crate": index[other], "name": other} for other in [*GIVEN, *used.split()]],
-            "env": {"RUST_MODFILE": name, "RDMA_ULP_OBJ": modules},
+            "env": {"RUST_MODFILE": name, "RDMA_ULP_OBJ": modules, "OBJTREE": "/lab/kernel"},
         })
 
 
