@@ -18,6 +18,16 @@ use socket::{Account, Flags, OptionValue, Query, Received, Shut, Socket, Stream}
 
 const IPPROTO_TCP: i32 = 6;
 
+/// These calls make kernel sockets to look up routes and to hold TCP ports. Without memory that
+/// fails with `ENFILE`, which would mislead a program that has opened no file.
+fn hide_enfile(error: Error) -> Error {
+    if error == ENFILE {
+        ENOBUFS
+    } else {
+        error
+    }
+}
+
 pub(crate) struct Sock {
     connection: Arc<Connection>,
     host: Ref<Host>,
@@ -63,15 +73,16 @@ impl Stream for Sock {
     }
 
     fn bind(&self, socket: &Socket, address: SocketAddr) -> Result {
-        setup::bind(&self.host, &self.connection, socket, address)
+        setup::bind(&self.host, &self.connection, socket, address).map_err(hide_enfile)
     }
 
     fn connect(&self, socket: &Socket, address: SocketAddr, dont_wait: bool) -> Result {
         setup::connect(&self.host, &self.connection, socket, address, dont_wait)
+            .map_err(hide_enfile)
     }
 
     fn listen(&self, socket: &Socket, backlog: usize) -> Result {
-        setup::listen(&self.host, &self.connection, socket, backlog)
+        setup::listen(&self.host, &self.connection, socket, backlog).map_err(hide_enfile)
     }
 
     fn take_connection(&self) -> Result<Option<Self>> {

@@ -8,6 +8,7 @@ use crate::zero_copy::source;
 use crate::zero_copy::wait::Deadline;
 use kernel::iov::IovIterSource;
 use kernel::prelude::*;
+use kernel::time::Msecs;
 use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use kernel_ext::fifo::Node;
 use sdp_proto::lifecycle::Phase;
@@ -17,7 +18,9 @@ use socket::{Flags, Patience, Socket, Timeout};
 /// The longest write that is copied under the connection's lock.
 const SMALL: usize = 512;
 /// How long `SIOCOUTQ` waits for its probe, which takes one round trip.
-const PROBE_MS: kernel::time::Msecs = 20;
+const PROBE_MS: Msecs = 20;
+/// How soon a blocking write tries again after a failed allocation.
+const ALLOCATION_RETRY_MS: Msecs = 20;
 
 /// Whether the socket takes data now. It fails with `EPIPE` if it never will.
 #[inline]
@@ -146,28 +149,58 @@ impl Write<'_> {
         Ok(false)
     }
 
+    fn await_room(&self, timeout: &mut Timeout) -> Result {
+        self.socket.wait(Patience::Interruptible, timeout, || {
+            let mut state = self.connection.lock();
+            match is_open_for_writing(&state) {
+                Ok(is_open) => is_open && state.poll_writable(),
+                Err(_) => true,
+            }
+        })
+    }
+
+    /// Pauses after a failed allocation, as TCP does. Nothing announces that memory is back.
+    #[cold]
+    fn await_memory(&self, timeout: &mut Timeout) -> Result {
+        let deadline = Deadline::after(*timeout);
+        if deadline.left() == 0 {
+            return Err(EAGAIN);
+        }
+        let mut pause = Timeout::after(deadline.left().min(ALLOCATION_RETRY_MS));
+        let has_ended = || is_open_for_writing(&self.connection.lock()).is_err();
+        let waited = self
+            .socket
+            .wait(Patience::Interruptible, &mut pause, has_ended);
+        *timeout = deadline.timeout();
+        match waited {
+            Err(error) if error == EAGAIN => Ok(()),
+            // The pause's own limit must not keep a call without a timeout from being restarted.
+            Err(_) if *timeout == Timeout::ENDLESS => Err(ERESTARTSYS),
+            waited => waited,
+        }
+    }
+
     #[inline]
     fn run(&mut self, from: &mut IovIterSource<'_>) -> Result {
-        if self.advance(from, true)? {
+        let mut advanced = self.advance(from, true);
+        if advanced == Ok(true) {
             return Ok(());
         }
-        let connection = self.connection;
         let mut timeout = match self.deadline {
             Some(deadline) => deadline.timeout(),
             None => self.socket.send_timeout(self.flags.dont_wait()),
         };
         loop {
-            self.socket
-                .wait(Patience::Interruptible, &mut timeout, || {
-                    let mut state = connection.lock();
-                    match is_open_for_writing(&state) {
-                        Ok(is_open) => is_open && state.poll_writable(),
-                        Err(_) => true,
-                    }
-                })?;
-            if self.advance(from, false)? {
-                return Ok(());
+            match advanced {
+                Ok(true) => return Ok(()),
+                Ok(false) => self.await_room(&mut timeout)?,
+                // A call that may not wait gets `ENOMEM`: after `EAGAIN` no event would follow.
+                Err(error) if error == ENOMEM && !self.flags.dont_wait() => {
+                    self.await_memory(&mut timeout)?
+                }
+                Err(error) => return Err(error),
             }
+            advanced = self.advance(from, false);
         }
     }
 }

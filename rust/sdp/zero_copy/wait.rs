@@ -36,7 +36,7 @@ impl Deadline {
         }
     }
 
-    fn left(self) -> Msecs {
+    pub(crate) fn left(self) -> Msecs {
         let elapsed = Msecs::try_from(self.start.elapsed().as_millis()).unwrap_or(Msecs::MAX);
         self.limit
             .map_or(Msecs::MAX, |limit| limit.saturating_sub(elapsed))
