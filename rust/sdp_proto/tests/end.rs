@@ -123,7 +123,6 @@ impl End {
     pub fn advertise(&mut self, len: usize) {
         let start = self.socket.written;
         self.last_rkey += 1;
-        drop(self.engine.take_mr());
         let offer = Offer {
             mr: Mr {
                 rkey: self.last_rkey,
