@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The verbs and CM calls of the test peer, as a library for harness/verbs.py.
+ * The verbs and CM calls of the test peer, as a library for lib/verbs.py.
  * It moves opaque frames and knows nothing of RDS or SDP. Failures are NULL or
  * -1, with errno set.
  */

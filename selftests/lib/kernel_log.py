@@ -4,6 +4,8 @@ import functools
 import os
 import re
 
+from .checks import PATIENCE, wait_for
+
 EXCUSED = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "excused.yaml")
 REPORT = re.compile(r"WARNING:|BUG:|kernel BUG|Oops|KASAN|UBSAN|[Pp]anic|blocked for more than|detected stall|"
                     r"general protection|unreferenced object|refcount_t:|list_(add|del) corruption")
@@ -49,6 +51,18 @@ def lines_outside_reports(records):
         if "</TASK>" in line and report_start is not None:
             count, report_start = report_start, None
     return count
+
+
+def provoke_line(host, provoke, text):
+    """Returns a new line of host's log that has text. It may provoke several times, as such lines are rate-limited."""
+    def matching():
+        return {line for line in host.run("dmesg").splitlines() if text in line}
+
+    def attempt():
+        provoke()
+        return matching() - before
+    before = matching()
+    return min(wait_for(attempt, f"{text!r} in the log", 3 * PATIENCE))
 
 
 class KernelLog:

@@ -6,11 +6,13 @@ import time
 
 from lib import system
 from lib.checks import check, check_equal, during, fails_with, figures, wait_for
-from lib.kernel_log import KernelLog
+from lib.kernel_log import KernelLog, provoke_line
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.module import DEBUGFS, LAYER_DEBUGFS, PARAMETERS
+from lib.operations import Target
 from lib.registry import test
 from lib.traffic import connect, exchange, ping_pong
+from lib.uapi import PAGE, READ
 
 TRACEFS = "/sys/kernel/tracing"
 EVENTS = f"{TRACEFS}/events/rds_rdma"
@@ -61,6 +63,18 @@ def drop_is_explained(a, b):
     check(a.address in logged and b.address in logged and any(reason in logged for reason in reasons),
           f"the log says {logged!r} of a drop for {reasons}")
     check(b.count("ib_drop_") > far_before, "the other end counted no drop")
+
+
+@test(ours="ab", needs=["rxe"])
+def drop_line_has_the_wc_status(a, b):
+    target = Target(a, b, PAGE)
+    target.cookie = 0x00777700
+
+    def provoke():
+        target.refused(READ, [(0, PAGE)])
+        ping_pong(target.user, target.owner)
+    line = provoke_line(a, provoke, "dropped: remote_access")
+    check("remote_access (WC status 10: remote access error, vendor_err 0x0)" in line, line)
 
 
 def count_log_lines(host, left, right, count):

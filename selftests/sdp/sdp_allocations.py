@@ -12,14 +12,12 @@ from lib.host import Host
 from lib.ksft import ksft_variants
 from lib.registry import test
 from lib.stream import Stream
-from lib.stream_traffic import (CONNECT_ERRORS, WRITES, Duplex, await_no_connections, connect, exchange, listen,
-                                try_to_join)
+from lib.stream_traffic import WRITES, Duplex, await_no_connections, connect, exchange, listen, try_to_join
 from lib.uapi import KIB
 
 FAILING = {"needs": ["sdp", "failslab"], "tags": ["sample-rxe"]}
 MODULES = "sdp", "rdma_ulp"
-# The socket layer says ENFILE when it cannot allocate a socket, and connect makes one to hold the TCP port.
-NO_MEMORY = errno.ENOMEM, errno.ENOBUFS, errno.ENFILE
+NO_MEMORY = errno.ENOMEM, errno.ENOBUFS
 
 
 def retrying(call: Callable[..., Any], *args: Any) -> Any:
@@ -32,8 +30,7 @@ def retrying(call: Callable[..., Any], *args: Any) -> Any:
 
 
 def retry_on_enomem(sock: Stream) -> None:
-    """Such a call must have moved nothing, or the stream's bytes come out wrong."""
-    sock.send = functools.partial(retrying, sock.send)
+    """Such a read must have moved nothing, or the stream's bytes come out wrong. A write must wait for memory."""
     sock.recv = functools.partial(retrying, sock.recv)
 
 
@@ -53,9 +50,10 @@ def while_connecting(a: Host, b: Host, allocator: str) -> None:
 
     def connect_once() -> None:
         try:
-            ends = try_to_join(*next(directions), errors=(*CONNECT_ERRORS, errno.ENFILE))
+            ends = try_to_join(*next(directions))
         except OSError as error:
-            check(error.errno in NO_MEMORY, f"socket or accept failed with {error}")
+            # The socket layer says ENFILE when it cannot allocate a socket.
+            check(error.errno in (*NO_MEMORY, errno.ENFILE), f"socket or accept failed with {error}")
             return
         if ends:
             converse(*ends, [100])

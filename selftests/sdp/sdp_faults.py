@@ -11,6 +11,7 @@ from lib import relay
 from lib.checks import PATIENCE, SLOWDOWN, check, check_equal, during, fails_with, figures, rounds, wait_for
 from lib.children import hand_over, kill
 from lib.host import Host
+from lib.kernel_log import provoke_line
 from lib.registry import test
 from lib.stream import Blocked, Stream
 from lib.stream_traffic import (ENDLESS_MS, READS, SMALL_BUFFERS, Duplex, await_no_connections, connect, drain, drops,
@@ -319,3 +320,13 @@ def handshake_never_completes(a: Host, b: Host) -> None:
     right.read_all(100)
     ping_pong(right, left)
     wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
+
+
+@test(needs=["sdp"])
+def drop_line_has_the_cm_status(a: Host, b: Host) -> None:
+    def provoke() -> None:
+        with fails_with(errno.EHOSTUNREACH):
+            a.stream().connect((a.absent_neighbour(), 9))
+        await_no_connections(a)
+    line = provoke_line(a, provoke, "dropped: no_route")
+    check("no_route (CM event " in line, line)
