@@ -307,15 +307,15 @@ mod tests {
     }
 
     fn with_source<R>(buffer: &mut [u8], action: impl FnOnce(&mut IovIterSource<'_>) -> R) -> R {
-        // SAFETY: `iter` is a source that only `action` uses, and it outlives the call.
         with_iter(buffer, true, |iter| {
+            // SAFETY: `iter` is a source that only `action` uses, and it outlives the call.
             action(unsafe { IovIterSource::from_raw(iter) })
         })
     }
 
     fn copy_out(bytes: &Bytes, buffer: &mut [u8]) -> Result<usize> {
-        // SAFETY: `iter` is a destination that only this copy uses, and it outlives the call.
         with_iter(buffer, false, |iter| {
+            // SAFETY: `iter` is a destination that only this copy uses, and it outlives the call.
             bytes.copy_to_iter(unsafe { IovIterDest::from_raw(iter) })
         })
     }
