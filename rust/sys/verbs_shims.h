@@ -23,7 +23,7 @@ void ulp_update_fast_reg_key(struct ib_mr *mr, u8 key);
 bool ulp_protocol_iwarp(const struct ib_device *device);
 bool ulp_cap_read_inv(struct ib_device *device);
 
-/* For rust/rdma/quirks/rxe_teardown.rs. */
+/* What the workaround for rxe in rust/rdma/quirks/rxe_teardown.rs needs. */
 void ulp_reset_rxe_qp(struct ib_qp *qp);
 bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
 			    const struct rdma_ah_attr *path);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Only its completion gives a buffer back to be freed.
+//! Only its WC gives a buffer back to be freed.
 
 use kernel_ext::bytes::Bytes;
 use rdma_ulp::{Direction, Local, RdmaRw, RemoteAddr, SendQueue};

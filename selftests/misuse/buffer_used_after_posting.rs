@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device may still be reading it.
+//! The device may still be reading the buffer.
 
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The next frame would change them under their reader.
+//! The next SEND would change the bytes under their reader.
 
 use kernel::prelude::*;
 use rdma_ulp::{Received, RecvQueue};

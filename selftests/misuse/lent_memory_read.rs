@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A peer may be writing it.
+//! A peer may be writing the memory of an MR.
 
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One of the keys opens all of memory.
+//! One lkey, the local DMA key, opens all of memory.
 
 use rdma_ulp::{Lkey, OdpMr};
 

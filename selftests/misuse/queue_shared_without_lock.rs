@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A poller and a sender would race for its ring.
+//! A poller and a sender would race for the send queue's ring.
 
 use kernel_ext::{bytes::Bytes, lock::BhLock};
 use rdma_ulp::SendQueue;

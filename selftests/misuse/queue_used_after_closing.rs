@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Its queue pair is destroyed.
+//! The queue's QP is destroyed.
 
 use kernel_ext::bytes::Bytes;
 use rdma_ulp::{QueuePair, RecvQueue, SendQueue};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! That would free chunks that the device may write.
+//! Resizing a posted buffer would free chunks that the device may write.
 
 use kernel::prelude::*;
 use rdma_ulp::{RecvBuffer, RecvQueue};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device is about to make its key lead to its pages.
+//! The REG_MR is about to make the MR's rkey lead to its pages.
 
 use kernel::prelude::*;
 use kernel_ext::bytes::Bytes;

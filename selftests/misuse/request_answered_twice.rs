@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One owner answers and destroys a connection id.
+//! One owner answers and destroys a CM id.
 
 use rdma_ulp::cm::{Parameters, Request};
 use rdma_ulp::QueuePair;

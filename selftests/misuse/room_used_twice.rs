@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A full queue would overwrite a request that is in flight.
+//! A full queue would overwrite a WR that is in flight.
 
 use kernel_ext::bytes::Bytes;
 use rdma_ulp::SendQueue;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Both would be promised the last slot.
+//! Two permits would be promised the last slot.
 
 use kernel_ext::bytes::Bytes;
 use rdma_ulp::SendQueue;
