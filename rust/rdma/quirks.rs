@@ -156,17 +156,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn adapters_have_no_quirk() {
+    fn adapters_get_no_workaround_for_a_bug_that_they_lack() {
         for driver in [
             sys::RDMA_DRIVER_UNKNOWN,
             sys::RDMA_DRIVER_MLX5,
             sys::RDMA_DRIVER_CXGB4,
             sys::RDMA_DRIVER_IRDMA,
             sys::RDMA_DRIVER_QEDR,
-            sys::RDMA_DRIVER_ERDMA,
         ] {
             assert_eq!(Quirks::of_driver(driver), Quirks::NONE);
         }
+        let erdma = Quirks::of_driver(sys::RDMA_DRIVER_ERDMA);
+        assert_eq!(erdma, Quirks::NONE.with(Quirk::SharesTcpPorts));
     }
 
     #[test]

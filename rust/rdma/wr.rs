@@ -287,8 +287,8 @@ mod tests {
     /// Links the chain, and follows the links.
     fn linked(chain: &mut WrChain) -> impl Iterator<Item = *const sys::ib_send_wr> + '_ {
         let not_null = |wr: *const sys::ib_send_wr| (!wr.is_null()).then_some(wr);
-        // SAFETY: Each WR is in `chain`, which is borrowed, and `link` has set its `next`.
         core::iter::successors(not_null(chain.link()), move |&wr| {
+            // SAFETY: `wr` is in `chain`, which is borrowed, and `link` has set its `next`.
             not_null(unsafe { (*wr).next })
         })
     }

@@ -35,7 +35,7 @@ portable::named_enum! {
         /// There is no route to it.
         #[doc(alias = "RDMA_CM_EVENT_ROUTE_ERROR")]
         RouteError = "route_error",
-        /// No request was sent, because TCP is using the local port. That happens on siw, since
+        /// No request was sent, because TCP is using the local port. That happens on siw and erdma, as
         /// `rdma_cm` picks ports without regard to TCP. Try again from a new endpoint, as a
         /// [`Connection`](crate::Connection) does.
         PortTaken = "port_taken",
