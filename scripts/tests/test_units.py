@@ -3,7 +3,6 @@
 
 import contextlib
 import io
-import runpy
 import socket
 import time
 import unittest
@@ -17,6 +16,7 @@ from lab.ktap import Result, Verdict
 from lab.relay import LENGTH, Faults, Relay
 from lab.report import LabError
 from lab.suites import Script, status_problems
+from lib import kernel_log
 from support import PROJECT, MakeCase
 
 CYCLE = "[ 1.0] WARNING: possible circular locking dependency detected\n[ 1.1]  rds_ib_laddr_check+0x1/0x2\n"
@@ -62,12 +62,9 @@ class Console(unittest.TestCase):
 
 
 class GuestLog(unittest.TestCase):
-    def setUp(self):
-        self.log = runpy.run_path(str(PROJECT / "selftests/lib/kernel_log.py"))
-
     def test_a_long_report_is_no_flood_and_hides_none(self):
         def count(*lines):
-            return self.log["lines_outside_reports"]([(4, line) for line in lines])
+            return kernel_log.lines_outside_reports([(4, line) for line in lines])
         report, flood = ["WARNING: x", *["detail"] * 400, " </TASK>"], ["noise"] * 300
         self.assertEqual(count("before", *report, "after"), 2)
         self.assertEqual(count(*report, *flood, " </TASK>"), 301)
