@@ -133,6 +133,8 @@ pub struct Job {
 }
 
 /// Makes a [`Job`] with a lock class of its own.
+///
+/// `$name` is a C string, such as `c"my_module::state"`, that lockdep shows.
 #[macro_export]
 macro_rules! new_job {
     ($context:expr, $name:literal $(,)?) => {

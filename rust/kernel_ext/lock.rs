@@ -12,6 +12,8 @@ use kernel::sync::lock::{spinlock::SpinLockBackend, Backend, Lock};
 pub type BhLock<T> = Lock<T, BhBackend>;
 
 /// Makes the initialiser of a [`BhLock`].
+///
+/// `$name` is a C string, such as `c"my_module::state"`, that lockdep shows.
 #[macro_export]
 macro_rules! new_bh_lock {
     ($inner:expr, $name:literal $(,)?) => {

@@ -29,6 +29,8 @@ unsafe impl Send for WaitQueue {}
 unsafe impl Sync for WaitQueue {}
 
 /// Makes the initialiser of a [`WaitQueue`], with a lock class of its own.
+///
+/// `$name` is a C string, such as `c"my_module::state"`, that lockdep shows.
 #[macro_export]
 macro_rules! new_wait_queue {
     ($name:literal $(,)?) => {

@@ -3,6 +3,7 @@
 //! A connection, written once for every protocol: the handshake, its retries and time limits, the
 //! rules on who sends first, the refill of receive buffers, and the teardown.
 
+mod acceptor;
 mod machine;
 mod pollers;
 mod protocol;
@@ -11,6 +12,8 @@ mod stopped;
 mod target;
 mod worker;
 
+pub(crate) use acceptor::Accepted;
+pub use acceptor::Acceptor;
 pub use machine::Connection;
 pub use protocol::{ConnectionInfo, Phase, Protocol, Queues, Rejection};
 pub use stopped::Stopped;

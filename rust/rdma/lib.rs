@@ -97,8 +97,8 @@ pub use atomic::Atomic;
 pub use client::handle::ClientHandle;
 pub use client::{Client, DeviceEvents};
 pub use connection::{
-    Connection, ConnectionInfo, Phase, Protocol, Queues, Rejection, Stopped, Target, Timeouts,
-    Worker, WorkerHandle,
+    Acceptor, Connection, ConnectionInfo, Phase, Protocol, Queues, Rejection, Stopped, Target,
+    Timeouts, Worker, WorkerHandle,
 };
 pub use cq::{Next, Polled, BATCH};
 pub use device::{Device, DeviceAttr};

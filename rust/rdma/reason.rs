@@ -19,7 +19,7 @@ portable::named_enum! {
         RemoteAccess = "remote_access",
         /// The peer found a WR invalid, or could not carry it out.
         RemoteRefusal = "remote_refusal",
-        /// Our device refused a request of the peer's.
+        /// Our device, or the protocol, refused a request of the peer's.
         PeerRequest = "peer_bad_request",
         /// The transport or RNR retries ran out.
         RetriesExceeded = "retries_exceeded",

@@ -2,7 +2,7 @@
 
 //! Keeps a receive queue filled from a poller, which cannot wait for memory.
 //!
-//! A poller [`put`](RecvPool::put)s each used buffer in the pool and calls [`RecvPool::refill`].
+//! A poller [`put`](RecvPool::put)s each used buffer in the pool and calls [`RecvPool::top_up`].
 //! If that comes up short, the protocol wakes its connection, which allocates the rest where it
 //! may sleep: see [`Protocol::missing_buffers`](crate::Protocol::missing_buffers).
 
@@ -23,7 +23,8 @@ pub struct RecvLayout {
 }
 
 impl RecvLayout {
-    /// A head of 1 to [`CHUNK`] bytes, and `data_len` more, rounded up to whole chunks.
+    /// A head of 1 to [`CHUNK`] bytes, and `data_len` more, rounded up to whole chunks. Short
+    /// messages can lie wholly in the head, with a `data_len` of 0.
     #[inline]
     pub const fn new(head_len: usize, data_len: usize) -> Self {
         Self {
@@ -138,15 +139,32 @@ impl RecvPool {
         }
     }
 
-    /// Pushes `count` buffers, for the caller to [`post`](RecvQueue::post). After an error, those
+    /// Pushes `count` more buffers, for the caller to [`post`](RecvQueue::post). After an error, those
     /// that it had pushed are still to be posted.
     #[inline]
-    pub fn refill(&mut self, queue: &mut RecvQueue, count: usize) -> Result {
+    pub fn push_onto(&mut self, queue: &mut RecvQueue, count: usize) -> Result {
         for _ in 0..count {
             let buffer = self.get(queue.device())?;
             queue.push(buffer)?;
         }
         Ok(())
+    }
+
+    /// Fills `queue` to its capacity, and posts. Returns whether memory sufficed. A failure of the
+    /// post itself is reported by the connection.
+    #[must_use]
+    pub fn top_up(&mut self, queue: &mut RecvQueue) -> bool {
+        let is_full = self
+            .push_onto(queue, queue.capacity() - queue.held())
+            .is_ok();
+        let _ = queue.post();
+        is_full
+    }
+
+    /// What `queue` lacks of its capacity, for
+    /// [`Protocol::missing_buffers`](crate::Protocol::missing_buffers).
+    pub fn missing(&self, queue: &RecvQueue) -> (usize, RecvLayout) {
+        (queue.capacity() - queue.held(), self.layout)
     }
 
     /// The chunks that it has allocated since the last call.

@@ -100,7 +100,7 @@ impl io::RecvQueue for RecvQueue {
     #[inline]
     fn post(&mut self, count: usize, fragment: usize) -> Posted<WcStatus> {
         self.spares.set_layout(layout(fragment));
-        let pushed = self.spares.refill(&mut self.raw, count);
+        let pushed = self.spares.push_onto(&mut self.raw, count);
         self.spares.truncate(0);
         Posted {
             buffers: self.raw.post(),

@@ -27,16 +27,19 @@ class Developers(MakeCase):
         done = self.make("run", SHARE=self.build_elsewhere(files), CMD=command)
         self.assertIn("successor: after 41 comes 42", done.stdout)
 
-    def test_the_guides_module_builds_elsewhere_and_runs(self):
+    def test_the_guides_modules_build_elsewhere_and_run(self):
         guide = (PROJECT / "docs/writing-a-ulp.md").read_text()
-        self.check_successor({name: re.search(rf"```{language}\n(.*?)```", guide, re.DOTALL)[1]
-                              for name, language in (("successor.rs", "rust"), ("Kbuild", "make"))})
+        modules, (kbuild,) = (re.findall(rf"```{kind}\n(.*?)```", guide, re.DOTALL) for kind in ("rust", "make"))
+        self.assertEqual(len(modules), 2)
+        for module in modules:
+            self.check_successor({"successor.rs": module, "Kbuild": kbuild})
 
     def test_the_module_of_the_released_guide_still_does(self):
         self.check_successor({path.stem: path.read_text() for path in (PROJECT / "scripts/tests/released").iterdir()})
 
     def test_the_blocking_helper(self):
-        folder = self.build_elsewhere({path.name: path.read_text() for path in (PROJECT / "scripts/tests/link").iterdir()})
+        sources = (PROJECT / "scripts/tests/link").iterdir()
+        folder = self.build_elsewhere({path.name: path.read_text() for path in sources})
         for link in "rxe", "siw":
             with self.subTest(link):
                 printed = self.make("run", LINK=link, SHARE=folder, CMD=f"""

@@ -108,7 +108,7 @@ impl Channel {
     /// Returns whether memory sufficed.
     pub(super) fn pump(&mut self) -> bool {
         let (missing, _) = self.missing_buffers();
-        let is_full = self.pool.refill(&mut self.recv, missing).is_ok();
+        let is_full = self.pool.push_onto(&mut self.recv, missing).is_ok();
         // The connection hears of a failed post by itself.
         let _ = self.recv.post();
         while self.owes_hello || (is_full && self.ungranted >= GRANT) {

@@ -5,18 +5,19 @@
 use super::link::Link;
 use super::shared::Shared;
 use crate::client::Client;
-use crate::cm::{Fabrics, Listener, Request};
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use crate::cm::Request;
+use crate::connection::{Accepted, Acceptor};
+use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
 use kernel::sync::{new_mutex, Arc};
-use kernel_ext::job::{Context, Job, Trigger};
+use kernel_ext::job::{Context, Job};
 use kernel_ext::new_job;
 
 /// Links that are served at once. Each takes a kernel thread and about 150 KiB.
 const MAX_LINKS: usize = 64;
 
-type Serve = KBox<dyn Fn(&Link) -> Result + Send + Sync>;
+type Serve = dyn Fn(&Link) -> Result + Send + Sync;
 
 /// One link, and the job that serves it.
 struct Served {
@@ -26,13 +27,13 @@ struct Served {
 }
 
 impl Served {
-    fn start(request: Request, serve: &Arc<Serve>, acceptor: &Arc<Trigger>) -> Result<Self> {
+    fn start(request: Request, serve: Arc<Serve>) -> Result<Self> {
         let mut job = new_job!(Context::Background, c"rdma_ulp::Server::serve")?;
         let is_done = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let link = Link::accept(request)?;
         let shared = link.shared().clone();
         let link = KBox::pin_init(new_mutex!(Some(link)), GFP_KERNEL)?;
-        let (serve, acceptor, done) = (serve.clone(), acceptor.clone(), is_done.clone());
+        let done = is_done.clone();
         job.start(move |_| {
             let link = link.lock().take();
             if let Some(link) = link {
@@ -40,7 +41,6 @@ impl Served {
                 let _ = link.shared().wait_established().and_then(|()| serve(&link));
             }
             done.store(true, Release);
-            acceptor.schedule();
         })?;
         Ok(Self {
             shared,
@@ -50,14 +50,13 @@ impl Served {
     }
 }
 
-struct Links(KVec<Served>);
+impl Accepted for Served {
+    fn has_ended(&self) -> bool {
+        self.is_done.load(Acquire)
+    }
 
-impl Drop for Links {
-    /// Dropping a job waits for it, and one may be waiting for another. So all must fail first.
-    fn drop(&mut self) {
-        for link in &self.0 {
-            link.shared.abort(ESHUTDOWN);
-        }
+    fn abort(&self) {
+        self.shared.abort(ESHUTDOWN);
     }
 }
 
@@ -66,7 +65,7 @@ impl Drop for Links {
 /// It serves up to 64 links at once, and rejects further requests. Dropping it makes every call on
 /// those links fail with `ESHUTDOWN`, and waits for the function to return.
 pub struct Server {
-    _acceptor: Job,
+    _acceptor: Acceptor,
 }
 
 impl Server {
@@ -79,49 +78,10 @@ impl Server {
         address: SocketAddr,
         serve: impl Fn(&Link) -> Result + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start(client, address, KBox::new(serve, GFP_KERNEL)?)
-    }
-
-    // Generic code must not make a lock class.
-    fn start(client: &Client, address: SocketAddr, serve: Serve) -> Result<Self> {
-        if address.port() == 0 {
-            return Err(EINVAL);
-        }
-        let any: IpAddr = match address {
-            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let mut acceptor = new_job!(Context::Background, c"rdma_ulp::Server")?;
-        let trigger = acceptor.trigger().clone();
-        let wildcard = (any, address.port()).into();
-        let listener = Listener::new(
-            client.handle(),
-            wildcard,
-            Fabrics::All,
-            MAX_LINKS,
-            &[],
-            trigger.clone(),
-        )?;
-        let serve = Arc::new(serve, GFP_KERNEL)?;
-        let links = Links(KVec::with_capacity(MAX_LINKS, GFP_KERNEL)?);
-        let links = KBox::pin_init(new_mutex!(links), GFP_KERNEL)?;
-        acceptor.start(move |_| {
-            let Links(links) = &mut *links.lock();
-            links.retain(|link| !link.is_done.load(Acquire));
-            // A request that is dropped is rejected.
-            listener.take_requests(|request| {
-                let is_ours = request
-                    .verified_addresses()
-                    .is_some_and(|[local, _]| address.ip() == any || address.ip() == local.ip());
-                if is_ours && links.len() < MAX_LINKS {
-                    if let Ok(served) = Served::start(request, &serve, &trigger) {
-                        let _ = links.push_within_capacity(served);
-                    }
-                }
-            });
-        })?;
+        let serve: Arc<Serve> = Arc::new(serve, GFP_KERNEL)?;
+        let accept = move |request| Served::start(request, serve.clone());
         Ok(Self {
-            _acceptor: acceptor,
+            _acceptor: Acceptor::listen_for(client, address, MAX_LINKS, accept)?,
         })
     }
 }

@@ -22,13 +22,32 @@ use kernel_ext::lock::BhLock;
 use kernel_ext::wait_queue::WaitQueue;
 use kernel_ext::{new_bh_lock, new_wait_queue};
 
+/// The last WR that a caller has posted to wait for.
+#[derive(Default)]
+struct Awaited {
+    id: WrId,
+    completion: Option<Completion>,
+    /// The last memory to come back. That of a READ or a WRITE can come ahead of its tag.
+    memory: Option<Bytes>,
+}
+
+impl Awaited {
+    fn complete(&mut self, mut completion: Completion) {
+        if let Some(memory) = completion.memory.take() {
+            self.memory = Some(memory);
+        }
+        if completion.tag == Some(self.id) {
+            completion.memory = self.memory.take();
+            self.completion = Some(completion);
+        }
+    }
+}
+
 struct State {
     channel: Option<Channel>,
     was_established: bool,
     inbox: Inbox,
-    /// The last WR that a caller has posted to wait for, and its completion.
-    awaited: WrId,
-    completion: Option<Completion>,
+    awaited: Awaited,
     error: Option<Error>,
     detail: ErrorDetail,
 }
@@ -54,8 +73,7 @@ impl Shared {
             channel: None,
             was_established: false,
             inbox: Inbox::new()?,
-            awaited: 0,
-            completion: None,
+            awaited: Awaited::default(),
             error: None,
             detail: ErrorDetail::default(),
         };
@@ -158,7 +176,7 @@ impl Shared {
             });
             is_staged.then_some(())
         })?;
-        self.wait(timeout, |state| state.completion.take())
+        self.wait(timeout, |state| state.awaited.completion.take())
     }
 
     /// Waits up to `limit` for all that was sent to reach the peer, whatever signals are pending.
@@ -171,7 +189,7 @@ impl Shared {
                 has_probed = state.try_stage(|permit, id| permit.probe(id));
                 self.pump(&mut state);
             }
-            if state.error.is_some() || (has_probed && state.completion.is_some()) {
+            if state.error.is_some() || (has_probed && state.awaited.completion.is_some()) {
                 return;
             }
             left = self.0.lingering.wait(state, left);
@@ -198,7 +216,7 @@ impl Shared {
             let (send, recv) = channel.into_queues();
             stopped.close(Queues::<Self> { send, recv }, |completion| {
                 if completion.status == WcStatus::Success {
-                    self.0.state.lock().complete(completion);
+                    self.0.state.lock().awaited.complete(completion);
                 }
             });
         }
@@ -208,6 +226,7 @@ impl Shared {
             state.error.get_or_insert(error);
             // No caller may come for an MR in it, and that would hold up the device's removal.
             state
+                .awaited
                 .completion
                 .take_if(|completion| completion.region.is_some());
         });
@@ -225,20 +244,14 @@ impl State {
 
     /// Has `stage` make the WR that is awaited from now on, if there is room for it.
     fn try_stage(&mut self, stage: impl FnOnce(SendPermit<'_, Bytes, WrId>, WrId)) -> bool {
-        let id = self.awaited + 1;
+        let id = self.awaited.id + 1;
         let Some(permit) = self.channel().and_then(Channel::permit) else {
             return false;
         };
         stage(permit, id);
-        self.awaited = id;
-        self.completion = None;
+        self.awaited.id = id;
+        self.awaited.completion = None;
         true
-    }
-
-    fn complete(&mut self, completion: Completion) {
-        if completion.tag == Some(self.awaited) {
-            self.completion = Some(completion);
-        }
     }
 }
 
@@ -293,11 +306,7 @@ impl Protocol for Shared {
             let Some(channel) = &mut state.channel else {
                 return Next::Stop;
             };
-            channel.poll_send(|completion| {
-                if completion.tag == Some(state.awaited) {
-                    state.completion = Some(completion);
-                }
-            })
+            channel.poll_send(|completion| state.awaited.complete(completion))
         })
     }
 

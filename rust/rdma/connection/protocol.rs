@@ -15,8 +15,8 @@ use kernel_ext::memory::Memory;
 
 /// One end of a [`Connection`](crate::Connection), as its protocol sees it.
 ///
-/// The implementing type is a cheap handle, such as an `Arc`, to state under the protocol's own
-/// locks. The two queues are part of that state, so that one lock covers a queue and whatever the
+/// The implementing type is a cheap handle, such as a newtype round an `Arc`, to state under the
+/// protocol's own locks. The two queues are part of that state, so that one lock covers a queue and whatever the
 /// protocol decides by it, and any context can send.
 ///
 /// | Method | Called | May sleep |
@@ -78,7 +78,8 @@ pub trait Protocol: Clone + Send + Sync + 'static {
     /// once. While the connection stops, both are called for what is left in the CQs.
     fn poll_recv(&self) -> Next;
 
-    /// Drops the queues of an attempt that is to be made again.
+    /// Drops the queues of an attempt that is to be made again. Those of the last attempt go to
+    /// [`Stopped::close`](crate::Stopped::close) instead.
     fn discard(&self, state: &mut Self::State);
 
     /// How many receive buffers the protocol lacks, and of what layout. Each `step` of a connected

@@ -5,18 +5,26 @@
 use super::machine::Connection;
 use super::protocol::Protocol;
 use super::stopped::Stopped;
+use crate::reason::DropReason;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
-use kernel::sync::{Arc, LockClassKey, Mutex};
+use kernel::sync::{Arc, LockClassKey, Mutex, SetOnce};
 use kernel::time::Msecs;
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::new_job;
+
+struct Flags {
+    is_stopping: AtomicFlag,
+    has_stopped: AtomicFlag,
+    /// The protocol's own reason to stop.
+    failure: SetOnce<DropReason>,
+}
 
 /// Reaches a [`Worker`] from any context.
 #[derive(Clone)]
 pub struct WorkerHandle {
     trigger: Arc<Trigger>,
-    is_stopping: Arc<AtomicFlag>,
+    flags: Arc<Flags>,
 }
 
 impl WorkerHandle {
@@ -27,8 +35,14 @@ impl WorkerHandle {
 
     /// Has the connection stopped soon.
     pub fn stop(&self) {
-        self.is_stopping.store(true, Release);
+        self.flags.is_stopping.store(true, Release);
         self.wake();
+    }
+
+    /// Has it stopped soon for a reason, such as [`DropReason::PeerRequest`] for a bad message.
+    pub fn fail(&self, reason: DropReason) {
+        self.flags.failure.populate(reason);
+        self.stop();
     }
 }
 
@@ -41,6 +55,7 @@ trait Task: Send + Sync {
 struct Running<P: Protocol, F> {
     connection: Pin<KBox<Mutex<Option<Connection<P>>>>>,
     stopped: F,
+    flags: Arc<Flags>,
 }
 
 impl<P, F> Task for Running<P, F>
@@ -58,7 +73,12 @@ where
         let connection = slot.take()?;
         drop(slot);
         let protocol = connection.protocol().clone();
-        (self.stopped)(&protocol, connection.stop(&mut ()));
+        let mut stopped = connection.stop(&mut ());
+        if let Some(&reason) = self.flags.failure.as_ref() {
+            stopped.reason = Some(reason);
+        }
+        (self.stopped)(&protocol, stopped);
+        self.flags.has_stopped.store(true, Release);
         None
     }
 }
@@ -75,9 +95,14 @@ impl Worker {
     /// Makes one that has no connection yet, so that the protocol can be given its handle.
     pub fn new() -> Result<Self> {
         let job = new_job!(Context::Background, c"rdma_ulp::Worker")?;
+        let flags = Flags {
+            is_stopping: AtomicFlag::new(false),
+            has_stopped: AtomicFlag::new(false),
+            failure: SetOnce::new(),
+        };
         let handle = WorkerHandle {
             trigger: job.trigger().clone(),
-            is_stopping: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
+            flags: Arc::new(flags, GFP_KERNEL)?,
         };
         Ok(Self {
             job,
@@ -89,6 +114,11 @@ impl Worker {
     /// Its handle.
     pub fn handle(&self) -> &WorkerHandle {
         &self.handle
+    }
+
+    /// Whether its connection has stopped, and `stopped` has returned.
+    pub fn has_stopped(&self) -> bool {
+        self.handle.flags.has_stopped.load(Acquire)
     }
 
     /// Starts to step `connection`. When that has stopped, `stopped` is called, once: it must take
@@ -110,13 +140,14 @@ impl Worker {
             Running {
                 connection,
                 stopped,
+                flags: self.handle.flags.clone(),
             },
             GFP_KERNEL,
         )?;
         let running = task.clone();
-        let is_stopping = self.handle.is_stopping.clone();
+        let flags = self.handle.flags.clone();
         self.job.start(move |again| {
-            if let Some(delay) = running.run(is_stopping.load(Acquire)) {
+            if let Some(delay) = running.run(flags.is_stopping.load(Acquire)) {
                 again.schedule_after(delay);
             }
         })?;

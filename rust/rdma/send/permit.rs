@@ -155,7 +155,7 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
     ///
     /// A large one takes many WRs, which [`SendQueue::post`](crate::SendQueue::post) stages as room
     /// comes free. The queue has no room for anything else until all are staged, or on iWARP until a
-    /// READ has finished.
+    /// READ has finished. The memory may come back in an earlier completion than the tag.
     #[doc(
         alias = "IB_WR_RDMA_READ",
         alias = "IB_WR_RDMA_WRITE",

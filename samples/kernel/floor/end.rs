@@ -113,7 +113,7 @@ impl Run {
         });
         let used = self.pool.spare();
         if used >= BATCH {
-            self.failed |= self.pool.refill(&mut self.recv, used).is_err();
+            self.failed |= self.pool.push_onto(&mut self.recv, used).is_err();
         }
         self.failed |= self.recv.post().is_err();
         polled.next()
