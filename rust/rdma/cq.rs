@@ -173,6 +173,10 @@ impl Cq {
         }
         self.poller.schedule();
     }
+
+    pub(crate) fn schedule_poller(&self) {
+        self.poller.schedule();
+    }
 }
 
 impl Drop for Cq {

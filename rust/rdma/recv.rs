@@ -121,6 +121,12 @@ impl RecvQueue {
         self.0.qp().device()
     }
 
+    /// Runs the receive poller soon, as a completion would. It restarts a poller that has returned
+    /// [`Next::Stop`](crate::Next::Stop) because it could not go on for a while.
+    pub fn schedule_poller(&self) {
+        self.0.qp().recv_cq().schedule_poller();
+    }
+
     /// The most buffers that the queue can hold.
     #[doc(alias = "max_recv_wr")]
     #[inline]

@@ -12,6 +12,7 @@ use crate::instance::Instance;
 use crate::message::HEADER_LEN;
 use crate::path::Path;
 use crate::transport::Transport;
+use core::mem::take;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
 use kernel::types::ForeignOwnable;
@@ -34,12 +35,14 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
         }
     }
 
-    /// Adds a message, whose header must give its length. On success, [`Transport::inc_free`] is
-    /// later given the sum of `memory` and [`Incoming::OVERHEAD`].
+    /// Adds a message, whose header must give its length. Only on success does it take `payload`.
+    /// [`Transport::inc_free`] is then later given the sum of `memory` and [`Incoming::OVERHEAD`].
     #[inline(always)]
-    pub fn push(&mut self, header: [u8; HEADER_LEN], payload: Bytes, memory: usize) -> Result {
+    pub fn push(&mut self, header: [u8; HEADER_LEN], payload: &mut Bytes, memory: usize) -> Result {
         let len = payload.len();
-        let incoming = Incoming::new(self.path, header, len, || Payload::Long(payload, memory))?;
+        let incoming = Incoming::new(self.path, header, len, || {
+            Payload::Long(take(payload), memory)
+        })?;
         self.messages.push(incoming);
         Ok(())
     }
@@ -48,11 +51,13 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
     pub fn push_parts(
         &mut self,
         header: [u8; HEADER_LEN],
-        parts: KVec<Bytes>,
+        parts: &mut KVec<Bytes>,
         memory: usize,
     ) -> Result {
         let len = parts.iter().map(Bytes::len).sum();
-        let incoming = Incoming::new(self.path, header, len, || Payload::Parts(parts, memory))?;
+        let incoming = Incoming::new(self.path, header, len, || {
+            Payload::Parts(take(parts), memory)
+        })?;
         self.messages.push(incoming);
         Ok(())
     }

@@ -145,8 +145,8 @@ pub fn work(control: &mut impl Control) {
     } else if let Some(delay) = time_left.into_iter().chain(attempt_delay).min() {
         conn.wake_after(delay.max(1));
     }
-    // The timer is shared. This comes after it has been set, which may have replaced the shorter
-    // one for an unsignaled LOCAL_INV.
+    // The timer is shared. This comes after it has been set, which may have replaced a shorter
+    // one of the data path's.
     datapath::work(conn);
 }
 

@@ -8,7 +8,7 @@
 use crate::handshake::Negotiated;
 use crate::host::{Host, Next, Stat};
 use crate::rx::io::{Delivery, RecvQueue, RxHost};
-use crate::rx::{RecvBatch, Rx};
+use crate::rx::{RecvBatch, Rx, RETRY_MS};
 use crate::shared::Work;
 use crate::tx::io::{Position, SendQueue, TxHost};
 use crate::tx::Tx;
@@ -211,6 +211,18 @@ pub fn quiesce(conn: &impl Connection) {
     }
 }
 
+/// Delivers the frames that a stopped QP has kept for lack of memory, and those behind them.
+/// `sleep` waits for so many milliseconds. Without memory for a whole second, it gives up.
+pub fn deliver_kept_frames(conn: &impl Connection, mut sleep: impl FnMut(u32)) {
+    for _ in 0..1000 / RETRY_MS {
+        if !matches!(conn.lock_rx().as_ref(), Some(rx) if rx.queue().keeps_frames()) {
+            return;
+        }
+        sleep(RETRY_MS);
+        while poll_recv(conn) == Next::Again {}
+    }
+}
+
 /// How many receive buffers the worker is to allocate, and for what fragment size.
 ///
 /// It names none unless a refill has been [requested](crate::rx::request_refill). A worker that
@@ -246,6 +258,11 @@ pub(crate) fn work(conn: &impl Connection) {
     }
     if pending.test_and_clear(Work::Resume) {
         resume(conn, |_| ());
+    }
+    if pending.test_and_clear(Work::RetryRecv) {
+        if let Some(rx) = conn.lock_rx().as_ref() {
+            rx.queue().schedule_poller();
+        }
     }
     if pending.test_and_clear(Work::Restart) {
         conn.send_xmit();

@@ -14,8 +14,6 @@ pub const BATCH: usize = 16;
 pub enum Failure {
     /// The peer broke the protocol.
     Frame(Fault),
-    /// There is no memory for a received message.
-    NoMemory,
     /// Posted work has made no progress for too long.
     Stalled,
     /// The peer has lost the connection, and asks for a new one.
@@ -40,7 +38,7 @@ pub enum Next {
     Wait,
     /// Arm the CQ for solicited completions and errors only.
     WaitForSolicited,
-    /// Stop: the queue has failed or gone.
+    /// Leave the CQ unarmed: the queue has failed or gone, or waits for memory.
     Stop,
 }
 

@@ -89,6 +89,11 @@ impl<F: FnMut(usize) -> Option<[u8; RECORD_LEN]>> Unpacker<F> {
         }
     }
 
+    /// Skips the records before `offset`, where one must start.
+    pub(crate) fn starting_at(self, offset: usize) -> Self {
+        Self { offset, ..self }
+    }
+
     #[inline]
     fn message_at(&mut self, start: usize) -> Option<(Header, usize)> {
         let payload = start.checked_add(RECORD_LEN)?;

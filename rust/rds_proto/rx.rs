@@ -5,6 +5,10 @@
 //! The poller posts buffers again as they are used, without sleeping. It leaves the refill to a
 //! worker if that fails, or if many are missing. At the cap on memory it posts fewer, and whoever
 //! frees memory starts the next refill.
+//!
+//! A frame that has arrived is never dropped for lack of memory. Its sender may already have told a
+//! user of its success, and the core never resends a message that has an RDMA operation. So the
+//! poller keeps the frame and stops, and the worker restarts it after [`RETRY_MS`].
 
 mod assembler;
 pub mod io;
@@ -20,7 +24,7 @@ use crate::shared::Work;
 use crate::window::Window;
 use crate::{BASE_FRAGMENT, MAX_FRAGMENT, MAX_MESSAGE};
 use assembler::Assembler;
-use io::{Delivery, RecvQueue, RxHost};
+use io::{Delivery, RecvError, RecvQueue, RxHost};
 
 /// The memory that a receive buffer takes besides its data.
 pub const BUFFER_OVERHEAD: usize = 512;
@@ -28,6 +32,9 @@ pub const BUFFER_OVERHEAD: usize = 512;
 const AMPLE_BUFFERS: usize = 2 * MAX_MESSAGE / BASE_FRAGMENT;
 /// The most buffers that the poller allocates at once. A whole ring is too much for `GFP_ATOMIC`.
 const MAX_POLLER_REFILL: usize = 4 * BATCH;
+
+/// How soon a frame that found no memory is tried again. No event tells that there is some.
+pub const RETRY_MS: u32 = 10;
 
 /// Has the connection's worker fill the receive window. It takes no lock.
 pub fn request_refill(host: &impl Host) {
@@ -144,13 +151,16 @@ impl<Q: RecvQueue> Rx<Q> {
 
     #[inline(always)]
     fn receive(&mut self, host: &impl RxHost<Q>, batch: &mut RecvBatch<impl Delivery<Q>>) -> Next {
+        if self.queue.keeps_frames() {
+            return self.retry(host, batch);
+        }
         let polled = self.queue.poll(|frame| {
             let Some(assembler) = &mut self.assembler else {
-                return;
+                return true;
             };
-            if let Err(failure) = assembler.receive(host, frame, batch) {
-                self.assembler = None;
-                host.fail(failure);
+            match assembler.receive(host, frame, batch) {
+                Ok(()) => true,
+                Err(error) => Self::frame_failed(host, &mut self.assembler, error),
             }
         });
         if polled.completions != 0 {
@@ -161,10 +171,50 @@ impl<Q: RecvQueue> Rx<Q> {
             host.recv_queue_failed(error);
         }
         batch.delivery.charge();
-        if self.assembler.is_none() {
+        if self.assembler.is_none() || self.queue.keeps_frames() {
             return Next::Stop;
         }
         next
+    }
+
+    /// Takes the frames that were kept for lack of memory.
+    #[cold]
+    fn retry(&mut self, host: &impl RxHost<Q>, batch: &mut RecvBatch<impl Delivery<Q>>) -> Next {
+        self.queue.retry(|frame| {
+            let Some(assembler) = &mut self.assembler else {
+                return true;
+            };
+            match assembler.retry(host, frame, batch) {
+                Ok(()) => true,
+                Err(error) => Self::frame_failed(host, &mut self.assembler, error),
+            }
+        });
+        batch.delivery.charge();
+        if self.assembler.is_none() || self.queue.keeps_frames() {
+            return Next::Stop;
+        }
+        Next::Again
+    }
+
+    /// Acts on a frame that could not be taken. Returns `false` if it must be kept for a retry.
+    #[cold]
+    fn frame_failed(
+        host: &impl Host,
+        assembler: &mut Option<Assembler<Q>>,
+        error: RecvError,
+    ) -> bool {
+        match error {
+            RecvError::NoMemory => {
+                host.shared().pending().set(Work::RetryRecv);
+                host.wake_after(RETRY_MS);
+                false
+            }
+            RecvError::Fatal(failure) => {
+                *assembler = None;
+                host.fail(failure);
+                true
+            }
+        }
     }
 
     #[inline]
@@ -270,6 +320,10 @@ impl<Q: RecvQueue> Rx<Q> {
 
     /// Lets the window follow the load. Returns how many fillers to ask the peer for.
     pub(crate) fn tick(&mut self, host: &impl RxHost<Q>) -> u16 {
+        if self.queue.keeps_frames() {
+            // The batch that takes them also refills.
+            return 0;
+        }
         let may_refill = self.tick_may_refill(host);
         let fillers = self.window.tick(self.queue.posted());
         self.queue.trim_spares(self.missing());

@@ -103,6 +103,8 @@ pub(crate) enum Work {
     Flush,
     /// An unsignaled LOCAL_INV has been posted, and a timer is set to get its completion.
     UnsignaledInv,
+    /// The receive poller has stopped for lack of memory, and a timer is set to restart it.
+    RetryRecv,
 }
 
 /// A flag for each kind of [`Work`].
@@ -110,12 +112,12 @@ pub(crate) enum Work {
 /// A tick that finds something to do looks here first, and counts a rescue only if no event is
 /// about to do the same. The tick and the workers that clear these flags share the connection's
 /// ordered workqueue, so the tick never sees one of them halfway.
-pub(crate) struct Pending<W>([W; 6]);
+pub(crate) struct Pending<W>([W; 7]);
 
 impl<W: Word> Pending<W> {
     #[inline(always)]
     fn flag(&self, work: Work) -> &W {
-        let [poll, refill, resume, restart, flush, unsignaled_inv] = &self.0;
+        let [poll, refill, resume, restart, flush, unsignaled_inv, retry_recv] = &self.0;
         match work {
             Work::Poll => poll,
             Work::Refill => refill,
@@ -123,6 +125,7 @@ impl<W: Word> Pending<W> {
             Work::Restart => restart,
             Work::Flush => flush,
             Work::UnsignaledInv => unsignaled_inv,
+            Work::RetryRecv => retry_recv,
         }
     }
 

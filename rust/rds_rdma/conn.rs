@@ -9,7 +9,7 @@ use crate::devices::Member;
 use crate::partial::{Partial, Parts};
 use crate::reason::{Cause, Reason};
 use crate::recv_memory::RecvMemory;
-use crate::recv_queue::{failure_of, RecvQueue};
+use crate::recv_queue::{recv_error, RecvQueue};
 use crate::send_queue::{AtomicWr, Payload, SendQueue};
 use crate::settings;
 use core::ops::DerefMut;
@@ -22,7 +22,7 @@ use rds_proto::datapath::{self, Connection};
 use rds_proto::handshake::ConnKey;
 use rds_proto::header::Header;
 use rds_proto::host::{Failure, Host, Stat};
-use rds_proto::rx::io::RxHost;
+use rds_proto::rx::io::{RecvError, RxHost};
 use rds_proto::rx::{self, Rx};
 use rds_proto::shared::Shared;
 use rds_proto::tx::io::{MessageFlags, RdmaInfo, Skipped, TxHost};
@@ -315,9 +315,9 @@ impl<T: DataTransport> RxHost<RecvQueue> for Conn<'_, T> {
         Delivery::new(self.0, self)
     }
 
-    fn update_congestion(&self, map: Partial) -> Result<(), Failure> {
-        match map.finish().map_err(failure_of)? {
-            Parts::One(map) if congestion::update_remote(self.0, &map).is_ok() => Ok(()),
+    fn update_congestion(&self, map: &mut Partial) -> Result<(), RecvError> {
+        match map.parts().map_err(recv_error)? {
+            Parts::One(map) if congestion::update_remote(self.0, map).is_ok() => Ok(()),
             _ => Err(Fault::BadCongestionMap.into()),
         }
     }

@@ -5,14 +5,13 @@
 use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::partial::{gfp_atomic, Partial, Parts};
-use crate::recv_queue::{failure_of, RecvQueue};
+use crate::recv_queue::{recv_error, RecvQueue};
 use kernel::prelude::*;
 use rdma_ulp::Received;
 use rds::{Incoming, IncomingBatch, Path, SHORT_PAYLOAD};
 use rds_proto::budget::Budget;
 use rds_proto::header::{Header, HEADER_LEN};
-use rds_proto::host::Failure;
-use rds_proto::rx::io;
+use rds_proto::rx::io::{self, RecvError};
 
 /// Gives back what a delivered message was charged. `header` is the one that it was delivered with.
 #[inline]
@@ -65,7 +64,7 @@ impl<'a, T: DataTransport, B: Budget> Delivery<'a, T, B> {
         header: &Header,
         memory: usize,
         push: impl FnOnce(&mut IncomingBatch<'a, T>, [u8; HEADER_LEN]) -> Result,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RecvError> {
         if header.destination_port.get() == 0 && !self.admit_ping() {
             return Ok(());
         }
@@ -80,7 +79,7 @@ impl<'a, T: DataTransport, B: Budget> Delivery<'a, T, B> {
             if is_counted {
                 usage.uncharge(self.path, header, cost);
             }
-            return Err(failure_of(error));
+            return Err(recv_error(error));
         }
         self.cost += cost;
         Ok(())
@@ -105,7 +104,7 @@ impl<T: DataTransport, B: Budget> io::Delivery<RecvQueue> for Delivery<'_, T, B>
         header: &Header,
         frame: &Received,
         offset: usize,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RecvError> {
         let len = header.message_len();
         if len <= SHORT_PAYLOAD {
             if let Some(payload) = frame.data_from(offset).get(..len) {
@@ -117,21 +116,21 @@ impl<T: DataTransport, B: Budget> io::Delivery<RecvQueue> for Delivery<'_, T, B>
                 );
             }
         }
-        let payload = frame.copy(offset, len, gfp_atomic()).map_err(failure_of)?;
+        let payload = frame.copy(offset, len, gfp_atomic()).map_err(recv_error)?;
         // `kmalloc` rounds up.
         let memory = len.next_power_of_two();
         self.add(
             header,
             memory,
             #[inline(always)]
-            |messages, header| messages.push(header, payload.into(), memory),
+            |messages, header| messages.push(header, &mut payload.into(), memory),
         )
     }
 
     #[inline(always)]
-    fn add_gathered(&mut self, header: &Header, payload: Partial) -> Result<(), Failure> {
+    fn add_gathered(&mut self, header: &Header, payload: &mut Partial) -> Result<(), RecvError> {
         let memory = payload.memory();
-        let parts = payload.finish().map_err(failure_of)?;
+        let parts = payload.parts().map_err(recv_error)?;
         self.add(header, memory, |messages, header| match parts {
             Parts::One(bytes) => messages.push(header, bytes, memory),
             Parts::Several(parts) => messages.push_parts(header, parts, memory),

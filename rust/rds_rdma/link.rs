@@ -18,6 +18,7 @@ use crate::recv_queue::{self, RecvQueue};
 use crate::send_queue::{Payload, SendQueue, WrOwner};
 use crate::status::{QpSummary, Status};
 use kernel::prelude::*;
+use kernel::time::{delay::fsleep, Delta};
 use kernel_ext::system::Time;
 use rdma_ulp::cm::PrivateData;
 use rdma_ulp::{
@@ -99,6 +100,7 @@ impl<T: LinkTransport> LinkState<T> {
 
 /// Takes the queues of a link that has stopped, destroys its QP, and settles the WRs that it held.
 pub(crate) fn close<T: LinkTransport>(path: &Path<T>, stopped: Stopped) {
+    datapath::deliver_kept_frames(&Conn(path), |ms| fsleep(Delta::from_millis(ms.into())));
     let Some((tx, recv)) = take_queues(path) else {
         return;
     };

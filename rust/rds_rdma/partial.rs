@@ -19,9 +19,9 @@ pub(crate) fn gfp_atomic() -> Flags {
 }
 
 /// A whole payload.
-pub(crate) enum Parts {
-    One(Bytes),
-    Several(KVec<Bytes>),
+pub(crate) enum Parts<'a> {
+    One(&'a mut Bytes),
+    Several(&'a mut KVec<Bytes>),
 }
 
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub(crate) struct Partial {
     last: Bytes,
     /// The bytes allocated for all parts.
     memory: usize,
+    /// How much of the present frame has been taken.
+    offset: usize,
 }
 
 impl Partial {
@@ -41,24 +43,31 @@ impl Partial {
 
     /// Takes the full chunks out of `frame`, and copies the short ones. So an unread message holds
     /// nothing of the device's, and little more memory than its length.
+    ///
+    /// After `ENOMEM` nothing is lost, and it must be called again for the same frame.
     #[inline]
     pub(crate) fn gather(&mut self, frame: &mut Received, message_len: usize) -> Result {
         if self.memory == 0 {
             self.reserve(frame, message_len)?;
         }
-        let mut offset = 0;
-        while offset < frame.data_len() {
-            let chunk = match frame.data_from(offset).len() {
-                len @ 1..=COPY_LIMIT => frame.copy(offset, len, gfp_atomic())?,
-                _ => frame.take_chunk(offset).ok_or(EINVAL)?,
-            };
-            offset += chunk.len();
-            self.memory += chunk.capacity();
-            if self.last.chunk_count() == CHUNKS_IN_A_PART {
-                self.begin_part()?;
+        while self.offset < frame.data_len() {
+            // Make room first, as a chunk cannot go back into its frame.
+            match self.last.chunk_count() {
+                0 => {}
+                CHUNKS_IN_A_PART => self.begin_part()?,
+                _ => self.last.reserve_chunks(2, gfp_atomic())?,
             }
-            self.last.push_chunk(chunk, gfp_atomic())?;
+            let chunk = match frame.data_from(self.offset).len() {
+                len @ 1..=COPY_LIMIT => frame.copy(self.offset, len, gfp_atomic())?,
+                _ => frame.take_chunk(self.offset).ok_or(EINVAL)?,
+            };
+            self.offset += chunk.len();
+            self.memory += chunk.capacity();
+            self.last
+                .push_chunk(chunk, gfp_atomic())
+                .map_err(|_| EINVAL)?;
         }
+        self.offset = 0;
         Ok(())
     }
 
@@ -76,17 +85,26 @@ impl Partial {
 
     #[cold]
     fn begin_part(&mut self) -> Result {
-        let full = core::mem::take(&mut self.last);
-        self.earlier.push(full, gfp_atomic())?;
-        self.last.reserve_chunks(CHUNKS_IN_A_PART, gfp_atomic())
+        // One for the full part, and one for `parts` to add the last.
+        self.earlier.reserve(2, gfp_atomic())?;
+        let mut next = Bytes::default();
+        next.reserve_chunks(CHUNKS_IN_A_PART, gfp_atomic())?;
+        let full = core::mem::replace(&mut self.last, next);
+        self.earlier.push_within_capacity(full).map_err(|_| EINVAL)
     }
 
+    /// The payload, once the last fragment has been gathered. It allocates nothing.
     #[inline]
-    pub(crate) fn finish(mut self) -> Result<Parts> {
+    pub(crate) fn parts(&mut self) -> Result<Parts<'_>> {
         if self.earlier.is_empty() {
-            return Ok(Parts::One(self.last));
+            return Ok(Parts::One(&mut self.last));
         }
-        self.earlier.push(self.last, gfp_atomic())?;
-        Ok(Parts::Several(self.earlier))
+        if !self.last.is_empty() {
+            let last = core::mem::take(&mut self.last);
+            self.earlier
+                .push_within_capacity(last)
+                .map_err(|_| EINVAL)?;
+        }
+        Ok(Parts::Several(&mut self.earlier))
     }
 }

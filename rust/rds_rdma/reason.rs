@@ -71,7 +71,6 @@ impl From<Failure> for Reason {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Frame(fault) => fault.into(),
-            Failure::NoMemory => Cause::NoMemory.into(),
             Failure::Stalled => Cause::Stalled.into(),
             Failure::Replaced => Cause::Replaced.into(),
             Failure::Bug => Cause::Bug.into(),

@@ -4,12 +4,13 @@
 
 use crate::partial::Partial;
 use kernel::prelude::*;
+use kernel::warn_on;
 use kernel_ext::bytes::CHUNK;
 use rdma_ulp::{Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH, HEAD_CAPACITY};
 use rds_proto::header::HEADER_LEN;
 use rds_proto::host::{Failure, Polled};
 use rds_proto::pack::RECORD_LEN;
-use rds_proto::rx::io::{self, Posted};
+use rds_proto::rx::io::{self, Posted, RecvError};
 use rds_proto::{BASE_FRAGMENT, MAX_FRAGMENT};
 
 // The engine assumes these.
@@ -27,19 +28,21 @@ pub(crate) fn layout(fragment: usize) -> RecvLayout {
     layout.with_lead(HEAD_CAPACITY - HEADER_LEN)
 }
 
-/// The failure for an error in taking a frame's data. Only an allocation can fail by right.
+/// Sorts an error in taking a frame's data. Only an allocation can fail by right.
 #[cold]
-pub(crate) fn failure_of(error: Error) -> Failure {
+pub(crate) fn recv_error(error: Error) -> RecvError {
     if error == ENOMEM {
-        Failure::NoMemory
+        RecvError::NoMemory
     } else {
-        Failure::Bug
+        RecvError::Fatal(Failure::Bug)
     }
 }
 
 pub(crate) struct RecvQueue {
     raw: rdma_ulp::RecvQueue,
     spares: RecvPool,
+    /// Frames that wait for memory, oldest first.
+    kept: KVec<Received>,
     /// Chunks that the worker has allocated, and that have not been counted.
     worker_chunks: usize,
 }
@@ -49,6 +52,7 @@ impl RecvQueue {
         Ok(Self {
             raw,
             spares: RecvPool::new(layout(fragment), 2 * BATCH)?,
+            kept: KVec::with_capacity(BATCH, GFP_KERNEL)?,
             worker_chunks: 0,
         })
     }
@@ -86,15 +90,36 @@ impl io::RecvQueue for RecvQueue {
     }
 
     #[inline(always)]
-    fn poll(&mut self, mut each: impl FnMut(&mut Received)) -> Polled<WcStatus> {
+    fn poll(&mut self, mut take: impl FnMut(&mut Received) -> bool) -> Polled<WcStatus> {
         let polled = self.raw.poll(|mut frame| {
-            each(&mut frame);
-            self.spares.put(frame.into_buffer());
+            if self.kept.is_empty() && take(&mut frame) {
+                self.spares.put(frame.into_buffer());
+            } else {
+                // It has room for a whole batch, and was empty before this one.
+                warn_on!(self.kept.push_within_capacity(frame).is_err());
+            }
         });
         Polled {
             completions: polled.completions,
             failure: polled.failure,
         }
+    }
+
+    #[inline]
+    fn keeps_frames(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    fn retry(&mut self, mut take: impl FnMut(&mut Received) -> bool) {
+        while self.kept.first_mut().is_some_and(&mut take) {
+            if let Ok(frame) = self.kept.remove(0) {
+                self.spares.put(frame.into_buffer());
+            }
+        }
+    }
+
+    fn schedule_poller(&self) {
+        self.raw.schedule_poller();
     }
 
     #[inline]
@@ -130,8 +155,8 @@ impl io::RecvQueue for RecvQueue {
     }
 
     #[inline]
-    fn gather(partial: &mut Partial, frame: &mut Received, len: usize) -> Result<(), Failure> {
-        partial.gather(frame, len).map_err(failure_of)
+    fn gather(partial: &mut Partial, frame: &mut Received, len: usize) -> Result<(), RecvError> {
+        partial.gather(frame, len).map_err(recv_error)
     }
 
     #[inline]

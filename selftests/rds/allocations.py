@@ -57,12 +57,9 @@ def under_traffic(a, b, allocator):
     exchange(*ends)
 
 
-@test(ours="ab", needs=["failslab", "two guests"])
+@test(**FAILING)
 def while_issuing_rdma(a, b):
-    """An operation may be reported as failed. One that is reported as done has moved its bytes.
-
-    b must have memory: if it cannot take in the message that follows an operation, that message is lost.
-    """
+    """An operation may be reported as failed. One that is reported as done has moved its bytes."""
     injector, batches = a.call(Injector, "failslab", "rds_rdma"), Batches(a, b)
 
     def batch():

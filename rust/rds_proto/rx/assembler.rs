@@ -2,13 +2,13 @@
 
 //! Checks each received frame, and turns frames into whole messages.
 
-use super::io::{Delivery, RecvQueue, RxHost};
+use super::io::{Delivery, RecvError, RecvQueue, RxHost};
 use crate::frame::{Control, Frame, Reassembly};
 use crate::handshake::Negotiated;
 use crate::header::Header;
-use crate::host::{Failure, Stat};
+use crate::host::Stat;
 use crate::outbound::AckState;
-use crate::pack::Unpacker;
+use crate::pack::{Unpacker, RECORD_LEN};
 use crate::{Fault, COPY_LIMIT};
 
 /// What one poll of the receive CQ has brought.
@@ -38,9 +38,24 @@ impl<D> RecvBatch<D> {
     }
 }
 
+/// A step in taking the data of a frame that has passed its checks. Each can lack memory.
+#[derive(Clone, Copy)]
+enum Step {
+    /// Copy a short message that the frame holds whole.
+    Copy,
+    /// Copy the messages of a pack, from the record at this offset.
+    Unpack(usize),
+    /// Add a fragment to its message.
+    Gather { last: bool },
+    /// Make a message of the gathered fragments.
+    Finish,
+}
+
 pub(super) struct Assembler<Q: RecvQueue> {
     frames: Reassembly,
     partial: Q::Partial,
+    /// What is left to do for the frame that found no memory.
+    unfinished: Option<Step>,
 }
 
 impl<Q: RecvQueue> Assembler<Q> {
@@ -48,6 +63,7 @@ impl<Q: RecvQueue> Assembler<Q> {
         Self {
             frames: Reassembly::new(negotiated),
             partial: Q::Partial::default(),
+            unfinished: None,
         }
     }
 
@@ -57,14 +73,15 @@ impl<Q: RecvQueue> Assembler<Q> {
         Q::memory(&self.partial)
     }
 
-    /// Takes the next frame. After an error it must be given no more.
-    #[inline]
+    /// Takes the next frame. After [`RecvError::NoMemory`] that frame must go to
+    /// [`Assembler::retry`], and after any other error it must be given no more.
+    #[inline(always)]
     pub(super) fn receive(
         &mut self,
         host: &impl RxHost<Q>,
         frame: &mut Q::Frame,
         batch: &mut RecvBatch<impl Delivery<Q>>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RecvError> {
         let header = Header::parse(Q::head(frame)).inspect_err(|&fault| {
             if fault == Fault::BadChecksum {
                 host.count(Stat::BadChecksum, 1);
@@ -82,32 +99,80 @@ impl<Q: RecvQueue> Assembler<Q> {
         }
         batch.acks.frame(&header);
 
-        match kind {
-            Frame::Bare => host.count(Stat::AcksReceived, 1),
-            Frame::Control(Control::Fill { frames }) => batch.acks.fillers = frames,
+        let step = match kind {
+            Frame::Bare => {
+                host.count(Stat::AcksReceived, 1);
+                return Ok(());
+            }
+            Frame::Control(Control::Fill { frames }) => {
+                batch.acks.fillers = frames;
+                return Ok(());
+            }
             Frame::Control(Control::Hello { incarnation }) => {
                 if shared.sequences().peer_has_restarted(incarnation) {
                     host.forget_received();
                 }
+                return Ok(());
             }
-            Frame::Pack => {
-                batch.data_frames = batch.data_frames.wrapping_add(1);
-                Self::unpack(frame, batch)?;
+            Frame::Pack => Step::Unpack(0),
+            Frame::Fragment { first, last } if first && last && data_len <= COPY_LIMIT => {
+                Step::Copy
             }
-            Frame::Fragment { first, last } => {
-                batch.data_frames = batch.data_frames.wrapping_add(1);
-                if first && last && data_len <= COPY_LIMIT {
-                    batch.delivery.add_copy(&header, frame, 0)?;
-                    batch.note_message(&header);
-                } else {
-                    Q::gather(&mut self.partial, frame, header.message_len())?;
-                    if last {
-                        self.finish(host, batch)?;
-                    }
+            Frame::Fragment { last, .. } => Step::Gather { last },
+        };
+        batch.data_frames = batch.data_frames.wrapping_add(1);
+        self.take_data(host, frame, batch, step)
+    }
+
+    /// Takes a frame that was kept: the one that found no memory, or one behind it.
+    #[cold]
+    pub(super) fn retry(
+        &mut self,
+        host: &impl RxHost<Q>,
+        frame: &mut Q::Frame,
+        batch: &mut RecvBatch<impl Delivery<Q>>,
+    ) -> Result<(), RecvError> {
+        let Some(step) = self.unfinished.take() else {
+            return self.receive(host, frame, batch);
+        };
+        batch.acks.heard = true;
+        self.take_data(host, frame, batch, step)
+    }
+
+    #[inline(always)]
+    fn take_data(
+        &mut self,
+        host: &impl RxHost<Q>,
+        frame: &mut Q::Frame,
+        batch: &mut RecvBatch<impl Delivery<Q>>,
+        step: Step,
+    ) -> Result<(), RecvError> {
+        match step {
+            Step::Copy => {
+                let header = self.frames.message();
+                if let Err(error) = batch.delivery.add_copy(header, frame, 0) {
+                    return self.stop_at(step, error);
+                }
+                batch.note_message(header);
+                Ok(())
+            }
+            Step::Unpack(start) => self.unpack(frame, batch, start),
+            Step::Gather { last } => {
+                let message_len = self.frames.message().message_len();
+                match Q::gather(&mut self.partial, frame, message_len) {
+                    Err(error) => self.stop_at(step, error),
+                    Ok(()) if last => self.finish(host, batch),
+                    Ok(()) => Ok(()),
                 }
             }
+            Step::Finish => self.finish(host, batch),
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn stop_at(&mut self, step: Step, error: RecvError) -> Result<(), RecvError> {
+        self.unfinished = Some(step);
+        Err(error)
     }
 
     #[inline(never)]
@@ -115,24 +180,34 @@ impl<Q: RecvQueue> Assembler<Q> {
         &mut self,
         host: &impl RxHost<Q>,
         batch: &mut RecvBatch<impl Delivery<Q>>,
-    ) -> Result<(), Failure> {
-        let payload = core::mem::take(&mut self.partial);
+    ) -> Result<(), RecvError> {
         let header = self.frames.message();
         if !header.is_congestion_map() {
-            batch.delivery.add_gathered(header, payload)?;
+            if let Err(error) = batch.delivery.add_gathered(header, &mut self.partial) {
+                return self.stop_at(Step::Finish, error);
+            }
             batch.note_message(header);
         } else if !host.is_loopback() {
             // On a loopback connection it would overwrite this host's own map, which is newer.
-            host.update_congestion(payload)?;
+            host.update_congestion(&mut self.partial)?;
         }
+        self.partial = Q::Partial::default();
         Ok(())
     }
 
     #[inline(never)]
-    fn unpack(frame: &Q::Frame, batch: &mut RecvBatch<impl Delivery<Q>>) -> Result<(), Failure> {
-        for record in Unpacker::new(Q::data_len(frame), |offset| Q::read_record(frame, offset)) {
-            let (header, offset) = record?;
-            batch.delivery.add_copy(&header, frame, offset)?;
+    fn unpack(
+        &mut self,
+        frame: &Q::Frame,
+        batch: &mut RecvBatch<impl Delivery<Q>>,
+        start: usize,
+    ) -> Result<(), RecvError> {
+        let records = Unpacker::new(Q::data_len(frame), |offset| Q::read_record(frame, offset));
+        for record in records.starting_at(start) {
+            let (header, payload) = record?;
+            if let Err(error) = batch.delivery.add_copy(&header, frame, payload) {
+                return self.stop_at(Step::Unpack(payload.saturating_sub(RECORD_LEN)), error);
+            }
             batch.note_message(&header);
         }
         Ok(())

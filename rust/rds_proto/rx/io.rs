@@ -6,6 +6,23 @@ use crate::budget::Budget;
 use crate::header::Header;
 use crate::host::{Failure, Host, Polled};
 use crate::pack::RECORD_LEN;
+use crate::Fault;
+
+/// Why a frame cannot be taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecvError {
+    /// An allocation has failed. Nothing is lost, and the call can be made again.
+    NoMemory,
+    /// The connection must end.
+    Fatal(Failure),
+}
+
+impl From<Fault> for RecvError {
+    #[inline]
+    fn from(fault: Fault) -> Self {
+        Self::Fatal(fault.into())
+    }
+}
 
 /// What [`RecvQueue::post`] has done.
 pub struct Posted<E> {
@@ -30,8 +47,16 @@ pub trait RecvQueue {
     fn capacity(&self) -> usize;
     /// The buffers that are posted, and that no poll has returned.
     fn posted(&self) -> usize;
-    /// Takes one batch of frames. Each buffer becomes a spare afterwards.
-    fn poll(&mut self, each: impl FnMut(&mut Self::Frame)) -> Polled<Self::Error>;
+    /// Takes one batch of frames from the CQ. `take` returns whether it has finished with a frame,
+    /// whose buffer then becomes a spare. If not, the queue *keeps* that frame and the rest of the
+    /// batch, and must not be polled until it keeps none.
+    fn poll(&mut self, take: impl FnMut(&mut Self::Frame) -> bool) -> Polled<Self::Error>;
+    /// Whether it keeps any frames.
+    fn keeps_frames(&self) -> bool;
+    /// Offers `take` the kept frames in order, until it returns `false`.
+    fn retry(&mut self, take: impl FnMut(&mut Self::Frame) -> bool);
+    /// Runs the receive poller soon.
+    fn schedule_poller(&self);
     /// Posts `count` buffers for `fragment` bytes: spares first, and then new ones, allocated
     /// without sleeping. It frees the spares that are left.
     fn post(&mut self, count: usize, fragment: usize) -> Posted<Self::Error>;
@@ -44,12 +69,13 @@ pub trait RecvQueue {
     fn data_len(frame: &Self::Frame) -> usize;
     /// The bytes of a pack's record, at `offset` in the data.
     fn read_record(frame: &Self::Frame, offset: usize) -> Option<[u8; RECORD_LEN]>;
-    /// Moves the data of a frame to the end of a message of `message_len` bytes.
+    /// Moves the data of a frame to the end of a message of `message_len` bytes. After
+    /// [`RecvError::NoMemory`], the next call for the same frame goes on where this one stopped.
     fn gather(
         partial: &mut Self::Partial,
         frame: &mut Self::Frame,
         message_len: usize,
-    ) -> Result<(), Failure>;
+    ) -> Result<(), RecvError>;
     /// The memory that a half-received message holds.
     fn memory(partial: &Self::Partial) -> usize;
 }
@@ -57,10 +83,14 @@ pub trait RecvQueue {
 /// The whole messages of one batch, on their way to the core.
 pub trait Delivery<Q: RecvQueue> {
     /// Adds a message by copying its payload, which is at `offset` in the data of `frame`.
-    fn add_copy(&mut self, header: &Header, frame: &Q::Frame, offset: usize)
-        -> Result<(), Failure>;
-    /// Adds a message whose payload has been gathered.
-    fn add_gathered(&mut self, header: &Header, payload: Q::Partial) -> Result<(), Failure>;
+    fn add_copy(
+        &mut self,
+        header: &Header,
+        frame: &Q::Frame,
+        offset: usize,
+    ) -> Result<(), RecvError>;
+    /// Adds a message whose payload has been gathered. After an error `payload` still has it.
+    fn add_gathered(&mut self, header: &Header, payload: &mut Q::Partial) -> Result<(), RecvError>;
     /// Charges the messages to the [`Budget`], as unread.
     fn charge(&self);
     /// Hands the messages to the core. The caller holds no lock.
@@ -75,7 +105,7 @@ pub trait RxHost<Q: RecvQueue>: Host + Budget {
     /// Starts a batch.
     fn new_delivery(&self) -> impl Delivery<Q>;
     /// Replaces the peer's congestion map.
-    fn update_congestion(&self, map: Q::Partial) -> Result<(), Failure>;
+    fn update_congestion(&self, map: &mut Q::Partial) -> Result<(), RecvError>;
     /// Has the core forget which messages it has had, for a peer that counts from 1 again.
     fn forget_received(&self);
     /// Has the connection dropped soon.

@@ -28,6 +28,8 @@ pub struct QueuePair {
     send_poll_is_due: bool,
     /// What the receive poller last asked for. `Next::Again` while a run of it is due.
     recv_poller: Next,
+    /// The receive poller is to run without an interrupt.
+    recv_poll_is_wanted: bool,
 }
 
 impl QueuePair {
@@ -44,6 +46,7 @@ impl QueuePair {
             received: VecDeque::new(),
             send_poll_is_due: false,
             recv_poller: Next::Stop,
+            recv_poll_is_wanted: false,
         }
     }
 
@@ -61,11 +64,16 @@ impl QueuePair {
     pub fn arm(&mut self, next: Next) {
         // Arming reports completions that came before it, so the poller runs again for those.
         let has_missed = next != Next::Stop && !self.received.is_empty();
-        self.recv_poller = match next {
-            Next::Again => Next::Wait,
-            _ if has_missed => Next::Wait,
-            next => next,
-        };
+        if next == Next::Again || has_missed {
+            self.schedule_recv_poller();
+            self.recv_poller = Next::Stop;
+        } else {
+            self.recv_poller = next;
+        }
+    }
+
+    pub fn schedule_recv_poller(&mut self) {
+        self.recv_poll_is_wanted = true;
     }
 
     pub fn send_poll_has_run(&mut self) {
@@ -119,7 +127,8 @@ impl QueuePair {
             Next::WaitForSolicited => self.received.iter().any(|packet| packet.solicited),
             Next::Again | Next::Stop => false,
         };
-        if interrupts {
+        let is_wanted = take(&mut self.recv_poll_is_wanted) && self.recv_poller != Next::Again;
+        if interrupts || is_wanted {
             self.recv_poller = Next::Again;
             fabric.soon(host, Event::On(id, LinkEvent::PollReceives));
         }

@@ -27,6 +27,8 @@ pub struct Packet {
     pub solicited: bool,
     /// Its sender obeys credits, so it must find a buffer.
     pub credited: bool,
+    /// Its receiver's first try to gather its data fails.
+    pub finds_no_memory: bool,
 }
 
 impl Packet {
@@ -38,6 +40,7 @@ impl Packet {
             data: Vec::new(),
             solicited,
             credited: false,
+            finds_no_memory: false,
         }
     }
 

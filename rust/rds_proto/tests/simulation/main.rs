@@ -520,3 +520,38 @@ fn a_reader_that_pauses_holds_bounded_memory_and_restarts_the_flow() {
         world.check_delivered();
     }
 }
+
+/// The core would not send a message with an RDMA operation again, so a drop could lose it.
+#[test]
+fn a_receiver_without_memory_keeps_its_frames_and_its_connection() {
+    for seed in seeds(100) {
+        let mut world = connected(seed, Features::ALL);
+        let first = world.hosts[1].connection();
+        for _ in 0..20 {
+            world.handle(1, Event::Starve { lasts: 25 * MS });
+            for len in [64, 64, 64, 64, 2000, 70_000] {
+                world.handle(0, Event::Send { len });
+            }
+            world.handle(0, Event::SendWith(Operation::Write));
+            world.run_for(30 * MS);
+            world.run_until_silent_for(30 * MS);
+            world.check_delivered();
+        }
+        assert_eq!(world.hosts[1].connection(), first);
+    }
+}
+
+#[test]
+fn frames_that_wait_for_memory_are_delivered_before_their_qp_is_closed() {
+    for seed in seeds(100) {
+        let mut world = connected(seed, Features::ALL);
+        world.handle(1, Event::Starve { lasts: SECOND });
+        world.handle(0, Event::Send { len: 2000 });
+        world.run_for(2 * MS);
+        assert_eq!(world.losses(), 1);
+        world.handle(1, Event::Outage { lasts: SECOND });
+        world.handle(1, Event::Drop);
+        world.run_for(2 * MS);
+        assert_eq!(world.losses(), 0);
+    }
+}

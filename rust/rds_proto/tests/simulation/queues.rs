@@ -5,9 +5,9 @@
 use crate::device::QueuePair;
 use crate::fabric::Packet;
 use rds_proto::header::Header;
-use rds_proto::host::{Failure, Polled, BATCH};
+use rds_proto::host::{Polled, BATCH};
 use rds_proto::pack::{Record, RECORD_LEN};
-use rds_proto::rx::io::{Posted, RecvQueue};
+use rds_proto::rx::io::{Posted, RecvError, RecvQueue};
 use rds_proto::tx::io::{
     Completion, MrPool, MrWrKind, PackBuffer, SendFlags, SendPermit, SendQueue, Tag,
 };
@@ -22,7 +22,7 @@ const MAX_UNSIGNALED: usize = 16;
 /// What the queues share with the rest of their host.
 #[derive(Default)]
 pub struct Machine {
-    /// Receive buffers cannot be allocated.
+    /// Receive buffers cannot be allocated, and messages only now and then.
     pub is_starved: Cell<bool>,
     /// Unsignaled LOCAL_INVs that no QP has taken.
     pub queued_invs: Cell<usize>,
@@ -266,6 +266,7 @@ pub struct Rq {
     qp: Rc<Qp>,
     machine: Rc<Machine>,
     capacity: usize,
+    kept: VecDeque<Packet>,
 }
 
 impl Rq {
@@ -274,6 +275,7 @@ impl Rq {
             qp,
             machine,
             capacity,
+            kept: VecDeque::new(),
         }
     }
 }
@@ -292,18 +294,41 @@ impl RecvQueue for Rq {
         self.qp.device.borrow().posted()
     }
 
-    fn poll(&mut self, mut each: impl FnMut(&mut Packet)) -> Polled<Infallible> {
+    fn poll(&mut self, take: impl FnMut(&mut Packet) -> bool) -> Polled<Infallible> {
+        assert!(self.kept.is_empty());
         let mut device = self.qp.device.borrow_mut();
         let budget = self.machine.poll_budget.get().min(BATCH);
         let completions = device.received.len().min(budget);
-        for mut packet in device.received.drain(..completions) {
-            self.qp.has_received.set(true);
-            each(&mut packet);
+        self.kept.extend(device.received.drain(..completions));
+        drop(device);
+        for packet in &mut self.kept {
+            packet.finds_no_memory = self.machine.is_starved.get();
         }
+        if completions != 0 {
+            self.qp.has_received.set(true);
+        }
+        self.retry(take);
         Polled {
             completions,
             failure: None,
         }
+    }
+
+    fn keeps_frames(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    fn retry(&mut self, mut take: impl FnMut(&mut Packet) -> bool) {
+        for packet in &mut self.kept {
+            packet.finds_no_memory &= self.machine.is_starved.get();
+        }
+        while self.kept.front_mut().is_some_and(&mut take) {
+            self.kept.pop_front();
+        }
+    }
+
+    fn schedule_poller(&self) {
+        self.qp.device.borrow_mut().schedule_recv_poller();
     }
 
     fn post(&mut self, count: usize, _: usize) -> Posted<Infallible> {
@@ -335,7 +360,10 @@ impl RecvQueue for Rq {
         frame.data[offset..offset + RECORD_LEN].try_into().ok()
     }
 
-    fn gather(partial: &mut usize, frame: &mut Packet, _: usize) -> Result<(), Failure> {
+    fn gather(partial: &mut usize, frame: &mut Packet, _: usize) -> Result<(), RecvError> {
+        if take(&mut frame.finds_no_memory) {
+            return Err(RecvError::NoMemory);
+        }
         *partial += frame.data_len;
         Ok(())
     }

@@ -13,7 +13,7 @@ use rds_proto::control::FailureKind;
 use rds_proto::datapath::{self, Connection};
 use rds_proto::header::{flags, Header};
 use rds_proto::host::{Failure, Host, Stat};
-use rds_proto::rx::io::{Delivery, RxHost};
+use rds_proto::rx::io::{Delivery, RecvError, RxHost};
 use rds_proto::rx::{self, Rx};
 use rds_proto::shared::Shared;
 use rds_proto::tx::io::{MessageFlags, Position, RdmaInfo, Skipped, TxHost};
@@ -268,32 +268,39 @@ struct Messages<'a> {
 }
 
 impl Messages<'_> {
-    fn add(&mut self, header: &Header) {
+    fn add(&mut self, header: &Header) -> Result<(), RecvError> {
+        if self.core.machine.is_starved.get() && self.core.rng.borrow_mut().u8(..4) == 0 {
+            return Err(RecvError::NoMemory);
+        }
         self.headers.push(*header);
         let old_release = &self.core.machine.old_release;
         old_release.set(old_release.get().map(|old| OldRelease {
             must_ack: old.must_ack || header.has(flags::ACK_REQUIRED),
             ..old
         }));
+        Ok(())
     }
 }
 
 impl Delivery<Rq> for Messages<'_> {
-    fn add_copy(&mut self, header: &Header, frame: &Packet, offset: usize) -> Result<(), Failure> {
+    fn add_copy(
+        &mut self,
+        header: &Header,
+        frame: &Packet,
+        offset: usize,
+    ) -> Result<(), RecvError> {
         if frame.data.is_empty() {
             assert_eq!(frame.data_len, header.message_len());
         } else {
             let payload = &frame.data[offset..offset + header.message_len()];
             assert_eq!(payload, vec![header.sequence.get() as u8; payload.len()]);
         }
-        self.add(header);
-        Ok(())
+        self.add(header)
     }
 
-    fn add_gathered(&mut self, header: &Header, len: usize) -> Result<(), Failure> {
-        assert_eq!(len, header.message_len());
-        self.add(header);
-        Ok(())
+    fn add_gathered(&mut self, header: &Header, len: &mut usize) -> Result<(), RecvError> {
+        assert_eq!(*len, header.message_len());
+        self.add(header)
     }
 
     fn charge(&self) {
@@ -322,8 +329,8 @@ impl RxHost<Rq> for Core {
         }
     }
 
-    fn update_congestion(&self, len: usize) -> Result<(), Failure> {
-        assert_eq!(len, CONGESTION_MAP_LEN);
+    fn update_congestion(&self, len: &mut usize) -> Result<(), RecvError> {
+        assert_eq!(*len, CONGESTION_MAP_LEN);
         Ok(())
     }
 
