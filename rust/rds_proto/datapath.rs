@@ -232,6 +232,10 @@ pub fn missing_buffers(conn: &impl Connection) -> Option<(usize, usize)> {
     if !pending.test_and_clear(Work::Refill) || conn.has_failed() {
         return None;
     }
+    let has_posted = conn.lock_rx().as_mut()?.post_spares(conn);
+    if has_posted {
+        resume(conn, |_| ());
+    }
     let (count, fragment) = conn.lock_rx().as_mut()?.missing_buffers(conn);
     if count == 0 {
         return None;

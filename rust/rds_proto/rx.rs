@@ -306,6 +306,17 @@ impl<Q: RecvQueue> Rx<Q> {
         !posted.ran_out
     }
 
+    /// Posts the used buffers that the poller has left to the worker. Returns whether there were any.
+    pub(crate) fn post_spares(&mut self, host: &impl RxHost<Q>) -> bool {
+        if self.queue.spares() == 0 {
+            return false;
+        }
+        host.count(Stat::WorkerRefills, 1);
+        let count = self.queue.spares().min(self.allowed(host));
+        self.post(host, count);
+        true
+    }
+
     /// How many buffers the worker is to allocate next, and for what fragment size.
     pub(crate) fn missing_buffers(&mut self, host: &impl RxHost<Q>) -> (usize, usize) {
         (self.allowed(host).min(BATCH), self.fragment)

@@ -134,6 +134,10 @@ impl io::RecvQueue for RecvQueue {
         }
     }
 
+    fn spares(&self) -> usize {
+        self.spares.spare()
+    }
+
     #[inline]
     fn trim_spares(&mut self, count: usize) {
         self.spares.truncate(count);

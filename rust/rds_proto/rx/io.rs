@@ -60,6 +60,8 @@ pub trait RecvQueue {
     /// Posts `count` buffers for `fragment` bytes: spares first, and then new ones, allocated
     /// without sleeping. It frees the spares that are left.
     fn post(&mut self, count: usize, fragment: usize) -> Posted<Self::Error>;
+    /// How many used buffers wait to be posted again.
+    fn spares(&self) -> usize;
     /// Frees all spares but `count`.
     fn trim_spares(&mut self, count: usize);
 

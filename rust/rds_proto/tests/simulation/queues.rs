@@ -267,6 +267,7 @@ pub struct Rq {
     machine: Rc<Machine>,
     capacity: usize,
     kept: VecDeque<Packet>,
+    spares: usize,
 }
 
 impl Rq {
@@ -276,6 +277,7 @@ impl Rq {
             machine,
             capacity,
             kept: VecDeque::new(),
+            spares: 0,
         }
     }
 }
@@ -307,6 +309,7 @@ impl RecvQueue for Rq {
         if completions != 0 {
             self.qp.has_received.set(true);
         }
+        self.spares += completions;
         self.retry(take);
         Polled {
             completions,
@@ -339,6 +342,7 @@ impl RecvQueue for Rq {
         let buffers = if ran_out || is_left_out { 0 } else { count };
         assert!(posted + buffers <= self.capacity);
         self.qp.device.borrow_mut().empty_buffers += buffers;
+        self.spares = 0;
         Posted {
             buffers: Ok(buffers),
             chunks: 0,
@@ -346,7 +350,13 @@ impl RecvQueue for Rq {
         }
     }
 
-    fn trim_spares(&mut self, _: usize) {}
+    fn spares(&self) -> usize {
+        self.spares
+    }
+
+    fn trim_spares(&mut self, count: usize) {
+        self.spares = self.spares.min(count);
+    }
 
     fn head(frame: &Packet) -> &[u8] {
         &frame.header
