@@ -129,7 +129,7 @@ impl Sockets {
 
 /// The truth about one direction, which outlives both hosts.
 #[derive(Default)]
-pub struct Ledger {
+pub struct SentLog {
     /// The length of each message, for each boot of the sender.
     sent: BTreeMap<u16, Vec<usize>>,
     /// The last message to reach any boot of the receiver, for each boot of the sender.
@@ -140,7 +140,7 @@ pub struct Ledger {
     pub may_lose: bool,
 }
 
-impl Ledger {
+impl SentLog {
     pub fn sent(&mut self, boot: u16, len: usize) {
         self.sent.entry(boot).or_default().push(len);
     }

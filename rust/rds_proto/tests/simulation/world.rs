@@ -7,7 +7,7 @@ use crate::engine_host::EngineHost;
 use crate::fabric::{Event, Fabric, Seen, Time, MS, SECOND};
 use crate::host::Host;
 use crate::scenario::{Module, Scenario};
-use crate::sockets::{Ledger, Operation};
+use crate::sockets::{Operation, SentLog};
 use rds_proto::private_data::Features;
 use rds_proto::window::IDLE_BUFFERS;
 use rds_proto::MAX_MESSAGE;
@@ -24,7 +24,7 @@ pub struct World {
     pub fabric: Fabric,
     pub hosts: [Box<dyn Host>; 2],
     /// By sender.
-    ledgers: [Ledger; 2],
+    sent_logs: [SentLog; 2],
     events: u64,
 }
 
@@ -51,7 +51,7 @@ impl World {
             scenario,
             hosts: [0, 1].map(|index| boot(&scenario, index, 1, &mut fabric)),
             fabric,
-            ledgers: Default::default(),
+            sent_logs: Default::default(),
             events: 0,
         }
     }
@@ -105,22 +105,22 @@ impl World {
 
         let mut sockets = self.hosts[host].sockets();
         for header in sockets.delivered.drain(..) {
-            self.ledgers[1 - host].delivered(&header);
+            self.sent_logs[1 - host].delivered(&header);
         }
-        let ledger = &self.ledgers[host];
+        let sent_log = &self.sent_logs[host];
         assert!(
             sockets.highest_ack <= sockets.last_queued,
             "an ack of what was never sent"
         );
         assert!(
-            ledger.may_lose || sockets.highest_ack <= ledger.reached(sockets.boot),
+            sent_log.may_lose || sockets.highest_ack <= sent_log.reached(sockets.boot),
             "an ack of what was lost"
         );
     }
 
     fn send(&mut self, host: usize, len: usize, operation: Option<Operation>) -> Event {
         let mut sockets = self.hosts[host].sockets();
-        self.ledgers[host].sent(sockets.boot, len);
+        self.sent_logs[host].sent(sockets.boot, len);
         sockets.send(len, operation);
         Event::Xmit
     }
@@ -128,8 +128,8 @@ impl World {
     fn restart(&mut self, host: usize) {
         let boots = self.hosts[host].sockets().boot;
         self.hosts[host] = boot(&self.scenario, host, boots + 1, &mut self.fabric);
-        self.ledgers[1 - host].latest = None;
-        self.ledgers[host].may_lose = !self.scenario.agrees_on(Features::INCARNATION);
+        self.sent_logs[1 - host].latest = None;
+        self.sent_logs[host].may_lose = !self.scenario.agrees_on(Features::INCARNATION);
     }
 
     /// Bursts of messages, often from both ends at once. Returns when each starts.
@@ -223,7 +223,7 @@ impl World {
     pub fn losses(&self) -> u64 {
         let lost = |host: usize| {
             let sockets = self.hosts[host].sockets();
-            sockets.last_queued - self.ledgers[host].reached(sockets.boot)
+            sockets.last_queued - self.sent_logs[host].reached(sockets.boot)
         };
         lost(0) + lost(1)
     }
@@ -234,7 +234,7 @@ impl World {
             connections[0].is_some() && connections[0] == connections[1],
             "connections {connections:?}"
         );
-        for (host, ledger) in self.hosts.iter().zip(&self.ledgers) {
+        for (host, sent_log) in self.hosts.iter().zip(&self.sent_logs) {
             let sockets = host.sockets();
             assert!(
                 sockets.queue.is_empty(),
@@ -242,7 +242,7 @@ impl World {
                 sockets.queue.len()
             );
             assert!(
-                ledger.may_lose || ledger.reached(sockets.boot) == sockets.last_queued,
+                sent_log.may_lose || sent_log.reached(sockets.boot) == sockets.last_queued,
                 "messages are stuck"
             );
         }
@@ -278,7 +278,7 @@ impl World {
             self.run_for(10 * MS);
             let sockets = self.hosts[host].sockets();
             assert_eq!(
-                self.ledgers[host].reached(sockets.boot),
+                self.sent_logs[host].reached(sockets.boot),
                 sockets.last_queued
             );
         }
