@@ -18,8 +18,7 @@ unsigned int ulp_rds_flags(const struct rds_message *message)
 	unsigned int flags = 0;
 
 	flags |= bits & BIT(RDS_MSG_ACK_REQUIRED) ? ULP_RDS_ACK_REQUIRED : 0;
-	flags |= bits & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED :
-						       0;
+	flags |= bits & BIT(RDS_MSG_RETRANSMITTED) ? ULP_RDS_RETRANSMITTED : 0;
 	if (rdma->op_rdma_mr && !rdma->op_rdma_mr->r_use_once)
 		flags |= ULP_RDS_LASTING_MR;
 	if (!rdma->op_active && !atomic->op_active)
@@ -37,7 +36,7 @@ unsigned int ulp_rds_flags(const struct rds_message *message)
 }
 
 struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
-					 bool atomic)
+				    bool atomic)
 {
 	const struct rm_rdma_op *rdma = &message->rdma;
 	const struct rm_atomic_op *word = &message->atomic;
@@ -63,10 +62,8 @@ struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
 		.remote_addr = rdma->op_remote_addr,
 		.is_write = rdma->op_write,
 		.is_fenced = rdma->op_fence,
-		.odp_mr =
-			rdma->op_odp_mr ?
-				rdma->op_odp_mr->r_trans_private :
-				NULL,
+		.odp_mr = rdma->op_odp_mr ? rdma->op_odp_mr->r_trans_private :
+					    NULL,
 		.odp_addr = rdma->op_odp_addr,
 	};
 }
