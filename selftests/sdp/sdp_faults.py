@@ -322,7 +322,7 @@ def handshake_never_completes(a: Host, b: Host) -> None:
     wait_for(lambda: relay.dropped() > lost_before, "the relay to count what it dropped")
 
 
-@test(needs=["sdp"])
+@test(needs=["sdp", "two guests"])
 def drop_line_has_the_cm_status(a: Host, b: Host) -> None:
     def provoke() -> None:
         with fails_with(errno.EHOSTUNREACH):
