@@ -2,7 +2,7 @@
 """With a quirk turned off, rxe and siw run the code that other drivers get."""
 import errno
 
-from lib import relay, stream_traffic, system, traffic
+from lib import relay, stream_traffic, system, traffic, undo
 from lib.checks import PATIENCE, check, check_equal, fails_with, wait_for
 from lib.host import Host
 from lib.module import LAYER_DEBUGFS
@@ -16,8 +16,12 @@ TRACEFS = "/sys/kernel/tracing"
 CONNECT_THREAD = "rdma_ulp_conn"
 
 
+def turn_on_afterwards(host: Host) -> None:
+    undo.later(system.write, QUIRKS, "on")
+
+
 def turn_off(host: Host, *names: str) -> None:
-    host.run_afterwards(f"echo on >{QUIRKS}")
+    host.call(turn_on_afterwards)
     host.write(QUIRKS, "off " + " ".join(names))
 
 
@@ -82,6 +86,7 @@ def fence_on_iwarp(a: Host, b: Host) -> None:
 @test(ours="ab", needs=["two guests", "relay", "rxe", "test build"])
 def rxe_still_repeats_reg_mr(a: Host, b: Host) -> None:
     """When this fails, rxe has been mended and the quirk can go."""
+    check_equal(turned_off(a) + turned_off(b), [], "quirks that an earlier test has left off")
     turn_off(b, "retry_repeats_reg_mr")
     target = Target(a, b, 8 * KIB)
     check_equal(b.count("ib_drop_"), 0, "drops at first")
