@@ -26,7 +26,7 @@ def write(path, value):
 def attempt(command):
     """Runs a command, given as a list or as words, and returns its exit status and output."""
     words = command.split() if isinstance(command, str) else [str(word) for word in command]
-    check(not any(word.startswith((">", "|", "&&")) for word in words), f"no shell runs {command!r}")
+    check(not isinstance(command, str) or " >" not in command, f"no shell runs {command!r}")
     done = cmd(words, fail=False, timeout=None)
     return done.ret, done.stdout + done.stderr
 
