@@ -20,5 +20,6 @@
 
 pub mod job_state;
 pub mod names;
+pub mod poll;
 pub mod probe_mr;
 pub mod ring;

@@ -23,59 +23,17 @@ use crate::device::Device;
 use crate::quirks::Quirk;
 use crate::testing::{Object, Step};
 use crate::verbs;
-use crate::wc::{Wc, WcStatus};
+use crate::wc::Wc;
 use core::mem::MaybeUninit;
 use core::ptr;
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::job::Trigger;
+use portable::poll::{Next, BATCH};
 
-/// The most WCs that one call of a queue's `poll` takes.
-pub const BATCH: usize = 16;
 /// The batches that a poller takes before it lets other work run.
 const BUDGET: usize = 16;
-
-/// What one call of [`SendQueue::poll`](crate::SendQueue::poll) or
-/// [`RecvQueue::poll`](crate::RecvQueue::poll) found.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-#[non_exhaustive]
-pub struct Polled {
-    /// The WCs taken from the CQ.
-    pub completions: usize,
-    /// Why the queue has failed, if it has. All that is left then is to close the QP.
-    pub failure: Option<WcStatus>,
-}
-
-impl Polled {
-    /// What the poller should do next: stop after a failure, go on after a full batch, or else wait.
-    #[inline]
-    pub fn next(&self) -> Next {
-        match self.failure {
-            Some(_) => Next::Stop,
-            None if self.completions == BATCH => Next::Again,
-            None => Next::Wait,
-        }
-    }
-}
-
-/// What a poller does after a batch.
-#[doc(alias = "ib_req_notify_cq")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// Poll again.
-    Again,
-    /// Arm the CQ for any WC.
-    #[doc(alias = "IB_CQ_NEXT_COMP")]
-    Wait,
-    /// Arm the CQ for an error, or a SEND that the peer marked as
-    /// [solicited](crate::SendFlags::solicited). Other WCs may wake the poller too.
-    #[doc(alias = "IB_CQ_SOLICITED")]
-    WaitForSolicited,
-    /// Leave the CQ unarmed.
-    Stop,
-}
 
 /// Its QP must be destroyed before it is dropped.
 ///

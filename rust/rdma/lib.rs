@@ -100,12 +100,13 @@ pub use connection::{
     Acceptor, Connection, ConnectionInfo, Phase, Protocol, Queues, Rejection, Stopped, Target,
     Timeouts, Worker, WorkerHandle,
 };
-pub use cq::{Next, Polled, BATCH};
 pub use device::{Device, DeviceAttr};
 pub use mr::fast_reg::FastRegMr;
 pub use mr::odp::{Lkey, OdpMr};
 pub use mr::{Access, RemoteAddr};
 pub use poll_mode::PollMode;
+#[doc(inline)]
+pub use portable::poll::{Next, Polled, BATCH};
 pub use qp::Config;
 pub use qp_status::{QpError, QpEvent};
 pub use queue_pair::{Poll, QueuePair};

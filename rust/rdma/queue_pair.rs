@@ -2,7 +2,6 @@
 
 //! The handle that creates a QP and its two queues, runs their pollers, and closes them.
 
-use crate::cq::Next;
 use crate::device::Device;
 use crate::mr::RemoteAddr;
 use crate::qp::{Config, QpInner, SharedQp};
@@ -19,6 +18,7 @@ use kernel_ext::job::{Context, Job};
 use kernel_ext::memory::Memory;
 use kernel_ext::new_job;
 use kernel_ext::owner::Ref;
+use portable::poll::Next;
 
 /// What the two pollers of a QP call, in the [context](Config::context) of its [`Config`].
 ///

@@ -4,7 +4,6 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::cq::Polled;
 use crate::device::Device;
 use crate::qp::{SharedQp, Side};
 use crate::qp_status::{QpError, QpStatus};
@@ -16,6 +15,7 @@ use crate::work_queue::WorkQueue;
 use core::ptr;
 use kernel::prelude::*;
 use kernel::warn_on;
+use portable::poll::Polled;
 use portable::ring::Ring;
 
 /// # Invariants
@@ -196,7 +196,7 @@ impl RecvQueue {
     /// Takes one batch of WCs, and gives `each` the SENDs that have arrived, in order.
     #[doc(alias = "ib_poll_cq")]
     #[inline(always)]
-    pub fn poll(&mut self, mut each: impl FnMut(Received)) -> Polled {
+    pub fn poll(&mut self, mut each: impl FnMut(Received)) -> Polled<WcStatus> {
         let (ring, qp) = self.0.ring_and_qp();
         let held = ring.order.used();
         let completions = qp.recv_cq().poll(|wc| match ring.complete(&wc) {
@@ -208,9 +208,6 @@ impl RecvQueue {
             ring.has_received = true;
             qp.status().first_receive();
         }
-        Polled {
-            completions,
-            failure: ring.failure,
-        }
+        Polled::new(completions, ring.failure)
     }
 }

@@ -6,13 +6,14 @@
 //! The two locks are never held together. The names follow `struct rds_transport`.
 
 use crate::handshake::Negotiated;
-use crate::host::{Host, Next, Stat};
+use crate::host::{Host, Stat};
 use crate::rx::io::{Delivery, RecvQueue, RxHost};
 use crate::rx::{RecvBatch, Rx, RETRY_MS};
 use crate::shared::Work;
 use crate::tx::io::{Position, SendQueue, TxHost};
 use crate::tx::Tx;
 use core::ops::DerefMut;
+use portable::poll::Next;
 
 /// One connection: its two engines while it has a QP, and the calls into the core that need the
 /// locks to be free.

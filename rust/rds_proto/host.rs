@@ -6,9 +6,6 @@ use crate::atomic::Word;
 use crate::shared::Shared;
 use crate::Fault;
 
-/// The most completions that one poll of a CQ takes.
-pub const BATCH: usize = 16;
-
 /// Why an engine ends the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -26,40 +23,6 @@ impl From<Fault> for Failure {
     #[inline]
     fn from(fault: Fault) -> Self {
         Self::Frame(fault)
-    }
-}
-
-/// What a poller does after a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// Poll again.
-    Again,
-    /// Arm the CQ for any completion.
-    Wait,
-    /// Arm the CQ for solicited completions and errors only.
-    WaitForSolicited,
-    /// Leave the CQ unarmed: the queue has failed or gone, or waits for memory.
-    Stop,
-}
-
-/// What one poll of a CQ found.
-pub struct Polled<E> {
-    /// The completions taken.
-    pub completions: usize,
-    /// Why the queue has failed, if it has.
-    pub failure: Option<E>,
-}
-
-impl<E> Polled<E> {
-    #[inline]
-    pub(crate) fn next(&self) -> Next {
-        if self.failure.is_some() {
-            Next::Stop
-        } else if self.completions == BATCH {
-            Next::Again
-        } else {
-            Next::Wait
-        }
     }
 }
 

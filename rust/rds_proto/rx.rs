@@ -17,7 +17,7 @@ pub(crate) use assembler::RecvBatch;
 
 use crate::budget::{self, BufferCost};
 use crate::handshake::Negotiated;
-use crate::host::{Host, Next, Stat, BATCH};
+use crate::host::{Host, Stat};
 use crate::pack::RECORD_LEN;
 use crate::private_data::Features;
 use crate::shared::Work;
@@ -25,6 +25,7 @@ use crate::window::Window;
 use crate::{BASE_FRAGMENT, MAX_FRAGMENT, MAX_MESSAGE};
 use assembler::Assembler;
 use io::{Delivery, RecvError, RecvQueue, RxHost};
+use portable::poll::{Next, BATCH};
 
 /// The memory that a receive buffer takes besides its data.
 pub const BUFFER_OVERHEAD: usize = 512;

@@ -16,7 +16,7 @@ use crate::atomic::Word;
 use crate::credits::Purpose;
 use crate::handshake::Negotiated;
 use crate::header::Header;
-use crate::host::{Failure, Host, Next, Stat};
+use crate::host::{Failure, Host, Stat};
 use crate::outbound::AckState;
 use crate::private_data::Features;
 use crate::shared::Work;
@@ -24,6 +24,7 @@ use crate::watchdog::{Activity, Health, Watchdog};
 use framer::{Framer, Outgoing};
 use io::{Completion, MessageFlags, MrWrKind, Position, SendPermit, SendQueue, Tag, TxHost};
 use operations::{Operations, Taken};
+use portable::poll::Next;
 
 /// How long an unsignaled LOCAL_INV may wait for a later completion, while no task waits for it.
 const UNSIGNALED_INV_MS: u32 = 10;

@@ -29,7 +29,7 @@ use rds::Path;
 use rds_proto::connect::{Connect, Instant, Phase, QpParams, SetupError};
 use rds_proto::datapath::{self, Connection};
 use rds_proto::handshake::{Refusal, REJECT_DATA};
-use rds_proto::host::{self, Failure, Host};
+use rds_proto::host::{Failure, Host};
 use rds_proto::rx::io::RecvQueue as _;
 use rds_proto::rx::Rx;
 use rds_proto::tx::Tx;
@@ -172,16 +172,6 @@ impl<T: LinkTransport> Link<T> {
     }
 }
 
-#[inline(always)]
-fn next(next: host::Next) -> Next {
-    match next {
-        host::Next::Again => Next::Again,
-        host::Next::Wait => Next::Wait,
-        host::Next::WaitForSolicited => Next::WaitForSolicited,
-        host::Next::Stop => Next::Stop,
-    }
-}
-
 impl<T: LinkTransport> Protocol for Link<T> {
     type Memory = Payload;
     type Tag = WrOwner;
@@ -264,12 +254,12 @@ impl<T: LinkTransport> Protocol for Link<T> {
 
     #[inline]
     fn poll_send(&self) -> Next {
-        next(datapath::poll_send(&self.conn()))
+        datapath::poll_send(&self.conn())
     }
 
     #[inline]
     fn poll_recv(&self) -> Next {
-        next(datapath::poll_recv(&self.conn()))
+        datapath::poll_recv(&self.conn())
     }
 
     fn missing_buffers(&self) -> Option<(usize, RecvLayout)> {

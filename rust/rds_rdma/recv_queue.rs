@@ -6,15 +6,17 @@ use crate::partial::Partial;
 use kernel::prelude::*;
 use kernel::warn_on;
 use kernel_ext::bytes::CHUNK;
-use rdma_ulp::{Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH, HEAD_CAPACITY};
+use rdma_ulp::{
+    Polled, Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH, HEAD_CAPACITY,
+};
 use rds_proto::header::HEADER_LEN;
-use rds_proto::host::{Failure, Polled};
+use rds_proto::host::Failure;
 use rds_proto::pack::RECORD_LEN;
 use rds_proto::rx::io::{self, Posted, RecvError};
 use rds_proto::{BASE_FRAGMENT, MAX_FRAGMENT};
 
-// The engine assumes these.
-kernel::static_assert!(BATCH == rds_proto::host::BATCH && RecvBuffer::MAX_DATA == MAX_FRAGMENT);
+// The engine assumes this.
+kernel::static_assert!(RecvBuffer::MAX_DATA == MAX_FRAGMENT);
 
 /// The layout of a buffer for `fragment` bytes.
 #[inline]
@@ -91,18 +93,14 @@ impl io::RecvQueue for RecvQueue {
 
     #[inline(always)]
     fn poll(&mut self, mut take: impl FnMut(&mut Received) -> bool) -> Polled<WcStatus> {
-        let polled = self.raw.poll(|mut frame| {
+        self.raw.poll(|mut frame| {
             if self.kept.is_empty() && take(&mut frame) {
                 self.spares.put(frame.into_buffer());
             } else {
                 // It has room for a whole batch, and was empty before this one.
                 warn_on!(self.kept.push_within_capacity(frame).is_err());
             }
-        });
-        Polled {
-            completions: polled.completions,
-            failure: polled.failure,
-        }
+        })
     }
 
     #[inline]

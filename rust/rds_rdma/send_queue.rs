@@ -8,10 +8,9 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Cursor;
-use rdma_ulp::{Atomic, Body, RdmaRw, RemoteAddr, SendCompletion, WcStatus, HEAD_CAPACITY};
+use rdma_ulp::{Atomic, Body, Polled, RdmaRw, RemoteAddr, SendCompletion, WcStatus, HEAD_CAPACITY};
 use rds::{CoreCounter, Message, OpPages, RdmaStatus};
 use rds_proto::header::{Header, HEADER_LEN};
-use rds_proto::host::Polled;
 use rds_proto::pack::Record;
 use rds_proto::tx::io::{self, Completion, MrWrKind, SendFlags, Tag};
 
@@ -196,7 +195,7 @@ impl io::SendQueue for SendQueue {
 
     #[inline(always)]
     fn poll(&mut self, mut each: impl FnMut(Completion<Self>)) -> Polled<WcStatus> {
-        let polled = self.raw.poll(|wc| {
+        self.raw.poll(|wc| {
             if let Some(Payload::Pack(bytes)) = wc.memory {
                 each(Completion::Pack(PackBytes(bytes)));
             }
@@ -210,11 +209,7 @@ impl io::SendQueue for SendQueue {
                 }
                 None => {}
             }
-        });
-        Polled {
-            completions: polled.completions,
-            failure: polled.failure,
-        }
+        })
     }
 
     #[inline]

@@ -114,15 +114,6 @@ impl SdpProtocol {
     }
 }
 
-#[inline]
-fn next(next: sdp_proto::Next) -> Next {
-    match next {
-        sdp_proto::Next::Again => Next::Again,
-        sdp_proto::Next::Wait => Next::Wait,
-        sdp_proto::Next::Stop => Next::Stop,
-    }
-}
-
 impl Protocol for SdpProtocol {
     type Memory = WrMemory;
     type Tag = Tag;
@@ -185,13 +176,13 @@ impl Protocol for SdpProtocol {
     #[inline]
     fn poll_send(&self) -> Next {
         let state = &mut *self.connection.lock();
-        next(state.engine.poll_send(&mut state.sock))
+        state.engine.poll_send(&mut state.sock)
     }
 
     #[inline]
     fn poll_recv(&self) -> Next {
         let state = &mut *self.connection.lock();
-        next(state.engine.poll_recv(&mut state.sock))
+        state.engine.poll_recv(&mut state.sock)
     }
 
     fn discard(&self, handshake: &mut Handshake) {

@@ -9,11 +9,11 @@ use crate::rx_pool::{RxPool, FIRST_SIZE};
 use crate::sock_state::SockState;
 use kernel::prelude::*;
 use kernel_ext::bytes::CHUNK;
-use rdma_ulp::{Received, RecvBuffer, RecvLayout, RecvQueue, BATCH};
+use rdma_ulp::{Polled, Received, RecvBuffer, RecvLayout, RecvQueue};
 use sdp_proto::credits::{FOR_CONTROL, MAX_BUFS, MIN_OPEN_BUFS};
 use sdp_proto::frame::Message;
 use sdp_proto::hello::Buffers;
-use sdp_proto::io::{self, FrameHandler, Polled, Purpose, Socket};
+use sdp_proto::io::{self, FrameHandler, Purpose, Socket};
 use sdp_proto::reason::{Cause, Reason};
 use sdp_proto::Counter;
 use socket::{events, trace};
@@ -131,15 +131,6 @@ impl Intake<'_> {
     }
 }
 
-#[inline]
-fn outcome(polled: rdma_ulp::Polled) -> Polled {
-    Polled {
-        completions: polled.completions,
-        has_more: polled.completions == BATCH,
-        failure: polled.failure.map(reason::of_status),
-    }
-}
-
 pub(crate) struct RxQueue {
     queue: RecvQueue,
     pool: RxPool,
@@ -252,7 +243,7 @@ impl io::RecvQueue for RxQueue {
     }
 
     #[inline]
-    fn poll(&mut self, sock: &mut SockState, handler: &mut impl FrameHandler) -> Polled {
+    fn poll(&mut self, sock: &mut SockState, handler: &mut impl FrameHandler) -> Polled<Reason> {
         let mut intake = Intake {
             sock,
             pool: &mut self.pool,
@@ -268,11 +259,11 @@ impl io::RecvQueue for RxQueue {
             trace::completions(intake.sock.label.id, false, polled.completions);
         }
         intake.wake_readers();
-        outcome(polled)
+        polled.map_failure(reason::of_status)
     }
 
-    fn discard(&mut self) -> Polled {
-        outcome(self.queue.poll(drop))
+    fn discard(&mut self) -> Polled<Reason> {
+        self.queue.poll(drop).map_failure(reason::of_status)
     }
 
     fn trim(&mut self, sock: &SockState, has_older: bool) -> usize {

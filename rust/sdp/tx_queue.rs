@@ -9,9 +9,9 @@ use kernel_ext::bytes::{Bytes, CHUNK, LARGE_CHUNK};
 use kernel_ext::memory::Cursor;
 use kernel_ext::pinned::PinnedPages;
 use rdma_ulp::{
-    Body, Device, FastRegMr, RdmaRw, SendFlags, SendPermit, SendQueue, BATCH, HEAD_CAPACITY,
+    Body, Device, FastRegMr, Polled, RdmaRw, SendFlags, SendPermit, SendQueue, HEAD_CAPACITY,
 };
-use sdp_proto::io::{self, Completion, Polled, Tag, MAX_COPIED_FRAME};
+use sdp_proto::io::{self, Completion, Tag, MAX_COPIED_FRAME};
 use sdp_proto::reason::Reason;
 use socket::trace;
 
@@ -82,7 +82,7 @@ impl io::SendQueue for TxQueue {
     }
 
     #[inline]
-    fn poll(&mut self, mut each: impl FnMut(Completion<FastRegMr>)) -> Polled {
+    fn poll(&mut self, mut each: impl FnMut(Completion<FastRegMr>)) -> Polled<Reason> {
         let polled = self.queue.poll(|completion| {
             let memory = match completion.memory {
                 Some(WrMemory::Segment(bytes)) => memory_of(&bytes),
@@ -97,11 +97,7 @@ impl io::SendQueue for TxQueue {
         if polled.completions != 0 {
             trace::completions(self.id, true, polled.completions);
         }
-        Polled {
-            completions: polled.completions,
-            has_more: polled.completions == BATCH,
-            failure: polled.failure.map(reason::of_status),
-        }
+        polled.map_failure(reason::of_status)
     }
 
     #[inline]

@@ -9,35 +9,14 @@
 
 use crate::counter::Counter;
 use crate::frame::SrcAvail;
-use crate::io::{Event, Io, Millis, Mr, Polled, Read, RecvQueue, Socket};
+use crate::io::{Event, Io, Millis, Mr, Read, RecvQueue, Socket};
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::link::{Link, Transfers};
 use crate::rdma_read::RdmaRead;
 use crate::reason::{Cause, Reason};
 use crate::src_avail::{Offer, SrcAvailTx};
 use crate::timers::{self, BulkTimer, CloseTimer, DeliveryTimer, KeepaliveTimer, Timeouts, Wait};
-
-/// What a poller does after a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// Take another.
-    Again,
-    /// Wait for a completion.
-    Wait,
-    /// The queue has failed, or is gone.
-    Stop,
-}
-
-impl Next {
-    #[inline]
-    fn after(polled: &Polled) -> Self {
-        match polled.failure {
-            Some(_) => Self::Stop,
-            None if polled.has_more => Self::Again,
-            None => Self::Wait,
-        }
-    }
-}
+use portable::poll::Next;
 
 /// The protocol's side of one socket, from its creation to the teardown of its connection.
 pub struct Engine<I: Io> {
@@ -145,7 +124,7 @@ impl<I: Io> Engine<I> {
             if let Some(failure) = polled.failure {
                 self.queue_failed(socket, failure);
             }
-            return Next::after(&polled);
+            return polled.next();
         }
         let takes_data = !(self.life.is_read_shut() && self.life.is_write_shut());
         let (received, polled) = link.poll_recv(socket, takes_data);
@@ -163,7 +142,7 @@ impl<I: Io> Engine<I> {
         } else {
             self.pump(socket);
         }
-        Next::after(&polled)
+        polled.next()
     }
 
     /// The send CQ may have completions.
@@ -188,7 +167,7 @@ impl<I: Io> Engine<I> {
         if completed.abort_conn || (completed.disconn && self.life.is_orphan()) {
             socket.notify(Event::NeedsWorker);
         }
-        Next::after(&polled)
+        polled.next()
     }
 
     /// The program has taken data from the receive buffer.

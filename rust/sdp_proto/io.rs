@@ -9,6 +9,7 @@ use crate::credits::Fill;
 use crate::frame::Frame;
 use crate::lifecycle::{SocketError, TcpState};
 use crate::reason::Reason;
+use portable::poll::Polled;
 
 /// A time or a duration, in milliseconds.
 pub type Millis = i64;
@@ -56,16 +57,6 @@ pub struct Completion<M> {
     pub mr: Option<M>,
 }
 
-/// The outcome of polling a CQ once.
-pub struct Polled {
-    /// How many completions were taken.
-    pub completions: usize,
-    /// Whether the batch was full, so that more completions may wait.
-    pub has_more: bool,
-    /// Why the queue has failed, if it has.
-    pub failure: Option<Reason>,
-}
-
 /// The send queue of a QP, with its CQ.
 pub trait SendQueue {
     /// Bytes that are sent from where they are.
@@ -86,7 +77,7 @@ pub trait SendQueue {
     fn post(&mut self) -> Result<bool, Reason>;
 
     /// Takes one batch of completions, in the order of their WRs.
-    fn poll(&mut self, each: impl FnMut(Completion<Self::Mr>)) -> Polled;
+    fn poll(&mut self, each: impl FnMut(Completion<Self::Mr>)) -> Polled<Reason>;
 
     /// Whether a signaled WR is outstanding.
     fn awaits_completion(&self) -> bool;
@@ -185,10 +176,14 @@ pub trait RecvQueue {
     fn lives_on_reserve(&self) -> bool;
 
     /// Stores what was unstored, then takes one batch of frames, and wakes the socket's reader.
-    fn poll(&mut self, socket: &mut Self::Socket, handler: &mut impl FrameHandler) -> Polled;
+    fn poll(
+        &mut self,
+        socket: &mut Self::Socket,
+        handler: &mut impl FrameHandler,
+    ) -> Polled<Reason>;
 
     /// Drops one batch of frames.
-    fn discard(&mut self) -> Polled;
+    fn discard(&mut self) -> Polled<Reason>;
 
     /// Frees spare buffers. `has_older` says whether buffers of an earlier size may be in use.
     /// Returns the memory that receiving still needs.

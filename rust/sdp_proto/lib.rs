@@ -54,7 +54,7 @@ mod tx;
 pub mod zero_copy;
 
 pub use counter::Counter;
-pub use engine::{Engine, Next};
+pub use engine::Engine;
 pub use link::Link;
 pub use reason::Fault;
 

@@ -6,7 +6,7 @@ use crate::close::CloseState;
 use crate::counter::Counter;
 use crate::frame::Message;
 use crate::hello::Buffers;
-use crate::io::{Event, Io, Mr, Polled, Read, RecvQueue, SendPermit, SendQueue, Socket, Tag};
+use crate::io::{Event, Io, Mr, Read, RecvQueue, SendPermit, SendQueue, Socket, Tag};
 use crate::probe::Prober;
 use crate::rdma_read::RdmaRead;
 use crate::reason::{BrokenInvariant, Reason};
@@ -14,6 +14,7 @@ use crate::rx::{Batch, Received, Rx};
 use crate::sdp_state::{SdpState, CREDIT_UPDATE};
 use crate::src_avail::{SrcAvailTx, Wr};
 use crate::tx::{send_msg, Tx};
+use portable::poll::Polled;
 
 /// The zero-copy transfer in each direction. They outlast the link: a call that has lent its pages
 /// must wait until the QP has been destroyed.
@@ -306,7 +307,7 @@ impl<I: Io> Link<I> {
         &mut self,
         socket: &mut I::Socket,
         takes_data: bool,
-    ) -> (Received, Polled) {
+    ) -> (Received, Polled<Reason>) {
         let mut batch = Batch::new(&mut self.sdp, self.rx.posted(), takes_data);
         let polled = self.rx.queue_mut().poll(socket, &mut batch);
         let received = batch.finish();
@@ -329,7 +330,7 @@ impl<I: Io> Link<I> {
         &mut self,
         socket: &mut I::Socket,
         transfers: &mut Transfers<I>,
-    ) -> (Completed, Polled) {
+    ) -> (Completed, Polled<Reason>) {
         let Self {
             send,
             tx,

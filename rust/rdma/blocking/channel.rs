@@ -12,7 +12,6 @@
 //!
 //! Credits are needed because iWARP ends a connection when a SEND finds no receive buffer.
 
-use crate::cq::Next;
 use crate::device::Device;
 use crate::recv::RecvQueue;
 use crate::recv_buffer::RecvBuffer;
@@ -22,6 +21,7 @@ use kernel::prelude::*;
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Cursor;
+use portable::poll::Next;
 
 /// The longest message.
 pub const MAX_MESSAGE: usize = CHUNK;

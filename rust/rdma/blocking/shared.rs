@@ -5,7 +5,6 @@
 use super::channel::{Channel, Completion, Inbox, WrId, MAGIC, RECV_BUFFERS};
 use crate::cm::PrivateData;
 use crate::connection::{ConnectionInfo, Protocol, Queues, Stopped, WorkerHandle};
-use crate::cq::Next;
 use crate::device::Device;
 use crate::qp::Config;
 use crate::reason::ErrorDetail;
@@ -21,6 +20,7 @@ use kernel_ext::chunk::Chunk;
 use kernel_ext::lock::BhLock;
 use kernel_ext::wait_queue::WaitQueue;
 use kernel_ext::{new_bh_lock, new_wait_queue};
+use portable::poll::Next;
 
 /// The last WR that a caller has posted to wait for.
 #[derive(Default)]

@@ -20,7 +20,6 @@ use super::stopped::Stopped;
 use super::target::{Target, Timeouts};
 use crate::client::handle::ClientHandle;
 use crate::cm::{Endpoint, Event, Parameters, PrivateData, Request};
-use crate::cq::Next;
 use crate::qp_status::QpError;
 use crate::queue_pair::QueuePair;
 use crate::quirks::Quirk;
@@ -30,6 +29,7 @@ use core::mem;
 use kernel::prelude::*;
 use kernel::time::Msecs;
 use kernel_ext::system::Time;
+use portable::poll::Next;
 
 /// What the CM is given for resolving an address, and again for a route.
 const RESOLVE_MS: Msecs = 5000;

@@ -4,10 +4,10 @@
 
 use super::protocol::Protocol;
 use crate::cm::Wake;
-use crate::cq::Next;
 use crate::qp_status::{QpError, QpEvent, QpStatus};
 use crate::queue_pair::Poll;
 use kernel::sync::Arc;
+use portable::poll::Next;
 
 pub(super) struct CmWake<P>(pub(super) P);
 

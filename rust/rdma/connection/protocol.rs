@@ -3,7 +3,6 @@
 //! The trait that a protocol implements, and what its methods are given.
 
 use crate::cm::PrivateData;
-use crate::cq::{Next, BATCH};
 use crate::device::Device;
 use crate::qp::Config;
 use crate::recv::RecvQueue;
@@ -12,6 +11,7 @@ use crate::recv_pool::RecvLayout;
 use crate::send::SendQueue;
 use kernel::prelude::*;
 use kernel_ext::memory::Memory;
+use portable::poll::{Next, BATCH};
 
 /// One end of a [`Connection`](crate::Connection), as its protocol sees it.
 ///

@@ -7,7 +7,6 @@
 use super::permit::{MrPermit, SendPermit};
 use super::rw::RwCtx;
 use super::sq::{SendCompletion, Sq};
-use crate::cq::Polled;
 use crate::device::Device;
 use crate::qp::{Config, SharedQp, Side};
 use crate::wc::WcStatus;
@@ -15,6 +14,7 @@ use crate::work_queue::WorkQueue;
 use core::mem::ManuallyDrop;
 use kernel::prelude::*;
 use kernel_ext::memory::Memory;
+use portable::poll::Polled;
 
 struct State<M: Memory, T> {
     /// First, because its WRs may name the memory that `rw` owns.
@@ -181,16 +181,13 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
     /// Call [`SendQueue::post`] afterwards if an RDMA READ or WRITE may be waiting for room.
     #[doc(alias = "ib_poll_cq")]
     #[inline]
-    pub fn poll(&mut self, mut give_back: impl FnMut(SendCompletion<M, T>)) -> Polled {
+    pub fn poll(&mut self, mut give_back: impl FnMut(SendCompletion<M, T>)) -> Polled<WcStatus> {
         let (State { sq, .. }, qp) = self.0.ring_and_qp();
         let completions = qp.send_cq().poll(|wc| {
             // SAFETY: `wc` is from the send CQ of this queue's QP.
             unsafe { sq.complete(wc, &mut give_back) };
         });
-        Polled {
-            completions,
-            failure: sq.ring().failure(),
-        }
+        Polled::new(completions, sq.ring().failure())
     }
 
     pub(crate) fn belongs_to(&self, qp: &SharedQp) -> bool {

@@ -4,9 +4,10 @@
 
 use crate::budget::Budget;
 use crate::header::Header;
-use crate::host::{Failure, Host, Polled};
+use crate::host::{Failure, Host};
 use crate::pack::RECORD_LEN;
 use crate::Fault;
+use portable::poll::Polled;
 
 /// Why a frame cannot be taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,9 @@
 //! What the sending side needs of the send queue, the MR pool and the RDS core.
 
 use crate::header::Header;
-use crate::host::{Host, Polled};
+use crate::host::Host;
 use crate::pack::Record;
+use portable::poll::Polled;
 
 /// What a message carries and needs.
 #[derive(Clone, Copy, Debug, Default)]

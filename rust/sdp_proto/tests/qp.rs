@@ -3,11 +3,11 @@
 //! A reliable QP in memory. It panics where a device would fail, or corrupt memory.
 
 use crate::socket::{SimSocket, STREAM};
+use portable::poll::Polled;
 use sdp_proto::credits::{MAX_BUFS, MIN_OPEN_BUFS};
 use sdp_proto::frame::{SrcAvail, BSDH_LEN};
 use sdp_proto::io::{
-    Completion, FrameHandler, Io, Polled, Purpose, RecvQueue, SendPermit, SendQueue, Tag,
-    MAX_COPIED_FRAME,
+    Completion, FrameHandler, Io, Purpose, RecvQueue, SendPermit, SendQueue, Tag, MAX_COPIED_FRAME,
 };
 use sdp_proto::reason::{Cause, Reason};
 use std::cell::RefCell;
@@ -199,7 +199,7 @@ impl Qp {
         self.staged.push(opcode);
     }
 
-    fn polled(&self, completions: usize) -> Polled {
+    fn polled(&self, completions: usize) -> Polled<Reason> {
         let has_more = completions == BATCH;
         let is_flushed = self.has_failed && !has_more;
         Polled {
@@ -297,7 +297,7 @@ impl SendQueue for Queue {
         Ok(has_staged)
     }
 
-    fn poll(&mut self, mut each: impl FnMut(Completion<Mr>)) -> Polled {
+    fn poll(&mut self, mut each: impl FnMut(Completion<Mr>)) -> Polled<Reason> {
         let qp = &mut *self.0.borrow_mut();
         let mut completions = 0;
         while let (Some(count), 0..BATCH) = (qp.next_completion(), completions) {
@@ -369,7 +369,7 @@ impl RecvQueue for Queue {
         false
     }
 
-    fn poll(&mut self, socket: &mut SimSocket, handler: &mut impl FrameHandler) -> Polled {
+    fn poll(&mut self, socket: &mut SimSocket, handler: &mut impl FrameHandler) -> Polled<Reason> {
         let qp = &mut *self.0.borrow_mut();
         let completions = qp.arrived.len().min(BATCH);
         for Packet { head, body } in qp.arrived.drain(..completions) {
@@ -413,7 +413,7 @@ impl RecvQueue for Queue {
         qp.polled(completions)
     }
 
-    fn discard(&mut self) -> Polled {
+    fn discard(&mut self) -> Polled<Reason> {
         let qp = &mut *self.0.borrow_mut();
         let completions = qp.arrived.len().min(BATCH);
         qp.arrived.drain(..completions);

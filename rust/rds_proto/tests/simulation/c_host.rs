@@ -8,7 +8,7 @@ use crate::fabric::{Event, Fabric, LinkEvent, LinkId, Time, SECOND};
 use crate::host::{Host, Reconnect};
 use crate::scenario::Setup;
 use crate::sockets::Sockets;
-use rds_proto::host::Next;
+use portable::poll::Next;
 use std::cell::{RefCell, RefMut};
 
 /// When its CM gives up an attempt.

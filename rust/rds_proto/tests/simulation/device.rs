@@ -3,8 +3,8 @@
 //! One end of a reliable connection: a QP, its two CQs and their interrupts.
 
 use crate::fabric::{Event, Fabric, LinkEvent, LinkId, Packet, SECOND};
+use portable::poll::Next;
 use rds_proto::header::{flags, Header};
-use rds_proto::host::Next;
 use std::collections::VecDeque;
 use std::mem::{replace, take};
 

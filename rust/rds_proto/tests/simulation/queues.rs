@@ -4,8 +4,8 @@
 
 use crate::device::QueuePair;
 use crate::fabric::Packet;
+use portable::poll::{Polled, BATCH};
 use rds_proto::header::Header;
-use rds_proto::host::{Polled, BATCH};
 use rds_proto::pack::{Record, RECORD_LEN};
 use rds_proto::rx::io::{Posted, RecvError, RecvQueue};
 use rds_proto::tx::io::{
@@ -251,10 +251,7 @@ impl SendQueue for Sq {
             }
         }
         self.awaited -= completions;
-        Polled {
-            completions,
-            failure: None,
-        }
+        Polled::new(completions, None)
     }
 
     fn advance(_: &Header, cursor: &mut usize, len: usize) {
@@ -311,10 +308,7 @@ impl RecvQueue for Rq {
         }
         self.spares += completions;
         self.retry(take);
-        Polled {
-            completions,
-            failure: None,
-        }
+        Polled::new(completions, None)
     }
 
     fn keeps_frames(&self) -> bool {
