@@ -4,6 +4,7 @@
 
 use crate::end::{End, TIMEOUTS};
 use crate::world::{Step, Transport, World};
+use sdp_proto::credits::{FOR_DATA, MAX_BUFS};
 use sdp_proto::hello::Buffers;
 use sdp_proto::io::{Keepalive, Millis};
 use sdp_proto::reason::Cause;
@@ -218,6 +219,36 @@ fn a_writers_pages_stay_lent_until_the_qp_is_gone() {
         world.ends[0].engine.src_avail_taken(),
         world.ends[1].socket.received
     );
+}
+
+#[test]
+fn two_control_messages_leave_on_the_last_two_credits() {
+    let mut world = connected();
+    // Each reader is full after one byte, and so posts no more buffers.
+    for end in &mut world.ends {
+        end.socket.receive_limit = 1;
+        end.socket.nagle = false;
+        for _ in FOR_DATA as usize..MAX_BUFS {
+            end.write_all(1);
+        }
+        end.advertise(100_000);
+    }
+    world.settle();
+    let End {
+        engine, socket, qp, ..
+    } = &mut world.ends[0];
+    assert_eq!(engine.link().unwrap().sdp().credits(), 2);
+
+    // Both become due while the send queue is full.
+    let max_send_wr = std::mem::take(&mut qp.borrow_mut().max_send_wr);
+    engine.decline_src_avail(socket);
+    engine.cancel_src_avail(socket);
+    qp.borrow_mut().max_send_wr = max_send_wr;
+    let sent = socket.counter(Counter::TxMessages);
+    engine.pump(socket);
+    assert_eq!(socket.counter(Counter::TxMessages), sent + 2);
+    world.settle();
+    assert!(!world.ends[0].engine.is_src_avail_pending());
 }
 
 #[test]
