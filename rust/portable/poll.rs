@@ -38,12 +38,16 @@ impl<E> Polled<E> {
         }
     }
 
-    /// What the poller should do next: stop after a failure, go on after a full batch, or else wait.
+    /// What the poller should do next: go on after a full batch, and otherwise wait, or stop if the
+    /// queue has failed.
+    ///
+    /// A refused post fails a queue at once, while good WCs may still be in its CQ. The peer takes
+    /// those for delivered, so a failure does not cut them off.
     #[inline]
     pub fn next(&self) -> Next {
         match self.failure {
+            _ if self.has_more => Next::Again,
             Some(_) => Next::Stop,
-            None if self.has_more => Next::Again,
             None => Next::Wait,
         }
     }

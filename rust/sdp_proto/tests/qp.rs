@@ -68,6 +68,7 @@ pub struct Qp {
     pub may_probe: bool,
     pub has_received: bool,
     pub has_failed: bool,
+    pub has_refused_post: bool,
     pub signaled_wrs: usize,
     /// The `mid` of each message that it has sent.
     pub mids: Vec<u8>,
@@ -201,11 +202,12 @@ impl Qp {
 
     fn polled(&self, completions: usize) -> Polled<Reason> {
         let has_more = completions == BATCH;
-        let is_flushed = self.has_failed && !has_more;
+        // A flush comes behind all that had completed, but a refused post is known at once.
+        let is_known = self.has_refused_post || (self.has_failed && !has_more);
         Polled {
             completions,
             has_more,
-            failure: is_flushed.then(|| Cause::QueueError.into()),
+            failure: is_known.then(|| Cause::QueueError.into()),
         }
     }
 }

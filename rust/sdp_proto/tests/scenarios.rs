@@ -252,6 +252,21 @@ fn two_control_messages_leave_on_the_last_two_credits() {
 }
 
 #[test]
+fn all_that_has_arrived_is_read_after_a_refused_post() {
+    let mut world = connected();
+    world.ends[0].socket.nagle = false;
+    for _ in 0..13 {
+        world.ends[0].write_all(10);
+        world.take(0, Step::Execute);
+    }
+    let receiver = &mut world.ends[1];
+    receiver.qp.borrow_mut().has_refused_post = true;
+    assert_eq!(receiver.qp.borrow().data_unpolled(), 130);
+    receiver.engine.drain(&mut receiver.socket);
+    assert_eq!(receiver.socket.unread(), 130);
+}
+
+#[test]
 fn a_completion_that_nothing_awaits_warns_and_aborts() {
     let mut world = connected();
     world.ends[0].qp.borrow_mut().forge_completion();
