@@ -213,15 +213,22 @@ pub fn quiesce(conn: &impl Connection) {
 }
 
 /// Delivers the frames that a stopped QP has kept for lack of memory, and those behind them.
-/// `sleep` waits for so many milliseconds. Without memory for a whole second, it gives up.
-pub fn deliver_kept_frames(conn: &impl Connection, mut sleep: impl FnMut(u32)) {
-    for _ in 0..1000 / RETRY_MS {
-        if !matches!(conn.lock_rx().as_ref(), Some(rx) if rx.queue().keeps_frames()) {
-            return;
+/// `sleep` waits for so many milliseconds. Returns `false` if it has given up, after a whole second
+/// in which nothing found memory.
+#[must_use]
+pub fn deliver_kept_frames(conn: &impl Connection, mut sleep: impl FnMut(u32)) -> bool {
+    let progress = || conn.lock_rx().as_ref()?.retry_progress();
+    while let Some(before) = progress() {
+        let has_advanced = (0..1000 / RETRY_MS).any(|_| {
+            sleep(RETRY_MS);
+            while poll_recv(conn) == Next::Again {}
+            progress() != Some(before)
+        });
+        if !has_advanced {
+            return false;
         }
-        sleep(RETRY_MS);
-        while poll_recv(conn) == Next::Again {}
     }
+    true
 }
 
 /// How many receive buffers the worker is to allocate, and for what fragment size.

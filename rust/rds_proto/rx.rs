@@ -66,6 +66,8 @@ pub struct Rx<Q: RecvQueue> {
     /// out. The poller then sleeps through the other frames.
     solicited_only_from: usize,
     capped: Option<Capped>,
+    /// Counts the kept frames, and the messages in them, that have found memory on a retry.
+    retried: usize,
     is_closing: bool,
 }
 
@@ -81,6 +83,7 @@ impl<Q: RecvQueue> Rx<Q> {
             charged: 0,
             solicited_only_from: usize::MAX,
             capped: None,
+            retried: 0,
             is_closing: false,
         }
     }
@@ -127,6 +130,11 @@ impl<Q: RecvQueue> Rx<Q> {
         } else {
             usize::MAX
         };
+    }
+
+    /// `None` unless it keeps frames. The number changes whenever a retry gets further.
+    pub(crate) fn retry_progress(&self) -> Option<usize> {
+        self.queue.keeps_frames().then_some(self.retried)
     }
 
     pub(crate) fn quiesce(&mut self) {
@@ -186,10 +194,12 @@ impl<Q: RecvQueue> Rx<Q> {
                 return true;
             };
             match assembler.retry(host, frame, batch) {
-                Ok(()) => true,
-                Err(error) => Self::frame_failed(host, &mut self.assembler, error),
+                Ok(()) => self.retried = self.retried.wrapping_add(1),
+                Err(error) => return Self::frame_failed(host, &mut self.assembler, error),
             }
+            true
         });
+        self.retried = self.retried.wrapping_add(batch.messages);
         batch.delivery.charge();
         if self.assembler.is_none() || self.queue.keeps_frames() {
             return Next::Stop;

@@ -100,7 +100,15 @@ impl<T: LinkTransport> LinkState<T> {
 
 /// Takes the queues of a link that has stopped, destroys its QP, and settles the WRs that it held.
 pub(crate) fn close<T: LinkTransport>(path: &Path<T>, stopped: Stopped) {
-    datapath::deliver_kept_frames(&Conn(path), |ms| fsleep(Delta::from_millis(ms.into())));
+    if !datapath::deliver_kept_frames(&Conn(path), |ms| fsleep(Delta::from_millis(ms.into()))) {
+        // This takes a second on an ordered workqueue, which limits the rate of the line.
+        pr_warn!(
+            "connection {:?} to {:?} tos {}: no memory for its last messages\n",
+            path.local().ip,
+            path.remote().ip,
+            path.tos()
+        );
+    }
     let Some((tx, recv)) = take_queues(path) else {
         return;
     };

@@ -303,7 +303,7 @@ impl Control for Worker<'_> {
             datapath::quiesce(self.core);
             self.core.machine.poll_budget.set(usize::MAX);
             while datapath::poll_recv(self.core) == Next::Again {}
-            datapath::deliver_kept_frames(self.core, |_| ());
+            assert!(datapath::deliver_kept_frames(self.core, |_| ()));
             let id = qp.device.borrow().id;
             self.signal(Event::On(id, LinkEvent::Broken));
         }

@@ -555,3 +555,27 @@ fn frames_that_wait_for_memory_are_delivered_before_their_qp_is_closed() {
         assert_eq!(world.losses(), 0);
     }
 }
+
+#[test]
+fn a_closing_qp_is_waited_for_while_any_of_its_frames_find_memory() {
+    for seed in seeds(10) {
+        let host = |rng: &mut Rng| Setup {
+            send_ring: 255,
+            receive_ring: 1024,
+            ..Setup::ours(Some(Features::NONE), false, rng)
+        };
+        let mut world = World::new(Scenario::new(seed, false, |rng| [host(rng), host(rng)]));
+        world.handle(0, Event::Send { len: 64 });
+        world.run_for(SECOND);
+        world.handle(1, Event::Starve { lasts: SECOND });
+        for _ in 0..110 {
+            world.handle(0, Event::Send { len: 2000 });
+        }
+        world.run_for(9 * MS);
+        assert_eq!(world.losses(), 110);
+        world.handle(1, Event::Outage { lasts: SECOND });
+        world.handle(1, Event::Drop);
+        world.run_for(2 * MS);
+        assert_eq!(world.losses(), 0);
+    }
+}
