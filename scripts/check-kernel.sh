@@ -61,6 +61,8 @@ why_not_rds() {
 		echo "this kernel lacks CONFIG_RDS, the RDS core"
 	elif [ "$(setting RDS_RDMA)" = y ]; then
 		echo "the C transport is built in (CONFIG_RDS_RDMA=y): make it a module, or turn it off"
+	elif [ -n "$(setting PREEMPTION)" ] && [ -z "$(setting TASKS_RCU)" ]; then
+		echo "it could not be unloaded safely without CONFIG_TASKS_RCU: set CONFIG_FORCE_TASKS_RCU"
 	elif [ -z "$source" ]; then
 		echo "net/rds/rds.h is missing: $get_source"
 	fi

@@ -86,6 +86,7 @@ class Refusals(MakeCase):
         self.assertEqual(modules(self.tree()), "rdma_ulp rds_rdma sdp\n")
         self.assertRegex(modules(self.tree(without=["RDS", FILES[0]])), "^rdma_ulp sdp\n.*left out.*CONFIG_RDS")
         self.assertRegex(modules(self.tree(RDS_RDMA="y")), "^rdma_ulp sdp\n.*left out.*built in")
+        self.assertRegex(modules(self.tree(without=["RDMA_RXE", "TASKS_RCU"])), "^rdma_ulp sdp\n.*left out.*TASKS_RCU")
 
     def test_a_core_that_counts_references_to_connections(self):
         done = self.make("toolchain", succeeds=False, CMD="""mkdir /tmp/rds
