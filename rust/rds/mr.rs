@@ -52,7 +52,8 @@ pub trait Mr: Send + Sync + 'static {
     fn free_mr(&self, by: FreedBy);
 
     /// Runs in the same task after a `free_mr` by [`FreedBy::User`], before that task returns to
-    /// user space. It may sleep. With `invalidate`, the rkey must be invalid when it returns.
+    /// user space. It may sleep. With `invalidate`, the rkey must be invalid when it returns, and the
+    /// memory no longer mapped for DMA.
     fn finish_free_mr(&self, invalidate: bool);
 }
 

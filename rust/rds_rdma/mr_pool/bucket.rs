@@ -16,8 +16,10 @@ const MAX_CLEAN: usize = 256;
 
 /// How a bucket answers a request for an MR.
 pub(super) enum Grant {
-    /// A free MR.
+    /// A clean MR.
     Reuse(Node<PoolMr>),
+    /// The only free MRs are dirty. The caller cleans one, and asks again.
+    CleanFirst,
     /// The caller allocates one, which is already counted. It first destroys the one it `replaces`.
     Allocate { replaces: Option<Node<PoolMr>> },
 }
@@ -29,6 +31,8 @@ pub(super) struct Bucket {
     allocated: usize,
     quota: Quota,
     dirty_list: Fifo<PoolMr>,
+    /// An MR is between the two lists. The pool cleans one at a time.
+    is_cleaning: bool,
     clean_list: Fifo<PoolMr>,
 }
 
@@ -43,6 +47,7 @@ impl Bucket {
             allocated: 0,
             quota: Quota::new(),
             dirty_list: Fifo::new(),
+            is_cleaning: false,
             clean_list: Fifo::new(),
         }
     }
@@ -66,16 +71,19 @@ impl Bucket {
 
     /// Returns `None` if every MR is in use. Unless `may_reuse`, it asks for a new MR.
     pub(super) fn grant(&mut self, may_reuse: bool) -> Option<Grant> {
-        if may_reuse {
-            if let Some(mr) = self.pop_free() {
-                return Some(Grant::Reuse(mr));
+        let is_full = self.allocated >= self.max_mrs;
+        let mut replaces = None;
+        if may_reuse || is_full {
+            match self.clean_list.pop() {
+                Some(mr) if may_reuse => return Some(Grant::Reuse(mr)),
+                Some(mr) => replaces = Some(mr),
+                None if self.is_cleaning || !self.dirty_list.is_empty() => {
+                    return Some(Grant::CleanFirst)
+                }
+                None if is_full => return None,
+                None => {}
             }
         }
-        let replaces = if self.allocated < self.max_mrs {
-            None
-        } else {
-            Some(self.pop_free()?)
-        };
         self.allocated += 1;
         Some(Grant::Allocate { replaces })
     }
@@ -94,8 +102,14 @@ impl Bucket {
         self.dirty_list.push(mr);
     }
 
+    /// The MR counts as free until [`Bucket::end_cleaning`].
     pub(super) fn pop_dirty(&mut self) -> Option<Node<PoolMr>> {
+        self.is_cleaning = !self.dirty_list.is_empty();
         self.dirty_list.pop()
+    }
+
+    pub(super) fn end_cleaning(&mut self) {
+        self.is_cleaning = false;
     }
 
     pub(super) fn wants_clean(&self) -> bool {

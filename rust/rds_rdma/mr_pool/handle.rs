@@ -109,7 +109,7 @@ impl rds::Mr for MrHandle {
         }
         pool.post_wrs(None);
         if invalidate {
-            pool.wait_until_invalid(self.id);
+            pool.wait_until_unmapped(self.id, self.charge.class);
         }
     }
 }

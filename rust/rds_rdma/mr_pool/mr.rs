@@ -92,9 +92,9 @@ impl PoolMr {
         self.mr.as_mut().ok_or(EINVAL)
     }
 
-    /// Maps `pages` under a fresh rkey, or returns `None` if the core holds that rkey. It sleeps.
+    /// Maps `pages` to a clean MR under a fresh rkey. Returns `None` if the core holds that rkey.
+    /// It sleeps.
     pub(super) fn map(&mut self, pages: &MrPages, rkeys: &RkeySet) -> Result<Option<Rkey>> {
-        self.unmap()?;
         let is_reused = self.is_reused();
         let mr = self.mr()?;
         if is_reused {

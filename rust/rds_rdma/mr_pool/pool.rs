@@ -75,8 +75,8 @@ pub(crate) struct MrPool {
     /// Woken when an MR becomes valid, invalid or free.
     #[pin]
     changed: WaitQueue,
-    /// Held while the dirty and drop lists are emptied, so that a flush also waits for an MR that
-    /// another task has just taken off one.
+    /// Held from taking an MR off a dirty list or the drop list until its pages are unpinned. So one
+    /// who finds a list empty under this lock knows that all its MRs have been dealt with.
     #[pin]
     reclaim_lock: Mutex<()>,
     /// One flush at a time, since there are only two epochs.
@@ -215,6 +215,10 @@ impl MrPool {
             self.flush_work.schedule_now();
             return;
         }
+        // Before the senders go on, and with them the rkey.
+        if has_mr && owner.wr_kind() == WrKind::DeferredReg && state.table.needs_sync(owner.id()) {
+            owner.sync(false);
+        }
         self.end_deferral(state, &owner);
         if state.device.is_none() {
             // The flush work may have stopped. Dropping the MR leaves it to a worker of the layer,
@@ -224,8 +228,9 @@ impl MrPool {
             self.drop_soon(state, owner);
         } else if matches!(owner.wr_kind(), WrKind::Reg | WrKind::DeferredReg) {
             if let Err(freed) = state.table.set_valid(owner) {
-                // The sender that calls us takes this WR next.
+                // The sender that calls us takes this WR next, unless its QP is being closed.
                 self.queue_wr(state, freed, WrKind::LocalInv);
+                self.flush_work.schedule_now();
             }
         } else {
             state.table.remove(owner.id());
@@ -363,8 +368,18 @@ impl MrPool {
         true
     }
 
-    /// An MR for `pages` pages, whose rkey is invalid.
+    /// A clean MR for `pages` pages.
     fn get_mr(&self, class: SizeClass, pages: usize) -> Result<Node<PoolMr>> {
+        loop {
+            if let Some(mr) = self.try_get_mr(class, pages)? {
+                return Ok(mr);
+            }
+            self.clean_one(class);
+        }
+    }
+
+    /// Returns `None` if a dirty MR must be cleaned first.
+    fn try_get_mr(&self, class: SizeClass, pages: usize) -> Result<Option<Node<PoolMr>>> {
         let mut has_waited = false;
         let granted = self.wait_for(POOL_WAIT_MS, |state| {
             let Some(device) = &state.device else {
@@ -390,8 +405,9 @@ impl MrPool {
         match granted.unwrap_or(Err(EAGAIN)) {
             Ok((Grant::Reuse(mr), ..)) => {
                 self.count(class, PoolStat::Reused);
-                Ok(mr)
+                Ok(Some(mr))
             }
+            Ok((Grant::CleanFirst, ..)) => Ok(None),
             Ok((Grant::Allocate { replaces }, device, max_pages)) => {
                 if let Some(old) = replaces {
                     self.destroy(old);
@@ -401,7 +417,7 @@ impl MrPool {
                     Ok(_) => self.count(class, PoolStat::Alloc),
                     Err(_) => self.state.lock().buckets.of(class).forget_one(),
                 }
-                allocated
+                allocated.map(Some)
             }
             Err(error) => {
                 if error == EAGAIN {
@@ -416,8 +432,12 @@ impl MrPool {
 // Using and freeing a registration.
 impl MrPool {
     pub(super) fn sync(&self, id: MrId, for_cpu: bool) {
-        if let Some(mr) = self.state.lock().table.valid_mr(id) {
-            mr.sync(for_cpu);
+        let table = &mut self.state.lock().table;
+        match table.valid_mr(id) {
+            Some(mr) => mr.sync(for_cpu),
+            // No peer has written yet.
+            None if for_cpu => {}
+            None => table.set_needs_sync(id),
         }
     }
 
@@ -441,9 +461,11 @@ impl MrPool {
         }
     }
 
-    /// Sleeps until the rkey of a freed registration is invalid.
-    pub(super) fn wait_until_invalid(&self, id: MrId) {
+    /// Sleeps until the rkey of a freed registration is invalid, and unmaps its pages. With bounce
+    /// buffers an unmap writes to them, so it must not come after the user has them back.
+    pub(super) fn wait_until_unmapped(&self, id: MrId, class: SizeClass) {
         self.wait_until(INVALIDATE_WAIT_MS, |state| !state.table.contains(id));
+        self.clean_all(class);
     }
 
     /// Waits for the rkeys of all that has been freed to be invalid, and unpins their pages.
@@ -505,15 +527,26 @@ impl MrPool {
 
     /// Empties the drop list and the dirty lists.
     fn reclaim(&self) {
-        let _reclaiming = self.reclaim_lock.lock();
-        while let Some(mr) = self.next_to_drop() {
-            self.destroy(mr);
-        }
+        while self.drop_one() {}
         for class in SizeClass::ALL {
-            while let Some(mr) = self.next_dirty(class) {
-                self.clean(mr);
-            }
+            self.clean_all(class);
         }
+    }
+
+    /// Returns `false` if the drop list is empty.
+    fn drop_one(&self) -> bool {
+        let _reclaiming = self.reclaim_lock.lock();
+        self.next_to_drop().map(|mr| self.destroy(mr)).is_some()
+    }
+
+    fn clean_all(&self, class: SizeClass) {
+        while self.clean_one(class) {}
+    }
+
+    /// Returns `false` if the dirty list is empty.
+    fn clean_one(&self, class: SizeClass) -> bool {
+        let _reclaiming = self.reclaim_lock.lock();
+        self.next_dirty(class).map(|mr| self.clean(mr)).is_some()
     }
 
     fn next_to_drop(&self) -> Option<Node<PoolMr>> {
@@ -543,15 +576,18 @@ impl MrPool {
 
     /// Unpins a dirty MR, and keeps it for reuse if it is wanted.
     fn clean(&self, mut mr: Node<PoolMr>) {
+        let class = mr.class();
         let is_clean = !kernel::warn_on!(mr.unmap().is_err());
         let mut state = self.state.lock();
-        if is_clean && state.device.is_some() && state.buckets.of(mr.class()).wants_clean() {
-            state.buckets.of(mr.class()).push_clean(mr);
+        if is_clean && state.device.is_some() && state.buckets.of(class).wants_clean() {
+            state.buckets.of(class).push_clean(mr);
             self.changed.wake_all();
         } else {
             drop(state);
             self.destroy(mr);
+            state = self.state.lock();
         }
+        state.buckets.of(class).end_cleaning();
     }
 
     fn destroy(&self, mr: Node<PoolMr>) {

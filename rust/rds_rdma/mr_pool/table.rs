@@ -28,6 +28,8 @@ struct Entry {
     slot: Slot,
     /// The epoch in which `free_mr` was called, and the class of the MR.
     freed: Option<(Epoch, SizeClass)>,
+    /// The user has asked that the device see its writes, while the MR was in a deferred REG_MR.
+    needs_sync: bool,
 }
 
 /// The memory to add an entry under a spinlock.
@@ -62,7 +64,11 @@ impl MrTable {
 
     fn insert(&mut self, reservation: Reservation, slot: Slot) -> MrId {
         self.last_id += 1;
-        let entry = Entry { slot, freed: None };
+        let entry = Entry {
+            slot,
+            freed: None,
+            needs_sync: false,
+        };
         self.entries
             .insert(reservation.0.into_node(self.last_id, entry));
         self.last_id
@@ -94,6 +100,16 @@ impl MrTable {
             Slot::Valid(mr) => Some(mr),
             Slot::Away | Slot::Odp(_) => None,
         }
+    }
+
+    pub(super) fn set_needs_sync(&mut self, id: MrId) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.needs_sync = true;
+        }
+    }
+
+    pub(super) fn needs_sync(&self, id: MrId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| entry.needs_sync)
     }
 
     /// Keeps an MR whose REG_MR has completed. It gives back one that was freed meanwhile.
