@@ -6,11 +6,14 @@
 //!
 //! The core calls `get_mr` and `flush_mrs` only from system calls, where they may sleep. It calls
 //! `free_mr` for the last put of an MR, which can come from `setsockopt()`, from a completion, or from
-//! another transport's receive path under a spinlock. So `free_mr` never sleeps.
+//! another transport's receive path under a spinlock. So `Mr::free_mr` never sleeps.
 //!
 //! Yet `RDS_FREE_MR` with `RDS_RDMA_INVALIDATE` must not return while the rkey is valid. As `fput()`
 //! does, `free_mr` therefore leaves the rest to task work, which runs in the same task when that has
 //! dropped its locks and is about to return to user space.
+//!
+//! io_uring can run that `setsockopt()` too, and posts its CQE before any task work. For such a task
+//! alone, `free_mr` asks the kernel whether sleeping is allowed, and if so finishes at once.
 
 use crate::address::Address;
 use crate::instance::{self, Instance};
@@ -165,8 +168,13 @@ pub(crate) unsafe extern "C" fn free_mr<T: MrOps>(private: *mut c_void, invalida
     let private = private.cast::<TransPrivate<T::Mr>>();
     // SAFETY: `private` is a leaked box that is now ours, so its fields are in bounds.
     let task_work = Opaque::cast_into(unsafe { &raw const (*private).task_work });
-    // Unloading waits for the task work, so the task that unloads must not be given any.
-    let has_task_work = !instance::is_unloading()
+    // Unloading waits for the second half, so the task that unloads must not be given any.
+    let may_finish = !instance::is_unloading();
+    // SAFETY: `ulp_rds_is_sleepable_io_uring` only reads the state of the current task.
+    let finishes_now =
+        may_finish && invalidate != 0 && unsafe { sys::ulp_rds_is_sleepable_io_uring() };
+    let has_task_work = may_finish
+        && !finishes_now
         // SAFETY: `task_work` stays allocated until `finish_free_mr` takes it over. That runs in this
         // task, and so not before we return.
         && unsafe { sys::ulp_rds_add_task_work(task_work, Some(finish_free_mr::<T>)) };
@@ -177,11 +185,16 @@ pub(crate) unsafe extern "C" fn free_mr<T: MrOps>(private: *mut c_void, invalida
     this.rkey = None;
     if has_task_work {
         this.mr.free_mr(FreedBy::User);
+        return;
+    }
+    if finishes_now {
+        this.mr.free_mr(FreedBy::User);
+        this.mr.finish_free_mr(true);
     } else {
         this.mr.free_mr(FreedBy::Kernel);
-        // SAFETY: `private` is a leaked box that is ours, and no task work points into it.
-        drop(unsafe { KBox::from_raw(private) });
     }
+    // SAFETY: `private` is a leaked box that is ours, and no task work points into it.
+    drop(unsafe { KBox::from_raw(private) });
 }
 
 /// # Safety
@@ -193,6 +206,9 @@ unsafe extern "C" fn finish_free_mr<T: MrOps>(task_work: *mut sys::callback_head
     let private: KBox<TransPrivate<T::Mr>> =
         unsafe { KBox::from_raw(task_work.byte_sub(offset).cast()) };
     private.mr.finish_free_mr(private.invalidate);
+    // SAFETY: `ulp_rds_add_task_work` took a reference to the module for this call. Unloading then
+    // waits for `private` to be dropped, and for this task to leave our code.
+    unsafe { sys::ulp_rds_end_task_work() };
 }
 
 /// # Safety

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Registering and freeing memory, and what a key gives access to. Host b owns the memory."""
 import errno
+import struct
 import time
 
-from lib import uapi
+from lib import io_uring, relay, uapi
 from lib.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
@@ -135,6 +136,61 @@ def invalidated(a, b, register_flags, free_flags):
         target.round_trip(length, 1)
         target.owner.free_mr(target.cookie, free_flags)
         check_dead(target)
+
+
+def pinned_after_free(owner, address):
+    """Returns how many more KiB are pinned just after RDS_FREE_MR than before RDS_GET_MR."""
+    def pinned():
+        with open("/proc/self/status", "rb", buffering=0) as status:
+            return status.read().split(b"VmPin:")[1].split()[0]
+    before = pinned()
+    cookie = owner.get_mr(address, PAGE)
+    check(pinned() != before, "VmPin does not count the region")
+    owner.free_mr(cookie, INVALIDATE)
+    return int(pinned()) - int(before)
+
+
+@test(ours="b")
+def unpinned_once_invalidated(a, b):
+    """Unmapping writes to pages that have bounce buffers, so it must be over when their owner has them back."""
+    target = Target(a, b, PAGE)
+    for _ in range(rounds(20)):
+        check_equal(target.owner.call(pinned_after_free, target.remote.address), 0, "KiB left pinned")
+
+
+def send_and_invalidate(owner, to, cookie, sqe_flags):
+    """Returns the seconds until RDS_FREE_MR was reported as done. Without `sqe_flags` it is a plain system call."""
+    start = time.monotonic()
+    owner.send(to, b"ahead")
+    if sqe_flags is None:
+        owner.free_mr(cookie, INVALIDATE)
+        return time.monotonic() - start
+    arguments = struct.pack("=QQ", cookie, INVALIDATE)
+    return io_uring.setsockopt(owner.sock, uapi.SOL_RDS, uapi.FREE_MR, arguments, sqe_flags) - start
+
+
+def check_free_waits(a, b, sqe_flags):
+    """The LOCAL_INV completes behind a SEND, and so not before that has crossed the slowed link."""
+    target = Target(a, b, PAGE)
+    target.register()
+    target.round_trip(PAGE, 1)
+    relay.impair(delay_ms=1000)
+    seconds = target.owner.call(send_and_invalidate, target.user.name, target.cookie, sqe_flags)
+    relay.heal()
+    check(seconds >= 1, f"RDS_FREE_MR was done after {seconds:.3f} s, before its LOCAL_INV could complete")
+    target.user.expect(b"ahead")
+    check_dead(target)
+
+
+@test(ours="b", needs=["two guests", "relay", "rxe"])
+def free_waits_for_invalidation(a, b):
+    check_free_waits(a, b, None)
+
+
+@test(ours="b", needs=["two guests", "relay", "rxe", "stock kernel"])
+@ksft_variants([KsftNamedVariant("inline", 0), KsftNamedVariant("async", io_uring.IOSQE_ASYNC)])
+def free_waits_through_io_uring(a, b, sqe_flags):
+    check_free_waits(a, b, sqe_flags)
 
 
 @test(ours="b")

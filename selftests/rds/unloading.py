@@ -4,14 +4,18 @@ import contextlib
 import errno
 import glob
 import os
+import socket
+import struct
 import time
 
-from lib import module, sdp, uapi
-from lib.checks import check, during, fails_with, figures, rounds, wait_for
+from lib import module, sdp, system, uapi
+from lib.checks import PATIENCE, check, during, fails_with, figures, rounds, wait_for
 from lib.registry import test
 from lib.remote import Job
 from lib.traffic import Traffic, connect, exchange, ping_pong
 from lib.uapi import KIB
+
+FIN_WAIT1 = "04"
 
 
 def keep_writing(sock, to):
@@ -53,6 +57,36 @@ def refused_while_a_tcp_socket_has_a_message(a):
             sink.close()
         a.unload()
         a.load()
+
+
+def unload_during_a_slow_close(host):
+    """One close_range() releases the RDS socket, lingers on the TCP one, and only then finishes freeing the MR."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as tcp:
+        reader, _ = server.accept()
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                tcp.send(bytes(64 * KIB), socket.MSG_DONTWAIT)
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, int(PATIENCE)))
+        os.dup2(tcp.fileno(), 900)
+    owner, memory = host.socket(), host.buffer(uapi.PAGE)
+    owner.get_mr(memory.address, memory.size)
+    os.dup2(owner.sock.fileno(), 901)
+    owner.close()
+    with reader:
+        port = f":{reader.getpeername()[1]:04X} "
+        closing = Job(lambda: os.closerange(900, 902))
+        wait_for(lambda: any(port in line and line.split()[3] == FIN_WAIT1
+                             for line in system.read("/proc/net/tcp").splitlines()), "the TCP socket to linger")
+        with fails_with(errno.EAGAIN):
+            module.unload()
+    closing.result()
+    module.unload()
+
+
+@test(ours="a")
+def refused_while_a_closing_task_has_a_region(a):
+    a.call(unload_during_a_slow_close)
+    a.load()
 
 
 def hold_files_over_unloading(host):

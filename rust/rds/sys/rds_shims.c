@@ -130,18 +130,43 @@ bool ulp_rds_in_task(void)
 
 /*
  * Has the calling task run func before it next returns to user space. Returns false if there is no such task: in an
- * interrupt, in a kernel thread, or late in exit. It also refuses once rmmod has begun, which would wait for func.
+ * interrupt, in a kernel thread, or late in exit. Earlier work of the task can take as long as its user likes, so on
+ * success this module is held until ulp_rds_end_task_work(), and rmmod fails rather than waits. Once rmmod has begun,
+ * this refuses.
  */
 bool ulp_rds_add_task_work(struct callback_head *work,
 			   void (*func)(struct callback_head *))
 {
-	struct module *owner = THIS_MODULE;
-
 	if (!in_task() || current->flags & PF_KTHREAD ||
-	    (owner && !module_is_live(owner)))
+	    !try_module_get(THIS_MODULE))
 		return false;
 	init_task_work(work, func);
-	return !task_work_add(current, work, TWA_RESUME);
+	if (!task_work_add(current, work, TWA_RESUME))
+		return true;
+	module_put(THIS_MODULE);
+	return false;
+}
+
+void ulp_rds_end_task_work(void)
+{
+	module_put(THIS_MODULE);
+}
+
+/*
+ * Whether the caller is a task that may be running a request of io_uring, and that is certain to be allowed to sleep.
+ * A kernel that does not count its spinlocks and RCU sections cannot be certain, so there the answer is no.
+ */
+bool ulp_rds_is_sleepable_io_uring(void)
+{
+#ifdef CONFIG_IO_URING
+	if (!IS_ENABLED(CONFIG_PREEMPT_RCU) || IS_ENABLED(CONFIG_PREEMPT_RT))
+		return false;
+	if (!preemptible() || rcu_preempt_depth() || !task_is_running(current))
+		return false;
+	return current->io_uring || current->flags & PF_IO_WORKER;
+#else
+	return false;
+#endif
 }
 
 void *ulp_rds_sg_virt(struct scatterlist *sg)
