@@ -170,9 +170,10 @@ pub(crate) unsafe extern "C" fn free_mr<T: MrOps>(private: *mut c_void, invalida
     let task_work = Opaque::cast_into(unsafe { &raw const (*private).task_work });
     // Unloading waits for the second half, so the task that unloads must not be given any.
     let may_finish = !instance::is_unloading();
-    // SAFETY: `ulp_rds_is_sleepable_io_uring` only reads the state of the current task.
-    let finishes_now =
-        may_finish && invalidate != 0 && unsafe { sys::ulp_rds_is_sleepable_io_uring() };
+    let finishes_now = may_finish
+        && invalidate != 0
+        // SAFETY: `ulp_rds_is_sleepable_io_uring` only reads the state of the current task.
+        && unsafe { sys::ulp_rds_is_sleepable_io_uring() };
     let has_task_work = may_finish
         && !finishes_now
         // SAFETY: `task_work` stays allocated until `finish_free_mr` takes it over. That runs in this
