@@ -7,6 +7,7 @@ use crate::memory::{Cursor, Memory, Span};
 use core::mem::MaybeUninit;
 use kernel::alloc::Flags;
 use kernel::iov::{IovIterDest, IovIterSource};
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 
 /// The size of the pieces that [`Bytes`] allocates.
@@ -15,7 +16,7 @@ pub const CHUNK: usize = 4096;
 /// so be ready to fall back to [`CHUNK`].
 pub const LARGE_CHUNK: usize = 8 * CHUNK;
 
-/// A byte string in pieces.
+/// A byte string in pieces. As [`Memory`] it is writable, so an RDMA READ or an MR can use it.
 #[derive(Default)]
 pub struct Bytes {
     /// Kept out of `rest`, so that a short string takes one allocation.
@@ -38,6 +39,18 @@ impl From<Chunk> for Bytes {
 }
 
 impl Bytes {
+    /// Makes `len` zeros. Each piece is a page of its own, so an MR can map them all.
+    pub fn zeroed(len: usize, flags: Flags) -> Result<Self> {
+        let mut bytes = Self::default();
+        let fill = |room: &mut [MaybeUninit<u8>]| {
+            room.fill(MaybeUninit::new(0));
+            true
+        };
+        // SAFETY: `fill` writes all of `room`.
+        unsafe { bytes.append_with(len, PAGE_SIZE, flags, fill) }?;
+        Ok(bytes)
+    }
+
     /// The length in bytes.
     #[inline]
     pub fn len(&self) -> usize {

@@ -84,7 +84,7 @@ impl Cursor {
 
     /// Copies the next bytes into `out`. Returns whether there were enough to fill it.
     #[inline]
-    pub fn read(&mut self, memory: &impl Memory, out: &mut [u8]) -> bool {
+    pub fn read(&mut self, memory: &(impl Memory + ?Sized), out: &mut [u8]) -> bool {
         // SAFETY: `MaybeUninit<u8>` has the layout of `u8`, and `read_uninit` writes only
         // initialised bytes.
         let out = unsafe { &mut *(core::ptr::from_mut(out) as *mut [MaybeUninit<u8>]) };
@@ -94,7 +94,7 @@ impl Cursor {
     #[inline]
     pub(crate) fn read_uninit(
         &mut self,
-        memory: &impl Memory,
+        memory: &(impl Memory + ?Sized),
         out: &mut [MaybeUninit<u8>],
     ) -> bool {
         let mut done = 0;

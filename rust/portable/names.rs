@@ -24,7 +24,7 @@ macro_rules! named_enum {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         $visibility enum $type {
-            $($(#[$variant_meta])* $variant,)*
+            $($(#[$variant_meta])* #[doc = concat!("\n\nNamed `", $name, "`.")] $variant,)*
         }
 
         impl $type {

@@ -10,6 +10,10 @@ use kernel::prelude::*;
 
 portable::named_enum! {
     /// Why a connection, or an attempt at one, has failed.
+    ///
+    /// iWARP tells less than InfiniBand does. There a peer's orderly close can show as `QpError`, and
+    /// its refusal of an rkey or a range as `PeerClosed`. So a protocol that must know a clean end
+    /// from a failure says goodbye in a message.
     pub enum DropReason {
         /// The peer has disconnected.
         PeerClosed = "peer_closed",

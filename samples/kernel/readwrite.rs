@@ -14,7 +14,6 @@ use core::net::Ipv4Addr;
 use kernel::prelude::*;
 use kernel::time::Msecs;
 use kernel_ext::bytes::{Bytes, CHUNK};
-use kernel_ext::chunk::Chunk;
 use rdma_ulp::blocking::{Link, Server};
 use rdma_ulp::{Access, Client, FastRegMr, RemoteAddr};
 
@@ -73,8 +72,7 @@ impl kernel::Module for ReadWrite {
 fn offer_memory(link: &Link) -> Result {
     let mut mr = FastRegMr::new(&link.device()?, MR_PAGES)?;
     loop {
-        // In one piece, since an MR can have gaps only between pages.
-        let memory = Bytes::from(Chunk::from_elem(0xff, MR_LEN, GFP_KERNEL)?);
+        let memory = Bytes::zeroed(MR_LEN, GFP_KERNEL)?;
         mr.inc_rkey()?;
         mr.map(memory, MR_LEN, Access::ReadWrite)?;
         mr = link.reg_mr(mr)?;

@@ -151,8 +151,11 @@ pub struct Queues<P: Protocol> {
 pub struct ConnectionInfo {
     /// This end sent the request.
     pub is_active: bool,
-    /// The peer waits for a first SEND from this end, before it sends or before it probes. So it is
-    /// on iWARP. A protocol that may have nothing to say should send an empty message of its own.
+    /// The peer waits for a first SEND from this end, and any SEND will do. A protocol that may have
+    /// nothing to say should send an empty message of its own.
+    ///
+    /// On iWARP it can be set at both ends, so each must accept that message. The accepting end
+    /// waits before it sends at all, and on siw the connecting end waits before it probes.
     pub must_send_first: bool,
     /// The peer's private data, from its request or its reply.
     pub peer_data: PrivateData,

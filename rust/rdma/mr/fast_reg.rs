@@ -10,6 +10,7 @@ use super::frwr::{Frwr, SgTable};
 use super::{Access, RemoteAddr};
 use crate::device::Device;
 use crate::dma;
+use core::ops::Range;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel_ext::drop_queue::Deferred;
@@ -50,6 +51,7 @@ struct Inner {
 ///    again.
 /// 4. [`FastRegMr::inc_rkey`] keeps a late peer from reaching the next memory.
 ///
+/// [`FastRegMr::read_at`] and [`FastRegMr::write_at`] reach its memory at any step.
 /// Dropping the MR kills the rkey first, and then drops the memory.
 ///
 /// # Examples
@@ -94,7 +96,7 @@ impl FastRegMr {
     /// - `EBUSY`: the rkey may be valid.
     /// - `EACCES`: `access` lets the device write, and the memory is not writable.
     /// - `EMSGSIZE`: the bytes lie in too many pages, or have a gap that is not between two pages.
-    ///   Where a page is larger than the chunks of a `Bytes`, that must therefore be one piece.
+    ///   A `Bytes` has no such gap if it is one piece, or is from `Bytes::zeroed`.
     #[doc(alias = "ib_map_mr_sg")]
     pub fn map(&mut self, memory: impl Memory, len: usize, access: Access) -> Result {
         self.unmap()?;
@@ -160,16 +162,61 @@ impl FastRegMr {
         self.0.state == KeyState::Invalid
     }
 
-    /// Lets the CPU see what a peer wrote.
-    #[doc(alias = "ib_dma_sync_single_for_cpu")]
-    pub fn sync_for_cpu(&self) {
-        self.0.frwr.sync_for_cpu();
+    /// Copies out of the MR's memory, from `offset` on. It does not sleep.
+    ///
+    /// The rkey may be valid, and bytes that a peer is writing are then old or new. It fails with
+    /// `ERANGE` unless all the bytes are mapped.
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result {
+        let (memory, mut cursor, range) = self.seek(offset, out.len())?;
+        self.0.frwr.sync_for_cpu(range);
+        let is_whole = cursor.read(memory, out);
+        is_whole.then_some(()).ok_or(ERANGE)
     }
 
-    /// Lets a peer see what the CPU wrote.
+    /// Copies into the MR's memory, from `offset` on. It does not sleep.
+    ///
+    /// The rkey may be valid. It fails with `ERANGE` unless all the bytes are mapped, and with
+    /// `EACCES` if the memory is not writable.
+    pub fn write_at(&mut self, offset: usize, mut bytes: &[u8]) -> Result {
+        let (memory, mut cursor, range) = self.seek(offset, bytes.len())?;
+        if !memory.is_writable() {
+            return Err(EACCES);
+        }
+        self.0.frwr.sync_for_cpu(range.clone());
+        while let Some(span) = cursor.take(memory, bytes.len()) {
+            let (now, later) = bytes.split_at(span.len);
+            // SAFETY: `memory` is writable and the MR never lends it, so no reference points into
+            // `span`, not even `now`. C's `memcpy` tolerates memory that a device is changing.
+            unsafe { sys::memcpy(span.address as *mut _, now.as_ptr().cast(), span.len) };
+            bytes = later;
+        }
+        self.0.frwr.sync_for_device(range);
+        Ok(())
+    }
+
+    /// The memory, a cursor at `offset`, and the range, if `len` bytes are mapped from there on.
+    fn seek(&self, offset: usize, len: usize) -> Result<(&dyn Memory, Cursor, Range<usize>)> {
+        let memory = self.0.memory.as_deref().ok_or(ERANGE)?;
+        let end = offset.checked_add(len);
+        let end = end.filter(|&end| end <= self.0.frwr.mapped_len());
+        let range = offset..end.ok_or(ERANGE)?;
+        let (mut cursor, mut left) = (Cursor::default(), offset);
+        while let Some(span) = cursor.take(memory, left) {
+            left -= span.len;
+        }
+        Ok((memory, cursor, range))
+    }
+
+    /// Lets a program see what a peer wrote to its pages. [`FastRegMr::read_at`] needs no such call.
+    #[doc(alias = "ib_dma_sync_single_for_cpu")]
+    pub fn sync_for_cpu(&self) {
+        self.0.frwr.sync_for_cpu(0..usize::MAX);
+    }
+
+    /// Lets a peer see what a program wrote to its pages. [`FastRegMr::write_at`] needs no such call.
     #[doc(alias = "ib_dma_sync_single_for_device")]
     pub fn sync_for_device(&self) {
-        self.0.frwr.sync_for_device();
+        self.0.frwr.sync_for_device(0..usize::MAX);
     }
 
     /// Kills the rkey without a QP, and drops the memory. It sleeps, where dropping the MR would
@@ -220,12 +267,9 @@ mod tests {
     use super::*;
     use crate::client::Client;
     use kernel_ext::bytes::Bytes;
-    use kernel_ext::chunk::Chunk;
 
     fn bytes(len: usize) -> Result<Bytes> {
-        let mut bytes = Bytes::default();
-        bytes.push_chunk(Chunk::from_elem(0, len, GFP_KERNEL)?, GFP_KERNEL)?;
-        Ok(bytes)
+        Bytes::zeroed(len, GFP_KERNEL)
     }
 
     #[test]
@@ -256,6 +300,24 @@ mod tests {
         assert!(mr.remote().addr < PAGE_SIZE as u64);
         assert_eq!(mr.map(bytes(64)?, 65, Access::Read), Err(EMSGSIZE));
         assert!(!mr.is_mapped_on(&device));
+        Ok(())
+    }
+
+    #[test]
+    fn copies_cross_pages_and_stop_at_the_mapped_length() -> Result {
+        let client = Client::new(c"kunit")?;
+        let mut mr = FastRegMr::new(&client.any_device()?, 3)?;
+        let mut out = [9; 6];
+        assert_eq!(mr.read_at(0, &mut out), Err(ERANGE));
+        let len = 2 * PAGE_SIZE + 3;
+        mr.map(bytes(3 * PAGE_SIZE)?, len, Access::Read)?;
+        mr.write_at(2 * PAGE_SIZE - 2, &[1, 2, 3, 4])?;
+        for offset in [len - 5, usize::MAX] {
+            assert_eq!(mr.write_at(offset, &out), Err(ERANGE));
+            assert_eq!(mr.read_at(offset, &mut out), Err(ERANGE));
+        }
+        mr.read_at(len - 6, &mut out)?;
+        assert_eq!(out, [0, 1, 2, 3, 4, 0]);
         Ok(())
     }
 

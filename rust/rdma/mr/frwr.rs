@@ -15,6 +15,7 @@ use crate::dma::{self, DataDirection};
 use crate::testing::Step;
 use crate::verbs;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::ptr;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -229,26 +230,75 @@ impl Frwr {
         self.mappings.clear();
     }
 
-    /// The mappings that need a sync, which on a software device are none.
-    fn mappings_to_sync(&self) -> &[sys::ib_sge] {
-        if self.device().uses_virt_dma() {
+    /// How many bytes are mapped.
+    pub(super) fn mapped_len(&self) -> usize {
+        let sges = self.mappings.sges.iter();
+        sges.map(|sge| sge.length as usize).sum()
+    }
+
+    /// The parts of the mappings that hold `range` and need a sync. On a software device none do.
+    fn to_sync(&self, range: Range<usize>) -> impl Iterator<Item = sys::ib_sge> + '_ {
+        let sges: &[_] = if self.device().uses_virt_dma() {
             &[]
         } else {
             &self.mappings.sges
+        };
+        clip(sges, range)
+    }
+
+    pub(super) fn sync_for_cpu(&self, range: Range<usize>) {
+        for sge in self.to_sync(range) {
+            // SAFETY: `sge` lies in a live mapping with this direction (invariant of `Mappings`).
+            unsafe { dma::sync_for_cpu(self.device(), &sge, self.mappings.dir) };
         }
     }
 
-    pub(super) fn sync_for_cpu(&self) {
-        for sge in self.mappings_to_sync() {
-            // SAFETY: `sge` is a live mapping with this direction (invariant of `Mappings`).
-            unsafe { dma::sync_for_cpu(self.device(), sge, self.mappings.dir) };
+    pub(super) fn sync_for_device(&self, range: Range<usize>) {
+        for sge in self.to_sync(range) {
+            // SAFETY: `sge` lies in a live mapping with this direction (invariant of `Mappings`).
+            unsafe { dma::sync_for_device(self.device(), &sge, self.mappings.dir) };
         }
     }
+}
 
-    pub(super) fn sync_for_device(&self) {
-        for sge in self.mappings_to_sync() {
-            // SAFETY: `sge` is a live mapping with this direction (invariant of `Mappings`).
-            unsafe { dma::sync_for_device(self.device(), sge, self.mappings.dir) };
-        }
+/// The parts of `sges` that hold the bytes `range` of their concatenation.
+fn clip(sges: &[sys::ib_sge], range: Range<usize>) -> impl Iterator<Item = sys::ib_sge> + '_ {
+    let mut end = 0;
+    sges.iter().filter_map(move |sge| {
+        let start = end;
+        end += sge.length as usize;
+        let part = range.start.max(start)..range.end.min(end);
+        (!part.is_empty()).then(|| sys::ib_sge {
+            addr: sge.addr + (part.start - start) as u64,
+            length: part.len() as u32,
+            lkey: sge.lkey,
+        })
+    })
+}
+
+#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
+#[kunit_tests(rdma_frwr)]
+mod tests {
+    use super::*;
+
+    fn clips_to(range: Range<usize>, expected: &[(u64, u32)]) -> bool {
+        let sges = [(1000, 10), (5000, 20), (3000, 5)].map(|(addr, length)| sys::ib_sge {
+            addr,
+            length,
+            lkey: 0,
+        });
+        let parts = clip(&sges, range).map(|sge| (sge.addr, sge.length));
+        parts.eq(expected.iter().copied())
+    }
+
+    #[test]
+    fn a_sync_covers_its_range_and_no_more() {
+        assert!(clips_to(
+            0..usize::MAX,
+            &[(1000, 10), (5000, 20), (3000, 5)]
+        ));
+        assert!(clips_to(9..31, &[(1009, 1), (5000, 20), (3000, 1)]));
+        assert!(clips_to(10..30, &[(5000, 20)]));
+        assert!(clips_to(12..12, &[]));
     }
 }

@@ -151,7 +151,8 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
         self.sq.stage_probe(Some(tag));
     }
 
-    /// Stages an RDMA READ or WRITE of any size. A `tag` comes back when the bytes have arrived.
+    /// Stages an RDMA READ or WRITE of any size. A `tag` comes back when the bytes have arrived, and
+    /// needs no later WR for that.
     ///
     /// A large one takes many WRs, which [`SendQueue::post`](crate::SendQueue::post) stages as room
     /// comes free. The queue has no room for anything else until all are staged, or on iWARP until a
@@ -189,6 +190,8 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
 
     /// Stages the REG_MR of a [mapped](FastRegMr::map) MR, whose rkey is valid from the next WR on.
     /// If the rkey may be valid already, a LOCAL_INV goes first.
+    ///
+    /// It is signaled. Keep the MR that its completion gives back, since dropping that ends the rkey.
     #[doc(alias = "IB_WR_REG_MR")]
     pub fn reg_mr(self, region: FastRegMr, tag: T) {
         if region.is_mapped_on(self.sq.device()) {

@@ -7,13 +7,14 @@
 #![forbid(unsafe_code)]
 
 use core::net::{Ipv4Addr, SocketAddr};
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::time::{delay::fsleep, Delta};
 use kernel_ext::bytes::Bytes;
 use kernel_ext::system::Time;
 use rdma_ulp::blocking::{Link, Server, MAX_MESSAGE};
-use rdma_ulp::{Client, RemoteAddr};
+use rdma_ulp::{Access, Client, FastRegMr, RemoteAddr};
 
 const PORT: u16 = 47930;
 const WAIT: u32 = 20_000;
@@ -143,8 +144,7 @@ fn a_server_ends_all_links_before_it_waits(client: &Client) -> Result {
 fn an_error_keeps_its_status(client: &Client) -> Result {
     let _server = listen(client, echo)?;
     let link = connect(client)?;
-    let mut buffer = Bytes::default();
-    buffer.append(&[0; 64], GFP_KERNEL)?;
+    let buffer = Bytes::zeroed(64, GFP_KERNEL)?;
     let nowhere = RemoteAddr {
         rkey: 0x0bad_0bad,
         addr: 0,
@@ -152,6 +152,38 @@ fn an_error_keeps_its_status(client: &Client) -> Result {
     let error = link.rdma_read(buffer, nowhere).err();
     ensure!(error.is_some_and(|error| error != ETIMEDOUT));
     pr_info!("bad rkey: {:?}{}\n", error, link.error_detail());
+    Ok(())
+}
+
+/// Lends two pages with a word across their border, and answers with what the peer leaves there.
+fn lend(link: &Link) -> Result {
+    let mut mr = FastRegMr::new(&link.device()?, 2)?;
+    let memory = Bytes::zeroed(2 * PAGE_SIZE, GFP_KERNEL)?;
+    mr.map(memory, 2 * PAGE_SIZE, Access::ReadWrite)?;
+    let mut mr = link.reg_mr(mr)?;
+    mr.write_at(PAGE_SIZE - 2, b"mine")?;
+    link.send(&mr.remote().rkey.to_be_bytes())?;
+    link.recv(WAIT)?;
+    let mut word = [0; 4];
+    mr.read_at(PAGE_SIZE - 2, &mut word)?;
+    link.send(&word)?;
+    link.recv(WAIT).map(drop)
+}
+
+fn an_owner_and_its_peer_see_each_others_bytes(client: &Client) -> Result {
+    let _server = listen(client, lend)?;
+    let link = connect(client)?;
+    let remote = RemoteAddr {
+        rkey: u32::from_be_bytes(*link.recv(WAIT)?.first_chunk().ok_or(EBADMSG)?),
+        addr: PAGE_SIZE as u64 - 2,
+    };
+    let read = link.rdma_read(Bytes::zeroed(4, GFP_KERNEL)?, remote)?;
+    ensure!(read.chunks().flatten().eq(b"mine"));
+    let mut word = Bytes::default();
+    word.append(b"ours", GFP_KERNEL)?;
+    link.rdma_write(word, remote)?;
+    link.send(&[])?;
+    ensure!(*link.recv(WAIT)? == *b"ours");
     Ok(())
 }
 
@@ -170,6 +202,7 @@ impl kernel::Module for LinkTest {
         links_are_served_at_once(&client)?;
         a_server_ends_all_links_before_it_waits(&client)?;
         an_error_keeps_its_status(&client)?;
+        an_owner_and_its_peer_see_each_others_bytes(&client)?;
         let server = listen(&client, echo)?;
         let link = KBox::pin_init(kernel::new_mutex!(connect(&client)?), GFP_KERNEL)?;
         pr_info!("all passed\n");
