@@ -14,8 +14,14 @@ use socket::{Patience, Shut, Socket, Timeout};
 pub(crate) fn shutdown(host: &Host, connection: &Connection, socket: &Socket, how: Shut) -> Result {
     // Wait for a write that is half way into the send buffer. A zero-copy writer is not waited
     // for: it copies nothing, and DisConn stays behind its SrcAvail.
-    let _writer = how.write.then(|| connection.lock_writer());
-    let mut guard = connection.lock();
+    let (_writer, mut guard) = loop {
+        let writer = how.write.then(|| connection.lock_writer());
+        let guard = connection.lock();
+        // That writer may have gone over to copying while we held no lock.
+        if !matches!(writer, Some(None)) || guard.sock.write_turn.is_long() {
+            break (writer, guard);
+        }
+    };
     let state = &mut *guard;
     match state.life().phase() {
         Phase::Listening if how.read => {

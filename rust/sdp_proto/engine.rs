@@ -373,7 +373,8 @@ impl<I: Io> Engine<I> {
 
     /// `close`. As with TCP, it aborts if data is unread or the program `wants_abort`.
     pub fn close(&mut self, socket: &mut I::Socket, wants_abort: bool) {
-        let has_unread = socket.fill().unread != 0 || self.offered().is_some();
+        let has_unstored = self.link.as_ref().is_some_and(Link::has_unstored);
+        let has_unread = socket.fill().unread != 0 || has_unstored || self.offered().is_some();
         if wants_abort || has_unread || !self.life.is_open() {
             self.abort(socket, Cause::Aborted.into());
         } else {

@@ -193,6 +193,17 @@ fn closing_with_unread_data_aborts() {
 }
 
 #[test]
+fn closing_with_data_that_waits_for_memory_aborts() {
+    let mut world = connected();
+    world.ends[0].qp.borrow_mut().lacks_memory = true;
+    world.ends[1].write_all(64);
+    assert!(world.take(1, Step::Execute) && world.take(0, Step::PollRecv));
+    assert_eq!(world.ends[0].socket.unread(), 0);
+    world.ends[0].close();
+    assert_drops(&mut world, Cause::Aborted, 0..=0);
+}
+
+#[test]
 fn data_after_a_close_aborts() {
     let mut world = connected();
     world.ends[0].close();
