@@ -175,7 +175,8 @@ impl FastRegMr {
 
     /// Copies into the MR's memory, from `offset` on. It does not sleep.
     ///
-    /// The rkey may be valid. It fails with `ERANGE` unless all the bytes are mapped, and with
+    /// The rkey may be valid. Where DMA is not coherent, what a peer writes to the same cache lines
+    /// meanwhile can be lost. It fails with `ERANGE` unless all the bytes are mapped, and with
     /// `EACCES` if the memory is not writable.
     pub fn write_at(&mut self, offset: usize, mut bytes: &[u8]) -> Result {
         let (memory, mut cursor, range) = self.seek(offset, bytes.len())?;

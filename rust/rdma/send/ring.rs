@@ -182,7 +182,12 @@ impl<R: Default> SendRing<R> {
 
     #[cold]
     fn complete_in_error(&mut self, wr_id: usize, mut status: WcStatus) -> WcStatus {
-        if self.order.position(wr_id).is_none() {
+        if self.order.position(wr_id).is_some() {
+            // It has had a WC of its own, so no later one may finish it.
+            if let Some(slot) = self.slots.get_mut(wr_id) {
+                slot.signaled = true;
+            }
+        } else {
             // The probe MR's WRs have no slot. But they are unsignaled, so no WC reports a success.
             warn_on!(status == WcStatus::Success && self.failure.is_none());
             status = WcStatus::WrFlushErr;
@@ -338,6 +343,17 @@ mod tests {
         assert_eq!(ring.complete(2, WcStatus::Success), Ok(()));
         assert_eq!(finished(&mut ring), 0b1);
         assert_eq!(ring.pop_unfinished(), Some((1, WcStatus::RemAccessErr)));
+        Ok(())
+    }
+
+    #[test]
+    fn nor_one_that_is_not_the_cause() -> Result {
+        let mut ring = ring_with(&[false, false, true])?;
+        ring.fail(WcStatus::NotPosted, usize::MAX);
+        assert!(ring.complete(1, WcStatus::WrFlushErr).is_err());
+        assert_eq!(ring.complete(2, WcStatus::Success), Ok(()));
+        assert_eq!(finished(&mut ring), 0b1);
+        assert_eq!(ring.pop_unfinished(), Some((1, WcStatus::WrFlushErr)));
         Ok(())
     }
 
