@@ -44,6 +44,7 @@ pub(crate) fn table<T: Transport>(module: &'static ThisModule) -> sys::rds_trans
         conn_slots_available: Some(conn_slots_available::<T>),
         conn_path_connect: Some(conn_path_connect::<T>),
         conn_path_shutdown: Some(conn_path_shutdown::<T>),
+        xmit_path_prepare: Some(xmit_path_prepare::<T>),
         xmit_path_complete: Some(xmit_path_complete::<T>),
         xmit: Some(xmit::<T>),
         xmit_rdma: Some(xmit_rdma::<T>),
@@ -219,10 +220,17 @@ unsafe extern "C" fn xmit_atomic<T: Transport>(
     T::xmit_ops(&path, &message).map_or(STOP_XMIT, |()| 0)
 }
 
+unsafe extern "C" fn xmit_path_prepare<T: Transport>(conn_path: *mut sys::rds_conn_path) {
+    // SAFETY: `conn_path` is a path of `T` that is up, and closing waits for `rds_send_xmit()`.
+    let path = unsafe { Path::<T>::from_data((*conn_path).cp_transport_data) };
+    path.set_caller_sending(true);
+}
+
 unsafe extern "C" fn xmit_path_complete<T: Transport>(conn_path: *mut sys::rds_conn_path) {
     // SAFETY: `conn_path` is a path of `T` that is up, and closing waits for `rds_send_xmit()`.
     let path = unsafe { Path::<T>::from_data((*conn_path).cp_transport_data) };
     T::xmit_path_complete(&path);
+    path.set_caller_sending(false);
 }
 
 /// This also restarts a connection that [`Path::stop_if_unused`] has stopped. `rds_sendmsg()` asks

@@ -51,6 +51,12 @@ pub trait Mr: Send + Sync + 'static {
     /// [`Message`](crate::Message) is dropped or an [`Incoming`](crate::Incoming) is delivered.
     fn free_mr(&self, by: FreedBy);
 
+    /// Whether [`Mr::finish_free_mr`] would end if the calling task, which may sleep, ran it now. It
+    /// might not while that task [is sending](Path::is_caller_sending).
+    fn may_finish_now(&self) -> bool {
+        true
+    }
+
     /// Runs in the same task after a `free_mr` by [`FreedBy::User`], before that task returns to
     /// user space. It may sleep. With `invalidate`, the rkey must be invalid when it returns, and the
     /// memory no longer mapped for DMA.

@@ -173,7 +173,9 @@ pub(crate) unsafe extern "C" fn free_mr<T: MrOps>(private: *mut c_void, invalida
     let finishes_now = may_finish
         && invalidate != 0
         // SAFETY: `ulp_rds_is_sleepable_io_uring` only reads the state of the current task.
-        && unsafe { sys::ulp_rds_is_sleepable_io_uring() };
+        && unsafe { sys::ulp_rds_is_sleepable_io_uring() }
+        // SAFETY: `private` is a leaked box that is ours.
+        && unsafe { &(*private).mr }.may_finish_now();
     let has_task_work = may_finish
         && !finishes_now
         // SAFETY: `task_work` stays allocated until `finish_free_mr` takes it over. That runs in this

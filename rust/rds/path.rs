@@ -21,6 +21,7 @@ use core::ops::Deref;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::lock::Guard;
+use kernel::task::Task;
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel::types::{ForeignOwnable, Opaque};
 use kernel_ext::lock::{BhBackend, BhLock};
@@ -107,6 +108,8 @@ pub(crate) struct PathData<T: PathOps> {
     delivery: BhLock<()>,
     /// How many of its messages are queued on sockets.
     unread: Atomic<usize>,
+    /// The address of the task that is in `rds_send_xmit()`, or 0.
+    xmit_task: Atomic<usize>,
     #[pin]
     connection: T::Connection,
 }
@@ -147,6 +150,7 @@ impl<T: PathOps> PathData<T> {
             work_later <- work(Self::run_later),
             delivery <- new_bh_lock!((), c"rds::delivery"),
             unread: Atomic::new(0),
+            xmit_task: Atomic::new(0),
             connection <- T::conn_alloc(),
         });
         let owner = Owner::new(data, GFP_ATOMIC)?;
@@ -363,6 +367,18 @@ impl<T: PathOps> Path<T> {
     /// Its id.
     pub fn id(&self) -> PathId {
         self.0.id
+    }
+
+    /// Whether the calling task holds its `RDS_IN_XMIT`, for which closing its QP would wait.
+    pub fn is_caller_sending(&self) -> bool {
+        self.0.xmit_task.load(Relaxed) == Task::current_raw() as usize
+    }
+
+    /// Notes that the calling task has entered the core's send loop, or has left it.
+    #[inline]
+    pub(crate) fn set_caller_sending(&self, is_sending: bool) {
+        let task = is_sending.then(|| Task::current_raw() as usize);
+        self.0.xmit_task.store(task.unwrap_or(0), Relaxed);
     }
 
     /// Its tracepoints.

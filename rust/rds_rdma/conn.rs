@@ -384,6 +384,10 @@ impl<T: DataTransport> Member for Path<T> {
         datapath::expedite_invalidations(&Conn(self));
     }
 
+    fn is_caller_sending(&self) -> bool {
+        Path::is_caller_sending(self)
+    }
+
     fn device_removed(&self) {
         Conn(self).drop_for(Cause::DeviceRemoved);
     }

@@ -26,6 +26,9 @@ pub(crate) trait Member: Clone + Send + Sync + Unpin + 'static {
     /// If it holds an unsignaled LOCAL_INV, has it ask for a completion soon.
     fn request_completion(&self);
 
+    /// Whether the calling task is in its send loop.
+    fn is_caller_sending(&self) -> bool;
+
     /// Has its QP closed.
     fn device_removed(&self);
 }
@@ -159,5 +162,9 @@ impl<C: Member> Senders for ConnectionSet<C> {
 
     fn request_completions(&self) {
         self.for_each_ready(C::request_completion);
+    }
+
+    fn is_caller_sending(&self) -> bool {
+        self.has_ready(C::is_caller_sending)
     }
 }

@@ -99,6 +99,10 @@ impl rds::Mr for MrHandle {
         }
     }
 
+    fn may_finish_now(&self) -> bool {
+        !self.charge.pool.is_caller_sending()
+    }
+
     fn finish_free_mr(&self, invalidate: bool) {
         let pool = &self.charge.pool;
         if self.odp_lkey.is_some() {
@@ -109,7 +113,7 @@ impl rds::Mr for MrHandle {
         }
         pool.post_wrs(None);
         if invalidate {
-            pool.wait_until_unmapped(self.id, self.charge.class);
+            pool.wait_until_unmapped(self.id);
         }
     }
 }

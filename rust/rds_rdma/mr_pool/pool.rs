@@ -40,7 +40,7 @@ const POOL_WAIT_MS: Msecs = 100;
 /// How long a user waits for a LOCAL_INV. The watchdog closes a stalled QP well within this time.
 const INVALIDATE_WAIT_MS: Msecs = 20_000;
 
-/// The send queues of a device. All methods but `post_wrs` are called under the pool's spinlock.
+/// The send queues of a device. All methods but `post_wrs` may be called under the pool's spinlock.
 pub(crate) trait Senders: Send + Sync {
     /// Whether one of them can post.
     fn any_ready(&self) -> bool;
@@ -54,6 +54,9 @@ pub(crate) trait Senders: Send + Sync {
 
     /// Has those that hold an unsignaled LOCAL_INV ask for a completion.
     fn request_completions(&self);
+
+    /// Whether the calling task is in the send loop of one of them.
+    fn is_caller_sending(&self) -> bool;
 }
 
 struct State {
@@ -461,11 +464,17 @@ impl MrPool {
         }
     }
 
+    /// A task that is sending must not wait for a WR: if the QP stalled, closing it would wait for
+    /// that task.
+    pub(super) fn is_caller_sending(&self) -> bool {
+        self.senders.is_caller_sending()
+    }
+
     /// Sleeps until the rkey of a freed registration is invalid, and unmaps its pages. With bounce
     /// buffers an unmap writes to them, so it must not come after the user has them back.
-    pub(super) fn wait_until_unmapped(&self, id: MrId, class: SizeClass) {
+    pub(super) fn wait_until_unmapped(&self, id: MrId) {
         self.wait_until(INVALIDATE_WAIT_MS, |state| !state.table.contains(id));
-        self.clean_all(class);
+        self.reclaim();
     }
 
     /// Waits for the rkeys of all that has been freed to be invalid, and unpins their pages.
@@ -529,7 +538,7 @@ impl MrPool {
     fn reclaim(&self) {
         while self.drop_one() {}
         for class in SizeClass::ALL {
-            self.clean_all(class);
+            while self.clean_one(class) {}
         }
     }
 
@@ -537,10 +546,6 @@ impl MrPool {
     fn drop_one(&self) -> bool {
         let _reclaiming = self.reclaim_lock.lock();
         self.next_to_drop().map(|mr| self.destroy(mr)).is_some()
-    }
-
-    fn clean_all(&self, class: SizeClass) {
-        while self.clean_one(class) {}
     }
 
     /// Returns `false` if the dirty list is empty.
