@@ -130,6 +130,7 @@ impl<Q: SendQueue> Tx<Q> {
         let is_lone = self.framer.outbound().has_all_arrived() && !pending.has(Work::Flush);
         let header = host.header(message);
         let flags = host.flags(message);
+        let pack_start = self.framer.pack_start();
 
         let taken = if position.sent == 0 && self.skips(host, &header, flags) {
             Some(header.message_len())
@@ -149,14 +150,27 @@ impl<Q: SendQueue> Tx<Q> {
             self.stop_queue(host);
         }
 
-        // A message that follows no other is posted at once, which saves a second turn of the lock.
+        // Two cases save the second turn of the lock that a flush takes: a message that follows no
+        // other is posted at once, and one that has joined a waiting pack leaves nothing to post.
         let needs_more = self.has_finished_messages || self.operations.has_current();
-        if is_lone && taken.is_some() && !needs_more {
+        if needs_more || taken.is_none() {
+            pending.set(Work::Flush);
+        } else if is_lone {
             self.post(host);
-        } else {
+        } else if !self.has_only_waiting_pack(host, pack_start) {
             pending.set(Work::Flush);
         }
         taken
+    }
+
+    /// Whether the pack that began at `pack_start` still waits for a completion, and is all its work.
+    #[inline(always)]
+    fn has_only_waiting_pack(&self, host: &impl Host, pack_start: Option<u64>) -> bool {
+        pack_start.is_some()
+            && self.framer.pack_start() == pack_start
+            && self.queue.awaits_completion()
+            && !self.framer.outbound().has_bare(host.shared().credits())
+            && !self.queue.has_wrs()
     }
 
     /// Whether a message is finished without being sent.

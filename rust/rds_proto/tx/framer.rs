@@ -64,6 +64,13 @@ impl<Q: SendQueue> Framer<Q> {
         !self.packer.is_empty()
     }
 
+    /// The number of the first message of the open pack. No message is staged while that stays the same,
+    /// since the pack goes first.
+    #[inline]
+    pub(super) fn pack_start(&self) -> Option<u64> {
+        self.packer.first()
+    }
+
     #[inline]
     pub(super) fn recycle_pack(&mut self, buffer: Q::PackBuffer) {
         self.packer.recycle(buffer);
