@@ -117,6 +117,11 @@ pub struct Connect {
     /// The last attempt came up, so the peer too is about to reconnect.
     was_up: bool,
     was_rejected: bool,
+    /// The present attempt took the place of a request of our own.
+    has_yielded: bool,
+    /// So did the last one, and it carried nothing. The peer has probably yielded too, as this
+    /// module does when it sends no marker.
+    yielded_in_vain: bool,
     /// The core's next call to connect is its own retry, and not for a user's send.
     is_retry: bool,
     peer: Peer,
@@ -136,6 +141,8 @@ impl Default for Connect {
             last_up: None,
             was_up: false,
             was_rejected: false,
+            has_yielded: false,
+            yielded_in_vain: false,
             is_retry: false,
             peer: Peer::Unknown,
             serial: Serial::NONE,
@@ -309,11 +316,12 @@ impl Connect {
                 ),
             },
         };
-        race::settle(&key, own, negotiated.extended)
+        race::settle(&key, own, negotiated.extended || self.yielded_in_vain)
     }
 
     /// Notes that the next QP is for a request of the peer's.
     pub(crate) fn accept(&mut self, negotiated: Negotiated) {
+        self.has_yielded = self.phase == Phase::Connecting;
         self.exchange = Exchange::Replying(negotiated);
     }
 
@@ -355,8 +363,9 @@ impl Connect {
         self.was_up
     }
 
-    /// Notes how the attempt that has just been shut down ended.
-    pub(crate) fn attempt_ended(&mut self, was_rejected: bool) {
+    /// Notes how the attempt that has just been shut down ended. `was_open` says that it could send.
+    pub(crate) fn attempt_ended(&mut self, was_rejected: bool, was_open: bool) {
+        self.yielded_in_vain = core::mem::take(&mut self.has_yielded) && !was_open;
         self.was_rejected = was_rejected;
         self.peer = if self.was_up || was_rejected {
             Peer::Answered

@@ -153,6 +153,7 @@ pub fn work(control: &mut impl Control) {
 /// The core has dropped the connection, perhaps without having connected it.
 pub fn shutdown(control: &mut impl Control) {
     let had_begun = control.engine().phase() != Phase::Idle;
+    let was_open = datapath::is_open(control.connection());
     control.close();
     let now = control.now();
     let was_up = control.engine().shut_down(now);
@@ -160,7 +161,7 @@ pub fn shutdown(control: &mut impl Control) {
     let failure = control.failure();
     if had_begun || failure.is_some() {
         let was_rejected = failure == Some(FailureKind::Rejected);
-        control.engine().attempt_ended(was_rejected);
+        control.engine().attempt_ended(was_rejected, was_open);
         control.report_drop(was_up);
     }
 }

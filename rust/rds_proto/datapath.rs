@@ -60,6 +60,11 @@ pub(crate) fn posted(conn: &impl Connection) -> usize {
     conn.lock_rx().as_ref().map_or(0, |rx| rx.queue().posted())
 }
 
+/// Whether it has a QP on which it may send. On iWARP an accepted one must first receive.
+pub(crate) fn is_open(conn: &impl Connection) -> bool {
+    conn.lock_tx().as_ref().is_some_and(|tx| tx.is_open())
+}
+
 /// Sets both sides up for what was negotiated, before the pollers start. The peer has been told of
 /// every buffer that is posted.
 pub(crate) fn configure(conn: &impl Connection, negotiated: &Negotiated) -> Result<(), NoQp> {

@@ -39,12 +39,12 @@ pub enum Verdict {
     Reject,
 }
 
-/// Judges a request. `extended` says that both ends sent the marker, and so follow this rule.
+/// Judges a request. `peer_yields` says that the peer gives way when it has the higher address.
 ///
-/// The lower address wins. The C module rejects every request while it is connecting, so against
-/// a peer without the marker we always yield.
-pub fn settle(key: &ConnKey, own: Own, extended: bool) -> Verdict {
-    let wins = extended && key.local < key.remote;
+/// The lower address then wins. The C module rejects every request while it is connecting, so
+/// against any other peer we yield.
+pub fn settle(key: &ConnKey, own: Own, peer_yields: bool) -> Verdict {
+    let wins = peer_yields && key.local < key.remote;
     match own {
         Own::Connecting { age_ms } if wins && age_ms < HUNG_ATTEMPT_MS => Verdict::Reject,
         Own::Nothing | Own::Connecting { .. } | Own::Accepting => Verdict::Accept,

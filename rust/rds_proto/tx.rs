@@ -98,7 +98,7 @@ impl<Q: SendQueue> Tx<Q> {
     }
 
     #[inline]
-    fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.is_started && self.queue.is_open()
     }
 

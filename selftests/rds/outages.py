@@ -134,6 +134,18 @@ def simultaneous_connect(a, b):
     figures(races=races)
 
 
+@test(**RELAYED)
+def simultaneous_connect_without_the_marker(a, b):
+    """Each end gives way, as it would to the C module. On a slow link they stay in step, and must not go on so."""
+    for host in a, b:
+        host.tune(extensions=0)
+    relay.impair(delay_ms=200)
+    send_first_from_both(a, b, [1, 2])
+    races = a.count("ib_connect_raced")
+    check(0 < races <= 8, f"the requests of two lanes crossed {races} times")
+    figures(races=races)
+
+
 @test(ours="ab", needs=["two guests", "relay", "rxe"])
 def handshake_never_completes(a, b):
     """The first frame stands in for the lost last message, and such a link ends as quickly as any other."""

@@ -541,6 +541,39 @@ fn a_receiver_without_memory_keeps_its_frames_and_its_connection() {
     }
 }
 
+/// Each gives way to the other, as it must to the C module, and so accepts a request that is gone.
+#[test]
+fn two_hosts_without_the_marker_do_not_give_way_for_ever() {
+    for seed in seeds(100) {
+        let host = |rng: &mut Rng| Setup {
+            is_iwarp: seed % 2 == 0,
+            ..Setup::ours(None, true, rng)
+        };
+        let mut world = World::new(Scenario::new(seed, false, |rng| [host(rng), host(rng)]));
+        for host in [0, 1] {
+            world.handle(host, Event::Send { len: 64 });
+        }
+        // Two pairs of requests cross, unless the first pair happens to make a connection.
+        let is_connected = |world: &World| world.fabric.seen.connections != 0;
+        let mut held = Vec::new();
+        for attempt in 1..=4 {
+            world.run_until(|world| world.fabric.attempts >= attempt || is_connected(world));
+            if is_connected(&world) {
+                break;
+            }
+            held.push(world.fabric.intercept_request());
+            if held.len() == 2 {
+                for (host, request) in held.drain(..) {
+                    world.handle(host, request);
+                }
+            }
+        }
+        world.run_for(SECOND);
+        world.check_delivered();
+        assert!(world.fabric.attempts <= 4);
+    }
+}
+
 #[test]
 fn frames_that_wait_for_memory_are_delivered_before_their_qp_is_closed() {
     for seed in seeds(100) {
