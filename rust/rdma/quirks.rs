@@ -26,6 +26,7 @@
 pub(crate) mod connect_thread;
 pub(crate) mod probe_mr;
 pub(crate) mod rxe_teardown;
+pub(crate) mod siw_listener;
 
 use crate::device::Device;
 #[cfg(CONFIG_RDMA_ULP_TEST)]
@@ -68,6 +69,12 @@ portable::named_enum! {
         ///
         /// `siw_cm_llp_data_ready()` and `iw_cm`'s `cm_work_handler()`, Linux 7.3.8.
         ListenerCloseRaces = "listener_close_races",
+
+        /// A TCP connection that closes before it is accepted frees the listener, so the listening
+        /// socket is guarded: see [`siw_listener`].
+        ///
+        /// `siw_cm_llp_state_change()`, Linux 7.3.8.
+        EarlyCloseFreesListener = "early_close_frees_listener",
 
         /// A retransmission runs the REG_MRs behind the lost WR again, which fails the QP. So a
         /// LOCAL_INV goes first, which the driver holds back until all earlier WRs have completed.
@@ -112,7 +119,8 @@ impl Quirks {
                 .with(Quirk::BlockingConnect)
                 .with(Quirk::SharesTcpPorts)
                 .with(Quirk::LosesRejectData)
-                .with(Quirk::ListenerCloseRaces),
+                .with(Quirk::ListenerCloseRaces)
+                .with(Quirk::EarlyCloseFreesListener),
             sys::RDMA_DRIVER_ERDMA => Self::NONE.with(Quirk::SharesTcpPorts),
             sys::RDMA_DRIVER_RXE => Self::NONE
                 .with(Quirk::RetryRepeatsRegMr)

@@ -7,3 +7,4 @@
 #include "cm_shims.h"
 #include "port_shims.h"
 #include "probe_shims.h"
+#include "siw_shims.h"

@@ -68,8 +68,9 @@ static bool covers(const struct binding *wide, const struct binding *narrow)
 	return ipv6_addr_equal(&wide->address, &narrow->address);
 }
 
-static bool conflicts(const struct sock *sk, const struct binding *ours)
+static bool conflicts(const struct sock *sk, const void *context)
 {
+	const struct binding *ours = context;
 	struct binding theirs = binding_of(sk);
 
 	/* ulp_port_reserve() has made it. */
@@ -91,11 +92,11 @@ static struct inet_bind_hashbucket *chain_of(u16 port)
 }
 
 /* Returns a socket on that port which matches, with a reference. TIME_WAIT has no user. */
-static struct sock *find_bound(const struct binding *ours,
-			       bool (*matches)(const struct sock *,
-					       const struct binding *))
+struct sock *ulp_port_find(u16 port,
+			   bool (*matches)(const struct sock *, const void *),
+			   const void *context)
 {
-	struct inet_bind_hashbucket *chain = chain_of(ours->port);
+	struct inet_bind_hashbucket *chain = chain_of(port);
 	struct inet_bind2_bucket *by_address;
 	struct inet_bind_bucket *by_port;
 	struct sock *sk;
@@ -103,11 +104,11 @@ static struct sock *find_bound(const struct binding *ours,
 	guard(spinlock_bh)(&chain->lock);
 	inet_bind_bucket_for_each(by_port, &chain->chain) {
 		if (!net_eq(ib_net(by_port), &init_net) ||
-		    by_port->port != ours->port || by_port->l3mdev)
+		    by_port->port != port || by_port->l3mdev)
 			continue;
 		hlist_for_each_entry(by_address, &by_port->bhash2, bhash_node) {
 			sk_for_each_bound(sk, &by_address->owners) {
-				if (sk_fullsock(sk) && matches(sk, ours) &&
+				if (sk_fullsock(sk) && matches(sk, context) &&
 				    refcount_inc_not_zero(&sk->sk_refcnt))
 					return sk;
 			}
@@ -118,7 +119,7 @@ static struct sock *find_bound(const struct binding *ours,
 
 static bool has_conflict(const struct binding *ours)
 {
-	struct sock *sk = find_bound(ours, conflicts);
+	struct sock *sk = ulp_port_find(ours->port, conflicts, ours);
 
 	if (sk)
 		sock_put(sk);
@@ -230,7 +231,7 @@ bool ulp_port_has_conflict(struct socket *socket, bool reuse)
 }
 EXPORT_SYMBOL_GPL(ulp_port_has_conflict);
 
-static bool is_evictable(const struct sock *sk, const struct binding *ours)
+static bool is_evictable(const struct sock *sk, const void *unused)
 {
 	kuid_t owner = sk_uid(sk);
 
@@ -247,7 +248,7 @@ static bool is_evictable(const struct sock *sk, const struct binding *ours)
 bool ulp_port_evict_one(struct socket *socket)
 {
 	struct binding ours = binding_of(socket->sk);
-	struct sock *sk = find_bound(&ours, is_evictable);
+	struct sock *sk = ulp_port_find(ours.port, is_evictable, NULL);
 	bool is_open = false;
 
 	if (!sk)

@@ -14,6 +14,9 @@ void ulp_port_set_reuse(struct socket *socket, bool reuse);
 bool ulp_port_has_conflict(struct socket *socket, bool reuse);
 bool ulp_port_evict_one(struct socket *socket);
 
+struct sock *ulp_port_find(u16 port,
+			   bool (*matches)(const struct sock *, const void *),
+			   const void *context);
 bool ulp_port_is_reserved(u16 port);
 kuid_t ulp_sock_owner(struct sock *sk);
 

@@ -16,6 +16,9 @@ TITLE = re.compile("|".join([
     r"unregister_netdevice: waiting for", r"CFI failure",
 ]))
 TIME_STAMP = re.compile(r"^\[ *\d+\.\d+\] ?")
+# A function of the stack, or the one that faulted. The unwinder marks its guesses with a question mark.
+FRAME = re.compile(r"(?: +|RIP: \w+:)([\w.]+)\+0x")
+SUMMED_UP_FRAMES = 4
 END = "---[ end "
 LONGEST_REPORT = 250
 
@@ -24,6 +27,11 @@ LONGEST_REPORT = 250
 class Report:
     title: str
     lines: list[str]
+
+    def summary(self) -> str:
+        """One line, for where the end of a long output is all that is kept."""
+        frames = [match[1] for line in self.lines if (match := FRAME.match(TIME_STAMP.sub("", line)))]
+        return f"{self.title}, in {' < '.join(frames[:SUMMED_UP_FRAMES])}" if frames else self.title
 
 
 @dataclass(frozen=True)

@@ -226,7 +226,7 @@ class Session:
                 found = console.unexcused(found, excuses, self._settings.module_of(guest.role))
             shown = [line for report in found[:SHOWN_REPORTS] for line in report.lines]
             if found:
-                outcome.problems.append(f"the kernel of guest {guest.role} reported: {found[0].title}")
+                outcome.problems.append(f"the kernel of guest {guest.role} reported: {found[0].summary()}")
             elif troubled:
                 shown = log.splitlines()[-SHOWN_LINES:]
             outcome.evidence += [f"console {guest.role}: {line}" for line in shown]

@@ -31,6 +31,12 @@ class Console(unittest.TestCase):
                       "watchdog: BUG: soft lockup - CPU#0 stuck", "BUG kmalloc-8 (Not tainted): Poison overwritten"]:
             self.assertEqual([it.title for it in console.reports(f"[   1.5] fine\n[   2.5] {title}\n")], [title])
 
+    def test_a_summary_names_where_it_happened(self):
+        lines = ["BUG: unable to handle page fault", "RIP: 0010:f.cold+0x1/0x2 [m]", "Call Trace:", " ? guess+0x1/0x2",
+                 " g+0x1/0x2", "RIP: 0033:0x7f19fa800157"]
+        (report,) = console.reports("".join(f"[   2.5] {line}\n" for line in lines))
+        self.assertEqual(report.summary(), "BUG: unable to handle page fault, in f.cold < g")
+
     def test_ordinary_lines_are_no_report(self):
         self.assertEqual(console.reports("[ 1.0] RDS/IB: connected\n[ 1.1] DEBUG: on\n"), [])
 

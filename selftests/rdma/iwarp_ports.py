@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """The TCP ports on which a host takes RDS and SDP over iWARP."""
 import errno
+import os
 import socket
+import struct
+import time
 
 from lib import network, sdp_peer, stream_traffic, system, traffic, verbs, wire
 from lib.checks import check_equal, during, fails_with, wait_for
@@ -15,6 +18,8 @@ from lib.stream_traffic import join, listen, ping_pong
 APART = {"ours": "ab", "needs": ["sdp", "siw", "two guests"]}
 RDS_PORT, SDP_PORT = PORTS = wire.IPV4_PORT, sdp_peer.IWARP_PORT
 TCP_LISTEN = "0A"
+# MPAREP_TIMEOUT in siw_cm.h.
+SIW_MPA_TIMEOUT_SECONDS = 5
 held: list[verbs.Endpoint] = []
 
 
@@ -138,3 +143,29 @@ def awaited_from_rdma_cm(a: Host, b: Host) -> None:
     await_listeners(a, SDP_PORT, 2)
     a.call(check_ports_are_kept)
     ping_pong(*join(b, listener))
+
+
+def connect_and_close(host: Host, port: int, by_reset: bool) -> None:
+    """As a port scanner does. The real-time priority keeps siw's worker from accepting before the close."""
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        for family, address in [(socket.AF_INET, host.address), (socket.AF_INET6, host.address6)] * 20:
+            with socket.socket(family) as sock:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", by_reset, 0))
+                sock.connect((address, port))
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@test(ours="ab", needs=["sdp", "siw", "two guests"])
+def listeners_outlive_a_port_scan(a: Host, b: Host) -> None:
+    listener = listen(a)
+    for port in PORTS:
+        for by_reset in False, True:
+            a.call(connect_and_close, port, by_reset)
+    ping_pong(*join(b, listener))
+    check_served(a, b)
+    for port in PORTS:
+        check_equal(a.call(tcp_listeners, port), 2, f"TCP listeners on {port}")
+    # Nothing shows siw's timers for the connections that were reset, and the next test may delete their device.
+    time.sleep(SIW_MPA_TIMEOUT_SECONDS + 2)

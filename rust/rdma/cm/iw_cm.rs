@@ -13,6 +13,7 @@ use super::event::Event;
 use super::event_queue::EventQueue;
 use super::private_data;
 use crate::device::Device;
+use crate::quirks::siw_listener::ListenerGuard;
 use crate::testing::Object;
 use core::net::SocketAddr;
 use kernel::error::{from_err_ptr, to_result};
@@ -28,6 +29,8 @@ use sys::RawAddress;
 /// suits its handler.
 pub(super) struct IwCmId {
     raw: *mut sys::iw_cm_id,
+    /// Before `device`, which keeps the driver loaded for it.
+    guard: Option<ListenerGuard>,
     device: Device,
     _context: Arc<dyn Send + Sync>,
 }
@@ -58,8 +61,9 @@ impl IwCmId {
         let raw = from_err_ptr(raw)?;
         Object::CmId.count(1);
         // INVARIANT: `raw` is a new id on `device`, with `context`.
-        let this = Self {
+        let mut this = Self {
             raw,
+            guard: None,
             device,
             _context: context,
         };
@@ -72,6 +76,8 @@ impl IwCmId {
         }
         // SAFETY: `raw` is live until `this` is dropped, and its handler takes requests.
         to_result(unsafe { sys::iw_cm_listen(raw, backlog) })?;
+        // SAFETY: `raw` is on `this.device`, and now listens at `wildcard`.
+        this.guard = unsafe { ListenerGuard::new(raw, &this.device, wildcard.port()) };
         Ok(this)
     }
 
@@ -95,6 +101,7 @@ impl IwCmId {
         // INVARIANT: A handler that returns 0 leaves `raw` to us, and it now has this context.
         Self {
             raw,
+            guard: None,
             device,
             _context: events.clone(),
         }

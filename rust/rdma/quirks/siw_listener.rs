@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A guard on siw's listening TCP socket: the workaround for `Quirk::EarlyCloseFreesListener`.
+//!
+//! Until siw's worker has accepted a TCP connection, that socket points to the listener's endpoint.
+//! If the connection closes meanwhile, siw frees the listener. A port scan does that, and so can a
+//! peer that gives up a connect on a slow link. The guard clears the pointer as soon as siw has been
+//! told of the connection.
+
+use super::Quirk;
+use crate::device::Device;
+
+/// Drop it after the listener has been destroyed.
+pub(crate) struct ListenerGuard {
+    port: u16,
+}
+
+impl ListenerGuard {
+    /// Guards the listener, if its driver needs that.
+    ///
+    /// # Safety
+    ///
+    /// `id` is a live id on `device`, which has just started to listen at a wildcard with `port`.
+    pub(crate) unsafe fn new(id: *mut sys::iw_cm_id, device: &Device, port: u16) -> Option<Self> {
+        Quirk::EarlyCloseFreesListener.affects(device).then(|| {
+            // SAFETY: `id` listens at a wildcard (caller's guarantee), and only siw has the quirk.
+            unsafe { sys::ulp_siw_guard_listener(id) };
+            Self { port }
+        })
+    }
+}
+
+impl Drop for ListenerGuard {
+    fn drop(&mut self) {
+        // SAFETY: The shim takes any port, and changes only sockets that still have its callback.
+        unsafe { sys::ulp_siw_unguard_connections(self.port) };
+    }
+}
