@@ -71,6 +71,9 @@ class Workshop:
     def slow_rxe(self, copy_to: Path) -> None:
         self._kbuild("slow-rxe", lambda output: ["scripts/slow-rxe/build.sh", output], copy_to)
 
+    def adapters(self, copy_to: Path) -> None:
+        self._kbuild("adapters", lambda output: ["scripts/adapters/build.sh", output], copy_to)
+
     def programs(self) -> None:
         output = BUILD / "bin"
         output.mkdir(parents=True, exist_ok=True)

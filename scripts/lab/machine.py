@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .kernel import Kernel
-from .settings import Settings
+from .settings import VENDORS, Settings
 
 KVM_CREATE_VM = 0xAE01
 # Emulated `rep movsb` counts one instruction for each byte, which no real processor would.
 EMULATED_CPU = "max,-erms,-fsrm,-fsrs,-fzrm,-fsrc,-la57"
+DRIVERS = {"rxe": "rdma_rxe", "siw": "siw"}
 CONTROL_ADDRESSES = {"a": "198.51.100.1", "b": "198.51.100.2"}
 ENDS = {
     "a": {"ADDR": "192.0.2.1", "ADDR6": "2001:db8::1", "LINKLOCAL": "fe80::5054:ff:fe00:a", "MAC": "52:54:00:00:00:0a"},
@@ -49,6 +50,8 @@ def environment(settings: Settings, role: str, boot: int) -> dict[str, str]:
         "LINK": settings.link, "KERNEL": settings.kernel, "BUILD": settings.build, "MTU": str(settings.mtu),
         "ICOUNT": str(int(settings.icount)), "RELAY": str(int(settings.relay)), "SEED": str(settings.seed),
         "BOOT": str(boot), "SLOW_RXE": str(int(settings.slow_rxe)), "MEMORY": str(settings.memory_mib),
+        "ADAPTER": settings.adapter, "DMA": "bounce" if settings.bounce else "direct",
+        "INTERRUPTS": settings.interrupts,
     }
     for end, addresses in ENDS.items():
         variables |= {f"{name}_{end.upper()}": value for name, value in addresses.items()}
@@ -105,6 +108,16 @@ def qemu_options(settings: Settings, role: str, home: str, terminal: bool) -> li
     return options
 
 
+def adapter_arguments(settings: Settings) -> list[str]:
+    """modprobe takes a module's parameters from the kernel's command line. The other link's model is `generic`."""
+    if settings.adapter == "none":
+        return []
+    arguments = [f"{driver}.interrupts={settings.interrupts}" for driver in DRIVERS.values()]
+    if settings.adapter in VENDORS:
+        arguments.append(f"{DRIVERS[settings.link]}.adapter={settings.adapter}")
+    return arguments + (["swiotlb=131072,force"] if settings.bounce else [])
+
+
 def virtme_command(settings: Settings, role: str, home: str, kernel: Kernel, terminal: bool) -> list[str]:
     """`home` is the guest's own directory, as the toolchain root sees it."""
     kernel_arguments = [
@@ -114,7 +127,7 @@ def virtme_command(settings: Settings, role: str, home: str, kernel: Kernel, ter
         *(["maxcpus=1"] if settings.kernel == "debug" else []),
         "BASH_ENV=/lab/project/scripts/guest/trim-init.sh",
         f"virtme_link_mods=/lab/run/{settings.module_of(role)}/lib/modules/{kernel.release}",
-        *settings.append,
+        *adapter_arguments(settings), *settings.append,
     ]
     return [
         "virtme-run", "--kdir", "/lab/kernel", "--mods", "none", "--name", role,

@@ -136,6 +136,8 @@ class Session:
             workshop.modules(settings.build, copy_to=self._directory / "modules")
         if settings.slow_rxe:
             workshop.slow_rxe(copy_to=self._directory / "modules")
+        if settings.adapter != "none":
+            workshop.adapters(copy_to=self._directory / "modules")
         workshop.programs()
         for module in {settings.module_of(role) for role in settings.roles}:
             install = ["scripts/install-guest-modules.sh", f"/lab/run/{module}", module, "/lab/run/modules"]

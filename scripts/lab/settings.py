@@ -11,7 +11,9 @@ from .report import LabError
 
 Variables = Mapping[str, str]
 NAMES = ("GUESTS", "MODULE", "LINK", "KERNEL", "BUILD", "MTU", "CPUS", "MEMORY", "TIMEOUT", "ICOUNT", "SHARE",
-         "APPEND", "RELAY", "SEED", "SLOW_RXE")
+         "APPEND", "RELAY", "SEED", "SLOW_RXE", "ADAPTER", "DMA", "INTERRUPTS")
+# The models that pose as another driver, and the link that each is made from.
+VENDORS = {"mlx5": "rxe", "bnxt_re": "rxe", "irdma": "rxe", "hns": "rxe", "erdma": "rxe", "cxgb4": "siw"}
 
 
 def choice(variables: Variables, name: str, *allowed: str) -> str:
@@ -75,6 +77,9 @@ class Settings:
     relay: bool
     seed: int
     slow_rxe: bool
+    adapter: str
+    bounce: bool
+    interrupts: str
 
     @staticmethod
     def parse(variables: Variables) -> "Settings":
@@ -82,10 +87,12 @@ class Settings:
         kernel = choice(variables, "KERNEL", "stock", "fast", "debug") if variables.get("KERNEL") else default_kernel()
         icount = switch(variables, "ICOUNT")
         one_cpu = icount or (guests == 2 and kernel != "debug")
+        adapter = choice(variables, "ADAPTER", "none", "generic", *VENDORS)
+        link = choice(variables, "LINK", "rxe", "siw") if variables.get("LINK") else VENDORS.get(adapter, "rxe")
         settings = Settings(
             guests=guests,
             module=choice(variables, "MODULE", "rust", "c", "mixed"),
-            link=choice(variables, "LINK", "rxe", "siw"),
+            link=link,
             kernel=kernel,
             build=choice(variables, "BUILD", "production", "test", "kunit"),
             mtu=number(variables, "MTU", 9000, 1280, 65535),
@@ -98,6 +105,9 @@ class Settings:
             relay=switch(variables, "RELAY"),
             seed=number(variables, "SEED", 1, 0, (1 << 63) - 1),
             slow_rxe=switch(variables, "SLOW_RXE"),
+            adapter=adapter,
+            bounce=choice(variables, "DMA", "direct", "bounce") == "bounce",
+            interrupts=choice(variables, "INTERRUPTS", "direct", "hard", "late", "remote"),
         )
         if guests == 1 and settings.module == "mixed":
             raise LabError("MODULE=mixed needs GUESTS=2: a kernel holds one rds_rdma")
@@ -107,7 +117,23 @@ class Settings:
             raise LabError("BUILD=kunit needs KERNEL=debug: no other kernel has KUnit")
         if icount and settings.cpus != 1:
             raise LabError("ICOUNT=1 needs CPUS=1: the clock would count the instructions of every processor")
+        settings.check_adapter()
         return settings
+
+    def check_adapter(self) -> None:
+        if self.adapter == "none":
+            if self.bounce:
+                raise LabError("DMA=bounce needs an ADAPTER=: the plain drivers do no DMA")
+            if self.interrupts != "direct":
+                raise LabError(f"INTERRUPTS={self.interrupts} needs an ADAPTER=: the plain drivers have none")
+        elif self.slow_rxe:
+            raise LabError(f"ADAPTER={self.adapter} and SLOW_RXE=1 each replace rxe: choose one")
+        if VENDORS.get(self.adapter, self.link) != self.link:
+            raise LabError(f"ADAPTER={self.adapter} needs LINK={VENDORS[self.adapter]}")
+        if self.interrupts == "remote" and self.cpus == 1:
+            raise LabError("INTERRUPTS=remote needs CPUS=2 or more")
+        if self.bounce and self.memory_mib < 1024:
+            raise LabError("DMA=bounce needs MEMORY=1024 or more: the bounce buffers take 256 MiB")
 
     @property
     def roles(self) -> str:

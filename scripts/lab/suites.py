@@ -198,7 +198,7 @@ class Boot(Suite):
     def _listing(self, option: str) -> list[str]:
         given = self._settings
         defaults = {"GUESTS": str(given.guests), "MODULE": given.module, "LINK": given.link, "KERNEL": given.kernel,
-                    "BUILD": given.build}
+                    "BUILD": given.build, "ADAPTER": given.adapter}
         return listing(["bash", "-c", f"{self._command} {option}"], self.name, **(defaults | self._variables))
 
     def run(self, only: Sequence[str], progress: Progress) -> Record:

@@ -17,9 +17,12 @@ class Refusals(MakeCase):
     def test_bad_variables(self):
         for name, value in [("GUESTS", "3"), ("MODULE", "go"), ("MODULE", "mixed"), ("LINK", "ib"), ("KERNEL", "x"),
                             ("BUILD", "x"), ("MTU", "12"), ("CPUS", "0"), ("TIMEOUT", "soon"), ("TIMEOUT", "-1"),
-                            ("ICOUNT", "yes"), ("SHARE", "/no/such"), ("RELAY", "1"), ("APPEND", "'")]:
+                            ("ICOUNT", "yes"), ("SHARE", "/no/such"), ("RELAY", "1"), ("APPEND", "'"),
+                            ("ADAPTER", "mlx9"), ("DMA", "bounce"), ("DMA", "x"), ("INTERRUPTS", "hard")]:
             self.assertIn(f"{name}={value} ", self.refusal("run", CMD="true", **{name: value}))
         self.assertIn("CPUS=1", self.refusal("run", CMD="true", ICOUNT=1, CPUS=2))
+        self.assertIn("LINK=siw", self.refusal("run", CMD="true", ADAPTER="cxgb4", LINK="rxe"))
+        self.assertIn("SLOW_RXE=1", self.refusal("run", CMD="true", ADAPTER="generic", SLOW_RXE=1))
         self.assertIn("CMD=", self.refusal("run"))
         self.assertIn("ROWS=x ", self.refusal("bench", ROWS="x"))
         self.assertIn("CHECKS=x ", self.refusal("matrix", CHECKS="x"))
