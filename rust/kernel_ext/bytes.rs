@@ -64,10 +64,10 @@ impl Bytes {
     }
 
     #[inline]
-    fn chunk(&self, index: usize) -> Option<&[u8]> {
+    fn chunk(&self, index: usize) -> Option<&Chunk> {
         match index.checked_sub(1) {
-            None => self.first.as_deref(),
-            Some(index) => self.rest.as_ref()?.get(index).map(Chunk::as_slice),
+            None => self.first.as_ref(),
+            Some(index) => self.rest.as_ref()?.get(index),
         }
     }
 
@@ -82,7 +82,7 @@ impl Bytes {
     /// The pieces, in order.
     #[inline]
     pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        (0..usize::MAX).map_while(|index| self.chunk(index))
+        (0..usize::MAX).map_while(|index| self.chunk(index).map(Chunk::as_slice))
     }
 
     /// Makes room to add `chunks` pieces to an empty string.
@@ -263,7 +263,8 @@ impl Bytes {
 }
 
 // SAFETY: The spans are the initialised parts of heap chunks, which only `&mut self` changes and
-// only a borrow of `self` shows. Any byte value is valid in them.
+// only a borrow of `self` shows. Any byte value is valid in them. A chunk whose capacity is whole
+// pages has those to itself.
 unsafe impl Memory for Bytes {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
@@ -277,6 +278,11 @@ unsafe impl Memory for Bytes {
     #[inline]
     fn is_writable(&self) -> bool {
         true
+    }
+
+    fn owns_pages(&self, index: usize) -> bool {
+        self.chunk(index)
+            .is_some_and(|chunk| (chunk.as_ptr() as usize | chunk.capacity()) % PAGE_SIZE == 0)
     }
 }
 

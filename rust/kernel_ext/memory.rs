@@ -23,12 +23,19 @@ pub struct Span {
 ///   linear map, which are not freed.
 /// - If [`Memory::is_writable`], a change to those bytes breaks nothing, provided that nobody
 ///   borrows the value meanwhile to look at them.
+/// - If [`Memory::owns_pages`], the rest of the pages that the span touches is not freed either.
 pub unsafe trait Memory: Send + 'static {
     /// The span at `index`, or `None` past the last one.
     fn span(&self, index: usize) -> Option<Span>;
 
     /// Whether a device may write it.
     fn is_writable(&self) -> bool;
+
+    /// Whether no other object of the kernel lies in the pages that the span at `_index` touches.
+    /// Only then can an MR that starts or ends inside a page have several pieces.
+    fn owns_pages(&self, _index: usize) -> bool {
+        false
+    }
 }
 
 /// A place in a [`Memory`].
@@ -154,6 +161,13 @@ macro_rules! memory_enum {
             fn is_writable(&self) -> bool {
                 match self {
                     $(Self::$variant(memory) => $crate::memory::Memory::is_writable(memory),)+
+                }
+            }
+
+            #[inline]
+            fn owns_pages(&self, index: usize) -> bool {
+                match self {
+                    $(Self::$variant(memory) => $crate::memory::Memory::owns_pages(memory, index),)+
                 }
             }
         }

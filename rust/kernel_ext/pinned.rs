@@ -138,6 +138,10 @@ unsafe impl<L: PageList> Memory for Pinned<L> {
     fn is_writable(&self) -> bool {
         self.list().is_writable()
     }
+
+    fn owns_pages(&self, _: usize) -> bool {
+        true
+    }
 }
 
 /// Pages that were pinned from an `iov_iter`.

@@ -2,9 +2,13 @@
 
 //! The last 16 bytes of iWARP private data, which name a byte that the peer may probe.
 //!
-//! `rust/rdma/quirks/probe_mr.rs` says what that byte is for.
+//! `rust/rdma/workarounds/probe_mr.rs` says what that byte is for.
 
 const MARK: &[u8; 8] = b"ulpprobe";
+
+/// In an address: this end reads what arrives while it accepts. The bit is part of the MR's real
+/// address, so a peer that does not know it needs no care.
+pub const NEEDS_NO_KICK: u32 = 1 << 31;
 
 /// On the wire: a be32 rkey, a be32 address, and 8 bytes that mark it as this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::device::DeviceAttr;
+use crate::device_attr::DeviceAttr;
 use crate::mr::RemoteAddr;
 
 /// An atomic operation, for [`SendPermit::atomic`](crate::SendPermit::atomic).
@@ -50,9 +50,13 @@ impl Atomic {
         }
     }
 
-    /// Whether a device has the opcode for it, and `remote` is aligned to 8 bytes.
+    /// Whether a device has the opcode for it, and `remote` is aligned to 8 bytes and has an
+    /// [allowed](DeviceAttr::allows_rkey) rkey.
     pub fn is_possible(&self, attr: &DeviceAttr, remote: RemoteAddr) -> bool {
-        attr.atomics && remote.addr % 8 == 0 && (attr.masked_atomics || !self.is_masked())
+        attr.atomics
+            && remote.addr % 8 == 0
+            && attr.allows_rkey(remote.rkey)
+            && (attr.masked_atomics || !self.is_masked())
     }
 
     /// Its opcode, then its operands as `struct ib_atomic_wr` orders them.

@@ -13,7 +13,8 @@ pub(crate) mod handle;
 pub(crate) mod id_table;
 pub(crate) mod listen_table;
 
-use crate::device::Device;
+use crate::device::{Device, Name};
+use crate::device_attr::DeviceAttr;
 use handle::ClientHandle;
 use kernel::error::to_result;
 use kernel::prelude::*;
@@ -42,6 +43,18 @@ struct RegisteredDevice(*mut sys::ib_device);
 // SAFETY: An `ib_device` may be used from any thread.
 unsafe impl Send for RegisteredDevice {}
 
+impl RegisteredDevice {
+    fn name(self) -> Name {
+        // SAFETY: The device is registered (type invariant).
+        unsafe { Name::of(self.0) }
+    }
+
+    fn attr(self) -> DeviceAttr {
+        // SAFETY: The device is registered (type invariant).
+        unsafe { DeviceAttr::of(self.0) }
+    }
+}
+
 /// The registry's record of a [`Client`].
 struct Subscriber {
     handle: ClientHandle,
@@ -50,6 +63,9 @@ struct Subscriber {
 
 impl Subscriber {
     fn attach(&self, device: RegisteredDevice) {
+        if device.attr().obstacle().is_some() {
+            return;
+        }
         if let Err(error) = self.try_attach(device) {
             let name = self.handle.name();
             pr_warn!("{} cannot use an RDMA device: {:?}\n", name, error);
@@ -68,7 +84,7 @@ impl Subscriber {
 
     /// Tells all who may hold the device, and then sleeps until they have let go.
     fn detach(&self, device: RegisteredDevice) {
-        // There is none if `attach` failed.
+        // There is none if `attach` has failed, or has passed the device over.
         let Some(pd) = self.handle.remove_pd(device.0) else {
             return;
         };
@@ -94,6 +110,15 @@ kernel::sync::global_lock! {
         devices: KVec::new(),
         subscribers: KVec::new(),
     };
+}
+
+/// Calls `each` for every device, even one that cannot be served, until it fails. It sleeps.
+pub(crate) fn for_each_device<E>(
+    mut each: impl FnMut(&str, &DeviceAttr) -> Result<(), E>,
+) -> Result<(), E> {
+    let registry = REGISTRY.lock();
+    let mut devices = registry.devices.iter();
+    devices.try_for_each(|device| each(device.name().as_str(), &device.attr()))
 }
 
 /// The layer's own registration with the core.
@@ -138,6 +163,9 @@ impl Registration {
         let mut registry = REGISTRY.lock();
         if registry.devices.push(device, GFP_KERNEL).is_err() {
             return ENOMEM.to_errno();
+        }
+        if let Some(obstacle) = device.attr().obstacle() {
+            pr_warn!("not using {}: {}\n", device.name().as_str(), obstacle);
         }
         for subscriber in &registry.subscribers {
             subscriber.attach(device);

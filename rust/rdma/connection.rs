@@ -4,6 +4,7 @@
 //! rules on who sends first, the refill of receive buffers, and the teardown.
 
 mod acceptor;
+mod drain;
 mod machine;
 mod pollers;
 mod protocol;

@@ -20,7 +20,6 @@
 //! which only its own poller drives.
 
 use crate::device::Device;
-use crate::quirks::Quirk;
 use crate::testing::{Object, Step};
 use crate::verbs;
 use crate::wc::Wc;
@@ -54,9 +53,20 @@ unsafe impl Sync for Cq {}
 impl Cq {
     /// `len` must cover every WR that its queue can hold, so that it never overflows.
     pub(crate) fn new(device: &Device, len: usize, poller: &Arc<Trigger>) -> Result<Self> {
+        let cq = Self::create(device, len.max(1), poller)?;
+        // SAFETY: `cq.raw` is a live CQ (type invariant), and is never resized.
+        if unsafe { (*cq.raw).cqe } as usize >= len {
+            return Ok(cq);
+        }
+        // hns makes a CQ of a power of two, and then has one entry fewer.
+        drop(cq);
+        Self::create(device, len + 1, poller)
+    }
+
+    fn create(device: &Device, len: usize, poller: &Arc<Trigger>) -> Result<Self> {
         Step::Connect.check()?;
         let attr = sys::ib_cq_init_attr {
-            cqe: len.max(1).try_into()?,
+            cqe: len.try_into()?,
             comp_vector: device.next_comp_vector(),
             flags: 0,
         };
@@ -91,7 +101,8 @@ impl Cq {
         self.raw
     }
 
-    /// Takes one batch. Returns how many WCs it had.
+    /// Takes one batch. Returns how many WCs it had. An error of the driver may have lost some, and
+    /// counts as a WC that fails the queue.
     #[inline(always)]
     pub(crate) fn poll(&self, mut each: impl FnMut(Wc)) -> usize {
         let mut batch = [const { MaybeUninit::<sys::ib_wc>::uninit() }; BATCH];
@@ -99,11 +110,15 @@ impl Cq {
         // SAFETY: `self.raw` is a live CQ on `self.device` (type invariant), and `wcs` has room for
         // `BATCH` entries.
         let taken = unsafe { verbs::ib_poll_cq(self.device.raw(), self.raw, BATCH, wcs) };
-        for wc in batch.iter().take(taken) {
-            // SAFETY: The driver has filled in the first `taken` entries.
-            each(unsafe { Wc::from_raw(wc.as_ptr()) });
+        for index in 0..taken.unwrap_or(1) {
+            // One call of `each`, so that it is inlined once.
+            each(match (taken, batch.get(index)) {
+                // SAFETY: The driver has filled in the first `taken` entries.
+                (Ok(_), Some(wc)) => unsafe { Wc::from_raw(wc.as_ptr()) },
+                _ => Wc::FAILED_POLL,
+            });
         }
-        taken
+        taken.unwrap_or(1)
     }
 
     /// Asks for an event. Returns whether a WC may have arrived before that.
@@ -119,7 +134,8 @@ impl Cq {
         for _ in 0..BUDGET {
             let again = match batch() {
                 Next::Again => true,
-                Next::WaitForSolicited if !Quirk::NoSolicitedEvents.affects(&self.device) => {
+                // On iWARP no SEND is solicited: see `crate::quirks`.
+                Next::WaitForSolicited if !self.device.attr().iwarp => {
                     self.arm(sys::IB_CQ_SOLICITED)
                 }
                 Next::Wait | Next::WaitForSolicited => self.arm(sys::IB_CQ_NEXT_COMP),

@@ -2,10 +2,12 @@
 
 //! An RDMA device, and the PD that a client has on it.
 //!
-//! Wraps `struct ib_device`, `struct ib_device_attr` and `struct ib_pd`.
+//! Wraps `struct ib_device` and `struct ib_pd`.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+use crate::device_attr::DeviceAttr;
+use crate::quirks::{Quirk, Quirks};
 use crate::testing::Object;
 use crate::verbs;
 use kernel::error::from_err_ptr;
@@ -14,65 +16,22 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::owner::{Owner, Ref};
 
-/// What a device can do.
-#[doc(alias = "ib_device_attr")]
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct DeviceAttr {
-    /// The device speaks iWARP, and not InfiniBand or RoCE.
-    #[doc(alias = "rdma_protocol_iwarp")]
-    pub iwarp: bool,
-    /// The most WRs in a send or receive queue, cut to the most entries in a CQ.
-    pub max_qp_wr: usize,
-    /// The most SGEs in a SEND or an RDMA WRITE.
-    pub max_send_sge: usize,
-    /// The most SGEs in a receive WR.
-    pub max_recv_sge: usize,
-    /// The most SGEs in an RDMA READ.
-    pub max_sge_rd: usize,
-    /// The most MRs on the device.
-    pub max_mr: usize,
-    /// The most pages in a [`FastRegMr`](crate::FastRegMr). It is 0 without fast registration.
-    pub max_fast_reg_page_list_len: usize,
-    /// The most READs and atomics that a QP may have outstanding: its initiator depth, or ORD.
-    pub max_qp_init_rd_atom: u8,
-    /// The most READs and atomics that a QP can serve at once: its responder resources, or IRD.
-    pub max_qp_rd_atom: u8,
-    /// The device has fetch-and-add and compare-and-swap.
-    #[doc(alias = "atomic_cap")]
-    pub atomics: bool,
-    /// The device has their masked forms.
-    #[doc(alias = "masked_atomic_cap")]
-    pub masked_atomics: bool,
-    /// The device has on-demand paging (ODP) for READs and WRITEs: see [`OdpMr`](crate::OdpMr).
-    pub on_demand_paging: bool,
-}
+/// A device's name at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Name([u8; sys::IB_DEVICE_NAME_MAX as usize]);
 
-impl DeviceAttr {
-    pub(crate) fn new(attr: &sys::ib_device_attr, iwarp: bool) -> Self {
-        let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
-        let has_fast_reg = attr.device_cap_flags as usize & sys::IB_DEVICE_MEM_MGT_EXTENSIONS != 0;
-        let has_odp = attr.kernel_cap_flags & u64::from(sys::IBK_ON_DEMAND_PAGING) != 0;
-        let odp_ops = sys::IB_ODP_SUPPORT_READ | sys::IB_ODP_SUPPORT_WRITE;
-        Self {
-            iwarp,
-            max_qp_wr: attr.max_qp_wr.min(attr.max_cqe) as usize,
-            max_send_sge: attr.max_send_sge as usize,
-            max_recv_sge: attr.max_recv_sge as usize,
-            max_sge_rd: attr.max_sge_rd.max(1) as usize,
-            max_mr: attr.max_mr as usize,
-            max_fast_reg_page_list_len: if has_fast_reg {
-                attr.max_fast_reg_page_list_len as usize
-            } else {
-                0
-            },
-            max_qp_init_rd_atom: depth(attr.max_qp_init_rd_atom),
-            max_qp_rd_atom: depth(attr.max_qp_rd_atom),
-            atomics: attr.atomic_cap != sys::IB_ATOMIC_NONE,
-            masked_atomics: attr.masked_atomic_cap != sys::IB_ATOMIC_NONE,
-            on_demand_paging: has_odp
-                && attr.odp_caps.per_transport_caps.rc_odp_caps & odp_ops == odp_ops,
-        }
+impl Name {
+    /// # Safety
+    ///
+    /// `device` is registered.
+    pub(crate) unsafe fn of(device: *const sys::ib_device) -> Self {
+        // SAFETY: `device` is live. Its name can change, but stays a terminated string.
+        Self(unsafe { (&raw const (*device).name).read_volatile() })
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        let name = CStr::from_bytes_until_nul(&self.0).ok();
+        name.and_then(|name| name.to_str().ok()).unwrap_or("?")
     }
 }
 
@@ -87,9 +46,10 @@ pub(crate) struct Pd {
     local_dma_lkey: u32,
     uses_virt_dma: bool,
     has_read_inv: bool,
-    driver_id: sys::rdma_driver_id,
     attr: DeviceAttr,
-    name: [u8; sys::IB_DEVICE_NAME_MAX as usize],
+    /// The most inline data that a QP is asked for. It falls to what the driver has taken.
+    max_inline_data: Atomic<u32>,
+    name: Name,
     client_name: &'static CStr,
     num_comp_vectors: u32,
     next_comp_vector: Atomic<u32>,
@@ -115,9 +75,10 @@ impl Pd {
         let raw = unsafe { sys::__ib_alloc_pd(device, 0, client_name.as_char_ptr()) };
         let raw = from_err_ptr(raw)?;
         Object::Device.count(1);
+        // SAFETY: `device` is registered (caller's guarantee).
+        let attr = unsafe { DeviceAttr::of(device) };
         // INVARIANT: `raw` is new, and the caller keeps `device` registered.
         // SAFETY: `device` and `raw` are live, and these fields do not change after registration.
-        // The name can, but stays a terminated string.
         let pd = unsafe {
             Self {
                 device,
@@ -125,9 +86,9 @@ impl Pd {
                 local_dma_lkey: (*raw).local_dma_lkey,
                 uses_virt_dma: sys::ulp_uses_virt_dma(device),
                 has_read_inv: verbs::rdma_cap_read_inv(device),
-                driver_id: (*device).ops.driver_id,
-                attr: DeviceAttr::new(&(*device).attrs, verbs::rdma_protocol_iwarp(device)),
-                name: (&raw const (*device).name).read_volatile(),
+                attr,
+                max_inline_data: Atomic::new(attr.max_inline_data),
+                name: Name::of(device),
                 client_name,
                 num_comp_vectors: (*device).num_comp_vectors.max(0) as u32,
                 next_comp_vector: Atomic::new(0),
@@ -169,8 +130,7 @@ impl Device {
 
     /// The name that the device had when the client first saw it, such as `mlx5_0`.
     pub fn name(&self) -> &str {
-        let name = CStr::from_bytes_until_nul(&self.0.name).ok();
-        name.and_then(|name| name.to_str().ok()).unwrap_or("?")
+        self.0.name.as_str()
     }
 
     /// What the device can do.
@@ -202,13 +162,23 @@ impl Device {
         self.0.uses_virt_dma
     }
 
+    /// Whether its driver has this bug, and no test has turned the workaround off.
+    #[inline]
+    pub(crate) fn has_quirk(&self, quirk: Quirk) -> bool {
+        self.0.attr.quirks().contains(quirk) && !Quirks::disabled().contains(quirk)
+    }
+
     pub(crate) fn has_read_inv(&self) -> bool {
         self.0.has_read_inv
     }
 
-    #[inline]
     pub(crate) fn driver_id(&self) -> sys::rdma_driver_id {
-        self.0.driver_id
+        // SAFETY: The device is registered (invariant of `Pd`), so its `ops` do not change.
+        unsafe { (*self.raw()).ops.driver_id }
+    }
+
+    pub(crate) fn max_inline_data(&self) -> &Atomic<u32> {
+        &self.0.max_inline_data
     }
 
     /// The static name that `rdma resource` shows for what the client makes.

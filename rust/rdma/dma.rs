@@ -22,6 +22,14 @@ pub(crate) const EMPTY_SGE: sys::ib_sge = sys::ib_sge {
     lkey: 0,
 };
 
+/// An SGE of no bytes, for a WR that must have one.
+pub(crate) fn empty_sge(device: &Device) -> sys::ib_sge {
+    sys::ib_sge {
+        lkey: device.local_dma_lkey(),
+        ..EMPTY_SGE
+    }
+}
+
 /// Maps `span`, and hands it to the device.
 ///
 /// # Safety

@@ -72,7 +72,9 @@ mod client;
 pub mod cm;
 mod connection;
 mod cq;
+mod debugfs;
 mod device;
+mod device_attr;
 mod dma;
 mod mr;
 mod poll_mode;
@@ -85,12 +87,12 @@ mod recv;
 mod recv_buffer;
 mod recv_pool;
 mod send;
-#[cfg(CONFIG_RDMA_ULP_TEST)]
-mod test_controls;
+mod sg_list;
 mod testing;
 mod verbs;
 mod wc;
 mod work_queue;
+mod workarounds;
 mod wr;
 
 pub use atomic::Atomic;
@@ -100,7 +102,8 @@ pub use connection::{
     Acceptor, Connection, ConnectionInfo, Phase, Protocol, Queues, Rejection, Stopped, Target,
     Timeouts, Worker, WorkerHandle,
 };
-pub use device::{Device, DeviceAttr};
+pub use device::Device;
+pub use device_attr::DeviceAttr;
 pub use mr::fast_reg::FastRegMr;
 pub use mr::odp::{Lkey, OdpMr};
 pub use mr::{Access, RemoteAddr};
@@ -130,8 +133,7 @@ module! {
 }
 
 struct Layer {
-    #[cfg(CONFIG_RDMA_ULP_TEST)]
-    _controls: test_controls::Controls,
+    _files: debugfs::Files,
     _registration: client::Registration,
 }
 
@@ -141,8 +143,7 @@ impl kernel::Module for Layer {
             // SAFETY: `init` runs once, and before any module that depends on this one.
             _registration: unsafe { client::Registration::new() }?,
             // Last, since an open file would not keep a module whose `init` fails.
-            #[cfg(CONFIG_RDMA_ULP_TEST)]
-            _controls: test_controls::Controls::new()?,
+            _files: debugfs::Files::new()?,
         })
     }
 }

@@ -10,7 +10,8 @@ pub(crate) mod fast_reg;
 pub(crate) mod frwr;
 pub(crate) mod odp;
 
-use crate::device::{Device, DeviceAttr};
+use crate::device::Device;
+use crate::device_attr::DeviceAttr;
 use crate::testing::Object;
 use core::ptr;
 use kernel::error::from_err_ptr;

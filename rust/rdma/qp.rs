@@ -19,19 +19,20 @@
 //! only the poller of `ib_alloc_cq()` would deliver, and [`crate::cq`] does not use that.
 
 use crate::cq::Cq;
-use crate::device::{Device, DeviceAttr};
-use crate::mr::RemoteAddr;
+use crate::device::Device;
+use crate::device_attr::DeviceAttr;
 use crate::qp_status::QpStatus;
-use crate::quirks::probe_mr::ProbeMr;
-use crate::quirks::rxe_teardown::{self, BacklogSlot};
 use crate::quirks::Quirk;
 use crate::recv_buffer::RecvBuffer;
 use crate::testing::{Object, Step};
+use crate::workarounds::probe_mr::ProbeMr;
+use crate::workarounds::rxe_teardown::{self, BacklogSlot};
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
-use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
 use kernel::sync::{Arc, SetOnce};
+use kernel::time::Msecs;
 use kernel_ext::drop_queue::Deferred;
 use kernel_ext::job::{Context, Trigger};
 use kernel_ext::owner::{Owner, Ref};
@@ -39,6 +40,10 @@ use kernel_ext::owner::{Owner, Ref};
 /// The most READs and atomics that a QP has outstanding, or serves at once. Each that it can serve
 /// costs it memory.
 pub(crate) const MAX_RD_ATOMIC: u8 = 16;
+/// Inline limits that drivers have, largest first.
+const INLINE_LIMITS: [u32; 4] = [96, 64, 48, 0];
+/// A send queue of this depth fits every device that reports it.
+const SAFE_SEND_WR: u32 = 2048;
 
 /// The sizes and options of a QP. Sizes are cut to what the device allows.
 ///
@@ -60,7 +65,8 @@ pub struct Config {
     pub max_unsignaled: usize,
     /// Where the pollers run. The default is [`Context::HighPri`].
     pub context: Context,
-    /// Register the local end of each RDMA READ on any device, as iWARP demands. It is for tests.
+    /// On rxe, register the local end of each RDMA READ, as iWARP demands. It is for tests, and other
+    /// drivers ignore it: some would sleep, or invalidate the MR under its READ.
     pub register_read_sinks: bool,
 }
 
@@ -98,6 +104,37 @@ impl Config {
     }
 }
 
+/// Asks `create` for a QP with less and less, until the driver takes it. `create` returns the QP
+/// and its inline limit.
+///
+/// No attribute gives a device's limit on inline data, or on the bytes of a send queue. It just
+/// refuses a QP that asks for more, and may log that. So `known_inline` keeps what it has taken.
+fn negotiate<Qp>(
+    known_inline: &Atomic<u32>,
+    cap: &mut sys::ib_qp_cap,
+    create: impl Fn(&sys::ib_qp_cap) -> Result<(Qp, u32)>,
+) -> Result<Qp> {
+    let wish = cap.max_inline_data.min(known_inline.load(Relaxed));
+    cap.max_inline_data = wish;
+    loop {
+        let less_inline = INLINE_LIMITS.iter().find(|&&len| len < cap.max_inline_data);
+        match (create(cap), less_inline) {
+            (Ok((qp, granted)), _) => {
+                if cap.max_inline_data < wish {
+                    known_inline.store(cap.max_inline_data, Relaxed);
+                }
+                cap.max_inline_data = cap.max_inline_data.min(granted);
+                return Ok(qp);
+            }
+            (Err(error), _) if error == ENOMEM && cap.max_send_wr > SAFE_SEND_WR => {
+                cap.max_send_wr /= 2;
+            }
+            (Err(error), Some(&len)) if error != ENOMEM => cap.max_inline_data = len,
+            (Err(error), _) => return Err(error),
+        }
+    }
+}
+
 /// One of a QP's two work queues.
 #[derive(Clone, Copy)]
 pub(crate) enum Side {
@@ -123,6 +160,8 @@ pub(crate) struct QpInner {
     raw: *mut sys::ib_qp,
     /// Held by whoever has given the QP's number to a call that may not have looked it up yet.
     qp_num_users: Owner<()>,
+    /// The local ACK timeout, as a power of two times 4.096 us.
+    timeout: Atomic<u32>,
     /// For [`rxe_teardown`].
     is_loopback: AtomicFlag,
     backlog_slot: Option<BacklogSlot>,
@@ -144,7 +183,7 @@ unsafe impl Sync for QpInner {}
 pub(crate) type SharedQp = Arc<Deferred<QpInner>>;
 
 impl QpInner {
-    /// Creates the QP. `cap.max_inline_data` is a wish, and comes back as what the device grants.
+    /// Creates the QP. `cap` is a wish, and comes back as what the device grants.
     pub(crate) fn new(
         device: &Device,
         port: u32,
@@ -157,23 +196,20 @@ impl QpInner {
         } else {
             None
         };
-        let max_send_wr = cap.max_send_wr + ProbeMr::extra_wrs(device) as u32;
-        let send_cq = Cq::new(device, max_send_wr as usize, send_poller)?;
+        let extra_wrs = ProbeMr::extra_wrs(device) as u32;
+        let send_cq = Cq::new(device, (cap.max_send_wr + extra_wrs) as usize, send_poller)?;
         let recv_cq = Cq::new(device, cap.max_recv_wr as usize, recv_poller)?;
         let status = QpStatus::new(send_poller)?;
         let qp_num_users = Owner::new::<Error>(Ok(()), GFP_KERNEL)?;
         Step::Connect.check()?;
-        // No attribute gives a device's limit on inline data. It just refuses a QP that asks for more.
-        let mut created = Err(EINVAL);
-        for max_inline_data in [cap.max_inline_data, 64, 0] {
+        let raw = negotiate(device.max_inline_data(), cap, |cap| {
             let mut attr = sys::ib_qp_init_attr {
                 event_handler: Some(Self::event_handler),
                 qp_context: Arc::as_ptr(&status).cast_mut().cast(),
                 send_cq: send_cq.raw(),
                 recv_cq: recv_cq.raw(),
                 cap: sys::ib_qp_cap {
-                    max_send_wr,
-                    max_inline_data,
+                    max_send_wr: cap.max_send_wr + extra_wrs,
                     ..*cap
                 },
                 sq_sig_type: sys::IB_SIGNAL_REQ_WR,
@@ -185,18 +221,14 @@ impl QpInner {
             // SAFETY: The result holds the PD, both CQs and `status` until it destroys the QP.
             let raw =
                 unsafe { sys::ib_create_qp_kernel(device.pd(), &mut attr, device.client_name()) };
-            created = from_err_ptr(raw);
-            if created.is_ok() {
-                cap.max_inline_data = attr.cap.max_inline_data.min(max_inline_data);
-                break;
-            }
-        }
-        let raw = created?;
+            Ok((from_err_ptr(raw)?, attr.cap.max_inline_data))
+        })?;
         Object::Qp.count(1);
         // INVARIANT: `raw` is new, and was created with these CQs, this context and the extra WRs.
         Ok(Self {
             raw,
             qp_num_users,
+            timeout: Atomic::new(0),
             is_loopback: AtomicFlag::new(false),
             backlog_slot: None,
             status,
@@ -259,7 +291,10 @@ impl QpInner {
     pub(crate) fn modify(&self, attr: &mut sys::ib_qp_attr, mask: c_int) -> Result {
         // SAFETY: `self.raw` is a live QP (type invariant), and `attr` is only used during the call.
         to_result(unsafe { sys::ib_modify_qp(self.raw, attr, mask) })?;
-        if mask & sys::IB_QP_AV as c_int != 0 && Quirk::UsesQpAfterDestroy.affects(&self.device) {
+        if mask & sys::IB_QP_TIMEOUT as c_int != 0 {
+            self.timeout.store(attr.timeout.into(), Relaxed);
+        }
+        if mask & sys::IB_QP_AV as c_int != 0 && self.device.has_quirk(Quirk::UsesQpAfterDestroy) {
             // SAFETY: `self.raw` is live, and has just been given this path.
             let is_loopback = unsafe { rxe_teardown::is_loopback(self.raw, &attr.ah_attr) };
             self.is_loopback.store(is_loopback, Relaxed);
@@ -267,19 +302,12 @@ impl QpInner {
         Ok(())
     }
 
-    pub(crate) fn probe_mr(&self) -> Option<&Arc<ProbeMr>> {
-        self.probe_mr.as_ref()
+    pub(crate) fn ack_timeout(&self) -> Msecs {
+        ((4096u64 << (self.timeout.load(Relaxed) % 32)) / 1_000_000) as Msecs
     }
 
-    /// See [`ProbeMr::register`]. A QP without a probe MR has nothing to do.
-    pub(crate) fn register_probe_mr(&self, peer: RemoteAddr, kick_job: Option<&Trigger>) -> Result {
-        let Some(probe_mr) = &self.probe_mr else {
-            return Ok(());
-        };
-        Step::Connect.check()?;
-        // SAFETY: `self.raw` is live and has the extra WRs (type invariant). It is destroyed before
-        // `probe_mr` is dropped.
-        unsafe { probe_mr.register(self.raw, peer, kick_job) }
+    pub(crate) fn probe_mr(&self) -> Option<&Arc<ProbeMr>> {
+        self.probe_mr.as_ref()
     }
 
     /// See [`ProbeMr::kick_rx`].
@@ -311,7 +339,7 @@ impl QpInner {
     ///
     /// `self` is only dropped afterwards.
     pub(crate) unsafe fn release_buffers(&mut self) {
-        if Quirk::UsesQpAfterDestroy.affects(&self.device) {
+        if self.device.has_quirk(Quirk::UsesQpAfterDestroy) {
             self.backlog_slot = BacklogSlot::take();
         }
         if self.backlog_slot.is_some() {
@@ -330,7 +358,7 @@ impl QpInner {
             return;
         }
         self.qp_num_users.wait_until_unshared();
-        if Quirk::UsesQpAfterDestroy.affects(&self.device) {
+        if self.device.has_quirk(Quirk::UsesQpAfterDestroy) {
             // SAFETY: `raw` is a live QP of rxe, and `&mut self` shows that its queues are gone.
             unsafe { rxe_teardown::quiesce(raw, self.is_loopback.load(Relaxed)) };
         }
@@ -356,10 +384,10 @@ mod tests {
         // SAFETY: `ib_device_attr` has only integers, for which zero is valid.
         let mut raw: sys::ib_device_attr = unsafe { core::mem::zeroed() };
         raw.max_qp_wr = 200;
-        raw.max_cqe = 100;
+        raw.max_cqe = 101;
         raw.max_send_sge = 6;
         raw.max_recv_sge = 3;
-        let attr = DeviceAttr::new(&raw, true);
+        let attr = DeviceAttr::new(&raw, true, crate::quirks::Quirks::NONE);
         let sizes = |wish: usize| -> Result<[u32; 4]> {
             let config = Config {
                 max_send_wr: wish,

@@ -6,12 +6,13 @@ use crate::device::Device;
 use crate::mr::RemoteAddr;
 use crate::qp::{Config, QpInner, SharedQp};
 use crate::qp_status::{QpEvent, QpStatus};
-use crate::quirks::probe_mr::ProbeMr;
 use crate::recv::RecvQueue;
 use crate::send::{SendCompletion, SendQueue, HEAD_CAPACITY};
 use crate::testing::Step;
+use crate::workarounds::probe_mr::ProbeMr;
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use kernel::time::Msecs;
 use kernel::warn_on;
 use kernel_ext::drop_queue::Deferred;
 use kernel_ext::job::{Context, Job};
@@ -121,6 +122,10 @@ impl QueuePair {
         self.0.qp.qp_num()
     }
 
+    pub(crate) fn ack_timeout(&self) -> Msecs {
+        self.0.qp.ack_timeout()
+    }
+
     pub(crate) fn status(&self) -> &Arc<QpStatus> {
         self.0.qp.status()
     }
@@ -146,16 +151,14 @@ impl QueuePair {
         self.0.qp.probe_mr().map(|probe_mr| &**probe_mr)
     }
 
-    /// Registers the probe MR of a QP that has just been connected, if the `peer` has one too.
-    pub(crate) fn register_probe_mr(&self, peer: Option<RemoteAddr>, is_active: bool) -> Result {
-        let Some(peer) = peer else {
+    /// Puts the probe MR of a QP that has just been connected to use, if the `peer` has one too.
+    pub(crate) fn connect_probe_mr(&self, peer: Option<RemoteAddr>, is_active: bool) -> Result {
+        let (Some(probe_mr), Some(peer)) = (self.probe_mr(), peer) else {
             return Ok(());
         };
-        let kick_job = match &self.0.kick_job {
-            Some(job) if is_active => Some(&**job.trigger()),
-            _ => None,
-        };
-        self.0.qp.register_probe_mr(peer, kick_job)
+        Step::Connect.check()?;
+        let kick_job = self.0.kick_job.as_ref().filter(|_| is_active);
+        probe_mr.connect(peer, kick_job.map(|job| &**job.trigger()))
     }
 
     pub(crate) fn hold_qp_num(&self) -> Ref<()> {
@@ -167,7 +170,8 @@ impl QueuePair {
     }
 
     /// Moves the QP to the error state, and stops the pollers. The queues can still be polled by
-    /// hand, for the WRs that had completed by then. It sleeps.
+    /// hand, for the WRs that had completed by then. Their WCs may come some milliseconds later, and
+    /// bnxt_re and ionic report them as flushed. It sleeps.
     #[doc(alias = "IB_QPS_ERR")]
     pub fn stop(&mut self) {
         // SAFETY: `ib_qp_attr` has only integers and pointers, for which zero is valid.
@@ -175,6 +179,11 @@ impl QueuePair {
         attr.qp_state = sys::IB_QPS_ERR;
         // If the device refuses, destroying the QP stops it just as well.
         let _ = self.modify(&mut attr, sys::IB_QP_STATE as c_int);
+        self.stop_pollers();
+    }
+
+    /// It sleeps.
+    pub(crate) fn stop_pollers(&mut self) {
         self.0.kick_job = None;
         self.0.pollers.send.stop();
         self.0.pollers.recv.stop();
@@ -301,7 +310,9 @@ mod tests {
     fn on_rxe_a_reg_mr_behind_another_wr_gets_a_local_inv() -> Result {
         let client = Client::new(c"kunit")?;
         let (qp, mut send, _recv) = queues(&client, 1)?;
-        assert_eq!(qp.device().driver_id(), sys::RDMA_DRIVER_RXE);
+        assert!(qp
+            .device()
+            .has_quirk(crate::quirks::Quirk::RetryRepeatsRegMr));
         for held in [1, 3] {
             let mut memory = Bytes::default();
             memory.append(b"lent", GFP_KERNEL)?;

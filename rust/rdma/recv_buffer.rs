@@ -2,7 +2,8 @@
 
 //! The buffer of one receive WR: a head, and then data in chunks that can be taken without a copy.
 //!
-//! Wraps `struct ib_recv_wr`, with one SGE for the head and one for each chunk.
+//! Wraps `struct ib_recv_wr`, with one SGE for the head and one for each chunk. On a device with one
+//! receive SGE, all the data lies behind the head instead, and has to be copied.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -28,6 +29,8 @@ struct Parts {
     parts: [Chunk; PARTS],
     /// The first part is the head, and then the lead: the first bytes of the data.
     head_len: usize,
+    /// The lead that was asked for.
+    lead: usize,
     /// The base 2 logarithm of the size of each other part.
     chunk_shift: u8,
     /// The parts that the WR names.
@@ -100,6 +103,20 @@ impl Parts {
         self.parts.get_mut(index).map(core::mem::take)
     }
 
+    /// [`RecvBuffer::fill`] on a device with one receive SGE.
+    fn fill_one_piece(&mut self, chunks: usize, flags: Flags) -> Result<usize> {
+        let len = self.head_len + self.lead + chunks * self.chunk_len();
+        let is_new = self.sges[0].length as usize != len;
+        if is_new {
+            Step::Refill.check()?;
+            self.is_whole = false;
+            self.release(0);
+            self.allocate(0, len, flags)?;
+        }
+        self.is_whole = true;
+        Ok(chunks * usize::from(is_new))
+    }
+
     /// The SGEs that a SEND of `len` bytes has written to.
     #[inline]
     fn touched(&self, mut len: usize) -> impl Iterator<Item = &sys::ib_sge> {
@@ -151,6 +168,7 @@ impl RecvBuffer {
             sges: [EMPTY_SGE; PARTS],
             parts: [const { Chunk::new() }; PARTS],
             head_len,
+            lead,
             chunk_shift: CHUNK.ilog2() as u8,
             used: 1,
             is_whole: false,
@@ -195,6 +213,9 @@ impl RecvBuffer {
         let wanted = parts.count_for(data_len);
         if parts.is_whole && parts.used == wanted {
             return Ok(0);
+        }
+        if parts.device.attr().max_recv_sge == 1 && wanted <= PARTS {
+            return parts.fill_one_piece(wanted - 1, flags);
         }
         Step::Refill.check()?;
         parts.is_whole = false;
@@ -366,6 +387,12 @@ impl Received {
             chunk::append(&mut copy, wanted)?;
         }
         Ok(copy)
+    }
+
+    /// Whether [`Received::take_chunk`] can succeed. On a device with one receive SGE it cannot.
+    #[inline]
+    pub fn has_chunks(&self) -> bool {
+        self.buffer.0.used > 1
     }
 
     /// Takes the chunk that starts at `offset` in the data. It is unmapped, and holds no

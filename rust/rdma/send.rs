@@ -10,8 +10,10 @@
 //! | [`sq`] | Builds and posts WRs, and owns what they name |
 //! | [`ring`] | Which WRs are signaled, and which a WC finishes |
 //! | [`heads`], [`sinks`] | The queue's own memory and MRs |
+//! | [`mapped`] | Memory that is mapped for DMA as one list |
 
 mod heads;
+mod mapped;
 mod permit;
 mod queue;
 mod ring;

@@ -20,7 +20,8 @@ fn post_result(status: c_int) -> Result {
     }
 }
 
-/// Posts a chain of send WRs. On an error the driver may have taken a part of it.
+/// Posts a chain of send WRs. On an error the driver may have taken a part of it, and `bad_wr` is
+/// as a rule the one that it refused.
 ///
 /// # Safety
 ///
@@ -31,11 +32,12 @@ pub(crate) unsafe fn ib_post_send(
     device: *mut sys::ib_device,
     qp: *mut sys::ib_qp,
     first: *const sys::ib_send_wr,
+    bad_wr: &mut *const sys::ib_send_wr,
 ) -> Result {
     // SAFETY: `device` has a live QP, so it is registered and its `ops` do not change.
     let post_send = unsafe { (*device).ops.post_send }.ok_or(EINVAL)?;
     // SAFETY: `post_send` is the driver's for `qp`, and the caller guarantees the chain.
-    post_result(unsafe { post_send(qp, first, &mut ptr::null()) })
+    post_result(unsafe { post_send(qp, first, bad_wr) })
 }
 
 /// Posts a chain of receive WRs. On an error the driver may have taken a part of it.
@@ -55,7 +57,7 @@ pub(crate) unsafe fn ib_post_recv(
     post_result(unsafe { post_recv(qp, first, &mut ptr::null()) })
 }
 
-/// Takes up to `max` WCs into `wcs`, and returns how many. An error counts as none.
+/// Takes up to `max` WCs into `wcs`, and returns how many.
 ///
 /// # Safety
 ///
@@ -66,14 +68,12 @@ pub(crate) unsafe fn ib_poll_cq(
     cq: *mut sys::ib_cq,
     max: usize,
     wcs: *mut sys::ib_wc,
-) -> usize {
+) -> Result<usize> {
     // SAFETY: `device` has a live CQ, so it is registered and its `ops` do not change.
-    let Some(poll_cq) = (unsafe { (*device).ops.poll_cq }) else {
-        return 0;
-    };
+    let poll_cq = unsafe { (*device).ops.poll_cq }.ok_or(EINVAL)?;
     // SAFETY: `poll_cq` is the driver's for `cq`, and `wcs` has the room (caller's guarantee).
     let taken = unsafe { poll_cq(cq, max as c_int, wcs) };
-    usize::try_from(taken).unwrap_or(0)
+    Ok(usize::try_from(taken)?)
 }
 
 /// Arms a CQ. With `IB_CQ_REPORT_MISSED_EVENTS` the result is positive if it may hold a WC already.

@@ -112,6 +112,14 @@ pub(crate) struct Wc {
 }
 
 impl Wc {
+    /// Stands for an error of `ib_poll_cq()`. It is of no WR.
+    pub(crate) const FAILED_POLL: Self = Self {
+        wr_id: usize::MAX,
+        status: WcStatus::Other(sys::IB_WC_GENERAL_ERR as u8),
+        vendor_err: 0,
+        byte_len: None,
+    };
+
     /// # Safety
     ///
     /// `ib_poll_cq()` has filled in `wc`. A driver writes only the fields that the status makes valid.

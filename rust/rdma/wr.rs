@@ -71,6 +71,22 @@ impl SendWr {
     }
 }
 
+/// A post that has failed.
+pub(crate) struct Refusal {
+    pub(crate) error: Error,
+    /// Of the WR that was refused, or [`NO_SLOT`].
+    pub(crate) wr_id: usize,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            wr_id: NO_SLOT,
+        }
+    }
+}
+
 /// Room for any kind of WR. Each starts with a `struct ib_send_wr`.
 type Entry = MaybeUninit<sys::ib_atomic_wr>;
 
@@ -128,13 +144,16 @@ fn write_reg_wr(entry: &mut Entry, mr: *mut sys::ib_mr, key: u32, access: c_int)
 pub(crate) struct WrChain {
     entries: [Entry; CHAIN_LEN],
     len: usize,
+    /// `IB_SEND_SOLICITED`, or 0 if no SEND may have it.
+    solicited: sys::ib_send_flags,
 }
 
 impl WrChain {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(may_solicit: bool) -> Self {
         Self {
             entries: [const { MaybeUninit::uninit() }; CHAIN_LEN],
             len: 0,
+            solicited: flag_if(may_solicit, sys::IB_SEND_SOLICITED),
         }
     }
 
@@ -168,7 +187,7 @@ impl WrChain {
             } => {
                 flags |= flag_if(inline, sys::IB_SEND_INLINE);
                 flags |= flag_if(fenced, sys::IB_SEND_FENCE);
-                flags |= flag_if(solicited || signaled, sys::IB_SEND_SOLICITED);
+                flags |= flag_if(solicited || signaled, self.solicited);
                 sys::IB_WR_SEND
             }
             SendWr::Rdma(direction, remote) => {
@@ -198,6 +217,12 @@ impl WrChain {
                 sys::IB_WR_LOCAL_INV
             }
         };
+        // irdma reads the first SGE of a READ whatever their number, unless the list is null.
+        let sg_list = if sges.is_empty() {
+            ptr::null_mut()
+        } else {
+            sges.as_mut_ptr()
+        };
         let base = entry.as_mut_ptr().cast::<sys::ib_send_wr>();
         // SAFETY: `entry` is borrowed mutably, and starts with an `ib_send_wr`. Its anonymous union
         // holds the 64-bit `wr_id`, and `ex` holds the 32-bit `invalidate_rkey`.
@@ -208,7 +233,7 @@ impl WrChain {
             (&raw mut (*base).ex).cast::<u32>().write(invalidate_rkey);
             (*base).opcode = opcode;
             (*base).send_flags = flags as c_int;
-            (*base).sg_list = sges.as_mut_ptr();
+            (*base).sg_list = sg_list;
             (*base).num_sge = sges.len() as c_int;
         }
         // INVARIANT: The entry has just been filled in.
@@ -243,7 +268,7 @@ impl WrChain {
         next
     }
 
-    /// Posts the chain, and empties it. Returns its length, or the driver's error.
+    /// Posts the chain, and empties it. Returns its length.
     ///
     /// # Safety
     ///
@@ -254,13 +279,36 @@ impl WrChain {
         &mut self,
         device: *mut sys::ib_device,
         qp: *mut sys::ib_qp,
-    ) -> Result<usize> {
+    ) -> Result<usize, Refusal> {
         let len = self.len;
         let first = self.link();
+        let mut bad_wr = ptr::null();
         // SAFETY: `first` starts a chain of whole WRs (type invariant), and the caller guarantees
         // the rest.
-        unsafe { verbs::ib_post_send(device, qp, first) }?;
-        Ok(len)
+        match unsafe { verbs::ib_post_send(device, qp, first, &mut bad_wr) } {
+            Ok(()) => Ok(len),
+            Err(error) => Err(Refusal {
+                error,
+                wr_id: self.wr_id_of(bad_wr, len),
+            }),
+        }
+    }
+
+    /// The `wr_id` of `wr`, if that is among the `len` WRs that have just been posted.
+    #[cold]
+    fn wr_id_of(&self, wr: *const sys::ib_send_wr, len: usize) -> usize {
+        let mut posted = self
+            .entries
+            .iter()
+            .take(len)
+            .map(|entry| entry.as_ptr().cast());
+        match posted.find(|&posted| posted == wr) {
+            // SAFETY: `push` has set the `wr_id` of `wr`, which is the 64 bits of this union.
+            Some(wr) => {
+                (unsafe { (&raw const (*wr).__bindgen_anon_1).cast::<u64>().read() }) as usize
+            }
+            None => NO_SLOT,
+        }
     }
 }
 
@@ -304,7 +352,7 @@ mod tests {
 
     /// For WRs that are each signaled or not, a bit for each one that is posted as solicited.
     fn solicited(wrs: &[(SendWr, bool)]) -> Result<u32> {
-        let mut chain = WrChain::new();
+        let mut chain = WrChain::new(true);
         for (wr_id, &(wr, signaled)) in wrs.iter().enumerate() {
             chain.push(wr, wr_id, &mut [], signaled)?;
         }
@@ -315,7 +363,7 @@ mod tests {
 
     #[test]
     fn a_full_chain_is_linked_in_order_and_takes_no_more() -> Result {
-        let mut chain = WrChain::new();
+        let mut chain = WrChain::new(true);
         for wr_id in 0..CHAIN_LEN {
             assert!(!chain.is_full());
             chain.push(QUIET, wr_id, &mut [], false)?;
@@ -367,7 +415,7 @@ mod tests {
             key: 1,
             access: 0,
         };
-        let mut chain = WrChain::new();
+        let mut chain = WrChain::new(true);
         for (wr, opcode, flags) in [
             (
                 send,
@@ -396,7 +444,7 @@ mod tests {
 
     #[test]
     fn a_read_with_invalidate_names_both_keys_and_its_sges() -> Result {
-        let mut chain = WrChain::new();
+        let mut chain = WrChain::new(true);
         let mut sges = [crate::dma::EMPTY_SGE; 2];
         chain.push(SendWr::ReadWithInv(REMOTE, 0x9a), 5, &mut sges, true)?;
         let wr = chain.link();
@@ -424,7 +472,7 @@ mod tests {
             compare_mask: 3,
             swap_mask: 4,
         };
-        let mut chain = WrChain::new();
+        let mut chain = WrChain::new(true);
         chain.push(SendWr::Atomic(atomic, REMOTE), 0, &mut [], true)?;
         // SAFETY: `push` and `link` have written every field of an `ib_atomic_wr` in `chain`.
         let wr = unsafe { chain.link().cast::<sys::ib_atomic_wr>().read() };

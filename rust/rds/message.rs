@@ -327,4 +327,8 @@ unsafe impl Memory for OpPages {
     fn is_writable(&self) -> bool {
         self.is_writable
     }
+
+    fn owns_pages(&self, _: usize) -> bool {
+        true
+    }
 }

@@ -76,9 +76,9 @@ pub(crate) fn configure(conn: &impl Connection, negotiated: &Negotiated) -> Resu
 }
 
 /// Starts to send, now that the connection is established. With `must_send_first`, the peer waits
-/// for a frame from this end.
-pub fn start(conn: &impl Connection, must_send_first: bool) {
-    resume(conn, |tx| tx.start(must_send_first));
+/// for a frame from this end. The QP sends a packet again after `ack_timeout_ms`.
+pub fn start(conn: &impl Connection, must_send_first: bool, ack_timeout_ms: u32) {
+    resume(conn, |tx| tx.start(must_send_first, ack_timeout_ms));
 }
 
 /// Takes a message's header, if `position` is at its start, and as much payload as can go now.

@@ -85,7 +85,8 @@ impl<Q: SendQueue> Tx<Q> {
         self.framer.configure(negotiated, incarnation);
     }
 
-    pub(crate) fn start(&mut self, must_send_first: bool) {
+    pub(crate) fn start(&mut self, must_send_first: bool, ack_timeout_ms: u32) {
+        self.watchdog = Watchdog::new(ack_timeout_ms);
         self.is_started = true;
         self.has_first_exchange = must_send_first;
         if must_send_first {

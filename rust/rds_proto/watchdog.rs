@@ -7,8 +7,12 @@
 
 /// The time between ticks.
 pub const TICK_MS: u32 = 500;
-/// Work that makes no progress for this many ticks has stalled.
+/// Work that makes no progress for this many ticks has stalled, unless the path is a slow one.
 pub const STALL_TICKS: u32 = 10;
+/// The same on the slowest path. A user's wait for an invalidation is longer.
+const MAX_STALL_TICKS: u32 = 36;
+/// A device may take four times its ACK timeout to send a packet again. This leaves it two tries.
+const ACK_TIMEOUTS: u32 = 8;
 /// A peer that is silent for this many ticks is probed.
 pub const SILENT_TICKS: u32 = 4;
 
@@ -39,12 +43,29 @@ pub enum Health {
 /// The watchdog of one connection.
 #[derive(Debug, Default)]
 pub struct Watchdog {
+    ack_timeout_ms: u32,
     was_waiting: bool,
     stuck: u32,
     silent: u32,
 }
 
 impl Watchdog {
+    /// For a QP that waits `ack_timeout_ms` before it sends a packet again.
+    pub fn new(ack_timeout_ms: u32) -> Self {
+        Self {
+            ack_timeout_ms,
+            ..Self::default()
+        }
+    }
+
+    fn stall_ticks(&self) -> u32 {
+        let ticks = self
+            .ack_timeout_ms
+            .saturating_mul(ACK_TIMEOUTS)
+            .div_ceil(TICK_MS);
+        ticks.clamp(STALL_TICKS, MAX_STALL_TICKS)
+    }
+
     /// Judges one tick.
     pub fn tick(&mut self, activity: Activity) -> Health {
         let stuck = self.was_waiting && activity.waiting && !activity.progressed;
@@ -52,7 +73,7 @@ impl Watchdog {
         let count = |ticks: u32, goes_on: bool| if goes_on { ticks.saturating_add(1) } else { 0 };
         self.stuck = count(self.stuck, stuck);
         self.silent = count(self.silent, !activity.heard);
-        if self.stuck >= STALL_TICKS {
+        if self.stuck >= self.stall_ticks() {
             Health::Stalled
         } else if stuck {
             Health::Slow

@@ -234,7 +234,7 @@ impl<T: DataTransport> TxHost<SendQueue> for Conn<'_, T> {
 
     fn rdma_wr(&self, queue: &SendQueue, message: &Message) -> Option<RdmaRw<Payload>> {
         let op = message.rdma_op(self.0)?;
-        if op.len == 0 {
+        if op.len == 0 || !queue.raw().device().attr().allows_rkey(op.rkey) {
             return None;
         }
         let local = match op.odp {

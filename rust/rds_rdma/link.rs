@@ -257,7 +257,7 @@ impl<T: LinkTransport> Protocol for Link<T> {
         T::status(&self.0).set_qp(Some(summary));
         self.0.connect_complete();
         device.set_ready(&self.0);
-        datapath::start(&self.conn(), info.must_send_first);
+        datapath::start(&self.conn(), info.must_send_first, info.ack_timeout);
     }
 
     #[inline]

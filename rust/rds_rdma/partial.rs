@@ -59,6 +59,9 @@ impl Partial {
             }
             let chunk = match frame.data_from(self.offset).len() {
                 len @ 1..=COPY_LIMIT => frame.copy(self.offset, len, gfp_atomic())?,
+                len if !frame.has_chunks() => {
+                    frame.copy(self.offset, len.min(CHUNK), gfp_atomic())?
+                }
                 _ => frame.take_chunk(self.offset).ok_or(EINVAL)?,
             };
             self.offset += chunk.len();

@@ -26,8 +26,8 @@ pub(crate) fn offer(device: &Device) -> Offer {
     Offer {
         extensions: settings::extensions(),
         device_fragment: chunks.saturating_mul(CHUNK).min(RecvBuffer::MAX_DATA),
-        // iWARP has no RNR retry: a SEND that finds no buffer ends the connection.
-        flow_control: settings::FLOW_CONTROL.is_on() || attr.iwarp,
+        // Without RNR retry, as on iWARP, a SEND that finds no buffer ends the connection.
+        flow_control: settings::FLOW_CONTROL.is_on() || !attr.rnr_retry,
     }
 }
 

@@ -26,7 +26,7 @@ kernel_ext::sysfs_param! {
     pub(crate) static MAX_PEER_CONNECTIONS: u32 =
         ("max_peer_connections", 4096, "Connections that peers may create");
     pub(crate) static FORCE_READ_REGISTRATION: bool =
-        ("force_read_registration", 0, "Register the target of each RDMA read, as on iWARP");
+        ("force_read_registration", 0, "On rxe, register the target of each RDMA read, as on iWARP");
 }
 
 static MAX_SEND_WR: Ranged = Ranged::new(c"max_send_wr", 256, 1, u32::MAX as usize);

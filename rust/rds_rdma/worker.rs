@@ -74,7 +74,8 @@ impl<'a, T: WorkerTransport> Worker<'a, T> {
         let mut target = Target::new(self.path.local().with_port(0), remote.with_port(port));
         target.iwarp_port = Some(PORT);
         target.tos = self.path.tos();
-        target.service_level = Some(self.path.tos());
+        // Lane 0 keeps what goes with the default traffic class.
+        target.service_level = Some(self.path.tos()).filter(|&tos| tos != 0);
         target.retry_count = settings::retries();
         target
     }

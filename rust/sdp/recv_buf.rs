@@ -98,7 +98,7 @@ impl RecvBuf {
             // Take over a chunk that is at least half full. Copying a smaller piece wastes less memory.
             let is_worth_taking =
                 2 * piece.len() >= frame.chunk_len() && *offset % frame.chunk_len() == 0;
-            let stored = if is_worth_taking && !must_copy {
+            let stored = if is_worth_taking && !must_copy && frame.has_chunks() {
                 let mut node = Node::new(Chunk::new(), GFP_ATOMIC)?;
                 *node = frame.take_chunk(*offset).ok_or(EINVAL)?;
                 let len = node.len();

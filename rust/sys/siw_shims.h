@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Guarding siw's listening TCP sockets: see rust/rdma/quirks/siw_listener.rs. */
+/* Guarding siw's listening TCP sockets: see rust/rdma/workarounds/siw_listener.rs. */
 #ifndef RDMA_ULP_SIW_SHIMS_H
 #define RDMA_ULP_SIW_SHIMS_H
 

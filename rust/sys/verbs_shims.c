@@ -5,18 +5,29 @@
 
 #include "verbs_shims.h"
 
-/* Makes a scatterlist with only DMA addresses, which is all that ib_map_mr_sg() reads. */
-void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *sges,
-		     size_t count)
+/* Each entry comes with a kernel address in page_link. Returns the number of segments, or 0. */
+size_t ulp_dma_map_list(struct ib_device *device, struct scatterlist *list,
+			size_t count, enum dma_data_direction direction)
 {
 	for (size_t i = 0; i < count; i++) {
-		list[i] = (struct scatterlist){ .length = sges[i].length };
-		sg_dma_address(&list[i]) = sges[i].addr;
-		sg_dma_len(&list[i]) = sges[i].length;
+		void *memory = (void *)list[i].page_link;
+
+		list[i].page_link = 0;
+		sg_set_buf(&list[i], memory, list[i].length);
 	}
 	sg_mark_end(&list[count - 1]);
+	return ib_dma_map_sg(device, list, count, direction);
 }
-EXPORT_SYMBOL_GPL(ulp_sg_describe);
+EXPORT_SYMBOL_GPL(ulp_dma_map_list);
+
+void ulp_dma_unmap_list(struct ib_device *device, struct scatterlist *list,
+			size_t count, enum dma_data_direction direction,
+			bool syncs)
+{
+	ib_dma_unmap_sg_attrs(device, list, count, direction,
+			      syncs ? 0 : DMA_ATTR_SKIP_CPU_SYNC);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_unmap_list);
 
 bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
 		 enum dma_data_direction direction, u64 *address)

@@ -5,9 +5,11 @@
 
 #include <rdma/ib_verbs.h>
 
-void ulp_sg_describe(struct scatterlist *list, const struct ib_sge *sges,
-		     size_t count);
-
+size_t ulp_dma_map_list(struct ib_device *device, struct scatterlist *list,
+			size_t count, enum dma_data_direction direction);
+void ulp_dma_unmap_list(struct ib_device *device, struct scatterlist *list,
+			size_t count, enum dma_data_direction direction,
+			bool syncs);
 bool ulp_dma_map(struct ib_device *device, void *memory, size_t len,
 		 enum dma_data_direction direction, u64 *address);
 void ulp_dma_unmap(struct ib_device *device, u64 address, size_t len,
@@ -23,7 +25,7 @@ void ulp_update_fast_reg_key(struct ib_mr *mr, u8 key);
 bool ulp_protocol_iwarp(const struct ib_device *device);
 bool ulp_cap_read_inv(struct ib_device *device);
 
-/* What the workaround for rxe in rust/rdma/quirks/rxe_teardown.rs needs. */
+/* What the workaround for rxe in rust/rdma/workarounds/rxe_teardown.rs needs. */
 void ulp_reset_rxe_qp(struct ib_qp *qp);
 bool ulp_path_is_to_own_mac(const struct ib_qp *qp,
 			    const struct rdma_ah_attr *path);

@@ -31,8 +31,13 @@ static int get_interrupts(char *text, const struct kernel_param *unused)
 
 module_param_call(interrupts, set_interrupts, get_interrupts, NULL, 0644);
 
+/* Holds back late interrupts by so much more. */
+static unsigned int extra_delay_us;
+module_param(extra_delay_us, uint, 0644);
+
 /* Let a test see that the handlers ran where it asked. */
-static unsigned int hard_calls, remote_calls;
+static unsigned int interrupts_raised, hard_calls, remote_calls;
+module_param(interrupts_raised, uint, 0444);
 module_param(hard_calls, uint, 0444);
 module_param(remote_calls, uint, 0444);
 
@@ -66,10 +71,12 @@ static enum hrtimer_restart on_timer(struct hrtimer *timer)
 
 static void raise_interrupt(struct model_cq *model)
 {
-	u32 delay_us = READ_ONCE(interrupts) == LATE ?
-			       get_random_u32_below(MOST_DELAY_US) :
-			       0;
+	u32 delay_us = 0;
 
+	if (READ_ONCE(interrupts) == LATE)
+		delay_us = get_random_u32_below(MOST_DELAY_US) +
+			   READ_ONCE(extra_delay_us);
+	interrupts_raised++;
 	hrtimer_start(&model->timer, us_to_ktime(delay_us),
 		      HRTIMER_MODE_REL_HARD);
 }

@@ -1,7 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 /* QPs: what may be created and posted, and how deep the queues are. */
 
+#include <linux/module.h>
+
 #include "adapter.h"
+
+/* So many REG_MRs are refused in silence, after the adapter's rules have seen them. */
+static unsigned int refuse_reg_mrs;
+module_param(refuse_reg_mrs, uint, 0644);
+
+/* Let a test see which workarounds a protocol uses. */
+static unsigned int reads, empty_writes, fenced_sends;
+module_param(reads, uint, 0444);
+module_param(empty_writes, uint, 0444);
+module_param(fenced_sends, uint, 0444);
 
 /* `lock` is held, and the queue has room. */
 static void occupy(struct work_queue *queue, u64 wr_id)
@@ -121,7 +133,7 @@ static int modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask,
 	return base.modify_qp(qp, attr, mask, udata);
 }
 
-static int check_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+static int check_rules(struct ib_qp *qp, const struct ib_send_wr *wr)
 {
 	const struct ib_device_attr *attr = &qp->device->attrs;
 	bool is_read = wr->opcode == IB_WR_RDMA_READ ||
@@ -136,6 +148,24 @@ static int check_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 		return breach(qp->device, -EINVAL, "a WR has the opcode %d\n",
 			      wr->opcode);
 	return adapter->check_send(qp, wr);
+}
+
+static int check_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	int error = check_rules(qp, wr);
+
+	if (wr->opcode == IB_WR_RDMA_READ)
+		reads++;
+	if (wr->opcode == IB_WR_RDMA_WRITE && wr->num_sge &&
+	    !wr->sg_list->length)
+		empty_writes++;
+	if (wr->opcode == IB_WR_SEND && (wr->send_flags & IB_SEND_FENCE))
+		fenced_sends++;
+	if (!error && wr->opcode == IB_WR_REG_MR && refuse_reg_mrs) {
+		refuse_reg_mrs--;
+		return -EINVAL;
+	}
+	return error;
 }
 
 static int check_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)

@@ -2,7 +2,7 @@
 """Batches of RDMA operations that may be cut by faults, and the proof that each notification told the truth."""
 import collections
 
-from . import uapi
+from . import adapter, uapi
 from .checks import check, check_equal
 from .operations import Target
 from .traffic import ping_pong, seeds
@@ -43,12 +43,15 @@ def check_moved(buffer, kind, kinds, seed, statuses):
             buffer.expect_part(offset, SLOT, seed + token)
 
 
-def check_owner(sock, buffer, kinds, seed, statuses):
-    check_moved(buffer, "write", kinds, seed, statuses)
+def check_messages(sock, statuses):
     delivered = [int(data) for data in iter(lambda: sock.receive().data, b"end")]
     check_equal(delivered, sorted(set(delivered)), "the messages of a batch, once and in order")
     missing = [token for token, status in statuses.items() if status == Status.SUCCESS and token not in delivered]
     check(not missing, f"operations {missing} were reported done, but their messages were lost: {statuses}")
+
+
+def check_owner(buffer, kinds, seed, statuses):
+    check_moved(buffer, "write", kinds, seed, statuses)
     for token, offset in offsets("add", kinds):
         runs = buffer.word(offset)
         check(runs == 1 or (runs == 0 and statuses[token] != Status.SUCCESS),
@@ -59,7 +62,7 @@ class Batches:
     """Writes, reads and, where the device has them, atomics, each with a message and a slot of its own."""
 
     def __init__(self, user, owner):
-        self.kinds = ("write", "read") + ("add",) * (user.link == "rxe" and user.ours and owner.ours)
+        self.kinds = ("write", "read") + ("add",) * (adapter.has_atomics(user.link) and user.ours and owner.ours)
         self.target = Target(user, owner, OPERATIONS * SLOT)
         self.target.register()
         self.statuses = collections.Counter()
@@ -75,7 +78,9 @@ class Batches:
         target, statuses = self.target, self.job.result()
         check(set(statuses.values()) <= set(allowed), f"unexpected statuses: {statuses}")
         target.local.call(check_moved, "read", self.kinds, self.seed, statuses)
-        target.owner.call(check_owner, target.remote, self.kinds, self.seed, statuses)
+        target.owner.call(check_messages, statuses)
+        target.collect()
+        target.remote.call(check_owner, self.kinds, self.seed, statuses)
         self.statuses.update(statuses.values())
 
     def run_undisturbed(self):

@@ -2,7 +2,7 @@
 """What a boot offers, judged from the variables of `make run`, so that the host can tell as well as the guest."""
 import os
 
-from . import system
+from . import adapter, system
 
 MODULES = {"rust": ("rust", "rust"), "c": ("c", "c"), "mixed": ("rust", "c")}
 
@@ -33,6 +33,11 @@ def offered(on_link):
         "production build": variable("BUILD") == "production",
         "sdp": variable("MODULE", "rust") == "rust",
         "slow rxe": variable("SLOW_RXE") == "1",
+        "model": adapter.NAME != "none",
+        "plain drivers": adapter.NAME == "none",
+        "own driver id": not adapter.vendor(on_link),
+        "atomics": adapter.has_atomics(on_link),
+        "regions": adapter.region_pages(on_link) > 0,
         "little memory": variable("MEMORY") == "512",
         "pmem": "memmap=" in arguments,
         "kmemleak": "kmemleak=on" in arguments,

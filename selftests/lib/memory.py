@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 
+from . import lending
 from .pattern import check_bytes, pattern
 from .remote import Remote
 
@@ -27,6 +28,10 @@ class Buffer(Remote):
         return self.map[offset:offset + length]
 
     def write(self, offset, data):
+        self.write_unsynced(offset, data)
+        lending.sync_for_device(self.address + offset, len(data))
+
+    def write_unsynced(self, offset, data):
         self.map[offset:offset + len(data)] = data
 
     def fill(self, offset, length, seed, skip=0):

@@ -1,20 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
 """RDMA from a test's point of view: a region on one host, and a buffer on the other to move its bytes."""
-from . import uapi
+from . import adapter, uapi
 from .checks import check, check_equal
+from .memory import Buffer
 from .traffic import connect
 from .uapi import NOTIFY, Status
+
+
+def read_one_byte(sock, to, cookie):
+    sink = Buffer(uapi.PAGE)
+    sock.rdma(to, uapi.READ | uapi.FENCE | NOTIFY, cookie, [(sink.address, 1)], data=b"collected")
+    check_equal(sock.status(), Status.SUCCESS, "status")
 
 
 class Target:
     """Host owner lends memory, and host user reads and writes it."""
 
-    def __init__(self, user, owner, size, **options):
+    def __init__(self, user, owner, size, connects=True, **options):
         self.link = user.link
         # iWARP answers with a Terminate for the whole connection, which names no request. The C module may end the
         # connection before its device has answered.
         self.refusal_may_be_lost = user.link == "siw" or not owner.ours
-        self.user, self.owner = connect(user, owner, **options)
+        self.user, self.owner = connect(user, owner, **options) if connects else (user.socket(), owner.socket())
         self.local, self.remote = user.buffer(size), owner.buffer(size)
         self.cookie = None
 
@@ -35,6 +42,12 @@ class Target:
         self.start(direction | NOTIFY, pieces, remote_offset, data=b"moved")
         check_equal(self.user.status(), Status.SUCCESS, "status")
         self.owner.expect(b"moved")
+
+    def collect(self):
+        """With bounce buffers, the owner sees a silent write or an atomic only after a read or write with a message."""
+        if adapter.BOUNCES:
+            self.user.call(read_one_byte, self.owner.name, self.cookie)
+            self.owner.expect(b"collected")
 
     def refused(self, direction, pieces, remote_offset=0):
         """One operation that the owner's device must refuse."""

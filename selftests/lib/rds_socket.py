@@ -7,7 +7,7 @@ import fcntl
 import socket
 import struct
 
-from . import system, uapi
+from . import adapter, lending, system, uapi
 from .checks import PATIENCE, check, check_equal, wait_for
 from .pattern import check_bytes
 from .remote import Remote
@@ -37,7 +37,7 @@ class Socket(Remote):
         self.messages = collections.deque()
         self.notifications = collections.deque()
         self.uncongested = 0
-        self.room = None
+        self.room = self.last_peer = None
         try:
             self.sock.setsockopt(socket.SOL_SOCKET, uapi.SO_SNDBUFFORCE, send_buffer)
             self.sock.setsockopt(socket.SOL_SOCKET, uapi.SO_RCVBUFFORCE, receive_buffer)
@@ -66,6 +66,7 @@ class Socket(Remote):
         return self.sock.getsockopt(uapi.SOL_RDS, uapi.TRANSPORT)
 
     def send(self, to, data=b"", control=(), flags=0):
+        self.last_peer = to
         control = [(uapi.SOL_RDS, kind, value) for kind, value in control]
         check_equal(self.sock.sendmsg([data], control, flags, (*to, *self.suffix)), len(data), "bytes sent")
 
@@ -143,6 +144,10 @@ class Socket(Remote):
             system.raise_errno()
 
     def get_mr(self, address, length, flags=0, destination=None):
+        adapter.skip_unless_lendable(address, length)
+        return self.try_get_mr(address, length, flags, destination)
+
+    def try_get_mr(self, address, length, flags=0, destination=None):
         cookie = ctypes.c_uint64()
         arguments = struct.pack("=4Q", address, length, ctypes.addressof(cookie), flags)
         if destination:
@@ -150,6 +155,7 @@ class Socket(Remote):
             self.set_option(uapi.GET_MR_FOR_DEST, storage + arguments)
         else:
             self.set_option(uapi.GET_MR, arguments)
+        lending.note(self, cookie.value, address, length)
         return cookie.value
 
     def get_mr_patiently(self, *args):
@@ -157,9 +163,11 @@ class Socket(Remote):
 
     def send_mapping(self, to, address, length, flags=0, data=b""):
         """Registers memory with RDS_CMSG_RDMA_MAP, and returns the cookie that went with the message."""
+        adapter.skip_unless_lendable(address, length)
         cookie = ctypes.c_uint64()
         arguments = struct.pack("=4Q", address, length, ctypes.addressof(cookie), flags)
         self.send(to, data, [(uapi.CMSG_RDMA_MAP, arguments)])
+        lending.note(self, cookie.value, address, length)
         return cookie.value
 
     def send_mapping_patiently(self, *args):
@@ -169,6 +177,7 @@ class Socket(Remote):
         self.send(to, data, [(uapi.CMSG_RDMA_DEST, struct.pack("=Q", cookie))])
 
     def free_mr(self, cookie, flags=0):
+        lending.forget(cookie)
         self.set_option(uapi.FREE_MR, struct.pack("=QQ", cookie, flags))
 
     def holds_mr(self, cookie):

@@ -5,7 +5,7 @@ import ctypes
 import errno
 import functools
 
-from . import system
+from . import adapter, system
 from .checks import PATIENCE, check, check_equal, wait_for
 
 CONNECT_REQUEST = 4
@@ -25,6 +25,7 @@ class RawEvent(ctypes.Structure):
 
 @functools.cache
 def library():
+    adapter.skip_unless_programs_have_verbs()
     loaded = ctypes.CDLL(system.built_file("verbs_peer.so"), use_errno=True)
     loaded.peer_listen.restype = loaded.peer_resolve.restype = ctypes.c_void_p
     return loaded

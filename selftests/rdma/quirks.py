@@ -43,16 +43,16 @@ def connect_threads(host: Host) -> int:
 @test(ours="a", needs=["test build"])
 def switch(a: Host) -> None:
     check_equal(turned_off(a), [], "quirks that are off at first")
-    turn_off(a, "blocking_connect", "no_solicited_events")
+    turn_off(a, "blocking_connect", "accept_misses_data")
     for bad in "off", "off blocking_connect unknown", "on blocking_connect", "blocking_connect":
         with fails_with(errno.EINVAL):
             a.write(QUIRKS, bad)
-    check_equal(turned_off(a), ["no_solicited_events", "blocking_connect"], "quirks that are off")
+    check_equal(turned_off(a), ["accept_misses_data", "blocking_connect"], "quirks that are off")
     a.write(QUIRKS, "on")
     check_equal(turned_off(a), [], "quirks that are off at last")
 
 
-@test(ours="ab", needs=["sdp", "siw", "test build", "stock kernel"])
+@test(ours="ab", needs=["sdp", "siw", "test build", "stock kernel", "own driver id"])
 def connect_without_a_thread(a: Host, b: Host) -> None:
     a.call(trace_exits)
     stream_traffic.ping_pong(*stream_traffic.connect(a, b))
@@ -83,7 +83,7 @@ def fence_on_iwarp(a: Host, b: Host) -> None:
     target.round_trip(512 * KIB, 8)
 
 
-@test(ours="ab", needs=["two guests", "relay", "rxe", "test build"])
+@test(ours="ab", needs=["two guests", "relay", "rxe", "test build", "plain drivers"])
 def rxe_still_repeats_reg_mr(a: Host, b: Host) -> None:
     """When this fails, rxe has been mended and the quirk can go."""
     check_equal(turned_off(a) + turned_off(b), [], "quirks that an earlier test has left off")

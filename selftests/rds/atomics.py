@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Atomic operations. rxe has the plain ones, and siw has none. Host a issues them."""
+from lib import adapter
 from lib.checks import check, check_equal, during, rounds
 from lib.operations import Target
 from lib.registry import test
@@ -33,18 +34,19 @@ def plain(a, b):
     target = word_to_work_on(a, b)
     resets = a.drops(b.address)
     for kind, operands, result in PLAIN:
-        if a.link == "siw":
+        if not adapter.has_atomics(a.link):
             check_refused(target, kind, operands)
             continue
         with during(f"operation {kind} of {operands}"):
             target.local.clear()
             target.remote.set_word(24, START)
             check_equal(target.atomic(kind, *operands, remote_offset=16), Status.SUCCESS, "status")
+            target.collect()
             check_equal((target.local.word(0), target.remote.word(24)), (START, result), "the fetched and remote words")
     ping_pong(target.user, target.owner)
     target.user.expect_nothing()
     check_equal(a.drops(b.address), resets, "reconnects")
-    if a.link == "rxe":
+    if adapter.has_atomics(a.link):
         check_equal((a.count("ib_atomic_fadd"), a.count("ib_atomic_cswp")), (3, 3), "ib_atomic_fadd and _cswp")
 
 
@@ -59,16 +61,19 @@ def masked(a, b):
     check_equal(a.drops(b.address), resets, "reconnects")
 
 
-@test(ours="ab", needs=["rxe"])
+@test(ours="ab", needs=["atomics"])
 def with_a_message(a, b):
     target = word_to_work_on(a, b)
     target.user.atomic(target.owner.name, CMSG_FADD, target.cookie, target.local.address, [3], data=b"added")
     target.owner.expect(b"added")
-    check_equal(target.remote.word(8), 3, "the word when the message arrives")
+    if not adapter.BOUNCES:
+        check_equal(target.remote.word(8), 3, "the word when the message arrives")
     check_equal(target.user.status(), Status.SUCCESS, "status")
+    target.collect()
+    check_equal(target.remote.word(8), 3, "the word")
 
 
-@test(ours="ab", needs=["rxe"])
+@test(ours="ab", needs=["atomics"])
 def bad_target(a, b):
     target = word_to_work_on(a, b)
     # A misaligned one is refused before it is posted.
@@ -98,9 +103,10 @@ def count_up(host, to, cookie, count):
     return [results.word(8 * token) for token in range(count)]
 
 
-@test(ours="ab", needs=["rxe"])
+@test(ours="ab", needs=["atomics"])
 def shared_counter(a, b):
     target, count = word_to_work_on(a, b), rounds(60)
     jobs = [a.start(count_up, target.owner.name, target.cookie, count) for _ in range(3)]
     check_equal(sorted(sum((job.result() for job in jobs), [])), list(range(3 * count)), "the values fetched")
+    target.collect()
     check_equal(target.remote.word(8), 3 * count, "the counter")

@@ -37,7 +37,7 @@ def dax_buffer_at_zero(host):
     return buffer
 
 
-@test(ours="b", needs=["pmem"])
+@test(ours="b", needs=["plain drivers", "pmem"])
 def region(a, b):
     target = Target(a, b, SIZE)
     target.remote = b.call(dax_buffer_at_zero)
@@ -58,7 +58,7 @@ def region(a, b):
         ping_pong(target.user, target.owner)
 
 
-@test(ours="ab", needs=["pmem", "rxe", "test build"])
+@test(ours="ab", needs=["plain drivers", "pmem", "rxe", "test build"])
 def failed_registration(a, b):
     target = Target(a, b, SIZE)
     target.remote = b.call(dax_buffer_at_zero)
@@ -69,7 +69,7 @@ def failed_registration(a, b):
     target.round_trip(SIZE, 1)
 
 
-@test(ours="a", needs=["pmem"])
+@test(ours="a", needs=["plain drivers", "pmem"])
 def local_buffer(a, b):
     target = Target(a, b, SIZE)
     target.register()

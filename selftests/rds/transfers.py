@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """RDMA reads and writes, and their notifications. Host a issues them."""
-from lib import uapi
+from lib import adapter, uapi
 from lib.batches import Batches
 from lib.checks import PATIENCE, check, check_equal, during, rounds, wait_for
 from lib.ksft import KsftNamedVariant, ksft_variants
@@ -27,8 +27,12 @@ def move(target, direction, pieces, remote_offset, seed):
     sink.clear()
     target.start(direction | NOTIFY, pieces, remote_offset, data=b"moved")
     check_equal(target.user.status(), Status.SUCCESS, "status")
-    sink.expect(*(remote if direction == WRITE else local))
+    # With bounce buffers it is the message that has the owner's buffer synced.
+    if not adapter.BOUNCES:
+        sink.expect(*(remote if direction == WRITE else local))
     target.owner.expect(b"moved")
+    if adapter.BOUNCES:
+        sink.expect(*(remote if direction == WRITE else local))
 
 
 def fill_all(buffer, pieces):
@@ -82,9 +86,9 @@ def more_vectors_than_the_ring(a, b, direction):
     move(target, direction, [(at * 128, 100) for at in range(1024)], 0, 1)
 
 
-@test(ours="a", parameters=FORCED)
+@test(ours="a", parameters=FORCED, needs=["own driver id"])
 def registered_read_sink(a, b):
-    """The path that iWARP hardware needs for every read, forced on any device."""
+    """The path that iWARP hardware needs for every read, forced on rxe."""
     target = Target(a, b, MIB + PAGE)
     target.register(0, MIB)
     check(a.rdma_resources()[f"{a.device} mr"] > 0, "a lends nothing, and has no region for a sink either")
@@ -140,6 +144,7 @@ def silent(a, b, direction):
     pinned = a.pinned_pages()
     target.start(direction | SILENT | NOTIFY, [(0, 20000)])
     check_equal(target.user.status(), Status.SUCCESS, "status")
+    target.collect()
     sink.expect((0, 20000, 1))
     ping_pong(target.user, target.owner)
     target.start(direction | SILENT, [(0, 20000)])

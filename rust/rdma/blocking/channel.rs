@@ -48,6 +48,10 @@ impl Inbox {
         Ok(Self(KVec::with_capacity(WINDOW, GFP_KERNEL)?))
     }
 
+    fn push(&mut self, message: Chunk) -> Result {
+        self.0.push_within_capacity(message).map_err(|_| EPROTO)
+    }
+
     pub(super) fn pop(&mut self) -> Option<Chunk> {
         self.0.remove(0).ok()
     }
@@ -158,25 +162,26 @@ impl Channel {
         self.send.poll(done).next()
     }
 
-    /// Takes one batch into `inbox`. It fails if the peer has broken the format.
+    /// Takes one batch into `inbox`. It fails if the peer has broken the format, or if a message must
+    /// be copied and there is no memory.
     pub(super) fn poll_recv(&mut self, inbox: &mut Inbox) -> Result<Next> {
-        let mut is_valid = true;
+        let mut outcome = Ok(());
         let polled = self.recv.poll(|mut received| {
             match received.head() {
-                [MESSAGE] if is_valid && self.unread + self.ungranted < WINDOW => {
-                    let message = received.take_chunk(0).unwrap_or_default();
-                    is_valid = inbox.0.push_within_capacity(message).is_ok();
+                [MESSAGE] if outcome.is_ok() && self.unread + self.ungranted < WINDOW => {
+                    let message = match received.take_chunk(0) {
+                        Some(chunk) => Ok(chunk),
+                        None => received.copy(0, received.data_len(), GFP_ATOMIC),
+                    };
+                    outcome = message.and_then(|message| inbox.push(message));
                     self.unread += 1;
                 }
                 [CREDIT] if self.credits + GRANT <= WINDOW => self.credits += GRANT,
                 [HELLO] => {}
-                _ => is_valid = false,
+                _ => outcome = outcome.and(Err(EPROTO)),
             }
             self.pool.put(received.into_buffer());
         });
-        if !is_valid {
-            return Err(EPROTO);
-        }
-        Ok(polled.next())
+        outcome.map(|()| polled.next())
     }
 }

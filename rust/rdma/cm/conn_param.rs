@@ -5,10 +5,10 @@
 //! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use super::private_data::{self, PrivateData};
-use crate::device::DeviceAttr;
+use crate::device_attr::DeviceAttr;
 use crate::mr::RemoteAddr;
 use crate::qp::MAX_RD_ATOMIC;
-use crate::quirks::probe_mr::ProbeMr;
+use crate::workarounds::probe_mr::ProbeMr;
 use kernel::prelude::*;
 
 /// The retry counts have three bits.
@@ -28,7 +28,7 @@ const UNUSED_QP_NUM: u32 = 0x00ff_ffff;
 #[non_exhaustive]
 pub struct Parameters<'a> {
     /// For the peer. A request on InfiniBand or RoCE has room for 56 bytes, or 92 with a `service`,
-    /// and a reply for 196. On iWARP both have room for 239.
+    /// and a reply for 196. On iWARP both have room for 235.
     pub private_data: &'a [u8],
     /// How often an unanswered packet is sent again, at most 7. The active side decides for both.
     #[doc(alias = "retry_count")]
@@ -203,7 +203,11 @@ mod tests {
         raw.max_qp_rd_atom = 4;
         let mut parameters = Parameters::new(b"hello");
         parameters.retries = 200;
-        let mut param = ConnParam::new(&DeviceAttr::new(&raw, false), 9, &parameters)?;
+        let mut param = ConnParam::new(
+            &DeviceAttr::new(&raw, false, crate::quirks::Quirks::NONE),
+            9,
+            &parameters,
+        )?;
         let sent = param.as_raw();
         assert_eq!((sent.initiator_depth, sent.responder_resources), (16, 4));
         assert_eq!(

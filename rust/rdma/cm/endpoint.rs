@@ -201,7 +201,8 @@ impl Endpoint {
     }
 
     /// Starts to resolve the route for a type of service, which ends in [`Event::RouteResolved`] or
-    /// [`Event::RouteError`]. It fails with `ENODEV` if the device is leaving. It sleeps.
+    /// [`Event::RouteError`]. With 0, RoCE uses the port's default. It fails with `ENODEV` if the
+    /// device is leaving. It sleeps.
     #[doc(alias = "rdma_resolve_route", alias = "rdma_set_service_type")]
     pub fn resolve_route(&mut self, tos: u8, timeout: Msecs) -> Result {
         Step::Connect.check()?;
@@ -318,7 +319,7 @@ impl Endpoint {
     fn connect_iwarp(&mut self, qp: &QueuePair, mut param: ConnParam) -> Result {
         param.add_probe_mr(qp.probe_mr())?;
         self.modify_qp(qp, sys::IB_QPS_RTR, None)?;
-        let shares_tcp_ports = Quirk::SharesTcpPorts.affects(qp.device());
+        let shares_tcp_ports = qp.device().has_quirk(Quirk::SharesTcpPorts);
         let events = self.events().clone();
         // The driver looks the QP up by its number, so the QP must stay until the call has returned.
         let qp_num_hold = qp.hold_qp_num();
@@ -330,7 +331,7 @@ impl Endpoint {
             }
         };
         let id = self.inner.id.rdma_cm_mut()?;
-        if Quirk::BlockingConnect.affects(qp.device()) {
+        if qp.device().has_quirk(Quirk::BlockingConnect) {
             return id.connect_in_thread(param, done);
         }
         done(id.connect(&param));
@@ -343,7 +344,7 @@ impl Endpoint {
     pub fn establish(&mut self, queue_pair: &QueuePair) -> Result {
         if queue_pair.device().attr().iwarp {
             // The driver has moved the QP to RTS, and iWARP has no RTU.
-            return queue_pair.register_probe_mr(self.events().peer().probe_mr(), true);
+            return queue_pair.connect_probe_mr(self.events().peer().probe_mr(), true);
         }
         // INIT again, since the QP's access flags depend on the REP.
         for state in [sys::IB_QPS_INIT, sys::IB_QPS_RTR, sys::IB_QPS_RTS] {

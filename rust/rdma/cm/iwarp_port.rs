@@ -39,6 +39,14 @@ struct Family {
     binding: Option<RdmaCmId>,
     /// At most one for each device.
     listeners: KVec<IwCmId>,
+    /// The devices that cannot listen in this family, as erdma cannot in IPv6.
+    unable: KVec<Device>,
+}
+
+impl Family {
+    fn lacks(&self, device: &Device) -> bool {
+        !self.unable.contains(device) && !self.listeners.iter().any(|id| id.device() == device)
+    }
 }
 
 struct State {
@@ -52,7 +60,7 @@ struct State {
 
 impl State {
     fn lacks_a_listener(&self) -> bool {
-        let lacks_one = |family: &Family| family.listeners.len() < self.devices.len();
+        let lacks_one = |family: &Family| self.devices.iter().any(|device| family.lacks(device));
         self.demands != 0 && self.families.iter().any(lacks_one)
     }
 }
@@ -89,6 +97,7 @@ impl DeviceListener for PortListener {
         state.devices.retain(|other| other != device);
         for family in &mut state.families {
             family.listeners.retain(|id| id.device() != device);
+            family.unable.retain(|other| other != device);
         }
     }
 }
@@ -120,7 +129,7 @@ impl Port {
         for family in &mut state.families {
             family
                 .listeners
-                .retain(|id| left > 0 && Quirk::ListenerCloseRaces.affects(id.device()));
+                .retain(|id| left > 0 && id.device().has_quirk(Quirk::ListenerCloseRaces));
         }
         if left > 0 {
             self.job.schedule_after(left as Msecs);
@@ -193,7 +202,7 @@ impl Port {
         let mut outcome = Ok(());
         for family in &mut state.families {
             for device in &state.devices {
-                if !family.listeners.iter().any(|id| id.device() == device) {
+                if family.lacks(device) {
                     outcome = outcome.and(self.add_listener(family, device));
                 }
             }
@@ -202,8 +211,13 @@ impl Port {
     }
 
     fn add_listener(&self, family: &mut Family, device: &Device) -> Result {
-        let id = RequestQueue::listen_iw_cm(&self.queue, device, family.wildcard)?;
-        Ok(family.listeners.push(id, GFP_KERNEL)?)
+        match RequestQueue::listen_iw_cm(&self.queue, device, family.wildcard) {
+            Err(error) if error == EAFNOSUPPORT => {
+                family.unable.push(device.clone(), GFP_KERNEL)?
+            }
+            id => family.listeners.push(id?, GFP_KERNEL)?,
+        }
+        Ok(())
     }
 }
 
@@ -234,6 +248,7 @@ impl IwarpPort {
                 needs_binding: bound != Some(wildcard),
                 binding: None,
                 listeners: KVec::new(),
+                unable: KVec::new(),
             };
             families.push(family, GFP_KERNEL)?;
         }
@@ -302,7 +317,7 @@ impl Drop for Demand {
             return;
         }
         state.last_demand = Time::now();
-        let lingers = |device: &Device| Quirk::ListenerCloseRaces.affects(device);
+        let lingers = |device: &Device| device.has_quirk(Quirk::ListenerCloseRaces);
         if state.devices.iter().all(lingers) {
             self.0.job.schedule_after(LINGER_MS);
         } else {

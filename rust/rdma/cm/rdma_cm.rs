@@ -15,9 +15,9 @@ use super::private_data::{self, PrivateData};
 use super::req_info::{self, Gids};
 use crate::client::handle::ClientHandle;
 use crate::device::Device;
-use crate::quirks::connect_thread::ConnectThread;
 use crate::testing::Object;
 use crate::verbs;
+use crate::workarounds::connect_thread::ConnectThread;
 use core::marker::PhantomData;
 use core::net::SocketAddr;
 use core::ptr;
@@ -178,8 +178,11 @@ impl RdmaCmId {
     /// `device` is the id's own.
     pub(super) fn resolve_route(&mut self, device: Device, tos: u8, timeout: Msecs) -> Result {
         self.routed_on = Some(device);
-        // SAFETY: `self.raw` is live (type invariant).
-        unsafe { sys::rdma_set_service_type(self.raw, tos.into()) };
+        // Even setting 0 would hide the administrator's `default_roce_tos`.
+        if tos != 0 {
+            // SAFETY: `self.raw` is live (type invariant).
+            unsafe { sys::rdma_set_service_type(self.raw, tos.into()) };
+        }
         // SAFETY: `self.raw` is live, and `rdma_cm` checks its state. `routed_on` keeps the device
         // until the id is destroyed.
         to_result(unsafe { sys::rdma_resolve_route(self.raw, timeout as c_ulong) })
@@ -285,7 +288,13 @@ impl LockedId<'_> {
         if route.num_pri_alt_paths != 0 && !route.path_rec.is_null() {
             // SAFETY: The id is live and locked (type invariant). `rdma_cm` counts a path only once
             // it has finished writing the record.
-            unsafe { (*route.path_rec).sl = level & 0xf };
+            let path = unsafe { &mut *route.path_rec };
+            // On RoCE it is the VLAN priority, which has three bits. hns refuses more.
+            let is_roce = matches!(
+                path.rec_type,
+                sys::SA_PATH_REC_TYPE_ROCE_V1 | sys::SA_PATH_REC_TYPE_ROCE_V2
+            );
+            path.sl = level & if is_roce { 0x7 } else { 0xf };
         }
     }
 

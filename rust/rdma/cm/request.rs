@@ -150,7 +150,7 @@ impl Request {
         }
         Step::Connect.check()?;
         endpoint.id().accept(&reply)?;
-        queue_pair.register_probe_mr(request.probe_mr(), false)?;
+        queue_pair.connect_probe_mr(request.probe_mr(), false)?;
         Ok(endpoint)
     }
 

@@ -13,6 +13,7 @@
 //!
 //! Each attempt has a CM id and a QP of its own, so a late event has nothing to touch.
 
+use super::drain;
 use super::pollers::{CmWake, Pollers};
 use super::protocol::{ConnectionInfo, Phase, Protocol, Queues, Rejection};
 use super::retry::{self, Retries};
@@ -29,7 +30,6 @@ use core::mem;
 use kernel::prelude::*;
 use kernel::time::Msecs;
 use kernel_ext::system::Time;
-use portable::poll::Next;
 
 /// What the CM is given for resolving an address, and again for a route.
 const RESOLVE_MS: Msecs = 5000;
@@ -214,11 +214,7 @@ impl<P: Protocol> Connection<P> {
         };
         // Any other stage is dropped, which defers: on iWARP an id waits for its request's answer.
         if let Stage::Accepting(id, mut qp) | Stage::Established(id, mut qp) = self.stage {
-            qp.stop();
-            // The peer may have taken its completions for proof that these were delivered.
-            while self.protocol.poll_recv() == Next::Again {}
-            // The flush of a receive can overtake the send WC that says why the QP has failed.
-            while self.protocol.poll_send() == Next::Again {}
+            drain::stop_and_drain(&self.protocol, &mut qp);
             stopped.was_established |= qp.status().has_received();
             if stopped.was_established && reason == Some(DropReason::Withdrawn) {
                 stopped.reason = Some(DropReason::PeerClosed);
@@ -294,7 +290,7 @@ impl<P: Protocol> Connection<P> {
             }
             (Event::Rejected, Stage::Connecting(id, qp)) => {
                 let peer_data = id.peer_data();
-                let may_be_lost = Quirk::LosesRejectData.affects(qp.device());
+                let may_be_lost = qp.device().has_quirk(Quirk::LosesRejectData);
                 drop((id, qp));
                 self.rejected(state, peer_data, status, may_be_lost)?;
             }
@@ -550,5 +546,6 @@ fn connection_info(id: &Endpoint, qp: &QueuePair, is_active: bool) -> Connection
         peer_data: id.peer_data(),
         qp_num: qp.number(),
         gids: id.gids(),
+        ack_timeout: qp.ack_timeout(),
     }
 }

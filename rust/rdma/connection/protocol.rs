@@ -10,6 +10,7 @@ use crate::recv_buffer::RecvBuffer;
 use crate::recv_pool::RecvLayout;
 use crate::send::SendQueue;
 use kernel::prelude::*;
+use kernel::time::Msecs;
 use kernel_ext::memory::Memory;
 use portable::poll::{Next, BATCH};
 
@@ -163,6 +164,9 @@ pub struct ConnectionInfo {
     pub qp_num: u32,
     /// The local and the remote GID.
     pub gids: [[u8; 16]; 2],
+    /// How long the device waits before it sends a packet again. That comes from the path, and is 0
+    /// on iWARP, or while the active side has yet to be established.
+    pub ack_timeout: Msecs,
 }
 
 /// The peer's answer to a request that it has not accepted.

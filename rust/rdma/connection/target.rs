@@ -17,9 +17,9 @@ pub struct Target {
     pub iwarp_port: Option<u16>,
     /// On InfiniBand and RoCE, the [`Service`](crate::cm::Service) to ask for in place of a port.
     pub service_id: Option<u64>,
-    /// The type of service.
+    /// The type of service. With 0, RoCE uses the `default_roce_tos` of the port.
     pub tos: u8,
-    /// On InfiniBand, the service level to use in place of the path record's.
+    /// The service level, or on RoCE the VLAN priority, to use in place of the path record's.
     pub service_level: Option<u8>,
     /// How often either end sends an unanswered packet again, at most 7.
     pub retry_count: u8,

@@ -6,10 +6,11 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use super::frwr::{Frwr, SgTable};
+use super::frwr::Frwr;
 use super::{Access, RemoteAddr};
 use crate::device::Device;
 use crate::dma;
+use crate::quirks::Quirk;
 use core::ops::Range;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -33,11 +34,12 @@ struct Inner {
     /// Before `memory`, so that the key is dead when that is dropped.
     frwr: Frwr,
     memory: Option<KBox<dyn Memory>>,
-    table: SgTable,
     access: c_int,
     state: KeyState,
     /// The rkey of the last WR that succeeded. `inc_rkey` does not change it.
     last_rkey: u32,
+    /// A REG_MR has been staged since the driver was given the pages.
+    is_page_list_used: bool,
 }
 
 /// An MR for fast registration (FRWR): memory that a peer may read or write by an rkey.
@@ -82,7 +84,7 @@ impl FastRegMr {
             last_rkey: frwr.remote().rkey,
             frwr,
             memory: None,
-            table: SgTable::new(0)?,
+            is_page_list_used: false,
             access: 0,
             state: KeyState::Invalid,
         };
@@ -106,19 +108,14 @@ impl FastRegMr {
             _ => return Err(EACCES),
         };
         let inner = &mut *self.0;
-        inner
-            .table
-            .grow(inner.frwr.max_pages().min(len / PAGE_SIZE + 2))?;
+        inner.frwr.reserve(len / PAGE_SIZE + 2)?;
+        inner.is_page_list_used = false;
         let memory: KBox<dyn Memory> = KBox::new(memory, GFP_KERNEL)?;
         let memory = &**inner.memory.insert(memory);
         let mut cursor = Cursor::default();
         // SAFETY: `unmap` found the key invalid. An MR that a WR points to is owned by the send
         // queue, so this is not one. `inner.memory` is kept until the MR is unmapped or dropped.
-        let mapped = unsafe {
-            inner
-                .frwr
-                .map(memory, &mut cursor, len, dir, &mut inner.table)
-        };
+        let mapped = unsafe { inner.frwr.map(memory, &mut cursor, len, dir, 0) };
         inner.access = access.flags(inner.frwr.device().attr());
         if mapped != Ok(len) {
             self.unmap()?;
@@ -127,7 +124,7 @@ impl FastRegMr {
         Ok(())
     }
 
-    /// Drops the MR's memory at once. It fails with `EBUSY` if the rkey may be valid.
+    /// Drops the MR's memory at once, and does not [sync](FastRegMr::sync_for_cpu) it. It fails with `EBUSY` if the rkey may be valid.
     pub fn unmap(&mut self) -> Result {
         if !self.is_invalid() {
             return Err(EBUSY);
@@ -152,7 +149,8 @@ impl FastRegMr {
         Ok(())
     }
 
-    /// What a peer needs to reach the first byte. The address is that byte's offset in its page.
+    /// What a peer needs to reach the first byte. For a program's pages, the address is that byte's offset
+    /// in its page.
     pub fn remote(&self) -> RemoteAddr {
         self.0.frwr.remote()
     }
@@ -209,6 +207,9 @@ impl FastRegMr {
     }
 
     /// Lets a program see what a peer wrote to its pages. [`FastRegMr::read_at`] needs no such call.
+    ///
+    /// With bounce buffers nothing else does, and this undoes what the program has written since
+    /// [`FastRegMr::sync_for_device`].
     #[doc(alias = "ib_dma_sync_single_for_cpu")]
     pub fn sync_for_cpu(&self) {
         self.0.frwr.sync_for_cpu(0..usize::MAX);
@@ -243,6 +244,16 @@ impl FastRegMr {
     /// The rkey by which the device knows the MR while it is invalid.
     pub(crate) fn last_rkey(&self) -> u32 {
         self.0.last_rkey
+    }
+
+    /// Readies a mapped MR for a REG_MR. It does not sleep.
+    pub(crate) fn prepare_reg_mr(&mut self) -> Result {
+        let was_used = core::mem::replace(&mut self.0.is_page_list_used, true);
+        if was_used && self.0.frwr.device().has_quirk(Quirk::RegMrSwapsPageList) {
+            // SAFETY: An MR that a WR points to is owned by the send queue, so this is not one.
+            unsafe { self.0.frwr.map_mr_sg() }?;
+        }
+        Ok(())
     }
 
     /// Notes that a REG_MR or a LOCAL_INV is being staged for a mapped MR.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An MR for fast registration work requests (FRWR), and the DMA mappings of its pages.
+//! An MR for fast registration work requests (FRWR), and the DMA mapping of its pages.
 //!
 //! Wraps `ib_alloc_mr()` and `ib_map_mr_sg()`.
 //!
@@ -8,103 +8,84 @@
 //!
 //! It neither owns the pages nor knows whether its key is valid. Its users keep track of both:
 //! [`FastRegMr`](crate::FastRegMr), the sinks of READs and the probe MR.
+//!
+//! # Bounce buffers
+//!
+//! The bounce buffer for part of a page does not keep that part's offset, which would leave gaps in
+//! the MR. So whole pages are mapped, and the MR is cut to the bytes. Only those are ever synced,
+//! and unmapping syncs nothing, so that their neighbours are never written.
 
 use super::{Mr, RemoteAddr};
 use crate::device::Device;
-use crate::dma::{self, DataDirection};
+use crate::dma::DataDirection;
+use crate::quirks::Quirk;
+use crate::sg_list::SgList;
 use crate::testing::Step;
 use crate::verbs;
-use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel_ext::memory::{Cursor, Memory};
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel_ext::memory::{Cursor, Memory, Span};
 
-/// # Invariants
-///
-/// Each of `sges` is a live mapping on `device` with `dir`, which only this value ends.
-struct Mappings {
-    sges: KVVec<sys::ib_sge>,
-    dir: DataDirection,
-    device: Device,
-}
+/// For [`Quirk::ReusesRkeys`].
+static NEXT_KEY_BYTE: Atomic<u32> = Atomic::new(0);
 
-impl Mappings {
-    fn clear(&mut self) {
-        for sge in &self.sges {
-            // SAFETY: `sge` is mapped (type invariant), and is forgotten next. `Frwr` calls this
-            // only when no valid key leads to the pages.
-            unsafe { dma::unmap(&self.device, sge, self.dir) };
-        }
-        self.sges.clear();
-    }
-}
-
-impl Drop for Mappings {
-    fn drop(&mut self) {
-        self.clear();
-    }
-}
-
-/// Scratch space for the scatterlist that `ib_map_mr_sg()` reads.
-pub(crate) struct SgTable(KVVec<MaybeUninit<sys::scatterlist>>);
-
-// SAFETY: The entries mean nothing outside `Frwr::map`, which borrows the table mutably.
-unsafe impl Send for SgTable {}
-// SAFETY: `&SgTable` has no methods.
-unsafe impl Sync for SgTable {}
-
-impl SgTable {
-    pub(crate) fn new(pages: usize) -> Result<Self> {
-        let mut table = KVVec::with_capacity(pages, GFP_KERNEL)?;
-        // SAFETY: `table` has room for `pages` entries, and `MaybeUninit` needs no initialising.
-        unsafe { table.inc_len(pages) };
-        Ok(Self(table))
-    }
-
-    pub(super) fn grow(&mut self, pages: usize) -> Result {
-        if self.0.len() < pages {
-            *self = Self::new(pages)?;
-        }
-        Ok(())
-    }
+/// Where an MR's bytes lie in its mapped list.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    /// The bytes of the list before them, and after them.
+    head: usize,
+    tail: usize,
+    len: usize,
 }
 
 /// # Invariants
 ///
-/// `mr` has room for `max_pages` pages, and `mappings` has the capacity for as many.
+/// `mr` has room for `max_pages` pages. `list` is empty, or is mapped and holds `extent`.
 pub(crate) struct Frwr {
     /// First, so that it is deregistered before the pages are unmapped.
     mr: Mr,
-    mappings: Mappings,
+    list: SgList,
+    extent: Extent,
     max_pages: usize,
     iova: u64,
 }
 
 impl Frwr {
+    /// It can map no pages before [`Frwr::reserve`].
     pub(crate) fn new(device: &Device, max_pages: usize) -> Result<Self> {
-        if max_pages == 0 || max_pages > device.attr().max_fast_reg_page_list_len {
+        let attr = device.attr();
+        if max_pages == 0 || max_pages > attr.max_fast_reg_page_list_len {
             return Err(EMSGSIZE);
         }
         Step::Register.check()?;
-        let mappings = Mappings {
-            sges: KVVec::with_capacity(max_pages, GFP_KERNEL)?,
-            dir: dma::BIDIRECTIONAL,
-            device: device.clone(),
-        };
+        // The bounce buffer of a piece that shares its page can lie in two.
+        let pages = max_pages.max(2).min(attr.max_fast_reg_page_list_len);
+        let entries = (pages * (PAGE_SIZE / attr.mr_page_size)).try_into()?;
         // SAFETY: The PD is live while `device` is.
-        let raw =
-            unsafe { sys::ib_alloc_mr(device.pd(), sys::IB_MR_TYPE_MEM_REG, max_pages as u32) };
+        let raw = unsafe { sys::ib_alloc_mr(device.pd(), sys::IB_MR_TYPE_MEM_REG, entries) };
         // SAFETY: `raw` is an error pointer, or a new MR on `device`.
         let mr = unsafe { Mr::from_raw(raw, device) }?;
-        // INVARIANT: Both were made for `max_pages`.
+        if device.has_quirk(Quirk::ReusesRkeys) {
+            let key = NEXT_KEY_BYTE.fetch_add(1, Relaxed) as u8;
+            // SAFETY: `raw` is new, so no WR points to it.
+            unsafe { verbs::ib_update_fast_reg_key(raw, key) };
+        }
+        // INVARIANT: `mr` was made for `max_pages`, and the list is empty.
         Ok(Self {
             mr,
-            mappings,
+            list: SgList::new(device),
+            extent: Extent::default(),
             max_pages,
             iova: 0,
         })
+    }
+
+    /// Gives an MR that is not mapped room to list `pages` pages, or as many as it can have. It sleeps.
+    pub(crate) fn reserve(&mut self, pages: usize) -> Result {
+        self.list.reserve(pages.min(self.max_pages), GFP_KERNEL)
     }
 
     pub(crate) fn raw(&self) -> *mut sys::ib_mr {
@@ -115,11 +96,7 @@ impl Frwr {
         self.mr.device()
     }
 
-    pub(super) fn max_pages(&self) -> usize {
-        self.max_pages
-    }
-
-    /// The rkey, and the address of the first byte, which is that byte's offset in its page.
+    /// The rkey, and the address of the first byte.
     pub(crate) fn remote(&self) -> RemoteAddr {
         RemoteAddr {
             rkey: self.mr.rkey(),
@@ -148,7 +125,8 @@ impl Frwr {
     }
 
     /// Sets the MR to the next bytes of `memory`: at most `len`, and up to the first gap. Returns
-    /// how many.
+    /// how many. Their address is `base`, which is a multiple of the page size, plus their offset in
+    /// their page.
     ///
     /// # Safety
     ///
@@ -159,146 +137,123 @@ impl Frwr {
         cursor: &mut Cursor,
         len: usize,
         dir: DataDirection,
-        table: &mut SgTable,
+        base: u64,
     ) -> Result<usize> {
-        self.mappings.clear();
-        self.mappings.dir = dir;
+        // SAFETY: The caller guarantees what `unmap` needs.
+        unsafe { self.unmap() };
         Step::Register.check()?;
-        let max_pages = self.max_pages.min(table.0.len());
-        let mut mapped = 0;
-        while mapped < len && self.mappings.sges.len() < max_pages {
+        let extent = self.list_pages(memory, cursor, len)?;
+        // SAFETY: Each entry is part of `memory` or a page that it owns, and `memory` lives until
+        // the list is cleared (caller's guarantee).
+        unsafe { self.list.map(dir) }?;
+        // INVARIANT: The list has just been mapped.
+        self.extent = extent;
+        // The device adds the low bits of the address to the DMA address of a page.
+        let start = self.list.segment(0).ok_or(EINVAL)?.addr % self.page_size() as u64;
+        if start != 0 && extent.head != 0 {
+            return Err(EINVAL);
+        }
+        self.iova = base + start + extent.head as u64;
+        // SAFETY: No WR points to the MR (caller's guarantee).
+        unsafe { self.map_mr_sg() }?;
+        Ok(extent.len)
+    }
+
+    fn page_size(&self) -> usize {
+        self.device().attr().mr_page_size
+    }
+
+    /// Fills the empty list.
+    fn list_pages(
+        &mut self,
+        memory: &(impl Memory + ?Sized),
+        cursor: &mut Cursor,
+        len: usize,
+    ) -> Result<Extent> {
+        let mut extent = Extent::default();
+        for _ in 0..self.max_pages {
             let Some(rest) = cursor.peek(memory) else {
                 break;
             };
             // Only the first page may start late, and only the last may end early.
             let offset = rest.address % PAGE_SIZE;
-            if mapped != 0 && offset != 0 {
+            if extent.len == len || (extent.len != 0 && offset != 0) || self.list.is_full() {
                 break;
             }
-            let mut span = rest;
-            span.len = span.len.min(PAGE_SIZE - offset).min(len - mapped);
-            // SAFETY: `span` is part of `memory`, which lives until it is unmapped (caller's
-            // guarantee).
-            let sge = unsafe { dma::map(&self.mappings.device, span, dir) }?;
-            // INVARIANT: `sge` is new, and has `dir`. There is capacity for `max_pages`.
-            self.mappings.sges.push_within_capacity(sge)?;
-            cursor.advance(rest, span.len);
-            mapped += span.len;
-            if offset + span.len != PAGE_SIZE {
+            let taken = rest.len.min(PAGE_SIZE - offset).min(len - extent.len);
+            let is_page_ours = taken == PAGE_SIZE || memory.owns_pages(cursor.index);
+            if is_page_ours {
+                self.list.push(Span {
+                    address: rest.address - offset,
+                    len: PAGE_SIZE,
+                })?;
+                extent.head += offset;
+                extent.tail = PAGE_SIZE - offset - taken;
+            } else {
+                // Other objects lie in this page, and must not be copied to a bounce buffer.
+                self.list.append(Span { len: taken, ..rest })?;
+            }
+            cursor.advance(rest, taken);
+            extent.len += taken;
+            if extent.tail != 0 || !is_page_ours {
                 break;
             }
         }
-        // SAFETY: The loop made at most as many mappings as `table` has entries, and no WR points to
-        // the MR (caller's guarantee).
-        unsafe { self.map_mr_sg(table) }?;
-        Ok(mapped)
+        Ok(extent)
     }
 
-    /// Gives the driver the list of mapped pages.
+    /// Gives the driver the list of mapped pages. It sleeps on no driver that has MRs here.
     ///
     /// # Safety
     ///
-    /// `table` has an entry for each mapping, and no WR points to the MR.
-    unsafe fn map_mr_sg(&mut self, table: &mut SgTable) -> Result {
-        let sges = &self.mappings.sges;
-        self.iova = sges.first().ok_or(EINVAL)?.addr % PAGE_SIZE as u64;
-        let list = table.0.as_mut_ptr().cast();
-        let count = sges.len() as c_int;
-        let mr = self.mr.raw();
-        // SAFETY: `sges` is not empty, and `list` has room for all of it (caller's guarantee).
-        unsafe { sys::ulp_sg_describe(list, sges.as_ptr(), sges.len()) };
-        // SAFETY: `list` has `count` entries, for which `mr` has room (type invariant). The driver
-        // reads `list` only during the call.
-        let taken =
-            unsafe { sys::ib_map_mr_sg(mr, list, count, ptr::null_mut(), PAGE_SIZE as c_uint) };
+    /// No WR points to the MR.
+    pub(super) unsafe fn map_mr_sg(&mut self) -> Result {
+        let (mr, page_size) = (self.mr.raw(), self.page_size() as c_uint);
+        let Extent { head, tail, .. } = self.extent;
+        let took_all = self
+            .list
+            .with_trimmed(head as u32, tail as u32, |list, count| {
+                // SAFETY: `list` has `count` mapped entries, and `mr` is live and unused (caller's
+                // guarantee). The driver reads `list` only during the call.
+                unsafe { sys::ib_map_mr_sg(mr, list, count, ptr::null_mut(), page_size) == count }
+            });
         // The call has set `iova` to a DMA address, which no peer should learn.
         // SAFETY: `mr` is live, and the driver is not using it (caller's guarantee).
         unsafe { (*mr).iova = self.iova };
-        if taken != count {
-            return Err(EINVAL);
-        }
-        Ok(())
+        took_all
+            .filter(|&took_all| took_all)
+            .map(drop)
+            .ok_or(EINVAL)
     }
 
-    /// Lets go of the pages.
+    /// Lets go of the pages, and does not write them.
     ///
     /// # Safety
     ///
     /// The key is invalid, and no posted WR points to the MR. A LOCAL_INV does not: it has a copy
     /// of the key.
     pub(crate) unsafe fn unmap(&mut self) {
-        self.mappings.clear();
+        // SAFETY: No key leads to the pages (caller's guarantee).
+        unsafe { self.list.clear(false) };
+        self.extent = Extent::default();
     }
 
     /// How many bytes are mapped.
     pub(super) fn mapped_len(&self) -> usize {
-        let sges = self.mappings.sges.iter();
-        sges.map(|sge| sge.length as usize).sum()
+        self.extent.len
     }
 
-    /// The parts of the mappings that hold `range` and need a sync. On a software device none do.
-    fn to_sync(&self, range: Range<usize>) -> impl Iterator<Item = sys::ib_sge> + '_ {
-        let sges: &[_] = if self.device().uses_virt_dma() {
-            &[]
-        } else {
-            &self.mappings.sges
-        };
-        clip(sges, range)
+    /// Where the mapped part of `range` lies in the list.
+    fn in_list(&self, range: Range<usize>) -> Range<usize> {
+        let Extent { head, len, .. } = self.extent;
+        head + range.start.min(len)..head + range.end.min(len)
     }
 
-    pub(super) fn sync_for_cpu(&self, range: Range<usize>) {
-        for sge in self.to_sync(range) {
-            // SAFETY: `sge` lies in a live mapping with this direction (invariant of `Mappings`).
-            unsafe { dma::sync_for_cpu(self.device(), &sge, self.mappings.dir) };
-        }
+    pub(crate) fn sync_for_cpu(&self, range: Range<usize>) {
+        self.list.sync_for_cpu(self.in_list(range));
     }
 
     pub(super) fn sync_for_device(&self, range: Range<usize>) {
-        for sge in self.to_sync(range) {
-            // SAFETY: `sge` lies in a live mapping with this direction (invariant of `Mappings`).
-            unsafe { dma::sync_for_device(self.device(), &sge, self.mappings.dir) };
-        }
-    }
-}
-
-/// The parts of `sges` that hold the bytes `range` of their concatenation.
-fn clip(sges: &[sys::ib_sge], range: Range<usize>) -> impl Iterator<Item = sys::ib_sge> + '_ {
-    let mut end = 0;
-    sges.iter().filter_map(move |sge| {
-        let start = end;
-        end += sge.length as usize;
-        let part = range.start.max(start)..range.end.min(end);
-        (!part.is_empty()).then(|| sys::ib_sge {
-            addr: sge.addr + (part.start - start) as u64,
-            length: part.len() as u32,
-            lkey: sge.lkey,
-        })
-    })
-}
-
-#[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
-#[kunit_tests(rdma_frwr)]
-mod tests {
-    use super::*;
-
-    fn clips_to(range: Range<usize>, expected: &[(u64, u32)]) -> bool {
-        let sges = [(1000, 10), (5000, 20), (3000, 5)].map(|(addr, length)| sys::ib_sge {
-            addr,
-            length,
-            lkey: 0,
-        });
-        let parts = clip(&sges, range).map(|sge| (sge.addr, sge.length));
-        parts.eq(expected.iter().copied())
-    }
-
-    #[test]
-    fn a_sync_covers_its_range_and_no_more() {
-        assert!(clips_to(
-            0..usize::MAX,
-            &[(1000, 10), (5000, 20), (3000, 5)]
-        ));
-        assert!(clips_to(9..31, &[(1009, 1), (5000, 20), (3000, 1)]));
-        assert!(clips_to(10..30, &[(5000, 20)]));
-        assert!(clips_to(12..12, &[]));
+        self.list.sync_for_device(self.in_list(range));
     }
 }

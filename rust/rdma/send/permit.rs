@@ -8,7 +8,6 @@ use crate::atomic::Atomic;
 use crate::dma;
 use crate::mr::fast_reg::{FastRegMr, KeyState};
 use crate::mr::RemoteAddr;
-use crate::quirks::Quirk;
 use crate::wc::WcStatus;
 use crate::wr::SendWr;
 use kernel_ext::memory::{Cursor, Memory};
@@ -38,7 +37,8 @@ pub struct SendFlags {
     /// [probe](SendPermit::probe) follows the SEND and carries the tag.
     pub confirmed: bool,
     /// Wake a peer that [waits for solicited SENDs](crate::Next::WaitForSolicited), by this SEND or
-    /// by one that is posted right behind it. A signaled SEND always does.
+    /// by one that is posted right behind it. A signaled SEND always does. On iWARP
+    /// the peer wakes for every SEND.
     #[doc(alias = "IB_SEND_SOLICITED")]
     pub solicited: bool,
     /// Start only when earlier RDMA READs and atomics have finished.
@@ -110,28 +110,17 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
             len,
         }) = body
         {
-            // SAFETY: `memory` goes into `resources`, which is staged next. The device only reads it.
-            let mapped = unsafe {
-                sq.map_sges(
-                    &mut resources,
-                    &memory,
-                    &mut start,
-                    len,
-                    usize::MAX,
-                    dma::TO_DEVICE,
-                )
-            };
+            // SAFETY: `memory` goes into `resources`, which has only the head and is staged next.
+            let mapped = unsafe { sq.map_body(&mut resources, &memory, &mut start, len) };
             resources.set_memory(Some(memory));
             if mapped != Ok(len) {
                 built = Err(WcStatus::Unmappable);
             }
         }
-        // siw needs no fence: on iWARP nothing is staged behind an unfinished READ but for a probe.
-        let fenced = flags.fenced && !Quirk::FenceBlocksReadResponses.affects(sq.device());
         let wr = SendWr::Send {
             inline,
             solicited: flags.solicited,
-            fenced,
+            fenced: sq.fences_send(flags.fenced),
         };
         sq.stage(
             resources,
@@ -155,8 +144,10 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
     /// needs no later WR for that.
     ///
     /// A large one takes many WRs, which [`SendQueue::post`](crate::SendQueue::post) stages as room
-    /// comes free. The queue has no room for anything else until all are staged, or on iWARP until a
+    /// comes free. The queue has no room for anything else until all are staged, or on siw until a
     /// READ has finished. The memory may come back in an earlier completion than the tag.
+    ///
+    /// The queue fails unless the device [allows the rkey](crate::DeviceAttr::allows_rkey).
     #[doc(
         alias = "IB_WR_RDMA_READ",
         alias = "IB_WR_RDMA_WRITE",
@@ -193,8 +184,9 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
     ///
     /// It is signaled. Keep the MR that its completion gives back, since dropping that ends the rkey.
     #[doc(alias = "IB_WR_REG_MR")]
-    pub fn reg_mr(self, region: FastRegMr, tag: T) {
-        if region.is_mapped_on(self.sq.device()) {
+    pub fn reg_mr(self, mut region: FastRegMr, tag: T) {
+        let is_ready = region.is_mapped_on(self.sq.device()) && region.prepare_reg_mr().is_ok();
+        if is_ready {
             if !region.is_invalid() {
                 self.sq.stage_bare(SendWr::local_inv(region.remote().rkey));
             } else if self.sq.may_repeat_reg_mr() {
@@ -202,7 +194,7 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
             }
         }
         let wr = SendWr::reg_mr(region.frwr(), region.access_flags());
-        self.change_key(region, KeyState::Valid, wr, true, tag);
+        self.change_key(region, KeyState::Valid, is_ready.then_some(wr), true, tag);
     }
 
     /// Stages a LOCAL_INV. The rkey is invalid when the MR comes back with success. Unless the WR is
@@ -210,17 +202,23 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
     #[doc(alias = "IB_WR_LOCAL_INV")]
     pub fn local_inv(self, region: FastRegMr, signaled: bool, tag: T) {
         let wr = SendWr::local_inv(region.remote().rkey);
+        let wr = region.is_mapped_on(self.sq.device()).then_some(wr);
         self.change_key(region, KeyState::Invalid, wr, signaled, tag);
     }
 
-    /// Stages `wr`, which on success leaves the key of `mr` in `state`.
-    fn change_key(self, mut mr: FastRegMr, state: KeyState, wr: SendWr, signaled: bool, tag: T) {
-        let wr = if mr.is_mapped_on(self.sq.device()) {
+    /// Stages `wr`, which on success leaves the key of `mr` in `state`. With none the queue fails.
+    fn change_key(
+        self,
+        mut mr: FastRegMr,
+        state: KeyState,
+        wr: Option<SendWr>,
+        signaled: bool,
+        tag: T,
+    ) {
+        if wr.is_some() {
             mr.begin_key_change();
-            Ok(wr)
-        } else {
-            Err(WcStatus::NotPosted)
-        };
+        }
+        let wr = wr.ok_or(WcStatus::NotPosted);
         let mut resources = Resources::with_tag(Some(tag));
         resources.hold(Held::Mr(mr, state));
         self.sq.stage(resources, wr, signaled);

@@ -11,12 +11,14 @@
 //! protocols stage under a spinlock or in a softirq. It also posts a whole operation as one chain,
 //! for which the send queue would have to be as deep as the largest one.
 
+use super::mapped::Mapped;
 use super::sq::{Held, Resources, SendCompletion, Sq};
-use crate::dma;
+use crate::dma::{self, DataDirection};
 use crate::mr::odp::Lkey;
 use crate::mr::RemoteAddr;
 use crate::wc::WcStatus;
 use crate::wr::{Direction, SendWr};
+use kernel::prelude::*;
 use kernel_ext::memory::{Cursor, Memory};
 
 /// Well under what any device takes in one WR.
@@ -52,6 +54,8 @@ struct Piece<M, T> {
 
 /// The part of an operation that has not been staged.
 struct Remainder<M, T> {
+    /// The bytes before `cursor` that no WR has yet. It is dropped before the memory.
+    mapped: Option<KBox<Mapped>>,
     rw: RdmaRw<M>,
     cursor: Cursor,
     tag: Option<T>,
@@ -59,6 +63,7 @@ struct Remainder<M, T> {
 
 impl<M: Memory, T> Remainder<M, T> {
     fn into_memory_and_tag(self) -> (Option<M>, Option<T>) {
+        drop(self.mapped);
         match self.rw.local {
             Local::Memory(memory) => (Some(memory), self.tag),
             Local::OnDemand(..) => (None, self.tag),
@@ -75,7 +80,9 @@ impl<M: Memory, T> Remainder<M, T> {
         let len = self.rw.len.min(MAX_WR_LEN);
         let cursor = &mut self.cursor;
         let mut resources = Resources::default();
+        let mapped = &mut self.mapped;
         let added = match &mut self.rw.local {
+            _ if !sq.device().attr().allows_rkey(self.rw.remote.rkey) => Err(WcStatus::NotPosted),
             Local::OnDemand(lkey, addr) => match lkey.for_device(sq.device()) {
                 Some(lkey) => {
                     let sge = sys::ib_sge {
@@ -91,27 +98,28 @@ impl<M: Memory, T> Remainder<M, T> {
             Local::Memory(memory) if !is_read => {
                 // SAFETY: The caller stages the piece and keeps `memory`, which is only read.
                 unsafe {
-                    sq.map_sges(
+                    add_sges(
+                        sq,
                         &mut resources,
+                        mapped,
                         memory,
                         cursor,
                         len,
-                        usize::MAX,
                         dma::TO_DEVICE,
                     )
                 }
             }
             Local::Memory(memory) if !memory.is_writable() => Err(WcStatus::Unmappable),
             Local::Memory(memory) if sq.sinks_mut().is_empty() => {
-                let max_sge = sq.device().attr().max_sge_rd;
                 // SAFETY: The caller stages the piece and keeps `memory`, which is writable.
                 unsafe {
-                    sq.map_sges(
+                    add_sges(
+                        sq,
                         &mut resources,
+                        mapped,
                         memory,
                         cursor,
                         len,
-                        max_sge,
                         dma::FROM_DEVICE,
                     )
                 }
@@ -127,6 +135,47 @@ impl<M: Memory, T> Remainder<M, T> {
             len: added.unwrap_or(0),
         })
     }
+}
+
+/// Gives a WR the SGEs of the next bytes, at most `len`. Returns how many bytes.
+///
+/// One list serves several WRs, and the last of them takes it out of `mapped`. If there is no
+/// memory for a list, each SGE is mapped by itself.
+///
+/// # Safety
+///
+/// As for [`Sq::map_sges`]. `resources` is new. What is left in `mapped` goes to a later WR, or is
+/// kept until `sq` has been flushed.
+unsafe fn add_sges<M: Memory, T>(
+    sq: &mut Sq<M, T>,
+    resources: &mut Resources<M, T>,
+    mapped: &mut Option<KBox<Mapped>>,
+    memory: &M,
+    cursor: &mut Cursor,
+    len: usize,
+    dir: DataDirection,
+) -> Result<usize, WcStatus> {
+    let max_sge = if dir == dma::FROM_DEVICE {
+        sq.device().attr().max_sge_rd
+    } else {
+        usize::MAX
+    };
+    if mapped.is_none() && Mapped::is_worthwhile(sq.device(), len) {
+        let pieces = len / kernel::page::PAGE_SIZE + 2;
+        // SAFETY: The list is kept as `memory` is, and is dropped first (caller's guarantee).
+        *mapped = unsafe { Mapped::new(sq.device(), memory, cursor, len, pieces, dir) }.ok();
+    }
+    let Some(list) = mapped else {
+        // SAFETY: The caller guarantees what `map_sges` needs.
+        return unsafe { sq.map_sges(resources, memory, cursor, len, max_sge, dir) };
+    };
+    // SAFETY: `resources` is new and is staged next, and the caller keeps `list` unless it moves there.
+    let added = unsafe { sq.add_mapped_sges(resources, list, max_sge) };
+    // After an error this WR is the operation's last.
+    if let Some(list) = mapped.take_if(|list| list.is_used_up() || added.is_err()) {
+        resources.hold(Held::Mapped(list));
+    }
+    added
 }
 
 /// Stages the REG_MR of a sink, if one is free. The piece is the WR that invalidates it: the READ
@@ -204,6 +253,7 @@ impl<M: Memory, T> RwCtx<M, T> {
             }
         }
         self.0 = Some(Remainder {
+            mapped: None,
             rw,
             cursor: Cursor::default(),
             tag,

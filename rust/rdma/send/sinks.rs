@@ -7,7 +7,7 @@
 
 use crate::device::Device;
 use crate::dma;
-use crate::mr::frwr::{Frwr, SgTable};
+use crate::mr::frwr::Frwr;
 use crate::wr::SendWr;
 use kernel::prelude::*;
 use kernel_ext::memory::{Cursor, Memory};
@@ -33,7 +33,6 @@ pub(super) struct MappedSink {
 /// The key of a sink that is not busy is invalid, and no WR uses its pages.
 pub(super) struct Sinks {
     sinks: KVec<Sink>,
-    table: SgTable,
     is_iwarp: bool,
     /// It stays 0 on other devices.
     iwarp_reads: u8,
@@ -43,21 +42,18 @@ impl Sinks {
     /// Without `is_needed` it has no sinks, and allocates nothing.
     pub(super) fn new(device: &Device, is_needed: bool) -> Result<Self> {
         let mut sinks = KVec::new();
-        let mut pages = 0;
         if is_needed {
-            pages = SINK_PAGES.min(device.attr().max_fast_reg_page_list_len);
+            let pages = SINK_PAGES.min(device.attr().max_fast_reg_page_list_len);
             for _ in 0..SINKS {
+                let mut mr = Frwr::new(device, pages)?;
+                mr.reserve(pages)?;
                 // INVARIANT: The key of a new MR is invalid.
-                let sink = Sink {
-                    mr: Frwr::new(device, pages)?,
-                    is_busy: false,
-                };
+                let sink = Sink { mr, is_busy: false };
                 sinks.push(sink, GFP_KERNEL)?;
             }
         }
         Ok(Self {
             sinks,
-            table: SgTable::new(pages)?,
             is_iwarp: device.attr().iwarp,
             iwarp_reads: 0,
         })
@@ -71,8 +67,8 @@ impl Sinks {
         Some(self.sinks.first()?.mr.remote().rkey)
     }
 
-    /// Whether a READ on iWARP has not finished. Nothing else may be staged meanwhile, since the
-    /// peer may deliver a SEND before it has served, or refused, a READ that came first.
+    /// Whether a READ on iWARP has not finished. A SEND must wait for it, since the peer may deliver
+    /// that before it has served, or refused, a READ that came first.
     #[inline]
     pub(super) fn has_iwarp_reads(&self) -> bool {
         self.iwarp_reads != 0
@@ -101,7 +97,7 @@ impl Sinks {
         // SAFETY: The sink was not busy, so its key is invalid and no WR uses it (type invariant).
         unsafe { mr.inc_rkey() };
         // SAFETY: The sink is as above, and the caller keeps `memory` until it is unmapped.
-        let mapped = unsafe { mr.map(memory, cursor, len, dma::FROM_DEVICE, &mut self.table) };
+        let mapped = unsafe { mr.map(memory, cursor, len, dma::BIDIRECTIONAL, 0) };
         let access = sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE;
         let mapped = mapped.map(|len| MappedSink {
             reg_mr: SendWr::reg_mr(mr, access as c_int),
@@ -117,6 +113,7 @@ impl Sinks {
     pub(super) unsafe fn release(&mut self, index: u8) {
         // After `deregister` there is none.
         if let Some(sink) = self.sinks.get_mut(usize::from(index)) {
+            sink.mr.sync_for_cpu(0..usize::MAX);
             // SAFETY: The key is invalid, and the WRs before the invalidation have finished too
             // (caller's guarantee).
             unsafe { sink.mr.unmap() };

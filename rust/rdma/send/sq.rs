@@ -7,6 +7,7 @@
 //! the device refused it, and closing the QP gives them back. So no caller has anything to undo.
 
 use super::heads::Heads;
+use super::mapped::Mapped;
 use super::ring::SendRing;
 use super::sinks::{Sinks, SINKS};
 use crate::device::Device;
@@ -15,11 +16,11 @@ use crate::mr::fast_reg::{FastRegMr, KeyState};
 use crate::mr::RemoteAddr;
 use crate::qp::{Config, QpInner, MAX_RD_ATOMIC};
 use crate::qp_status::{QpError, QpStatus};
-use crate::quirks::probe_mr::ProbeMr;
 use crate::quirks::Quirk;
 use crate::testing::Step;
 use crate::wc::{Wc, WcStatus};
-use crate::wr::{Direction, SendWr, WrChain, NO_SLOT};
+use crate::workarounds::probe_mr::ProbeMr;
+use crate::wr::{Direction, Refusal, SendWr, WrChain, NO_SLOT};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::warn_on;
@@ -56,6 +57,8 @@ pub(super) enum Held {
     Probe,
     /// An MR, and the state of its key if this WR succeeds.
     Mr(FastRegMr, KeyState),
+    /// The mapping of its SGEs, and perhaps of those of the WRs before it.
+    Mapped(KBox<Mapped>),
 }
 
 /// All that one WR owns.
@@ -152,14 +155,15 @@ impl<M: Memory, T> Sq<M, T> {
             sges.push_within_capacity(dma::EMPTY_SGE)?;
         }
         let device = qp.device();
+        let forces_sinks = config.register_read_sinks && device.driver_id() == sys::RDMA_DRIVER_RXE;
         Ok(Self {
             ring: SendRing::new(capacity, config.max_unsignaled)?,
             sges,
             max_sge,
             max_inline_data: cap.max_inline_data as usize,
             heads: Heads::new(device, capacity)?,
-            chain: WrChain::new(),
-            sinks: Sinks::new(device, device.attr().iwarp || config.register_read_sinks)?,
+            chain: WrChain::new(!device.attr().iwarp),
+            sinks: Sinks::new(device, device.attr().iwarp || forces_sinks)?,
             probe_mr: qp.probe_mr().cloned(),
             probes: 0,
             posted: 0,
@@ -201,13 +205,24 @@ impl<M: Memory, T> Sq<M, T> {
     /// Whether unfinished READs hold back whatever would follow them.
     #[inline]
     pub(super) fn awaits_reads(&self) -> bool {
-        self.sinks.has_iwarp_reads() || self.probes >= MAX_PROBES
+        (self.sinks.has_iwarp_reads() && !self.can_fence()) || self.probes >= MAX_PROBES
+    }
+
+    #[inline]
+    fn can_fence(&self) -> bool {
+        !self.device.has_quirk(Quirk::FenceBlocksReadResponses)
+    }
+
+    /// Whether the next SEND gets a fence. Without fences, none is staged behind a READ.
+    #[inline]
+    pub(super) fn fences_send(&self, is_wanted: bool) -> bool {
+        (is_wanted || self.sinks.has_iwarp_reads()) && self.can_fence()
     }
 
     /// Whether a REG_MR that is staged now needs a LOCAL_INV before it, for
     /// [`Quirk::RetryRepeatsRegMr`]. In an empty queue there is no earlier WR to be sent again.
     pub(super) fn may_repeat_reg_mr(&self) -> bool {
-        Quirk::RetryRepeatsRegMr.affects(&self.device) && self.ring.used() != 0
+        self.device.has_quirk(Quirk::RetryRepeatsRegMr) && self.ring.used() != 0
     }
 
     /// Gives the next WR its first SGE, which is not a mapping of its own.
@@ -279,6 +294,64 @@ impl<M: Memory, T> Sq<M, T> {
         Ok(len - left)
     }
 
+    /// Gives the next WR the next SGEs of `mapped`, as many as fit in `max_sge`. Returns their bytes.
+    ///
+    /// # Safety
+    ///
+    /// `resources` has no mapping of its own, and is staged next. `mapped` is kept as the type's
+    /// invariant says.
+    pub(super) unsafe fn add_mapped_sges(
+        &mut self,
+        resources: &mut Resources<M, T>,
+        mapped: &mut Mapped,
+        max_sge: usize,
+    ) -> Result<usize, WcStatus> {
+        Step::Post.check().map_err(|_| WcStatus::Unmappable)?;
+        let start = self.ring.next_free().ok_or(WcStatus::Unmappable)? * self.max_sge;
+        let unused = start + usize::from(resources.num_sge)..start + self.max_sge.min(max_sge);
+        let mut len = 0;
+        for place in self.sges.get_mut(unused).unwrap_or_default() {
+            let Some(sge) = mapped.take_sge() else {
+                break;
+            };
+            len += sge.length as usize;
+            *place = sge;
+            resources.num_sge += 1;
+        }
+        resources.first_mapped = resources.num_sge;
+        self.ring.add_bytes(len);
+        Ok(len)
+    }
+
+    /// Maps the body of the next SEND, or as much of it as fits. Returns how many bytes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Sq::map_sges`]. `resources` has only the head, and holds nothing.
+    #[inline(always)]
+    pub(super) unsafe fn map_body(
+        &mut self,
+        resources: &mut Resources<M, T>,
+        memory: &M,
+        cursor: &mut Cursor,
+        len: usize,
+    ) -> Result<usize, WcStatus> {
+        let dir = dma::TO_DEVICE;
+        if Mapped::is_worthwhile(&self.device, len) {
+            let pieces = self.max_sge - 1;
+            // SAFETY: The list goes into `resources`, which keeps `memory` (caller's guarantee).
+            let mapped = unsafe { Mapped::new(&self.device, memory, cursor, len, pieces, dir) };
+            if let Ok(mut mapped) = mapped {
+                // SAFETY: `resources` has no mapping, is staged next, and gets `mapped`.
+                let added = unsafe { self.add_mapped_sges(resources, &mut mapped, usize::MAX) };
+                resources.hold(Held::Mapped(mapped));
+                return added;
+            }
+        }
+        // SAFETY: The caller guarantees what `map_sges` needs, and the device only reads.
+        unsafe { self.map_sges(resources, memory, cursor, len, usize::MAX, dir) }
+    }
+
     /// Puts a WR in the next slot, for which the ring has room. If `wr` is an error, the queue fails.
     #[inline(always)]
     pub(super) fn stage(
@@ -333,17 +406,14 @@ impl<M: Memory, T> Sq<M, T> {
     /// Stages a signaled READ that only shows that all WRs before it have reached the peer.
     pub(super) fn stage_probe(&mut self, tag: Option<T>) {
         let mut resources = Resources::with_tag(tag);
-        if Quirk::FenceBlocksReadResponses.affects(&self.device) {
+        if self.device.has_quirk(Quirk::FenceBlocksReadResponses) {
             resources.hold(Held::Probe);
             self.probes += 1;
         }
-        let empty = sys::ib_sge {
-            lkey: self.device.local_dma_lkey(),
-            ..dma::EMPTY_SGE
-        };
+        let empty = dma::empty_sge(&self.device);
         let (sink, remote) = self.probe_ends().unwrap_or((empty, RemoteAddr::default()));
         // iWARP wants one SGE in every READ. Some other adapters take a length of 0 for 2 GiB.
-        let added = if self.device.attr().iwarp {
+        let added = if self.device.attr().iwarp || self.device.has_quirk(Quirk::ReadNeedsSge) {
             self.add_borrowed_sge(&mut resources, sink)
         } else {
             Ok(())
@@ -363,18 +433,26 @@ impl<M: Memory, T> Sq<M, T> {
     }
 
     fn post_chain(&mut self) {
-        let posted = Step::Post.check().and_then(|()| {
-            // SAFETY: `self.qp` is live, and what the WRs name is kept (type invariant). Their SGEs
-            // are in `self.sges`, which never moves.
-            unsafe { self.chain.post(self.device.raw(), self.qp) }
-        });
-        match posted {
+        match self.try_post_chain() {
             Ok(posted) => self.posted += posted,
-            Err(error) => {
-                self.ring.fail(WcStatus::NotPosted, NO_SLOT);
+            Err(Refusal { error, wr_id }) => {
+                self.ring.fail(WcStatus::NotPosted, wr_id);
                 self.status.fail(QpError::Post(error));
             }
         }
+    }
+
+    #[inline(always)]
+    fn try_post_chain(&mut self) -> Result<usize, Refusal> {
+        Step::Post.check()?;
+        if let Some(probe_mr) = &self.probe_mr {
+            // SAFETY: `self.qp` is live (type invariant), and was made with this MR's extra WRs. It
+            // holds the MR too.
+            unsafe { probe_mr.register(self.qp) }?;
+        }
+        // SAFETY: `self.qp` is live, and what the WRs name is kept (type invariant). Their SGEs are
+        // in `self.sges`, which never moves.
+        unsafe { self.chain.post(self.device.raw(), self.qp) }
     }
 
     #[inline]
@@ -442,6 +520,12 @@ impl<M: Memory, T> Sq<M, T> {
                 // SAFETY: This WR has invalidated the sink, or else the sinks are deregistered
                 // (caller's guarantee).
                 unsafe { self.sinks.release(sink) };
+                None
+            }
+            Held::Mapped(mut mapped) => {
+                // SAFETY: The device has finished with this WR (caller's guarantee), which is the
+                // last with SGEs of `mapped`, and slots are freed in order.
+                unsafe { mapped.unmap() };
                 None
             }
             Held::Mr(mut mr, state) => {

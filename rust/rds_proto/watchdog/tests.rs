@@ -24,6 +24,16 @@ fn the_periods_are_those_in_the_manual() {
 }
 
 #[test]
+fn a_slow_path_has_time_for_two_retransmissions() {
+    // RoCE's timeout, InfiniBand's usual one, and the longest.
+    for (ack_timeout_ms, stall_ms) in [(536, 5000), (2147, 17_500), (u32::MAX, 18_000)] {
+        let mut watchdog = Watchdog::new(ack_timeout_ms);
+        let ticks = (0..).find(|_| watchdog.tick(STUCK) == Health::Stalled);
+        assert_eq!(ticks, Some(stall_ms / TICK_MS));
+    }
+}
+
+#[test]
 fn a_silent_peer_is_probed_every_fourth_tick() {
     let mut watchdog = Watchdog::default();
     for tick in 1..=20 {

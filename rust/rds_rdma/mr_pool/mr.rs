@@ -6,8 +6,15 @@ use super::size_class::SizeClass;
 use kernel::prelude::*;
 use kernel::warn_on;
 use kernel_ext::fifo::Node;
-use rdma_ulp::{Access, Device, FastRegMr};
+use rdma_ulp::{Access, Device, FastRegMr, WcStatus};
 use rds::{MrPages, Rkey, RkeySet};
+
+/// An rkey that the core holds is another device's, and each device has one for an index.
+const MAX_KEY_STEPS: usize = 16;
+/// A deferred REG_MR holds back all senders of its device. So one that fails every QP is given up.
+const MAX_FLUSHES: u8 = 16;
+/// A driver may also refuse a WR because its QP has just failed.
+const MAX_REFUSALS: u8 = 2;
 
 /// Names one registration in the pool's table. None is used twice.
 pub(super) type MrId = u64;
@@ -35,6 +42,9 @@ pub(super) struct PoolMr {
     wr_kind: WrKind,
     /// Its latest registration, or 0.
     id: MrId,
+    has_first_rkey: bool,
+    /// How often its deferred REG_MR has come back undone.
+    failures: u8,
 }
 
 impl PoolMr {
@@ -46,6 +56,8 @@ impl PoolMr {
             class,
             wr_kind: WrKind::Reg,
             id: 0,
+            has_first_rkey: true,
+            failures: 0,
         };
         Node::new(mr, GFP_KERNEL)
     }
@@ -58,9 +70,18 @@ impl PoolMr {
         self.id
     }
 
-    /// Whether it has had an entry in the table, and so has used its first rkey.
-    pub(super) fn is_reused(&self) -> bool {
-        self.id != 0
+    pub(super) fn has_first_rkey(&self) -> bool {
+        self.has_first_rkey
+    }
+
+    /// Counts a deferred REG_MR that has not succeeded, and says whether to post it again.
+    pub(super) fn may_repeat(&mut self, status: WcStatus) -> bool {
+        self.failures = self.failures.saturating_add(1);
+        match status {
+            WcStatus::WrFlushErr => self.failures < MAX_FLUSHES,
+            WcStatus::NotPosted => self.failures < MAX_REFUSALS,
+            _ => false,
+        }
     }
 
     pub(super) fn set_id(&mut self, id: MrId) {
@@ -92,21 +113,31 @@ impl PoolMr {
         self.mr.as_mut().ok_or(EINVAL)
     }
 
-    /// Maps `pages` to a clean MR under a fresh rkey. Returns `None` if the core holds that rkey.
-    /// It sleeps.
-    pub(super) fn map(&mut self, pages: &MrPages, rkeys: &RkeySet) -> Result<Option<Rkey>> {
-        let is_reused = self.is_reused();
-        let mr = self.mr()?;
-        if is_reused {
-            mr.inc_rkey()?;
+    /// Claims a fresh rkey for a clean MR. Returns `None` if the core holds each that it may have:
+    /// unless it `may_step`, a new MR keeps its first. It sleeps.
+    pub(super) fn claim_rkey(&mut self, rkeys: &RkeySet, may_step: bool) -> Result<Option<Rkey>> {
+        let mut must_step = self.id != 0;
+        for _ in 0..MAX_KEY_STEPS {
+            if must_step {
+                self.mr()?.inc_rkey()?;
+                self.has_first_rkey = false;
+            }
+            let claimed = rkeys.claim(self.mr()?.remote().rkey)?;
+            if claimed.is_some() || !may_step {
+                return Ok(claimed);
+            }
+            must_step = true;
         }
-        let Some(rkey) = rkeys.claim(mr.remote().rkey)? else {
-            return Ok(None);
-        };
+        Ok(None)
+    }
+
+    /// Maps `pages` to a clean MR. It sleeps.
+    pub(super) fn map(&mut self, pages: &MrPages) -> Result {
         // `get_mr` is not told what the peer may do.
-        mr.map(pages.clone(), pages.bytes(), Access::ReadWrite)?;
+        self.mr()?
+            .map(pages.clone(), pages.bytes(), Access::ReadWrite)?;
         self.pages = Some(pages.clone());
-        Ok(Some(rkey))
+        Ok(())
     }
 
     /// Unpins the pages. It sleeps, and fails if the rkey may be valid.

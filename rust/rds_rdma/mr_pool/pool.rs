@@ -213,7 +213,7 @@ impl MrPool {
         let has_mr = owner.put_back(mr);
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        if has_mr && status == WcStatus::WrFlushErr && Self::is_still_deferred(state, &owner) {
+        if has_mr && Self::is_still_deferred(state, &owner) && owner.may_repeat(status) {
             self.queue_wr(state, owner, WrKind::DeferredReg);
             self.flush_work.schedule_now();
             return;
@@ -297,18 +297,15 @@ impl MrPool {
     ) -> Result<Option<(MrId, Rkey)>> {
         let class = SizeClass::of(pages.bytes());
         let reservation = Reservation::new()?;
-        let mut mr = self.get_mr(class, pages.pages())?;
-        let rkey = match mr.map(pages, rkeys) {
-            Ok(Some(rkey)) => rkey,
-            failed => {
-                self.destroy(mr);
-                return failed.map(|_| None);
-            }
-        };
+        let (mut mr, rkey) = self.get_mr_with_rkey(class, pages.pages(), rkeys)?;
+        if let Err(error) = mr.map(pages) {
+            self.destroy(mr);
+            return Err(error);
+        }
         let mut state = self.state.lock();
         let is_deferred = !self.senders.any_ready();
         // A flushed REG_MR can be repeated only with the MR's first rkey: see `FastRegMr::inc_rkey`.
-        if state.device.is_none() || (is_deferred && mr.is_reused()) {
+        if state.device.is_none() || (is_deferred && !mr.has_first_rkey()) {
             drop(state);
             self.destroy(mr);
             return Ok(None);
@@ -371,6 +368,34 @@ impl MrPool {
         true
     }
 
+    /// A clean MR for `pages` pages, with an rkey that the core does not hold.
+    ///
+    /// Two like devices give the same rkeys. An MR that can have no other is kept until one has been
+    /// found, since its driver could give the same rkey to the next.
+    fn get_mr_with_rkey(
+        &self,
+        class: SizeClass,
+        pages: usize,
+        rkeys: &RkeySet,
+    ) -> Result<(Node<PoolMr>, Rkey)> {
+        let mut unfit = Fifo::new();
+        let mut find = || loop {
+            let mut mr = self.get_mr(class, pages)?;
+            match mr.claim_rkey(rkeys, self.senders.any_ready()) {
+                Ok(Some(rkey)) => return Ok((mr, rkey)),
+                failed => {
+                    unfit.push(mr);
+                    failed?;
+                }
+            }
+        };
+        let found = find();
+        while let Some(mr) = unfit.pop() {
+            self.destroy(mr);
+        }
+        found
+    }
+
     /// A clean MR for `pages` pages.
     fn get_mr(&self, class: SizeClass, pages: usize) -> Result<Node<PoolMr>> {
         loop {
@@ -389,6 +414,9 @@ impl MrPool {
                 return Some(Err(ENODEV));
             };
             let bucket = state.buckets.of(class);
+            if bucket.max_pages() == 0 {
+                return Some(Err(EOPNOTSUPP));
+            }
             if pages > bucket.max_pages() {
                 return Some(Err(EMSGSIZE));
             }
@@ -470,8 +498,7 @@ impl MrPool {
         self.senders.is_caller_sending()
     }
 
-    /// Sleeps until the rkey of a freed registration is invalid, and unmaps its pages. With bounce
-    /// buffers an unmap writes to them, so it must not come after the user has them back.
+    /// Sleeps until the rkey of a freed registration is invalid, and unpins its pages.
     pub(super) fn wait_until_unmapped(&self, id: MrId) {
         self.wait_until(INVALIDATE_WAIT_MS, |state| !state.table.contains(id));
         self.reclaim();

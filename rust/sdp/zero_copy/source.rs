@@ -107,6 +107,9 @@ fn advertise(
     let state = connection.lock();
     let max_pages = mr_pages(state.engine.link().ok_or(EPIPE)?.send_queue().device());
     drop(state);
+    if max_pages == 0 {
+        return Err(EOPNOTSUPP);
+    }
     // This can fault for as long as a program likes, so nothing of the device is held yet.
     let max_len = max_pages.saturating_sub(1) * PAGE_SIZE;
     let pages = PinnedPages::of_source(from, max_len, connection.shared().drop_queue())?;

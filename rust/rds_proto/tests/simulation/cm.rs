@@ -125,7 +125,7 @@ impl Worker<'_> {
         self.core.state.set(State::Up);
         self.fabric.soon(self.index, Event::Refill);
         self.fabric.soon(self.index, Event::Xmit);
-        datapath::start(self.core, self.setup.is_iwarp);
+        datapath::start(self.core, self.setup.is_iwarp, 0);
     }
 
     fn follow(&mut self, id: LinkId, event: LinkEvent) {

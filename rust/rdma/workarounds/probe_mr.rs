@@ -13,21 +13,23 @@
 //!    (`siw_accept()`, Linux 7.3.8). The passive side may not send first, so both ends would wait.
 //!    So the active side kicks the peer's receive path with a few WRITEs of no bytes. No rkey is
 //!    checked for those, which matters since the peer can register its MR only after accepting.
+//!    A passive side that is not siw says in its description that it needs none.
 
 use crate::device::Device;
 use crate::dma;
-use crate::mr::frwr::{Frwr, SgTable};
+use crate::mr::frwr::Frwr;
 use crate::mr::RemoteAddr;
+use crate::quirks::Quirk;
 use crate::wr::{Direction, SendWr, WrChain, NO_SLOT};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
+use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release};
 use kernel::sync::SetOnce;
 use kernel::time::Msecs;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::chunk::Chunk;
 use kernel_ext::job::Trigger;
 use kernel_ext::memory::Cursor;
-use portable::probe_mr::ProbeMrDesc;
+use portable::probe_mr::{ProbeMrDesc, NEEDS_NO_KICK};
 
 /// The wait before each kick.
 const KICK_DELAYS: [Msecs; 4] = [50, 200, 800, 3200];
@@ -36,8 +38,10 @@ pub(crate) struct ProbeMr {
     /// Before the byte, so that the rkey is dead when that is freed.
     mr: Frwr,
     _byte: Bytes,
-    /// The peer's byte. It is set when our MR is registered.
+    /// The peer's byte. It is set once the QP is connected.
     peer: SetOnce<RemoteAddr>,
+    /// The REG_MR must go before the next WR.
+    owes_reg_mr: AtomicFlag,
     /// An index into [`KICK_DELAYS`], past its end when no kick is due.
     next_kick: Atomic<usize>,
 }
@@ -60,7 +64,12 @@ impl ProbeMr {
         let mut byte = Bytes::default();
         byte.push_chunk(Chunk::from_elem(0, 1, GFP_KERNEL)?, GFP_KERNEL)?;
         let mut mr = Frwr::new(device, 1)?;
-        let mut table = SgTable::new(1)?;
+        mr.reserve(1)?;
+        let base = if device.has_quirk(Quirk::AcceptMissesData) {
+            0
+        } else {
+            NEEDS_NO_KICK
+        };
         // SAFETY: `mr` is new, so its key is invalid. It is dropped before `byte`, which the CPU
         // never reads.
         unsafe {
@@ -69,13 +78,14 @@ impl ProbeMr {
                 &mut Cursor::default(),
                 1,
                 dma::BIDIRECTIONAL,
-                &mut table,
+                base.into(),
             )
         }?;
         Ok(Self {
             mr,
             _byte: byte,
             peer: SetOnce::new(),
+            owes_reg_mr: AtomicFlag::new(false),
             next_kick: Atomic::new(KICK_DELAYS.len()),
         })
     }
@@ -85,7 +95,7 @@ impl ProbeMr {
         let ours = self.mr.remote();
         let descriptor = ProbeMrDesc {
             rkey: ours.rkey,
-            // The address of an MR's first byte is its offset in its page, which fits.
+            // That is an offset in a page and perhaps `NEEDS_NO_KICK`, which fits.
             addr: ours.addr as u32,
         };
         descriptor.encode()
@@ -102,31 +112,39 @@ impl ProbeMr {
         }
     }
 
-    /// Registers the MR, once, and aims probes at `peer`. The QP must be connected. The active
-    /// side passes the job that calls [`ProbeMr::kick_rx`].
+    /// Aims probes at `peer`, once, when the QP has been connected. The active side passes the job
+    /// that calls [`ProbeMr::kick_rx`].
     ///
-    /// # Safety
-    ///
-    /// As for [`ProbeMr::post`].
-    pub(crate) unsafe fn register(
-        &self,
-        qp: *mut sys::ib_qp,
-        peer: RemoteAddr,
-        kick_job: Option<&Trigger>,
-    ) -> Result {
+    /// The MR is registered only by the first post. qedr's accept returns before the QP may be
+    /// posted to, and no peer probes before it has had a SEND.
+    pub(crate) fn connect(&self, peer: RemoteAddr, kick_job: Option<&Trigger>) -> Result {
         if !self.peer.populate(peer) {
             return Err(EINVAL);
         }
-        // The byte is also the sink of our own probes, and iWARP writes a sink by its rkey.
-        let access =
-            sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_READ;
-        // SAFETY: The caller guarantees of `qp` what `post` needs.
-        unsafe { self.post(qp, SendWr::reg_mr(&self.mr, access as c_int), &mut []) }?;
-        if let Some(kick_job) = kick_job {
+        self.owes_reg_mr.store(true, Release);
+        if let (Some(kick_job), 0) = (kick_job, peer.addr & u64::from(NEEDS_NO_KICK)) {
             self.next_kick.store(0, Release);
             kick_job.schedule_after(KICK_DELAYS[0]);
         }
         Ok(())
+    }
+
+    /// Posts the REG_MR, if that is still to be done. Only the send queue calls it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ProbeMr::post`].
+    #[inline]
+    pub(crate) unsafe fn register(&self, qp: *mut sys::ib_qp) -> Result {
+        if !self.owes_reg_mr.load(Acquire) {
+            return Ok(());
+        }
+        self.owes_reg_mr.store(false, Relaxed);
+        // The byte is also the sink of our own probes, and iWARP writes a sink by its rkey.
+        let access =
+            sys::IB_ACCESS_LOCAL_WRITE | sys::IB_ACCESS_REMOTE_WRITE | sys::IB_ACCESS_REMOTE_READ;
+        // SAFETY: The caller guarantees of `qp` what `post` needs.
+        unsafe { self.post(qp, SendWr::reg_mr(&self.mr, access as c_int), &mut []) }
     }
 
     /// One run of `kick_job`: posts the kick that is due, and schedules the next.
@@ -139,11 +157,11 @@ impl ProbeMr {
         if index >= KICK_DELAYS.len() {
             return;
         }
-        let Some((byte, peer)) = self.probe_ends() else {
+        let Some(&peer) = self.peer.as_ref() else {
             return;
         };
         self.next_kick.store(index + 1, Relaxed);
-        let empty = sys::ib_sge { length: 0, ..byte };
+        let empty = dma::empty_sge(self.mr.device());
         // SAFETY: The caller guarantees of `qp` what `post` needs.
         let posted = unsafe { self.post(qp, SendWr::Rdma(Direction::Write, peer), &mut [empty]) };
         if let (Ok(()), Some(&delay)) = (posted, KICK_DELAYS.get(index + 1)) {
@@ -158,16 +176,17 @@ impl ProbeMr {
     ///
     /// `qp` is a live QP on the MR's device, has [`ProbeMr::extra_wrs`] to spare, and is destroyed
     /// before `self` is dropped.
+    #[inline(never)]
     unsafe fn post(&self, qp: *mut sys::ib_qp, wr: SendWr, sges: &mut [sys::ib_sge]) -> Result {
-        let mut chain = WrChain::new();
+        let mut chain = WrChain::new(false);
         chain.push(wr, NO_SLOT, sges, false)?;
         // SAFETY: `qp` is live, and `self` keeps the MR and the byte for as long (caller's
         // guarantee). `sges` outlives the call, in which the driver copies it.
         let posted = unsafe { chain.post(self.mr.device().raw(), qp) };
-        posted.map(drop)
+        posted.map(drop).map_err(|refusal| refusal.error)
     }
 
-    /// The local sink and the remote source of a probe, once the MR is registered.
+    /// The local sink and the remote source of a probe, once the QP is connected.
     pub(crate) fn probe_ends(&self) -> Option<(sys::ib_sge, RemoteAddr)> {
         Some((self.mr.sge(1), *self.peer.as_ref()?))
     }

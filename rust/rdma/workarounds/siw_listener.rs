@@ -7,8 +7,8 @@
 //! peer that gives up a connect on a slow link. The guard clears the pointer as soon as siw has been
 //! told of the connection.
 
-use super::Quirk;
 use crate::device::Device;
+use crate::quirks::Quirk;
 
 /// Drop it after the listener has been destroyed.
 pub(crate) struct ListenerGuard {
@@ -22,7 +22,7 @@ impl ListenerGuard {
     ///
     /// `id` is a live id on `device`, which has just started to listen at a wildcard with `port`.
     pub(crate) unsafe fn new(id: *mut sys::iw_cm_id, device: &Device, port: u16) -> Option<Self> {
-        Quirk::EarlyCloseFreesListener.affects(device).then(|| {
+        device.has_quirk(Quirk::EarlyCloseFreesListener).then(|| {
             // SAFETY: `id` listens at a wildcard (caller's guarantee), and only siw has the quirk.
             unsafe { sys::ulp_siw_guard_listener(id) };
             Self { port }

@@ -1,13 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The test build's files in debugfs.
+//! The layer's files in debugfs. All but `devices` are only in a test build.
 
+use crate::client;
+#[cfg(CONFIG_RDMA_ULP_TEST)]
 use crate::quirks::{Quirk, Quirks};
+#[cfg(CONFIG_RDMA_ULP_TEST)]
 use crate::testing::{arrival, fault, objects};
 use kernel::fmt;
 use kernel::prelude::*;
 use kernel_ext::debugfs::{Directory, File};
 
+fn show_devices((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    client::for_each_device(|name, attr| {
+        let usable = u8::from(attr.obstacle().is_none());
+        // An administrator can put anything in a name.
+        let name = name.escape_debug();
+        writeln!(f, "name={name} usable={usable} {attr}")
+    })
+}
+
+#[cfg(CONFIG_RDMA_ULP_TEST)]
 fn show_quirks((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
     for &quirk in Quirk::ALL {
         let is_off = Quirks::disabled().contains(quirk);
@@ -17,6 +30,7 @@ fn show_quirks((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
 }
 
 /// Takes `on`, or `off NAME...`. Each quirk that is not named is then on.
+#[cfg(CONFIG_RDMA_ULP_TEST)]
 fn store_quirks((): &(), text: &str) -> Result {
     let mut words = text.split_ascii_whitespace();
     let command = words.next();
@@ -34,16 +48,21 @@ fn store_quirks((): &(), text: &str) -> Result {
     Ok(())
 }
 
-pub(crate) struct Controls {
+pub(crate) struct Files {
     _directory: Directory<()>,
 }
 
-impl Controls {
+impl Files {
     pub(crate) fn new() -> Result<Self> {
         let files = [
+            File::read_only(c"devices", show_devices),
+            #[cfg(CONFIG_RDMA_ULP_TEST)]
             File::read_only(c"objects", objects::show),
+            #[cfg(CONFIG_RDMA_ULP_TEST)]
             File::read_write(c"fault", fault::switch::show, fault::switch::store),
+            #[cfg(CONFIG_RDMA_ULP_TEST)]
             File::read_write(c"arrival", arrival::switch::show, arrival::switch::store),
+            #[cfg(CONFIG_RDMA_ULP_TEST)]
             File::read_write(c"quirks", show_quirks, store_quirks),
         ];
         Ok(Self {
