@@ -163,7 +163,7 @@ def unfit_device_is_refused(a: Host) -> None:
     check("too few SGEs" in line, f"the log gives no reason: {line}")
     check_equal(described(a)["usable"], "0", "usable")
     with fails_with(errno.EADDRNOTAVAIL):
-        a.socket()
+        a.socket(transport=None)
     if not adapter.vendor(a.link):
         a.call(listen_by_rdma_cm)
 
@@ -296,7 +296,5 @@ def default_traffic_class(a: Host, b: Host) -> None:
     a.run(["nft", "table ip classes { set seen { type dscp; flags dynamic; }; "
            "chain out { type filter hook postrouting priority 0; udp dport 4791 @th,64,8 4 add @seen { ip dscp }; }; }"])
     check_equal(classes_of(a, lambda: connect(a, b)), {26}, "RDS")
-    a.unload()
-    a.load()
     check_equal(classes_of(a, lambda: stream_traffic.ping_pong(*stream_traffic.connect(a, b))), {26}, "SDP")
     check(10 in classes_of(a, lambda: connect(a, b, tos=10 << 2)), "a lane has lost its own class")
