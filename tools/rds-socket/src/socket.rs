@@ -92,6 +92,11 @@ impl Socket {
         self.0.set_write_timeout(timeout)
     }
 
+    /// Makes calls fail at once in place of waiting: with `ENOBUFS` for a congested port.
+    pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        self.0.set_nonblocking(nonblocking)
+    }
+
     /// Queues one message.
     pub fn send_to(&self, message: &[u8], to: SocketAddr) -> io::Result<()> {
         self.0.send_to(message, &to.into()).map(drop)

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 pub const CONNECTIONS: &str = "/sys/kernel/debug/rds_rdma/connections";
+pub const DEVICES: &str = "/sys/kernel/debug/rdma_ulp/devices";
 pub const RESET: &str = "/sys/kernel/debug/rds_rdma/reset";
 
 /// The `key=value` words of one connection.

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod check;
 mod conns;
 mod debugfs;
 mod endpoint;
@@ -23,6 +24,9 @@ use std::process::ExitCode;
 
 const NOTES: &str = "\
 The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
+
+To test a new adapter, run `rdsctl check serve 192.0.2.2` on that host, and
+`rdsctl check run 192.0.2.2` on another.
 
 To measure a link, run `rdsctl bench serve 192.0.2.2` on that host, and
 `rdsctl bench run --size 8K 192.0.2.2` on another.";
@@ -60,6 +64,9 @@ enum Command {
     ///
     /// Messages in flight are sent again. RDMA and atomic operations in flight may be dropped.
     Reset(reset::Arguments),
+    /// Test that RDS and SDP work between two hosts, and write a report
+    #[command(subcommand)]
+    Check(check::Command),
     /// Measure throughput and latency with checked traffic
     #[command(subcommand)]
     Bench(bench::Command),
@@ -82,6 +89,7 @@ fn run(Arguments { json, command }: Arguments) -> Result<()> {
         Command::Stats(arguments) => stats::run(arguments, json),
         Command::Ping(arguments) => ping::run(arguments, json),
         Command::Reset(arguments) => reset::run(arguments),
+        Command::Check(command) => check::run(command, json),
         Command::Bench(command) => bench::run(command, json),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -43,7 +43,7 @@ pub struct Socket {
     remote: Option<String>,
     transport: &'static str,
     state: String,
-    details: Details,
+    pub details: Details,
 }
 
 impl Socket {

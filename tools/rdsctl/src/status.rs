@@ -57,7 +57,7 @@ fn language(kallsyms: &str) -> &'static str {
         .unwrap_or("unknown")
 }
 
-fn module() -> Option<&'static str> {
+pub fn module() -> Option<&'static str> {
     let loaded = Path::new("/sys/module/rds_rdma").exists();
     loaded.then(|| language(&fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
 }
@@ -74,7 +74,7 @@ fn sdp() -> Option<Sdp> {
     })
 }
 
-fn children(directory: &Path) -> Vec<(String, PathBuf)> {
+pub fn children(directory: &Path) -> Vec<(String, PathBuf)> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut all: Vec<_> = entries
         .map(|entry| {

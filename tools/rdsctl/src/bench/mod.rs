@@ -5,9 +5,9 @@
 mod burst;
 mod client;
 mod control;
-mod family;
+pub mod family;
 mod messages;
-mod payload;
+pub mod payload;
 mod rdma;
 mod server;
 mod socket;
