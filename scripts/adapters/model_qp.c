@@ -5,7 +5,10 @@
 
 #include "adapter.h"
 
-/* So many REG_MRs are refused in silence, after the adapter's rules have seen them. */
+/*
+ * So many REG_MRs are refused in silence, after the adapter's rules have seen them. Those of a page or less are not,
+ * since an iWARP QP needs one of its own to connect.
+ */
 static unsigned int refuse_reg_mrs;
 module_param(refuse_reg_mrs, uint, 0644);
 
@@ -161,7 +164,8 @@ static int check_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 		empty_writes++;
 	if (wr->opcode == IB_WR_SEND && (wr->send_flags & IB_SEND_FENCE))
 		fenced_sends++;
-	if (!error && wr->opcode == IB_WR_REG_MR && refuse_reg_mrs) {
+	if (!error && wr->opcode == IB_WR_REG_MR && refuse_reg_mrs &&
+	    reg_wr(wr)->mr->length > PAGE_SIZE) {
 		refuse_reg_mrs--;
 		return -EINVAL;
 	}
