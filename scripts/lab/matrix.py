@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""`make matrix`: the ways of building and installing that are too slow for `make test`."""
+"""`make matrix`: the kernels, ways of installing and models that are too slow for `make test`."""
 
+import functools
 import subprocess
 import tempfile
 import time
@@ -8,12 +9,12 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import archive, graft, kernel, ktap, machine, packages, session, toolchain
+from . import archive, graft, kernel, ktap, machine, packages, session, testing, toolchain
 from .build import Workshop
 from .ktap import Result, Verdict
 from .report import LabError, say, short_step
-from .settings import Settings, Variables, patterns
-from .suites import host_environment
+from .settings import VENDORS, Settings, Variables, patterns
+from .suites import Boot, host_environment
 from .testing import LABELS, summary
 from .toolchain import PROJECT, Root
 
@@ -145,11 +146,24 @@ def clone(_: Root) -> None:
             raise LabError("the clone does not install")
 
 
+def model(name: str, variables: dict[str, str], _: Root) -> None:
+    """Every selftest that two guests can run, as in the suites `rxe` and `siw`."""
+    common = {"GUESTS": "2", "BUILD": "test", "RELAY": "1", "DMA": "bounce", "TIMEOUT": "4000"}
+    suite = Boot({"name": name, "variables": common | variables, "command": "selftests/run.py"})
+    Workshop.open(suite.kernel).programs()
+    results = testing.execute(suite, [])
+    if failed := [result.name for result in results if result.verdict is Verdict.FAILED]:
+        raise LabError(f"{', '.join(failed)} failed")
+
+
+MODELS = {f"model-generic-{link}": {"ADAPTER": "generic", "LINK": link} for link in ("rxe", "siw")}
+MODELS |= {f"model-{vendor}": {"ADAPTER": vendor, "INTERRUPTS": "hard"} for vendor in VENDORS}
 CHECKS: dict[str, Callable[[Root], None]] = {
     "graft-module": graft_module, "graft-kselftest": graft_kselftest, "graft-builtin": graft_builtin,
     "gcc-without-ipv6": gcc_without_ipv6, "arm64": arm64, "linux-7.2": linux_7_2, "defconfig": defconfig,
     "newest-rustc": newest_rustc, "cfi": cfi, "signed": signed, "other-headers": other_headers,
     "packages": packages.check, "clone": clone,
+    **{name: functools.partial(model, name, variables) for name, variables in MODELS.items()},
 }
 
 

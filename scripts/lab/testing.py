@@ -70,6 +70,7 @@ def line(suite: Suite, result: Result) -> str:
 
 def execute(suite: Suite, only: Sequence[str]) -> list[Result]:
     started = time.monotonic()
+    LOGS.mkdir(parents=True, exist_ok=True)
     log = LOGS / f"{suite.name}.log"
     with log.open("wb", buffering=0) as file:
         def write(data: bytes) -> None:
@@ -116,7 +117,6 @@ def run(variables: Variables) -> int:
     # The long builds come first, so that they slow no test that has a deadline.
     workshops = [Workshop.open(flavour) for flavour in sorted({suite.kernel for suite in chosen}, reverse=True)]
     workshops[0].programs()
-    LOGS.mkdir(parents=True, exist_ok=True)
     order = sorted(chosen, key=lambda suite: (suite.kernel == "debug", -suite.seconds))
     tasks = [functools.partial(execute, suite, chosen[suite]) for suite in order]
     # A debug kernel that has to share a core is so slow that working connections look stalled.
