@@ -8,7 +8,7 @@ make run CMD='...'       run a command in a guest that is ready for RDS
 make shell               the same, interactive
 make bench [ROWS=...]    measure RDS beside the C module, and SDP beside its rivals
 make profile ROW=name    profile one row of the benchmark
-make matrix [CHECKS=..]  the graft, other kernels and the packages (about two hours)
+make matrix [CHECKS=..]  the graft, other kernels, the packages and the models (about four hours)
 make soak [DURATION=s]   random faults under traffic
 make fuzz [DURATION=s]   fuzz the parsers of the wire formats
 make lint                run every linter

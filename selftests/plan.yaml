@@ -35,6 +35,42 @@
     connections.dropped_* transfers.one_notification_each regions.use_once_* faults.rdma_cut_at_random
     sdp_protocol.sizes
 
+- name: bounce
+  seconds: 250
+  variables: {GUESTS: 1, ADAPTER: generic, DMA: bounce, BUILD: test, TIMEOUT: 1800}
+  command: >
+    selftests/run.py --link rxe --link siw adapters dma messages.sizes messages.two_way transfers atomics
+    regions.use_once_* connections.dropped_under_traffic sdp_protocol.sizes sdp_zero_copy
+
+- name: bounce-c
+  variables: {GUESTS: 1, ADAPTER: generic, DMA: bounce, MODULE: c}
+  command: selftests/run.py messages.sizes transfers.sizes_* transfers.page_edges_* dma.any_offset_and_length
+
+- name: model-mlx5
+  variables: {ADAPTER: mlx5, DMA: bounce, INTERRUPTS: hard, BUILD: test}
+  command: &short-pass >
+    selftests/run.py adapters dma messages.sizes atomics connections.dropped_under_traffic sdp_protocol.sizes
+
+- name: model-bnxt_re
+  variables: {ADAPTER: bnxt_re, DMA: bounce, INTERRUPTS: remote, BUILD: test}
+  command: *short-pass
+
+- name: model-irdma
+  variables: {ADAPTER: irdma, DMA: bounce, INTERRUPTS: late, BUILD: test}
+  command: *short-pass
+
+- name: model-hns
+  variables: {ADAPTER: hns, DMA: bounce, INTERRUPTS: hard, BUILD: test}
+  command: *short-pass
+
+- name: model-erdma
+  variables: {ADAPTER: erdma, DMA: bounce, INTERRUPTS: remote, BUILD: test}
+  command: *short-pass
+
+- name: model-cxgb4
+  variables: {ADAPTER: cxgb4, DMA: bounce, INTERRUPTS: hard, BUILD: test}
+  command: *short-pass
+
 # The first test adds an iWARP device under a loaded module, when the connection manager sets up every listener again.
 - name: no-ipv6
   variables: {GUESTS: 1, BUILD: production, APPEND: ipv6.disable=1}
@@ -63,6 +99,13 @@
   seconds: 300
   variables: {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, TIMEOUT: 3000}
   command: selftests/run.py --link rxe --link siw tag:sample-rxe@rxe tag:sample-siw@siw lockdep@siw
+
+- name: dma-debug
+  seconds: 100
+  variables:
+    {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, ADAPTER: generic, DMA: bounce, INTERRUPTS: hard,
+     TIMEOUT: 3000}
+  command: selftests/run.py --link rxe --link siw tag:sample-model lockdep@siw
 
 - name: debug-single
   slow: true

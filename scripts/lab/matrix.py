@@ -156,8 +156,8 @@ def model(name: str, variables: dict[str, str], _: Root) -> None:
         raise LabError(f"{', '.join(failed)} failed")
 
 
-MODELS = {f"model-generic-{link}": {"ADAPTER": "generic", "LINK": link} for link in ("rxe", "siw")}
-MODELS |= {f"model-{vendor}": {"ADAPTER": vendor, "INTERRUPTS": "hard"} for vendor in VENDORS}
+MODELS = {f"whole-generic-{link}": {"ADAPTER": "generic", "LINK": link} for link in ("rxe", "siw")}
+MODELS |= {f"whole-{vendor}": {"ADAPTER": vendor, "INTERRUPTS": "hard"} for vendor in VENDORS}
 CHECKS: dict[str, Callable[[Root], None]] = {
     "graft-module": graft_module, "graft-kselftest": graft_kselftest, "graft-builtin": graft_builtin,
     "gcc-without-ipv6": gcc_without_ipv6, "arm64": arm64, "linux-7.2": linux_7_2, "defconfig": defconfig,

@@ -21,7 +21,7 @@ Test = collections.namedtuple(
 TAGS = {
     "sample-rxe": "in the short boot `debug`, on rxe",
     "sample-siw": "in the short boot `debug`, on siw",
-    "sample-model": "in the short boot `debug-model`",
+    "sample-model": "in the short boot `dma-debug`",
     "reboots": "it reboots guest b, which wipes what lockdep and kmemleak have seen",
     "closes-listener": "it closes our listener while the peer connects, which on siw can turn lockdep off",
     "closes-tcp-listener": "it closes a TCP listener with connections waiting, after which siw turns lockdep off",

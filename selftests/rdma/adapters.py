@@ -296,5 +296,9 @@ def default_traffic_class(a: Host, b: Host) -> None:
     a.run(["nft", "table ip classes { set seen { type dscp; flags dynamic; }; "
            "chain out { type filter hook postrouting priority 0; udp dport 4791 @th,64,8 4 add @seen { ip dscp }; }; }"])
     check_equal(classes_of(a, lambda: connect(a, b)), {26}, "RDS")
-    check_equal(classes_of(a, lambda: stream_traffic.ping_pong(*stream_traffic.connect(a, b))), {26}, "SDP")
+    listener, client = stream_traffic.listen(b), a.stream()
+    # In one guest it would otherwise connect from b's own device, and send no packet.
+    client.bind((a.address, 0))
+    ends = client.connect_to(listener.getsockname()), listener.accept_one()
+    check_equal(classes_of(a, lambda: stream_traffic.ping_pong(*ends)), {26}, "SDP")
     check(10 in classes_of(a, lambda: connect(a, b, tos=10 << 2)), "a lane has lost its own class")

@@ -51,7 +51,8 @@ impl Listener {
     /// holds up the removal of its device, so `wake` must lead to [`Listener::take_request`].
     ///
     /// If TCP has the port when an iWARP device is added, `rdma_cm` gives that device up. It does
-    /// the same with an erdma device if the wildcard is IPv6's. So a long-lived listener should serve iWARP through [`Listener::reserve_iwarp_port`].
+    /// the same with an erdma device if the wildcard is IPv6's. So a long-lived listener should
+    /// serve iWARP through [`Listener::reserve_iwarp_port`].
     ///
     /// # Errors
     ///
