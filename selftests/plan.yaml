@@ -105,7 +105,7 @@
   variables:
     {GUESTS: 1, KERNEL: debug, CPUS: 2, MEMORY: 1536, BUILD: test, ADAPTER: generic, DMA: bounce, INTERRUPTS: hard,
      TIMEOUT: 3000}
-  command: selftests/run.py --link rxe --link siw tag:sample-model lockdep@siw
+  command: selftests/run.py --link rxe --link siw tag:sample-model dma.debug_checks_are_clean lockdep@siw
 
 - name: debug-single
   slow: true

@@ -7,7 +7,7 @@ from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.pattern import check_bytes, pattern
 from lib.registry import test
-from lib.traffic import ping_pong
+from lib.traffic import connect, ping_pong
 from lib.uapi import KIB, NOTIFY, PAGE, READ, SILENT, USE_ONCE, WRITE, Status
 
 MAPPED = ["model", "regions"]
@@ -16,6 +16,7 @@ SIZE = 320 * KIB
 RANGES = [(0, 1), (100, 2000), (2047, 2), (PAGE - 1, 1), (PAGE - 1, 2), (3000, PAGE), (1, 2 * PAGE + 1),
           (PAGE, 3 * PAGE), (2049, 70001), (PAGE - 7, 300 * KIB)]
 TRACEFS = "/sys/kernel/tracing"
+DMA_DEBUG = "/sys/kernel/debug/dma-api"
 
 
 def beside(buffer, offset: int, length: int, seed: int) -> None:
@@ -147,3 +148,11 @@ def mapped_by_lists(a: Host, b: Host) -> None:
     target.round_trip(400 * KIB, 1)
     mappings = a.read(f"{TRACEFS}/trace").count(": dma_map_")
     check(3 <= mappings < pages // 2, f"{mappings} mappings were made for three times {pages} pages")
+
+
+@test(ours="ab", needs=["model", "lockdep", "one guest"])
+def debug_checks_are_clean(a: Host, b: Host) -> None:
+    """Of all that ran earlier in the boot. They turn themselves off if they run out of memory."""
+    check_equal((a.read(f"{DMA_DEBUG}/disabled"), a.read(f"{DMA_DEBUG}/error_count")), ("N", "0"), "off, and errors")
+    connect(a, b)
+    check("_model" in a.read(f"{DMA_DEBUG}/dump"), "they have seen no mapping of the model's")

@@ -76,7 +76,7 @@ def dropped_under_traffic(a, b):
     figures(reconnects=reconnects, messages=traffic.finish())
 
 
-@test(ours="ab", tags=["sample-rxe", "sample-siw"])
+@test(ours="ab", tags=["sample-rxe", "sample-siw", "sample-model"])
 def dropped_at_any_stage(a, b):
     """Resets from both ends, so close together that most land in the middle of set-up or shutdown."""
     traffic = Traffic(a, b)

@@ -216,7 +216,7 @@ def refills_keep_failing(a, b, sysctls):
     figures(faults_injected=a.injected() - before, messages=flow.finish())
 
 
-@test(ours="ab", tags=["sample-rxe", "sample-siw"])
+@test(ours="ab", tags=["sample-rxe", "sample-siw", "sample-model"])
 def rdma_cut_at_random(a, b):
     batches, rng = Batches(a, b), random.Random(1)
     start = time.monotonic()

@@ -45,7 +45,7 @@ def read_pieces(sock: Stream, lengths: list[int]) -> None:
     sock.received += sum(lengths)
 
 
-@test(needs=["sdp"], tags=["sample-rxe", "sample-siw"])
+@test(needs=["sdp"], tags=["sample-rxe", "sample-siw", "sample-model"])
 def read_by_the_peer(a: Host, b: Host) -> None:
     a.sdp_tune(**LONG_WAIT)
     pinned = a.pinned_pages(), b.pinned_pages()
