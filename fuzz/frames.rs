@@ -28,6 +28,7 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
         features: Features::from_bits(features),
         send_credits: limited.then_some(POSTED),
         grants,
+        may_discard: false,
     };
     let credits = Credits::new(Cell::new(0));
     credits.reset(&terms, POSTED);

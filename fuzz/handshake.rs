@@ -18,6 +18,7 @@ pub fn check(input: &[u8]) -> Result<(), Refusal> {
         extensions: extended.then_some(Features::from_bits(features)),
         device_fragment: usize::from(settings >> 4) * 3000,
         flow_control,
+        may_discard: features & 0x80 != 0,
     };
     check_notice(bytes);
     let peer = PrivateData::parse(bytes, ipv6).ok_or(Refusal::Malformed)?;
@@ -74,6 +75,7 @@ fn check_reply(terms: &Negotiated, request: &PrivateData) {
         extensions: Some(Features::ALL),
         device_fragment: usize::MAX,
         flow_control: false,
+        may_discard: false,
     };
     let bytes = terms.private_data(key, 0, POSTED).encode();
     let reply = PrivateData::parse(bytes.as_bytes(), key.local.is_ipv6());

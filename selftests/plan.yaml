@@ -52,7 +52,7 @@
     selftests/run.py adapters dma messages.sizes atomics connections.dropped_under_traffic sdp_protocol.sizes
 
 - name: model-bnxt_re
-  variables: {ADAPTER: bnxt_re, DMA: bounce, INTERRUPTS: remote, BUILD: test}
+  variables: {GUESTS: 2, ADAPTER: bnxt_re, DMA: bounce, INTERRUPTS: hard, BUILD: test}
   command: *short-pass
 
 - name: model-irdma

@@ -76,6 +76,7 @@ fn private_data(rng: &mut Rng) -> Vec<u8> {
         extensions: rng.bool().then(|| Features::from_bits(rng.u8(..))),
         device_fragment: rng.usize(..50000),
         flow_control: rng.bool(),
+        may_discard: rng.bool(),
     };
     let request = offer.request(key, 0, rng.u16(..300), rng.bool());
     [&[rng.u8(..), settings], request.encode().as_bytes()].concat()

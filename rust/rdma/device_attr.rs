@@ -26,6 +26,9 @@ pub struct DeviceAttr {
     pub iwarp: bool,
     /// A SEND that finds no receive posted is tried again. Otherwise a protocol needs credits.
     pub rnr_retry: bool,
+    /// A SEND that has been received can be lost if its QP then fails, though the peer's WC is a
+    /// success. A protocol then needs its own acks to know of delivery.
+    pub discards_wcs: bool,
     /// The most WRs in a send or receive queue, cut to the most entries in a CQ.
     pub max_qp_wr: usize,
     /// The most SGEs in a SEND or an RDMA WRITE.
@@ -74,6 +77,7 @@ impl DeviceAttr {
         Self {
             iwarp,
             rnr_retry: !iwarp && !has(Quirk::IgnoresRnrRetry),
+            discards_wcs: has(Quirk::ErrorDiscardsWcs),
             max_qp_wr: attr.max_qp_wr.min(attr.max_cqe.saturating_sub(1)) as usize,
             max_send_sge: if has(Quirk::OverstatesSendSge) {
                 attr.max_send_sge.min(SGES_IN_512_BYTES)

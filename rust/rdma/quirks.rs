@@ -109,7 +109,7 @@ portable::named_enum! {
         CutsInlineData = "cuts_inline_data",
 
         /// The move to ERR turns the WCs that have not been polled into flushes, so both CQs are
-        /// emptied first.
+        /// emptied first. A QP that fails by itself still loses them: see `DeviceAttr::discards_wcs`.
         ///
         /// `bnxt_qplib_cq_process_res_rc()` and `ionic_poll_recv()`, Linux 7.3.8.
         ErrorDiscardsWcs = "error_discards_wcs",

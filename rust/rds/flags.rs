@@ -69,7 +69,7 @@ impl MessageFlags {
     /// operations have not completed must stay.
     #[inline]
     pub(crate) fn is_complete(self, is_acked: bool) -> bool {
-        if !self.has_operations() {
+        if !self.has_operations() || self.0 & sys::ULP_RDS_AWAITS_ACK != 0 {
             return is_acked;
         }
         let is_reported = self.0 & sys::ULP_RDS_REPORTED != 0;
@@ -97,6 +97,12 @@ mod tests {
     fn an_ack_does_not_free_unfinished_operations() {
         assert_eq!(complete(sys::ULP_RDS_RDMA), [false, false]);
         assert_eq!(complete(sys::ULP_RDS_ATOMIC), [false, false]);
+    }
+
+    #[test]
+    fn a_success_that_is_left_to_the_ack_waits_for_it() {
+        let bits = sys::ULP_RDS_RDMA | sys::ULP_RDS_AWAITS_ACK;
+        assert_eq!(complete(bits), [false, true]);
     }
 
     #[test]

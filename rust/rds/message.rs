@@ -294,8 +294,25 @@ impl Message {
             self.report(Operation::Atomic, status);
         }
         // The core leaves this bit to the transport. Here it means that all is reported.
+        self.unmap_with(sys::RDS_MSG_HAS_ACK_SEQ);
+    }
+
+    /// As [`Message::finish_operations`] with success, but a read or write that has a message is
+    /// left to the core. That reports success at the ack, or a drop on the next connection.
+    pub fn finish_operations_at_ack(&self) {
+        let flags = self.flags();
+        if !flags.has_rdma() || flags.is_headerless() {
+            return self.finish_operations(RdmaStatus::Success);
+        }
+        if flags.has_atomic() {
+            self.report(Operation::Atomic, RdmaStatus::Success);
+        }
+        self.unmap_with(sys::ULP_RDS_MSG_AWAITS_ACK);
+    }
+
+    fn unmap_with(&self, flag: u32) {
         // SAFETY: `self.raw` is alive (type invariant), and `m_flags` is used by bit operations.
-        unsafe { sys::ulp_rds_set_bit(sys::RDS_MSG_HAS_ACK_SEQ, &raw mut (*self.raw).m_flags) };
+        unsafe { sys::ulp_rds_set_bit(flag, &raw mut (*self.raw).m_flags) };
         // SAFETY: `self.raw` is alive (type invariant).
         unsafe { sys::rds_message_unmapped(self.raw) };
     }

@@ -52,6 +52,8 @@ pub struct Offer {
     pub device_fragment: usize,
     /// Grant credits whether or not the peer does.
     pub flow_control: bool,
+    /// The device may discard a frame that it has received, if its QP then fails.
+    pub may_discard: bool,
 }
 
 /// What the two ends have agreed on.
@@ -69,6 +71,8 @@ pub struct Negotiated {
     pub send_credits: Option<u16>,
     /// We tell the peer of each buffer that we post.
     pub grants: bool,
+    /// Either device may discard a frame, so only an ack shows that a message has arrived.
+    pub may_discard: bool,
 }
 
 impl Offer {
@@ -110,6 +114,7 @@ impl Offer {
             features: self.features(),
             send_credits: None,
             grants: self.flow_control,
+            may_discard: self.may_discard,
         };
         proposal.private_data(key, ack, posted)
     }
@@ -170,6 +175,8 @@ impl Offer {
             // The C module may obey our credits even though its reply shows none. So if our
             // request had credits, we go on granting them.
             grants: self.flow_control || peer_grants || features.has(Features::WINDOW),
+            // A peer that cannot say is likely to have the same device.
+            may_discard: self.may_discard || extension.is_some_and(|e| e.may_discard),
         })
     }
 }
@@ -193,6 +200,7 @@ impl Negotiated {
             credits: if self.grants { posted.into() } else { 0 },
             extension: self.extended.then(|| Extension {
                 features: self.features,
+                may_discard: self.may_discard,
                 fragment_shift: self.fragment.trailing_zeros() as u8,
                 credits: u8::try_from(posted).unwrap_or(u8::MAX),
                 serial: Serial::NONE,

@@ -12,6 +12,8 @@ pub const MAX_LEN: usize = 56;
 
 /// The high nibble marks this implementation; the low one is the layout of the three bytes after.
 const MARKER: u8 = 0xa1;
+/// Shares a byte with the [`Features`], but holds if either end sets it.
+const MAY_DISCARD: u8 = 0x80;
 
 /// A protocol version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,6 +128,8 @@ impl fmt::Debug for Features {
 pub struct Extension {
     /// Offered in a request, agreed in a reply.
     pub features: Features,
+    /// A device of this connection may discard a frame that it has received.
+    pub may_discard: bool,
     /// The base 2 logarithm of the fragment size.
     pub fragment_shift: u8,
     /// Receive buffers posted, for [`Features::WINDOW`].
@@ -221,6 +225,7 @@ impl PrivateData {
             credits: rest.credits.get(),
             extension: (marker == MARKER).then_some(Extension {
                 features: Features::from_bits(features),
+                may_discard: features & MAY_DISCARD != 0,
                 fragment_shift,
                 credits,
                 serial: Serial(rest.serial),
@@ -261,7 +266,12 @@ impl PrivateData {
             ack: self.ack.into(),
             credits: self.credits.into(),
             extension: self.extension.map_or([0; 4], |extension| {
-                let features = extension.features.bits();
+                let features = extension.features.bits()
+                    | if extension.may_discard {
+                        MAY_DISCARD
+                    } else {
+                        0
+                    };
                 [
                     MARKER,
                     features,

@@ -56,6 +56,7 @@ pub fn terms(features: Features) -> Negotiated {
         features,
         send_credits: None,
         grants: false,
+        may_discard: false,
     }
 }
 

@@ -76,6 +76,11 @@ impl<Q: SendQueue> Tx<Q> {
         self.operations.any_unfinished()
     }
 
+    /// Whether the success of an operation waits for its message's ack.
+    pub fn reports_at_ack(&self) -> bool {
+        self.framer.may_discard()
+    }
+
     /// Gives up its queue, and the message whose operations no WR in that queue will report.
     pub fn into_parts(mut self) -> (Q, Option<Q::Message>) {
         (self.queue, self.operations.take_current())
@@ -352,7 +357,8 @@ impl<Q: SendQueue> Tx<Q> {
                 Completion::Tag(Tag::Operations(message)) => {
                     let sequence = host.header(&message).sequence.get();
                     self.framer.outbound_mut().completed(sequence);
-                    self.operations.completed(host, &message);
+                    self.operations
+                        .completed(host, &message, self.framer.may_discard());
                     self.has_finished_messages = true;
                 }
                 Completion::UnsignaledInv => match self.unsignaled_invs.checked_sub(1) {

@@ -290,6 +290,10 @@ impl<T: DataTransport> TxHost<SendQueue> for Conn<'_, T> {
         message.report(Operation::Atomic, status_of(why));
     }
 
+    fn finish_operations_at_ack(&self, message: &Message) {
+        message.finish_operations_at_ack();
+    }
+
     fn finish_operations(&self, message: &Message, outcome: Result<(), Skipped>) {
         message.finish_operations(match outcome {
             Ok(()) => RdmaStatus::Success,

@@ -112,8 +112,9 @@ pub(crate) fn close<T: LinkTransport>(path: &Path<T>, stopped: Stopped) {
     let Some((tx, recv)) = take_queues(path) else {
         return;
     };
+    let at_ack = tx.reports_at_ack();
     let (send_queue, unfinished) = KBox::into_inner(tx).into_parts();
-    send_queue.close(unfinished, |send, give_back| {
+    send_queue.close(unfinished, at_ack, |send, give_back| {
         stopped.close(Queues::<Link<T>> { send, recv }, give_back);
     });
     // Messages whose operations have just been reported can be freed now.

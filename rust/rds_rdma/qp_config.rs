@@ -28,6 +28,7 @@ pub(crate) fn offer(device: &Device) -> Offer {
         device_fragment: chunks.saturating_mul(CHUNK).min(RecvBuffer::MAX_DATA),
         // Without RNR retry, as on iWARP, a SEND that finds no buffer ends the connection.
         flow_control: settings::FLOW_CONTROL.is_on() || !attr.rnr_retry,
+        may_discard: attr.discards_wcs,
     }
 }
 

@@ -64,9 +64,11 @@ impl SendQueue {
     /// Settles every WR that the queue still holds. `destroy_qp` must give each one back, in order.
     ///
     /// `unfinished` is a message whose operations have begun, and whose last WR was never staged.
+    /// With `at_ack`, a success is reported only once its message has been acknowledged.
     pub(crate) fn close(
         self,
         unfinished: Option<Message>,
+        at_ack: bool,
         destroy_qp: impl FnOnce(RawSendQueue, &mut dyn FnMut(SendCompletion<Payload, WrOwner>)),
     ) {
         // A WR that the peer refused comes before the one that reports its message.
@@ -79,6 +81,9 @@ impl SendQueue {
             let has_succeeded = wc.status == WcStatus::Success;
             match wc.tag {
                 Some(WrOwner::MrPool(wr)) => self.mr_pool.complete_wr(wr, wc.region, wc.status),
+                Some(WrOwner::Engine(Tag::Operations(message))) if has_succeeded && at_ack => {
+                    message.finish_operations_at_ack()
+                }
                 Some(WrOwner::Engine(Tag::Operations(message))) if has_succeeded => {
                     message.finish_operations(RdmaStatus::Success)
                 }

@@ -34,6 +34,7 @@ def offered(on_link):
         "sdp": variable("MODULE", "rust") == "rust",
         "slow rxe": variable("SLOW_RXE") == "1",
         "model": adapter.NAME != "none",
+        "discarding model": adapter.vendor(on_link) == "bnxt_re",
         "plain drivers": adapter.NAME == "none",
         "own driver id": not adapter.vendor(on_link),
         "atomics": adapter.has_atomics(on_link),

@@ -242,6 +242,22 @@ def write_and_reset(sock: Socket, link: str, to: tuple[str, int], cookie: int, a
     system.write("/sys/kernel/debug/rds_rdma/reset", "all")
 
 
+@test(ours="ab", needs=["discarding model", "two guests"])
+def success_waits_for_the_ack(a: Host, b: Host) -> None:
+    """b's device has the frame at once, and could still discard it while its interrupt is held back."""
+    target = Target(a, b, PAGE)
+    target.register()
+    ping_pong(target.user, target.owner)
+    b.change(adapter.parameter(b.link, "extra_delay_us"), 1_000_000)
+    b.change(adapter.parameter(b.link, "interrupts"), "late")
+    for _ in range(3):
+        before = b.count("recv_queued")
+        target.start(WRITE | NOTIFY, [(0, PAGE)], data=b"moved")
+        check_equal(target.user.status(), Status.SUCCESS, "status")
+        check_equal(b.count("recv_queued"), before + 1, "messages that b has had by the success")
+        target.owner.expect(b"moved")
+
+
 @test(ours="ab", needs=["model", "sdp", "one guest"])
 @ksft_variants([KsftNamedVariant(mode, mode) for mode in ("hard", "late", "remote")])
 def interrupts(a: Host, b: Host, mode: str) -> None:

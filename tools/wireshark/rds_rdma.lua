@@ -15,6 +15,7 @@ local FLAGS = {
 }
 local FEATURES = {
     { 0x01, "pack" }, { 0x02, "window" }, { 0x04, "heartbeat" }, { 0x08, "incarnation" }, { 0x10, "large_fragments" },
+    { 0x80, "may_discard" },
 }
 
 local fields = {}

@@ -28,6 +28,7 @@ unsigned int ulp_rds_flags(const struct rds_message *message)
 	flags |= atomic->op_active ? ULP_RDS_ATOMIC : 0;
 	/* The core leaves this bit to the transport. */
 	flags |= bits & BIT(RDS_MSG_HAS_ACK_SEQ) ? ULP_RDS_REPORTED : 0;
+	flags |= bits & BIT(ULP_RDS_MSG_AWAITS_ACK) ? ULP_RDS_AWAITS_ACK : 0;
 	if (!message->data.op_nents && !message->m_rdma_cookie &&
 	    rdma->op_active == rdma->op_silent &&
 	    atomic->op_active == atomic->op_silent)

@@ -17,7 +17,11 @@ enum ulp_rds_flag {
 	ULP_RDS_ACK_REQUIRED = 1 << 4,
 	ULP_RDS_RETRANSMITTED = 1 << 5,
 	ULP_RDS_REPORTED = 1 << 6,
+	ULP_RDS_AWAITS_ACK = 1 << 7,
 };
+
+/* A bit of m_flags that lies far above the core's. */
+enum { ULP_RDS_MSG_AWAITS_ACK = 31 };
 
 enum ulp_rds_counter {
 	ULP_RDS_COPIED_TO_USER,

@@ -10,6 +10,7 @@ const FULL: Offer = Offer {
     extensions: Some(Features::ALL),
     device_fragment: usize::MAX,
     flow_control: false,
+    may_discard: false,
 };
 
 fn offers(device_fragment: usize) -> impl Iterator<Item = Offer> {
@@ -18,6 +19,7 @@ fn offers(device_fragment: usize) -> impl Iterator<Item = Offer> {
             extensions,
             device_fragment,
             flow_control,
+            may_discard: false,
         })
     })
 }
@@ -75,6 +77,7 @@ fn two_of_ours_agree_whatever_each_offers() {
                     features,
                     send_credits,
                     grants,
+                    may_discard: false,
                 };
                 let case = format!("{initiator:?} to {responder:?}");
                 assert_eq!(
@@ -89,6 +92,25 @@ fn two_of_ours_agree_whatever_each_offers() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn both_ends_learn_that_either_device_may_discard_frames() {
+    for ends in [[false, false], [true, false], [false, true]] {
+        let [initiator, responder] = ends.map(|may_discard| Offer {
+            may_discard,
+            ..FULL
+        });
+        let request = bytes(initiator.request(low(), 0, 5, false));
+        assert_eq!(request[29], if ends[0] { 0x9f } else { 0x1f });
+        let answered = responder.answer(&parse(&request)).unwrap();
+        let reply = parse(&bytes(answered.private_data(high(), 0, 6)));
+        let concluded = initiator.conclude(&reply).unwrap();
+        assert_eq!(
+            [answered.may_discard, concluded.may_discard],
+            [ends.contains(&true); 2]
+        );
     }
 }
 

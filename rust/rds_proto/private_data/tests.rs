@@ -51,6 +51,7 @@ fn ipv6_has_the_layout_of_the_c_structure() {
 fn the_extension_fills_the_padding() {
     let extension = Extension {
         features: Features::ALL,
+        may_discard: false,
         fragment_shift: 15,
         credits: 6,
         serial: Serial::NONE,

@@ -19,6 +19,7 @@ pub(super) struct Framer<Q: SendQueue> {
     packer: Packer<Q::PackBuffer>,
     fragment: usize,
     features: Features,
+    may_discard: bool,
 }
 
 /// A message that the core is handing over.
@@ -36,6 +37,7 @@ impl<Q: SendQueue> Framer<Q> {
             packer: Packer::default(),
             fragment: BASE_FRAGMENT,
             features: Features::NONE,
+            may_discard: false,
         }
     }
 
@@ -43,6 +45,12 @@ impl<Q: SendQueue> Framer<Q> {
         self.outbound = Outbound::new(negotiated, incarnation);
         self.fragment = negotiated.fragment;
         self.features = negotiated.features;
+        self.may_discard = negotiated.may_discard;
+    }
+
+    #[inline]
+    pub(super) fn may_discard(&self) -> bool {
+        self.may_discard
     }
 
     pub(super) fn features(&self) -> Features {
@@ -162,7 +170,7 @@ impl<Q: SendQueue> Framer<Q> {
 
     #[inline(always)]
     fn requires_ack(&self, host: &impl TxHost<Q>, outgoing: &Outgoing<'_, Q>) -> bool {
-        if outgoing.flags.holds_mr {
+        if outgoing.flags.holds_mr || (outgoing.flags.has_rdma && self.may_discard) {
             return true;
         }
         let has_window = self.features.has(Features::WINDOW);

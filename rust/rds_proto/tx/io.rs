@@ -209,6 +209,8 @@ pub trait TxHost<Q: SendQueue>: Host {
     fn skip_atomic(&self, message: &Q::Message, why: Skipped);
     /// Tells the user how those of a message's operations ended that have not been reported.
     fn finish_operations(&self, message: &Q::Message, outcome: Result<(), Skipped>);
+    /// The same for a success, which the user learns of only once the message is acknowledged.
+    fn finish_operations_at_ack(&self, message: &Q::Message);
     /// Wakes those who wait on this host's own congestion map.
     fn announce_own_congestion(&self);
     /// Has the connection dropped soon.

@@ -3,7 +3,8 @@
 //! The RDMA read, write or atomic that goes before a message.
 //!
 //! One WR reports all of a message's operations: its last frame, or its last operation if it has no
-//! frame. So success also means that the message which announces them has arrived.
+//! frame. So success also means that the message which announces them has arrived. Where a
+//! device may discard what has arrived, success waits for the message's ack too.
 
 use super::io::{SendPermit, SendQueue, Skipped, Tag, TxHost};
 use crate::host::Failure;
@@ -132,8 +133,12 @@ impl<Q: SendQueue> Operations<Q> {
 
     /// Reports a message whose last WR has completed.
     #[inline]
-    pub(super) fn completed(&mut self, host: &impl TxHost<Q>, message: &Q::Message) {
-        host.finish_operations(message, Ok(()));
+    pub(super) fn completed(&mut self, host: &impl TxHost<Q>, message: &Q::Message, at_ack: bool) {
+        if at_ack {
+            host.finish_operations_at_ack(message);
+        } else {
+            host.finish_operations(message, Ok(()));
+        }
         match self.unfinished.checked_sub(1) {
             Some(left) => self.unfinished = left,
             None => host.fail(Failure::Bug),

@@ -247,6 +247,10 @@ impl TxHost<Sq> for Core {
         assert_eq!(why, Skipped::Retransmitted);
     }
 
+    fn finish_operations_at_ack(&self, message: &Header) {
+        self.finish_operations(message, Ok(()));
+    }
+
     fn finish_operations(&self, message: &Header, outcome: Result<(), Skipped>) {
         assert_eq!(outcome, Ok(()));
         let reported = &mut self.sockets.borrow_mut().reported;

@@ -38,6 +38,7 @@ impl Setup {
             extensions,
             flow_control,
             device_fragment: 4096 << rng.u8(..5),
+            may_discard: rng.bool(),
         };
         Self::with_rings(Module::Ours(offer), &RINGS, rng)
     }
