@@ -81,7 +81,8 @@ class Soak:
                 traffic.advance()
             self.recoveries.append(time.monotonic() - start)
             gentle = fault not in (self.fail_a_step, self.delete_device)
-            batches.check((Status.SUCCESS, Status.DROPPED) if gentle else list(Status))
+            batches.check((Status.SUCCESS, Status.DROPPED) if gentle else list(Status),
+                          is_key_dead=fault == self.delete_device and batches.target is self.target_of(host))
             if fault == self.delete_device:
                 self.register_again(host)
         self.counts[fault.__name__] += 1

@@ -124,6 +124,16 @@ impl Cursor {
     }
 }
 
+/// A hash of the bytes of `memory`, by which to tell later whether they have changed.
+pub fn hash(memory: &(impl Memory + ?Sized)) -> u64 {
+    let spans = (0..).map_while(|index| memory.span(index));
+    // SAFETY: `span` is readable (the guarantee of `Memory`). C tolerates bytes that a device or a
+    // user is changing.
+    spans.fold(0, |seed, span| unsafe {
+        sys::ulp_hash(span.address as *const _, span.len, seed)
+    })
+}
+
 /// Declares an enumeration whose variants each hold a [`Memory`], and makes it a [`Memory`] too.
 /// A crate that forbids `unsafe` can use it.
 ///

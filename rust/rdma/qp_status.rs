@@ -123,6 +123,11 @@ impl QpStatus {
         self.may_probe.store(false, Relaxed);
     }
 
+    /// For an active QP whose peer has a probe MR. That peer cannot have sent yet.
+    pub(crate) fn hold_probes(&self) {
+        self.may_probe.store(false, Relaxed);
+    }
+
     pub(crate) fn open(&self, may_probe: bool) {
         if may_probe {
             self.may_probe.store(true, Relaxed);

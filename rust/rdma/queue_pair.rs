@@ -157,6 +157,9 @@ impl QueuePair {
             return Ok(());
         };
         Step::Connect.check()?;
+        if is_active {
+            self.0.qp.status().hold_probes();
+        }
         let kick_job = self.0.kick_job.as_ref().filter(|_| is_active);
         probe_mr.connect(peer, kick_job.map(|job| &**job.trigger()))
     }

@@ -2,6 +2,7 @@
 
 #include <linux/mm.h>
 #include <linux/net.h>
+#include <linux/siphash.h>
 #include <linux/uio.h>
 #include <linux/wait_bit.h>
 #include <net/addrconf.h>
@@ -92,8 +93,11 @@ void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
 {
 	gfp_t flags = may_sleep ? GFP_KERNEL : GFP_ATOMIC;
 
-	/* Contiguous pages only save work, which is not worth reclaim, the reserves or the OOM killer. */
-	if (size > PAGE_SIZE)
+	/*
+	 * More contiguous pages only save work, which is not worth reclaim, the reserves or the OOM killer.
+	 * A device with one receive SGE cannot do without two.
+	 */
+	if (size > 2 * PAGE_SIZE)
 		flags = GFP_NOWAIT | __GFP_NOMEMALLOC;
 	return kmalloc(size, flags | (zeroed ? __GFP_ZERO : 0) | __GFP_NOWARN);
 }
@@ -114,6 +118,14 @@ void ulp_free_chunk(void *chunk, bool may_be_page)
 		kfree(chunk);
 }
 EXPORT_SYMBOL_GPL(ulp_free_chunk);
+
+u64 ulp_hash(const void *bytes, size_t len, u64 seed)
+{
+	const siphash_key_t key = { { seed } };
+
+	return siphash(bytes, len, &key);
+}
+EXPORT_SYMBOL_GPL(ulp_hash);
 
 u64 __percpu *ulp_alloc_counters(size_t count)
 {

@@ -32,6 +32,7 @@ void ulp_softirq_raise(struct ulp_softirq *softirq);
 void ulp_softirq_sync(struct ulp_softirq *softirq);
 void ulp_wait_until_clear(u32 *word, u32 mask);
 
+u64 ulp_hash(const void *bytes, size_t len, u64 seed);
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed);
 void *ulp_alloc_page_chunk(bool may_sleep);
 void ulp_free_chunk(void *chunk, bool may_be_page);

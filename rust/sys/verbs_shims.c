@@ -64,6 +64,14 @@ bool ulp_uses_virt_dma(struct ib_device *device)
 }
 EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
 
+/* It can turn true with any mapping, if that is the first to need a bounce buffer. */
+bool ulp_dma_needs_sync(struct ib_device *device)
+{
+	return !ib_uses_virt_dma(device) &&
+	       dma_dev_need_sync(device->dma_device);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_needs_sync);
+
 /* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
 int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {

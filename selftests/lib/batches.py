@@ -74,12 +74,13 @@ class Batches:
         target.remote.call(set_out, "read", self.kinds, self.seed)
         self.job = target.user.start(issue, target.owner.name, target.cookie, target.local, self.kinds)
 
-    def check(self, allowed=(Status.SUCCESS, Status.DROPPED)):
+    def check(self, allowed=(Status.SUCCESS, Status.DROPPED), is_key_dead=False):
         target, statuses = self.target, self.job.result()
         check(set(statuses.values()) <= set(allowed), f"unexpected statuses: {statuses}")
         target.local.call(check_moved, "read", self.kinds, self.seed, statuses)
         target.owner.call(check_messages, statuses)
-        target.collect()
+        if not is_key_dead:
+            target.collect()
         target.remote.call(check_owner, self.kinds, self.seed, statuses)
         self.statuses.update(statuses.values())
 

@@ -89,6 +89,22 @@ def freed_buffer_is_left_alone(a: Host, b: Host, how: str) -> None:
         target.remote.expect((0, 3 * PAGE, 2))
 
 
+@test(ours="a", needs=MAPPED, adds_connections=True)
+@ksft_variants([KsftNamedVariant("before_the_free", False), KsftNamedVariant("before_a_late_free", True)])
+def owners_writes_are_kept(a: Host, b: Host, is_late: bool) -> None:
+    """The core frees a region only when the last message with its cookie goes, which here is at the close."""
+    owner, buffer = connect(a, b)[0], a.buffer(3 * PAGE)
+    pinned = a.pinned_pages()
+    cookie = owner.get_mr(buffer.address, buffer.size)
+    if is_late:
+        owner.send_cookie((a.absent_neighbour(), 4000), cookie)
+        owner.free_mr(cookie)
+    buffer.write_unsynced(0, pattern(1, buffer.size))
+    owner.close()
+    wait_for(lambda: a.pinned_pages() == pinned, "the pages to be unpinned")
+    buffer.expect((0, buffer.size, 1))
+
+
 @test(ours="ab", needs=MAPPED, tags=["sample-model"])
 def silent_write_shows_once_freed(a: Host, b: Host) -> None:
     target = Target(a, b, 2 * PAGE)

@@ -9,14 +9,14 @@ import socket
 import subprocess
 import tempfile
 
-from lib import system
+from lib import adapter, system
 from lib.checks import PATIENCE, check, check_equal, during, wait_for
 from lib.ksft import KsftNamedVariant, ksft_pr, ksft_variants
 from lib.limits import USER
 from lib.registry import test
 from lib.remote import Remote
 from lib.traffic import Traffic, connect
-from lib.uapi import KIB, MIB
+from lib.uapi import KIB, MIB, PAGE
 
 PORT, TOS = 4792, 16
 SDP_PARTS = "sdp-sizes", "sdp-zero-copy", "sdp-idle"
@@ -66,7 +66,11 @@ class Run(Remote):
 
 
 def healthy(host, parts):
-    unsupported = ["masked-atomics", "atomics"] if host.link == "siw" else ["masked-atomics"]
+    unsupported = ["masked-atomics"]
+    if not adapter.region_pages(host.link):
+        unsupported += ["atomics", "rdma-write", "rdma-read"]
+    elif not adapter.has_atomics(host.link):
+        unsupported += ["atomics"]
     return {part: "unsupported" if part in unsupported else "pass" for part in parts}
 
 
@@ -106,14 +110,15 @@ def every_part(a, b):
     bystanders.advance()
     bystanders.finish()
     check_equal((a.drops(b.address), b.drops(a.address)), drops, "drops of another connection")
-    check(a.sdp_count("rx_zero_copy_bytes") > MIB, "nothing was sent without a copy")
+    lends = adapter.region_pages(a.link) * PAGE
+    check_equal(a.sdp_count("rx_zero_copy_bytes") > MIB, lends > 0, "much was sent without a copy")
     facts = re.escape(f"kernel: {os.uname().release}"), "rds_rdma: rust", r"rdma_ulp=\d", "link_layer: Ethernet"
     both_hosts = [rf"(?s){fact}.*The server.*{fact}" for fact in facts]
-    check_report(a, b, report, rf"sizes +pass .* up to {MIB} bytes\n", rf"rdma-read +pass .* up to {MIB} bytes",
-                 *both_hosts)
+    largest = [rf"rdma-read +pass .* up to {MIB} bytes"] if lends >= MIB else []
+    check_report(a, b, report, rf"sizes +pass .* up to {MIB} bytes\n", *largest, *both_hosts)
 
 
-@test(**LAB)
+@test(ours="ab", needs=["lab", "regions"])
 def ordinary_user_without_sdp(a, b):
     """With limits that rule out the largest messages and regions, and between two guests over IPv6."""
     address = "address6" if "ROLE" in os.environ else "address"
@@ -140,7 +145,7 @@ def drop_is_noticed_by(a, b, prefix):
     check_report(a, b, report, "connection was dropped", *details)
 
 
-@test(ours="ab", needs=["lab", "test build"])
+@test(ours="ab", needs=["lab", "test build", "regions"])
 def failed_registration(a, b):
     b.call(Server)
     # On siw, connecting registers memory too.

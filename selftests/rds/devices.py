@@ -79,7 +79,7 @@ def deleted_under_rdma(a, b):
     unread.finish()
     a.add_device()
     issuing.check()
-    lending.check(list(Status))
+    lending.check(list(Status), is_key_dead=True)
     traffic.finish()
     lending.target.register()
     figures(**issuing.finish())

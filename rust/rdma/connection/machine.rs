@@ -427,6 +427,8 @@ impl<P: Protocol> Connection<P> {
             self.stage = Stage::Connecting(id, qp);
             return Err(error);
         }
+        // Only now does the QP have its ACK timeout.
+        let info = connection_info(&id, &qp, true);
         qp.status().open(!id.forbids_early_probes());
         self.enter(state, Phase::Established, Stage::Established(id, qp));
         // First, so that the active side never receives before it knows that it is up.

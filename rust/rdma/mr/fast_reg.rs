@@ -206,6 +206,14 @@ impl FastRegMr {
         Ok((memory, cursor, range))
     }
 
+    /// Whether, now that it is mapped, the CPU and the device may see different bytes until a sync.
+    #[doc(alias = "dma_dev_need_sync")]
+    pub fn needs_sync(&self) -> bool {
+        let device = self.0.frwr.device();
+        // SAFETY: A `Device` is registered.
+        !device.uses_virt_dma() && unsafe { sys::ulp_dma_needs_sync(device.raw()) }
+    }
+
     /// Lets a program see what a peer wrote to its pages. [`FastRegMr::read_at`] needs no such call.
     ///
     /// With bounce buffers nothing else does, and this undoes what the program has written since
@@ -312,6 +320,31 @@ mod tests {
         assert!(mr.remote().addr < PAGE_SIZE as u64);
         assert_eq!(mr.map(bytes(64)?, 65, Access::Read), Err(EMSGSIZE));
         assert!(!mr.is_mapped_on(&device));
+        Ok(())
+    }
+
+    /// 192 bytes across the edge of a page, as a slab can give them.
+    struct Straddling(KVec<u8>);
+
+    // SAFETY: The span lies in a `kmalloc` vector of two pages, which nothing changes.
+    unsafe impl Memory for Straddling {
+        fn span(&self, index: usize) -> Option<kernel_ext::memory::Span> {
+            let address = self.0.as_ptr() as usize + PAGE_SIZE - 64;
+            (index == 0).then_some(kernel_ext::memory::Span { address, len: 192 })
+        }
+
+        fn is_writable(&self) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn one_piece_may_cross_the_edge_of_a_page() -> Result {
+        let client = Client::new(c"kunit")?;
+        let mut mr = FastRegMr::new(&client.any_device()?, 2)?;
+        let memory = Straddling(KVec::from_elem(0, 2 * PAGE_SIZE, GFP_KERNEL)?);
+        assert_eq!(mr.map(memory, 192, Access::Read), Ok(()));
+        assert_eq!(mr.remote().addr, PAGE_SIZE as u64 - 64);
         Ok(())
     }
 

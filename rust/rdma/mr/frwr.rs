@@ -195,7 +195,9 @@ impl Frwr {
             }
             cursor.advance(rest, taken);
             extent.len += taken;
-            if extent.tail != 0 || !is_page_ours {
+            // A slab's object can lie across the edge of a page, and is then still one entry.
+            let goes_on = taken < rest.len && rest.len < PAGE_SIZE;
+            if extent.tail != 0 || !(is_page_ours || goes_on) {
                 break;
             }
         }

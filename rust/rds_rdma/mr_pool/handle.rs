@@ -90,13 +90,8 @@ impl rds::Mr for MrHandle {
     fn free_mr(&self, by: FreedBy) {
         let Charge { pool, class, .. } = &self.charge;
         match (self.odp_lkey, by) {
-            (None, FreedBy::User) => {
-                // The core has not synced what a peer wrote silently, or with an atomic.
-                pool.sync(self.id, true);
-                pool.free(self.id, *class, WrKind::LocalInv);
-            }
-            // The user may have the buffer back already, so it is not synced. As a rule this is a
-            // poller, which posts the pool's WRs next.
+            (None, FreedBy::User) => pool.free(self.id, *class, WrKind::LocalInv),
+            // As a rule this is a poller, which posts the pool's WRs next.
             (None, FreedBy::Kernel) => pool.free(self.id, *class, WrKind::UnsignaledLocalInv),
             // Deregistering sleeps, so it is left to `finish_free_mr`, or else to a worker.
             (Some(_), FreedBy::User) => {}

@@ -6,6 +6,7 @@ use super::size_class::SizeClass;
 use kernel::prelude::*;
 use kernel::warn_on;
 use kernel_ext::fifo::Node;
+use kernel_ext::memory;
 use rdma_ulp::{Access, Device, FastRegMr, WcStatus};
 use rds::{MrPages, Rkey, RkeySet};
 
@@ -43,8 +44,11 @@ pub(super) struct PoolMr {
     /// Its latest registration, or 0.
     id: MrId,
     has_first_rkey: bool,
-    /// How often its deferred REG_MR has come back undone.
-    failures: u8,
+    /// How often its deferred REG_MR has come back undone, for each cause.
+    flushes: u8,
+    refusals: u8,
+    /// Of the pages at their last sync, if they need any.
+    hash: Option<u64>,
 }
 
 impl PoolMr {
@@ -57,7 +61,9 @@ impl PoolMr {
             wr_kind: WrKind::Reg,
             id: 0,
             has_first_rkey: true,
-            failures: 0,
+            flushes: 0,
+            refusals: 0,
+            hash: None,
         };
         Node::new(mr, GFP_KERNEL)
     }
@@ -76,12 +82,13 @@ impl PoolMr {
 
     /// Counts a deferred REG_MR that has not succeeded, and says whether to post it again.
     pub(super) fn may_repeat(&mut self, status: WcStatus) -> bool {
-        self.failures = self.failures.saturating_add(1);
-        match status {
-            WcStatus::WrFlushErr => self.failures < MAX_FLUSHES,
-            WcStatus::NotPosted => self.failures < MAX_REFUSALS,
-            _ => false,
-        }
+        let (count, limit) = match status {
+            WcStatus::WrFlushErr => (&mut self.flushes, MAX_FLUSHES),
+            WcStatus::NotPosted => (&mut self.refusals, MAX_REFUSALS),
+            _ => return false,
+        };
+        *count = count.saturating_add(1);
+        *count < limit
     }
 
     pub(super) fn set_id(&mut self, id: MrId) {
@@ -137,6 +144,7 @@ impl PoolMr {
         self.mr()?
             .map(pages.clone(), pages.bytes(), Access::ReadWrite)?;
         self.pages = Some(pages.clone());
+        self.hash = self.hash_if_needed();
         Ok(())
     }
 
@@ -156,6 +164,24 @@ impl PoolMr {
         } else {
             mr.sync_for_device();
         }
+        self.hash = self.hash_if_needed();
+    }
+
+    fn hash_if_needed(&self) -> Option<u64> {
+        let needs_sync = self.mr.as_ref()?.needs_sync();
+        self.pages.as_ref().filter(|_| needs_sync).map(memory::hash)
+    }
+
+    /// Shows the user what a peer has written silently or with an atomic, which the core never syncs.
+    ///
+    /// It leaves alone pages that the user has written since their last sync. They may have a new
+    /// use, as the core tells of `RDS_FREE_MR` only when the last message with the cookie has gone.
+    pub(super) fn sync_last_time(&mut self) {
+        let is_untouched = |hash| Some(hash) == self.hash_if_needed();
+        if let (true, Some(mr)) = (self.hash.is_some_and(is_untouched), &self.mr) {
+            mr.sync_for_cpu();
+        }
+        self.hash = None;
     }
 
     /// Deregisters it, which needs no QP, and then unpins the pages. It sleeps.
