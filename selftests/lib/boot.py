@@ -35,6 +35,7 @@ def offered(on_link):
         "slow rxe": variable("SLOW_RXE") == "1",
         "model": adapter.NAME != "none",
         "discarding model": adapter.vendor(on_link) == "bnxt_re",
+        "read sinks": on_link == "siw" or not adapter.vendor(on_link),
         "plain drivers": adapter.NAME == "none",
         "own driver id": not adapter.vendor(on_link),
         "atomics": adapter.has_atomics(on_link),

@@ -8,9 +8,14 @@ from .uapi import NOTIFY, Status
 
 
 def read_one_byte(sock, to, cookie):
+    """Returns the text of its message. A fault that a test has injected may drop the first tries."""
     sink = Buffer(uapi.PAGE)
-    sock.rdma(to, uapi.READ | uapi.FENCE | NOTIFY, cookie, [(sink.address, 1)], data=b"collected")
-    check_equal(sock.status(), Status.SUCCESS, "status")
+    for text in b"collected 1", b"collected 2", b"collected 3":
+        sock.rdma(to, uapi.READ | uapi.FENCE | NOTIFY, cookie, [(sink.address, 1)], data=text)
+        if (status := sock.status()) != Status.DROPPED:
+            break
+    check_equal(status, Status.SUCCESS, "status")
+    return text
 
 
 class Target:
@@ -46,8 +51,9 @@ class Target:
     def collect(self):
         """With bounce buffers, the owner sees a silent write or an atomic only after a read or write with a message."""
         if adapter.BOUNCES:
-            self.user.call(read_one_byte, self.owner.name, self.cookie)
-            self.owner.expect(b"collected")
+            last = self.user.call(read_one_byte, self.owner.name, self.cookie)
+            while (text := self.owner.receive().data) != last:
+                check(text.startswith(b"collected"), f"an unexpected message: {text[:40]}")
 
     def refused(self, direction, pieces, remote_offset=0):
         """One operation that the owner's device must refuse."""

@@ -132,10 +132,11 @@ def transfer_unless_dropped(target, length, seed):
         if (status := target.user.status()) != Status.DROPPED:
             break
     check_equal(status, Status.SUCCESS, "status")
+    target.collect()
     target.remote.expect_part(0, length, seed)
 
 
-@test(**INJECTING, parameters={"force_read_registration": 1})
+@test(**INJECTING | {"needs": ["two guests", "test build", "read sinks"]}, parameters={"force_read_registration": 1})
 def each_step_of_a_read_sink(a, b):
     target = Target(a, b, 40 * KIB)
     target.register()

@@ -79,7 +79,7 @@ def registration_behind_a_lost_frame(a, b):
     check_equal(b.count("ib_drop_queue_error"), 0, "failed queue pairs")
 
 
-@test(ours="ab", needs=["two guests", "relay", "rxe"], parameters={"force_read_registration": 1})
+@test(ours="ab", needs=["two guests", "relay", "rxe", "read sinks"], parameters={"force_read_registration": 1})
 def read_sink_behind_a_lost_frame(a, b):
     """Nor must it repeat the registration of a read's local end."""
     target = Target(a, b, 8192)
@@ -118,6 +118,8 @@ def deep_queues_of_writes(a, b, flags):
     for target in targets:
         check_equal([target.user.notification() for _ in range(count)],
                     [(token, Status.SUCCESS) for token in range(count)], "notifications")
+        if flags == SILENT:
+            target.collect()
         target.remote.expect_part(0, count, 1)
     check_equal(a.drops(b.address), drops, "drops")
 

@@ -206,8 +206,11 @@ def dead_once_unpinned(a, b, how):
     target.cookie = holder.get_mr(target.remote.address, 64 * KIB)
     lent = pinned + 64 * KIB // PAGE
     check_equal(b.pinned_pages(), lent, "pinned pages")
-    ping_pong(target.owner, target.user)
+    # The core syncs a region only for messages of the socket that has lent it.
+    owner, target.owner = target.owner, holder
+    ping_pong(holder, target.user)
     target.round_trip(64 * KIB, 1)
+    target.owner = owner
     # In one guest they are in the same count.
     wait_for(lambda: b.pinned_pages() == lent, "the pages of the transfers to be unpinned")
     if how == "close":

@@ -86,7 +86,7 @@ def more_vectors_than_the_ring(a, b, direction):
     move(target, direction, [(at * 128, 100) for at in range(1024)], 0, 1)
 
 
-@test(ours="a", parameters=FORCED, needs=["own driver id"])
+@test(ours="a", parameters=FORCED, needs=["read sinks"])
 def registered_read_sink(a, b):
     """The path that iWARP hardware needs for every read, forced on rxe."""
     target = Target(a, b, MIB + PAGE)
