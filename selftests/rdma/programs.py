@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The sample modules of the RDMA layer."""
+from lib import adapter
 from lib.checks import check, rounds
 from lib.kernel_log import KernelLog
 from lib.ksft import KsftNamedVariant, ksft_variants
@@ -20,6 +21,8 @@ def run_kernel_client(host, command):
     KsftNamedVariant("readwrite", "rdma_readwrite", "rounds"),
 ])
 def kernel_sample(a, b, name, unit):
+    if name == "rdma_readwrite":
+        adapter.skip_unless_lendable(0, 1)
     count = rounds(100)
     for host in a, b:
         host.run_afterwards(f"rmmod {name}")

@@ -3,7 +3,7 @@
 import os
 import re
 
-from lib import info, system, uapi
+from lib import adapter, info, system, uapi
 from lib.checks import PATIENCE, check, wait_for
 from lib.ksft import KsftNamedVariant, ksft_pr, ksft_variants
 from lib.registry import test
@@ -51,6 +51,8 @@ def is_bound(host, port):
     KsftNamedVariant("rdma", "rds_transfer", "bytes verified"),
 ])
 def user_sample(a, b, program, verdict):
+    if program == "rds_transfer":
+        adapter.skip_unless_lendable(0, 256 * uapi.KIB)
     # The C module would register memory on a connection that an earlier test left stale.
     connect(a, b)
     server = b.start(serve, [system.built_file(program), b.address, 4000])

@@ -60,7 +60,7 @@ def each_post(a: Host, b: Host) -> None:
     sweep_connections(a, b, "post", 1, [100, 20000, 1], [64 * KIB])
 
 
-@test(**INJECTING)
+@test(needs=["sdp", "two guests", "test build", "regions"], seconds=300)
 def each_step_of_zero_copy(a: Host, b: Host) -> None:
     for host in a, b:
         host.sdp_tune(**SMALL_ZERO_COPY)

@@ -212,7 +212,7 @@ def write_as_user(a: Host, limit: int) -> int:
     return delta["tx_zero_copy_bytes"]
 
 
-@test(**SDP)
+@test(needs=["sdp", "regions"])
 def copies_what_it_may_not_pin(a: Host) -> None:
     a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
     check(a.call(write_as_user, 8 * MIB), "a user with room to pin had all copied")

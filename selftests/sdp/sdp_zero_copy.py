@@ -15,7 +15,7 @@ from lib.stream import Blocked, Stream, stream_bytes
 from lib.stream_traffic import ENDLESS_MS, CounterDelta, await_no_connections, connect, drops, ping_pong
 from lib.uapi import KIB, MIB, PAGE
 
-APART = {"needs": ["sdp", "two guests"]}
+APART = {"needs": ["sdp", "two guests", "regions"]}
 LARGE = 256 * KIB
 LONG_WAIT = {"zero_copy_wait_ms": ENDLESS_MS}
 
@@ -45,7 +45,7 @@ def read_pieces(sock: Stream, lengths: list[int]) -> None:
     sock.received += sum(lengths)
 
 
-@test(needs=["sdp"], tags=["sample-rxe", "sample-siw", "sample-model"])
+@test(needs=["sdp", "regions"], tags=["sample-rxe", "sample-siw", "sample-model"])
 def read_by_the_peer(a: Host, b: Host) -> None:
     a.sdp_tune(**LONG_WAIT)
     pinned = a.pinned_pages(), b.pinned_pages()
