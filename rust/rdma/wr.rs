@@ -305,7 +305,8 @@ impl WrChain {
         match posted.find(|&posted| posted == wr) {
             // SAFETY: `push` has set the `wr_id` of `wr`, which is the 64 bits of this union.
             Some(wr) => {
-                (unsafe { (&raw const (*wr).__bindgen_anon_1).cast::<u64>().read() }) as usize
+                let wr_id = unsafe { (&raw const (*wr).__bindgen_anon_1).cast::<u64>().read() };
+                wr_id as usize
             }
             None => NO_SLOT,
         }

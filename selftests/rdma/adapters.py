@@ -310,7 +310,8 @@ def default_traffic_class(a: Host, b: Host) -> None:
     a.run_afterwards("nft delete table ip classes")
     # Opcode 4 of the BTH is an RC SEND of one packet.
     a.run(["nft", "table ip classes { set seen { type dscp; flags dynamic; }; "
-           "chain out { type filter hook postrouting priority 0; udp dport 4791 @th,64,8 4 add @seen { ip dscp }; }; }"])
+           "chain out { type filter hook postrouting priority 0; "
+           "udp dport 4791 @th,64,8 4 add @seen { ip dscp }; }; }"])
     check_equal(classes_of(a, lambda: connect(a, b)), {26}, "RDS")
     listener, client = stream_traffic.listen(b), a.stream()
     # In one guest it would otherwise connect from b's own device, and send no packet.
