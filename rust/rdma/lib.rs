@@ -104,7 +104,7 @@ pub use connection::{
 };
 pub use device::Device;
 pub use device_attr::DeviceAttr;
-pub use mr::fast_reg::FastRegMr;
+pub use mr::fast_reg::{Coherence, FastRegMr};
 pub use mr::odp::{Lkey, OdpMr};
 pub use mr::{Access, RemoteAddr};
 pub use poll_mode::PollMode;

@@ -303,8 +303,8 @@ impl WrChain {
             .take(len)
             .map(|entry| entry.as_ptr().cast());
         match posted.find(|&posted| posted == wr) {
-            // SAFETY: `push` has set the `wr_id` of `wr`, which is the 64 bits of this union.
             Some(wr) => {
+                // SAFETY: `push` has set the `wr_id` of `wr`, which is the 64 bits of this union.
                 let wr_id = unsafe { (&raw const (*wr).__bindgen_anon_1).cast::<u64>().read() };
                 wr_id as usize
             }

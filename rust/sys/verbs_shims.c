@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/dma-map-ops.h>
 #include <linux/module.h>
+#include <linux/swiotlb.h>
 #include <rdma/ib_cache.h>
 
 #include "verbs_shims.h"
@@ -64,13 +66,20 @@ bool ulp_uses_virt_dma(struct ib_device *device)
 }
 EXPORT_SYMBOL_GPL(ulp_uses_virt_dma);
 
-/* It can turn true with any mapping, if that is the first to need a bounce buffer. */
-bool ulp_dma_needs_sync(struct ib_device *device)
+/* For a device with DMA. It can turn true with any mapping, if that is the first to be out of the device's reach. */
+bool ulp_dma_bounces(struct ib_device *device)
 {
-	return !ib_uses_virt_dma(device) &&
-	       dma_dev_need_sync(device->dma_device);
+	return is_swiotlb_force_bounce(device->dma_device) ||
+	       (ulp_dma_is_coherent(device) &&
+		dma_dev_need_sync(device->dma_device));
 }
-EXPORT_SYMBOL_GPL(ulp_dma_needs_sync);
+EXPORT_SYMBOL_GPL(ulp_dma_bounces);
+
+bool ulp_dma_is_coherent(struct ib_device *device)
+{
+	return dev_is_dma_coherent(device->dma_device);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_is_coherent);
 
 /* kCFI hashes the name of the enum, which Rust sees as an integer, so the indirect call is made in C. */
 int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)

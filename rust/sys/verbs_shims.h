@@ -19,7 +19,8 @@ void ulp_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
 void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 			     enum dma_data_direction direction);
 bool ulp_uses_virt_dma(struct ib_device *device);
-bool ulp_dma_needs_sync(struct ib_device *device);
+bool ulp_dma_bounces(struct ib_device *device);
+bool ulp_dma_is_coherent(struct ib_device *device);
 int ulp_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
 u32 ulp_inc_rkey(u32 rkey);
 void ulp_update_fast_reg_key(struct ib_mr *mr, u8 key);

@@ -256,6 +256,16 @@ def success_waits_for_the_ack(a: Host, b: Host) -> None:
         check_equal(target.user.status(), Status.SUCCESS, "status")
         check_equal(b.count("recv_queued"), before + 1, "messages that b has had by the success")
         target.owner.expect(b"moved")
+    # With no ack before the drop, there is still one notice, and it is true.
+    raised = counted(b, "interrupts_raised")
+    target.start(WRITE | NOTIFY, [(0, PAGE)], data=b"moved")
+    wait_for(lambda: counted(b, "interrupts_raised") > raised, "the frame to arrive")
+    b.change(adapter.parameter(b.link, "interrupts"), "direct")
+    b.reset()
+    check(target.user.status() in (Status.SUCCESS, Status.DROPPED), "the status is neither success nor a drop")
+    target.owner.expect(b"moved")
+    ping_pong(target.user, target.owner)
+    target.user.expect_nothing()
 
 
 @test(ours="ab", needs=["model", "sdp", "one guest"])

@@ -42,6 +42,17 @@ struct Inner {
     is_page_list_used: bool,
 }
 
+/// What the syncs of a [`FastRegMr`] do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coherence {
+    /// Nothing: the CPU and the device see the same bytes.
+    Coherent,
+    /// They copy to and from bounce buffers.
+    Bounced,
+    /// They write back and discard cache lines, which the device does not snoop.
+    Cached,
+}
+
 /// An MR for fast registration (FRWR): memory that a peer may read or write by an rkey.
 ///
 /// One MR is used again and again:
@@ -206,12 +217,23 @@ impl FastRegMr {
         Ok((memory, cursor, range))
     }
 
-    /// Whether, now that it is mapped, the CPU and the device may see different bytes until a sync.
-    #[doc(alias = "dma_dev_need_sync")]
-    pub fn needs_sync(&self) -> bool {
+    /// How the device's view of the memory relates to the CPU's.
+    pub fn coherence(&self) -> Coherence {
         let device = self.0.frwr.device();
-        // SAFETY: A `Device` is registered.
-        !device.uses_virt_dma() && unsafe { sys::ulp_dma_needs_sync(device.raw()) }
+        if device.uses_virt_dma() {
+            return Coherence::Coherent;
+        }
+        // SAFETY: A `Device` is registered, and this one has a DMA device.
+        match unsafe {
+            (
+                sys::ulp_dma_bounces(device.raw()),
+                sys::ulp_dma_is_coherent(device.raw()),
+            )
+        } {
+            (true, _) => Coherence::Bounced,
+            (false, true) => Coherence::Coherent,
+            (false, false) => Coherence::Cached,
+        }
     }
 
     /// Lets a program see what a peer wrote to its pages. [`FastRegMr::read_at`] needs no such call.

@@ -7,7 +7,7 @@ use kernel::prelude::*;
 use kernel::warn_on;
 use kernel_ext::fifo::Node;
 use kernel_ext::memory;
-use rdma_ulp::{Access, Device, FastRegMr, WcStatus};
+use rdma_ulp::{Access, Coherence, Device, FastRegMr, WcStatus};
 use rds::{MrPages, Rkey, RkeySet};
 
 /// An rkey that the core holds is another device's, and each device has one for an index.
@@ -47,8 +47,10 @@ pub(super) struct PoolMr {
     /// How often its deferred REG_MR has come back undone, for each cause.
     flushes: u8,
     refusals: u8,
-    /// Of the pages at their last sync, if they need any.
+    /// Of the pages at their last sync, if they are bounced.
     hash: Option<u64>,
+    /// Its device has gone while it was lent.
+    is_revoked: bool,
 }
 
 impl PoolMr {
@@ -64,6 +66,7 @@ impl PoolMr {
             flushes: 0,
             refusals: 0,
             hash: None,
+            is_revoked: false,
         };
         Node::new(mr, GFP_KERNEL)
     }
@@ -140,11 +143,11 @@ impl PoolMr {
 
     /// Maps `pages` to a clean MR. It sleeps.
     pub(super) fn map(&mut self, pages: &MrPages) -> Result {
+        self.hash = self.hash_if_bounced(pages);
         // `get_mr` is not told what the peer may do.
         self.mr()?
             .map(pages.clone(), pages.bytes(), Access::ReadWrite)?;
         self.pages = Some(pages.clone());
-        self.hash = self.hash_if_needed();
         Ok(())
     }
 
@@ -158,34 +161,51 @@ impl PoolMr {
     }
 
     pub(super) fn sync(&mut self, for_cpu: bool) {
-        let Ok(mr) = self.mr() else { return };
+        let (Some(mr), Some(pages)) = (&self.mr, &self.pages) else {
+            return;
+        };
+        // In this order, a write that races with the copy to the device shows as a change.
         if for_cpu {
             mr.sync_for_cpu();
-        } else {
+        }
+        self.hash = self.hash_if_bounced(pages);
+        if !for_cpu {
             mr.sync_for_device();
         }
-        self.hash = self.hash_if_needed();
     }
 
-    fn hash_if_needed(&self) -> Option<u64> {
-        let needs_sync = self.mr.as_ref()?.needs_sync();
-        self.pages.as_ref().filter(|_| needs_sync).map(memory::hash)
+    fn hash_if_bounced(&self, pages: &MrPages) -> Option<u64> {
+        (self.mr.as_ref()?.coherence() == Coherence::Bounced).then(|| memory::hash(pages))
     }
 
     /// Shows the user what a peer has written silently or with an atomic, which the core never syncs.
     ///
-    /// It leaves alone pages that the user has written since their last sync. They may have a new
-    /// use, as the core tells of `RDS_FREE_MR` only when the last message with the cookie has gone.
-    pub(super) fn sync_last_time(&mut self) {
-        let is_untouched = |hash| Some(hash) == self.hash_if_needed();
-        if let (true, Some(mr)) = (self.hash.is_some_and(is_untouched), &self.mr) {
-            mr.sync_for_cpu();
+    /// It keeps what the user has written since the last sync. The pages may have a new use, as the
+    /// core tells of `RDS_FREE_MR` only when the last message with the cookie has gone.
+    pub(super) fn sync_last_time(&self) {
+        let (Some(mr), Some(pages)) = (&self.mr, &self.pages) else {
+            return;
+        };
+        match mr.coherence() {
+            Coherence::Coherent => return,
+            Coherence::Bounced if self.hash.is_some_and(|hash| hash != memory::hash(pages)) => {
+                return
+            }
+            Coherence::Bounced => {}
+            Coherence::Cached => mr.sync_for_device(),
         }
-        self.hash = None;
+        mr.sync_for_cpu();
+    }
+
+    pub(super) fn revoke(&mut self) {
+        self.is_revoked = true;
     }
 
     /// Deregisters it, which needs no QP, and then unpins the pages. It sleeps.
     pub(super) fn deregister(self) {
+        if self.is_revoked {
+            self.sync_last_time();
+        }
         if let Some(mr) = self.mr {
             mr.close();
         }

@@ -475,7 +475,7 @@ impl MrPool {
     /// Queues a LOCAL_INV of `kind`. It does not post it, since the caller may hold a sender's lock.
     pub(super) fn free(&self, id: MrId, class: SizeClass, kind: WrKind) {
         let mut state = self.state.lock();
-        if let Some(mut mr) = state.table.set_freed(id, class) {
+        if let Some(mr) = state.table.set_freed(id, class) {
             // If the kernel has freed it, the user may be starting to write just now.
             if kind == WrKind::LocalInv {
                 mr.sync_last_time();

@@ -159,11 +159,11 @@ impl MrTable {
         }
     }
 
-    /// Syncs every valid MR and moves it to `list`, and drops the ODP ones.
+    /// Moves every valid MR to `list`, and drops the ODP ones.
     pub(super) fn revoke_all(&mut self, list: &mut Fifo<PoolMr>) {
         for entry in self.entries.values_mut() {
             if let Slot::Valid(mut mr) = core::mem::replace(&mut entry.slot, Slot::Away) {
-                mr.sync_last_time();
+                mr.revoke();
                 list.push(mr);
             }
         }
