@@ -63,13 +63,19 @@ impl MessageFlags {
         self.0 & sys::ULP_RDS_RETRANSMITTED != 0
     }
 
+    /// Its operations have succeeded, which the core is to report at its ack.
+    #[inline]
+    pub(crate) fn awaits_ack(self) -> bool {
+        self.0 & sys::ULP_RDS_AWAITS_ACK != 0
+    }
+
     /// Whether the core may free the message, given whether the peer has acknowledged it.
     ///
     /// The core reports success for the operations of any message that it frees, so one whose
     /// operations have not completed must stay.
     #[inline]
     pub(crate) fn is_complete(self, is_acked: bool) -> bool {
-        if !self.has_operations() || self.0 & sys::ULP_RDS_AWAITS_ACK != 0 {
+        if !self.has_operations() || self.awaits_ack() {
             return is_acked;
         }
         let is_reported = self.0 & sys::ULP_RDS_REPORTED != 0;

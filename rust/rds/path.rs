@@ -541,8 +541,19 @@ impl<T: PathOps> Path<T> {
     #[doc(alias = "rds_send_path_drop_acked")]
     pub fn drop_acked(&self, ack: u64) {
         might_sleep_in_task();
-        // SAFETY: `self.conn_path()` is alive (type invariant).
-        unsafe { sys::rds_send_path_drop_acked(self.conn_path(), ack, Some(is_acked)) };
+        loop {
+            let mut pass = AckPass {
+                ack,
+                has_notice: false,
+            };
+            let context = (&raw mut pass) as u64;
+            // SAFETY: `self.conn_path()` is alive (type invariant). The core only hands `context`
+            // to `is_acked`, during the call.
+            unsafe { sys::rds_send_path_drop_acked(self.conn_path(), context, Some(is_acked)) };
+            if !pass.has_notice {
+                return;
+            }
+        }
     }
 
     /// The sequence number of the last message delivered, or 0.
@@ -570,15 +581,29 @@ fn might_sleep_in_task() {
     }
 }
 
+/// One call of `rds_send_path_drop_acked()`.
+struct AckPass {
+    ack: u64,
+    /// It has taken a message whose success the core reports. It takes no more, as the core would
+    /// report them in reverse.
+    has_notice: bool,
+}
+
 /// An `is_acked_func`.
 ///
 /// # Safety
 ///
-/// `message` is alive.
-unsafe extern "C" fn is_acked(message: *mut sys::rds_message, ack: u64) -> c_int {
+/// `message` is alive, and `context` is the address of an [`AckPass`] that nothing else uses.
+unsafe extern "C" fn is_acked(message: *mut sys::rds_message, context: u64) -> c_int {
+    // SAFETY: `context` is such an address by our own requirement.
+    let pass = unsafe { &mut *(context as *mut AckPass) };
     // SAFETY: `message` is alive by our own requirement.
     let flags = unsafe { MessageFlags::of(message) };
     // SAFETY: `message` is alive, and its sequence number does not change once it is queued.
     let sequence = u64::from_be(unsafe { (*message).m_inc.i_hdr.h_sequence });
-    flags.is_complete(sequence <= ack).into()
+    let is_taken = !pass.has_notice && flags.is_complete(sequence <= pass.ack);
+    if is_taken && flags.awaits_ack() {
+        pass.has_notice = true;
+    }
+    is_taken.into()
 }
