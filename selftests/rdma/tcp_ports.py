@@ -30,7 +30,7 @@ def rds_finds_a_free_one(a: Host, b: Host) -> None:
     check_equal(a.count("ib_drop_"), 0, f"drops with {len(holders)} ports taken")
 
 
-@test(ours="ab", needs=["siw", "two guests"])
+@test(ours="ab", needs=["siw", "two guests", "own driver id"])
 def rds_waits_for_a_free_one(a: Host, b: Host) -> None:
     holders = a.call(occupy, 1)
     left, right = a.socket(), b.socket()
@@ -60,7 +60,7 @@ def sdp_finds_a_free_one(a: Host, b: Host) -> None:
     check_equal(drops(a), {}, f"drops with {len(holders)} ports taken")
 
 
-@test(needs=["sdp", "siw", "two guests"])
+@test(needs=["sdp", "siw", "two guests", "own driver id"])
 def sdp_says_that_none_is_free(a: Host, b: Host) -> None:
     holders, listener = a.call(occupy, 1), listen(b)
     with fails_with(errno.EADDRNOTAVAIL):

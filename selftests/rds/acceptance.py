@@ -68,7 +68,7 @@ class Run(Remote):
 def healthy(host, parts):
     unsupported = ["masked-atomics"]
     if not adapter.region_pages(host.link):
-        unsupported += ["atomics", "rdma-write", "rdma-read"]
+        unsupported += ["atomics", "rdma-write", "rdma-read", "sdp-zero-copy"]
     elif not adapter.has_atomics(host.link):
         unsupported += ["atomics"]
     return {part: "unsupported" if part in unsupported else "pass" for part in parts}

@@ -3,7 +3,7 @@
 import errno
 import ipaddress
 
-from lib import uapi
+from lib import adapter, uapi
 from lib.checks import check, check_equal, during, fails_with, figures, wait_for
 from lib.module import PARAMETERS, SYSCTLS
 from lib.operations import Target
@@ -110,7 +110,8 @@ def unsignalled_batches(a, b):
 
 def check_info_record(host, found, local, remote):
     check_equal((found.local, found.remote, found.padding), (local, remote, bytes(2)), "addresses and padding")
-    check(min(found.max_send_wr, found.max_recv_wr, found.max_send_sge, found.mr_max, found.mr_size) > 0, f"{found}")
+    check(min(found.max_send_wr, found.max_recv_wr, found.max_send_sge, found.mr_max) > 0, f"{found}")
+    check_equal(found.mr_size > 0, adapter.region_pages(host.link) > 0, "a region has pages")
     check(found.cache_allocs < 1 << 31, f"{found}")
     if host.link == "rxe":
         gids = [ipaddress.ip_address(address if ":" in address else f"::ffff:{address}").packed

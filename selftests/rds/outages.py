@@ -65,7 +65,7 @@ def rdma_under_loss(a, b):
     figures(**batches.finish())
 
 
-@test(ours="ab", needs=["two guests", "relay", "rxe"])
+@test(ours="ab", needs=["two guests", "relay", "rxe", "regions"])
 def registration_behind_a_lost_frame(a, b):
     """Sending the frame again must not repeat the registration, which would fail the queue pair."""
     target = Target(a, b, 8192)
