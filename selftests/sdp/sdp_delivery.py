@@ -142,7 +142,7 @@ def handle_signal(_host: Host) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: None)
 
 
-@test(**RELAYED)
+@test(needs=["sdp", "two guests", "relay", "regions"])
 def large_calls_in_an_outage(a: Host, b: Host) -> None:
     """Each returns while the outage lasts, and afterwards the reader gets what the writes claimed."""
     a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, peer_timeout_ms=ENDLESS_MS)
@@ -205,7 +205,7 @@ def thread_of(call: Blocked) -> int:
     return call.thread.native_id
 
 
-@test(**RELAYED)
+@test(needs=["sdp", "two guests", "relay", "regions"])
 def outage_during_zero_copy(a: Host, b: Host) -> None:
     """The writer has to wait for the peer. Nobody has to wait for the writer."""
     a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, peer_timeout_ms=ENDLESS_MS)

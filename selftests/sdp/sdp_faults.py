@@ -141,7 +141,7 @@ def orphans(host: Host) -> int:
     return sum(line.get("orphan") == "1" for line in host.sdp_sockets())
 
 
-@test(**APART, tags=["closes-listener"])
+@test(needs=["sdp", "two guests", "regions"], seconds=240, tags=["closes-listener"])
 def device_deleted(a: Host, b: Host) -> None:
     listeners = listen(a), listen(a, "0.0.0.0")
     names = [(a.address, listener.port()) for listener in listeners]
