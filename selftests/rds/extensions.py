@@ -60,8 +60,10 @@ def none_with_the_c_module(a, b):
 @test(**PEER)
 def negotiation(a, b):
     dut = Dut(a, b)
-    answer = connect_with(dut, 0xe0 | PACK | HEARTBEAT).their_offer()
+    answer = connect_with(dut, 0x60 | PACK | HEARTBEAT).their_offer()
     check_equal(answer.marker[:2], bytes([wire.MARKER, PACK | HEARTBEAT]), "the answer to known and unknown bits")
+    answer = connect_with(dut, 0x80 | PACK, tos=3).their_offer()
+    check_equal(answer.marker[1], 0x80 | PACK, "the answer to may_discard")
     for marker in wire.marker(LARGE_FRAGMENTS, 11), wire.marker(LARGE_FRAGMENTS, 64), wire.marker(WINDOW, 12, 1):
         with during(f"marker {marker.hex()}"):
             dut.check_refused("malformed", major=4, minor=1, marker=marker, tos=1)
