@@ -7,6 +7,9 @@
 
 #include "verbs_shims.h"
 
+/* Regions that share a page each map all of it, and sync only their own bytes. */
+#define LIST_ATTRS DMA_ATTR_DEBUGGING_IGNORE_CACHELINES
+
 /* Each entry comes with a kernel address in page_link. Returns the number of segments, or 0. */
 size_t ulp_dma_map_list(struct ib_device *device, struct scatterlist *list,
 			size_t count, enum dma_data_direction direction)
@@ -18,7 +21,7 @@ size_t ulp_dma_map_list(struct ib_device *device, struct scatterlist *list,
 		sg_set_buf(&list[i], memory, list[i].length);
 	}
 	sg_mark_end(&list[count - 1]);
-	return ib_dma_map_sg(device, list, count, direction);
+	return ib_dma_map_sg_attrs(device, list, count, direction, LIST_ATTRS);
 }
 EXPORT_SYMBOL_GPL(ulp_dma_map_list);
 
@@ -27,7 +30,8 @@ void ulp_dma_unmap_list(struct ib_device *device, struct scatterlist *list,
 			bool syncs)
 {
 	ib_dma_unmap_sg_attrs(device, list, count, direction,
-			      syncs ? 0 : DMA_ATTR_SKIP_CPU_SYNC);
+			      LIST_ATTRS |
+				      (syncs ? 0 : DMA_ATTR_SKIP_CPU_SYNC));
 }
 EXPORT_SYMBOL_GPL(ulp_dma_unmap_list);
 

@@ -21,6 +21,10 @@ def has_atomics(link: str) -> bool:
     return link == "rxe" and vendor(link) not in ("mlx5", "irdma")
 
 
+def has_rnr_retry(link: str) -> bool:
+    return link == "rxe" and vendor(link) != "erdma"
+
+
 def region_pages(link: str) -> int:
     """The most that one region can have."""
     return REGION_PAGES.get(vendor(link) or "", 256 if link == "siw" else 257)

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The three ways in which an RDS connection paces its sender. The window extension implies credits."""
+from . import adapter
 from .checks import check_equal
 from .ksft import KsftNamedVariant, KsftSkipEx
 
@@ -11,8 +12,8 @@ CREDIT_MODES = [
 
 
 def skip_unless_possible(host, sysctls):
-    if host.link == "siw" and not any(sysctls.values()):
-        raise KsftSkipEx("iWARP always has credits")
+    if not adapter.has_rnr_retry(host.link) and not any(sysctls.values()):
+        raise KsftSkipEx("a device with no RNR retry always has credits")
 
 
 def check_mode(a, b, sysctls):

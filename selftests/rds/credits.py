@@ -62,7 +62,7 @@ def larger_than_window(a, b, extensions):
     wait_for_silence(a, b)
 
 
-@test(ours="ab", needs=["two guests", "rxe"])
+@test(ours="ab", needs=["two guests", "RNR retry"])
 @ksft_variants([KsftNamedVariant("sender", 1), KsftNamedVariant("receiver", -1)])
 def asked_by_one_end(a, b, order):
     """a connects. An end that asks grants credits, and an end that accepts such a request grants its own."""
