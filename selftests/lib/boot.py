@@ -40,6 +40,7 @@ def offered(on_link):
         "own driver id": not adapter.vendor(on_link),
         "atomics": adapter.has_atomics(on_link),
         "RNR retry": adapter.has_rnr_retry(on_link),
+        "large receives": adapter.vendor(on_link) != "erdma",
         "regions": adapter.region_pages(on_link) > 0,
         "little memory": variable("MEMORY") == "512",
         "pmem": "memmap=" in arguments,

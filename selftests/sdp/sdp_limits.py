@@ -180,7 +180,7 @@ def many_closed_at_once(a: Host) -> None:
     a.call(close_many_at_once)
 
 
-@test(**SDP)
+@test(needs=["sdp", "large receives"])
 def idle_connections_shrink(a: Host, b: Host) -> None:
     """And grow again."""
     a.sdp_tune(zero_copy_threshold=0)

@@ -111,7 +111,7 @@ def take_turns(sock: Stream, count: int, first: bool) -> None:
             sock.write_all(64) if turn else sock.read_all(64)
 
 
-@test(**APART)
+@test(needs=["sdp", "two guests", "large receives"])
 def message_sizes(a: Host, b: Host) -> None:
     """Small writes share messages, round trips carry their own credits, and a stream makes the buffers grow."""
     count, messages = 2000, {}
