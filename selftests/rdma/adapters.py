@@ -221,14 +221,19 @@ def registration_is_given_up(a: Host, b: Host) -> None:
     check_equal(counted(b, "refuse_reg_mrs"), 998, "refusals left")
 
 
-@test(ours="ab", needs=["model", "regions", "one guest", "rxe"])
-def last_completions_are_taken(a: Host, b: Host) -> None:
-    """The message has arrived, and its interrupt has not. It goes with an RDMA write, so it is not sent again."""
+def lend_with_late_interrupts(a: Host, b: Host, delay_us: int) -> Target:
     target = Target(a, b, PAGE)
     target.register()
     ping_pong(target.user, target.owner)
-    b.change(adapter.parameter(b.link, "extra_delay_us"), 400_000)
+    b.change(adapter.parameter(b.link, "extra_delay_us"), delay_us)
     b.change(adapter.parameter(b.link, "interrupts"), "late")
+    return target
+
+
+@test(ours="ab", needs=["model", "regions", "one guest", "rxe"])
+def last_completions_are_taken(a: Host, b: Host) -> None:
+    """The message has arrived, and its interrupt has not. It goes with an RDMA write, so it is not sent again."""
+    target = lend_with_late_interrupts(a, b, 400_000)
     target.user.call(write_and_reset, b.link, target.owner.name, target.cookie, target.local.address)
     target.owner.expect(b"moved")
 
@@ -245,11 +250,7 @@ def write_and_reset(sock: Socket, link: str, to: tuple[str, int], cookie: int, a
 @test(ours="ab", needs=["discarding model", "two guests"])
 def success_waits_for_the_ack(a: Host, b: Host) -> None:
     """b's device has the frame at once, and could still discard it while its interrupt is held back."""
-    target = Target(a, b, PAGE)
-    target.register()
-    ping_pong(target.user, target.owner)
-    b.change(adapter.parameter(b.link, "extra_delay_us"), 1_000_000)
-    b.change(adapter.parameter(b.link, "interrupts"), "late")
+    target = lend_with_late_interrupts(a, b, 1_000_000)
     for _ in range(3):
         before = b.count("recv_queued")
         target.start(WRITE | NOTIFY, [(0, PAGE)], data=b"moved")
