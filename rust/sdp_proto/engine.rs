@@ -7,6 +7,8 @@
 //! [`Engine::run_timers`] says so: [`Engine::drain`], [`Engine::detach`], destroying the QP, and
 //! [`Engine::qp_destroyed`].
 
+mod for_tcp;
+
 use crate::counter::Counter;
 use crate::frame::SrcAvail;
 use crate::io::{Event, Io, Millis, Mr, Read, RecvQueue, Socket};
@@ -15,7 +17,9 @@ use crate::link::{Link, Transfers};
 use crate::rdma_read::RdmaRead;
 use crate::reason::{Cause, Reason};
 use crate::src_avail::{Offer, SrcAvailTx};
+use crate::stay::Stay;
 use crate::timers::{self, BulkTimer, CloseTimer, DeliveryTimer, KeepaliveTimer, Timeouts, Wait};
+use crate::ways::Ways;
 use portable::poll::Next;
 
 /// The protocol's side of one socket, from its creation to the teardown of its connection.
@@ -23,6 +27,7 @@ pub struct Engine<I: Io> {
     life: Lifecycle,
     link: Option<Link<I>>,
     transfers: Transfers<I>,
+    ways: Ways,
     is_tick_scheduled: bool,
     delivery_timer: DeliveryTimer,
     bulk_timer: BulkTimer,
@@ -39,6 +44,7 @@ impl<I: Io> Default for Engine<I> {
                 source: SrcAvailTx::new(),
                 sink: RdmaRead::new(),
             },
+            ways: Ways::new(false),
             is_tick_scheduled: false,
             delivery_timer: DeliveryTimer::default(),
             bulk_timer: BulkTimer::default(),
@@ -78,6 +84,9 @@ impl<I: Io> Engine<I> {
         if matches!(self.life.phase(), Phase::Connecting | Phase::Accepting) {
             self.life.open();
             self.announce(socket);
+            if self.is_for_tcp() {
+                self.switch_changed(socket);
+            }
         }
         self.pump(socket);
     }
@@ -131,6 +140,12 @@ impl<I: Io> Engine<I> {
         if link.sdp().peer_has_closed() && !link.has_unstored() && !self.life.has_all_data() {
             self.life.reach_end_of_stream();
             self.announce(socket);
+        }
+        if self.is_for_tcp() {
+            self.note_frames(socket, received.payload);
+        }
+        if received.has_switch_message {
+            self.switch_changed(socket);
         }
         if received.abort == Some(Cause::PeerAborted.into()) {
             self.fail(socket, Cause::PeerAborted.into());
@@ -398,10 +413,14 @@ impl<I: Io> Engine<I> {
     }
 
     /// Has the connection torn down. The program learns of it after what has arrived is taken in.
+    /// A TCP connection gets that again by TCP, so it returns at once.
     #[cold]
     pub fn fail(&mut self, socket: &mut I::Socket, failure: Reason) {
         self.life.fail(failure);
         socket.notify(Event::NeedsWorker);
+        if self.is_for_tcp() && self.link.is_some() {
+            self.end(socket);
+        }
     }
 
     /// The same, when the QP has failed and so nothing more can be sent.
@@ -416,7 +435,8 @@ impl<I: Io> Engine<I> {
     /// Ends the connection at once, and sends AbortConn.
     #[cold]
     pub fn abort(&mut self, socket: &mut I::Socket, failure: Reason) {
-        self.fail(socket, failure);
+        self.life.fail(failure);
+        socket.notify(Event::NeedsWorker);
         match &mut self.link {
             Some(link) if self.life.phase() != Phase::Ended => link.request_abort(),
             _ => return,
@@ -435,8 +455,15 @@ impl<I: Io> Engine<I> {
     /// Ends the connection for its program.
     #[cold]
     fn end(&mut self, socket: &mut I::Socket) {
+        if self.life.phase() == Phase::Ended {
+            return;
+        }
         let error = self.life.end(self.undelivered(socket));
-        socket.notify(Event::Ended(error));
+        if self.is_for_tcp() {
+            self.begin_return(socket);
+        } else {
+            socket.notify(Event::Ended(error));
+        }
         self.announce(socket);
         self.release_if_done(socket);
         socket.notify(Event::NeedsWorker);
@@ -539,8 +566,13 @@ impl<I: Io> Engine<I> {
             drop(transfers.source.take_mr());
         }
         let is_grown = link.sdp().may_shrink() || transfers.source.has_mr();
+        // The peer of a TCP connection keeps what it has sent until it is acknowledged.
+        link.sdp_mut().acknowledge();
+        let lacks_memory = link.is_out_of_budget();
         if let Err(cause) = delivery {
             self.abort(socket, cause.into());
+        } else if lacks_memory && self.is_for_tcp() {
+            self.return_to_tcp(socket, Stay::Limit);
         }
         self.trim_memory(socket);
         self.pump(socket);

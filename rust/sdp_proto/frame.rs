@@ -18,6 +18,10 @@ const RDMA_RD_COMPL: u8 = 0x06;
 const SRC_AVAIL_CANCEL: u8 = 0x08;
 const CH_RCV_BUF: u8 = 0x0b;
 const CH_RCV_BUF_ACK: u8 = 0x0c;
+const CONFIRM: u8 = 0x40;
+const READY: u8 = 0x41;
+const SWITCH: u8 = 0x42;
+const SWITCHED: u8 = 0x43;
 const SRC_AVAIL: u8 = 0xfe;
 const DATA: u8 = 0xff;
 
@@ -86,6 +90,15 @@ pub enum Message {
     DisConn,
     /// Ends the connection at once, like TCP's RST.
     AbortConn,
+    /// The active side's proof that it is an end of the TCP connection. This message and the next
+    /// three are our own.
+    Confirm(u64),
+    /// The peer may send Switch.
+    Ready,
+    /// The sender's bytes on TCP end before this sequence number.
+    Switch(u32),
+    /// Those have arrived, and Data may follow.
+    Switched,
 }
 
 impl Message {
@@ -101,7 +114,20 @@ impl Message {
             Self::ChRcvBufAck(_) => CH_RCV_BUF_ACK,
             Self::DisConn => DISCONN,
             Self::AbortConn => ABORT_CONN,
+            Self::Confirm(_) => CONFIRM,
+            Self::Ready => READY,
+            Self::Switch(_) => SWITCH,
+            Self::Switched => SWITCHED,
         }
+    }
+
+    /// Whether only a connection that carries a TCP stream has it.
+    #[inline]
+    pub fn is_for_tcp(self) -> bool {
+        matches!(
+            self,
+            Self::Confirm(_) | Self::Ready | Self::Switch(_) | Self::Switched
+        )
     }
 }
 
@@ -109,8 +135,9 @@ impl Message {
 #[inline]
 fn body_len(mid: u8) -> Option<usize> {
     match mid {
-        DATA | DISCONN | ABORT_CONN | SEND_SM | SRC_AVAIL_CANCEL => Some(0),
-        RDMA_RD_COMPL | CH_RCV_BUF | CH_RCV_BUF_ACK => Some(size_of::<U32>()),
+        DATA | DISCONN | ABORT_CONN | SEND_SM | SRC_AVAIL_CANCEL | READY | SWITCHED => Some(0),
+        RDMA_RD_COMPL | CH_RCV_BUF | CH_RCV_BUF_ACK | SWITCH => Some(size_of::<U32>()),
+        CONFIRM => Some(size_of::<U64>()),
         SRC_AVAIL => Some(size_of::<SrcAvailHeader>()),
         _ => None,
     }
@@ -185,7 +212,7 @@ impl Frame {
         }
         let mut bytes = [0; size_of::<SrcAvailHeader>()];
         body(bytes.get_mut(..body_len).unwrap_or_default());
-        // Every body starts with a length or a size.
+        // Every body is read as a prefix of the longest.
         let SrcAvailHeader { len, rkey, va } = zerocopy::transmute!(bytes);
         let message = match mid {
             DISCONN => Message::DisConn,
@@ -195,6 +222,10 @@ impl Frame {
             RDMA_RD_COMPL => Message::RdmaRdCompl(len.get()),
             CH_RCV_BUF => Message::ChRcvBuf(len.get()),
             CH_RCV_BUF_ACK => Message::ChRcvBufAck(len.get()),
+            CONFIRM => Message::Confirm((u64::from(len.get()) << 32) | u64::from(rkey.get())),
+            READY => Message::Ready,
+            SWITCH => Message::Switch(len.get()),
+            SWITCHED => Message::Switched,
             _ => Message::SrcAvail(SrcAvail {
                 len: len.get(),
                 rkey: rkey.get(),
@@ -217,8 +248,15 @@ impl Frame {
                 body.rkey = src_avail.rkey.into();
                 body.va = src_avail.va.into();
             }
-            Message::RdmaRdCompl(len) | Message::ChRcvBuf(len) | Message::ChRcvBufAck(len) => {
+            Message::RdmaRdCompl(len)
+            | Message::ChRcvBuf(len)
+            | Message::ChRcvBufAck(len)
+            | Message::Switch(len) => {
                 body.len = len.into();
+            }
+            Message::Confirm(proof) => {
+                body.len = ((proof >> 32) as u32).into();
+                body.rkey = (proof as u32).into();
             }
             _ => {}
         }

@@ -37,6 +37,12 @@ portable::named_enum! {
         Busy = "busy",
         /// There is no memory for it.
         NoMemory = "no_memory",
+        /// It is an Offer for a TCP connection that this host does not have, or does not move.
+        NoConnection = "no_connection",
+        /// It is an Offer whose sender has not shown that it is the connection's other end.
+        BadProof = "bad_proof",
+        /// It is an Offer that has been seen before, or that a later one has overtaken.
+        StaleOffer = "stale_offer",
     }
 }
 

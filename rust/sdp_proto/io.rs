@@ -143,7 +143,7 @@ pub trait FrameHandler {
         &mut self,
         bsdh: &[u8],
         rest: usize,
-        body: impl FnOnce(&mut [u8]),
+        body: impl Fn(&mut [u8]),
         resize: impl FnOnce(u32, u32) -> u32,
     ) -> Option<Frame>;
 
@@ -181,6 +181,9 @@ pub trait RecvQueue {
         socket: &mut Self::Socket,
         handler: &mut impl FrameHandler,
     ) -> Polled<Reason>;
+
+    /// Only stores what was unstored, and wakes the socket's reader.
+    fn store_unstored(&mut self, socket: &mut Self::Socket);
 
     /// Drops one batch of frames.
     fn discard(&mut self) -> Polled<Reason>;
@@ -228,7 +231,10 @@ pub enum Event {
     SourceAlive,
     /// [`Engine::run_timers`](crate::Engine::run_timers) should be called soon.
     NeedsWorker,
-    /// The connection has ended. Unsent data is to be dropped, and the error reported.
+    /// The link of a TCP connection has news for whoever works on the TCP socket.
+    NeedsTcpWorker,
+    /// The connection has ended. Unsent data is to be dropped, and the error reported. The link of
+    /// a TCP connection ends without this.
     Ended(Option<SocketError>),
     /// A closed socket has nothing left to deliver, and can be freed.
     Released,
@@ -269,6 +275,13 @@ pub trait Socket {
 
     /// Takes the next segment. With `full_only` it leaves one that is partial.
     fn take_segment(&mut self, full_only: bool) -> Option<Segment<Self::Buffer>>;
+
+    /// The first byte of a segment.
+    fn first_byte(buffer: &Self::Buffer) -> Option<u8>;
+
+    /// The peer has acknowledged `len` more bytes of a TCP connection. The socket of one keeps the
+    /// segments that it is asked to copy or detach until then.
+    fn forget_sent(&mut self, len: usize);
 
     /// Lends `send` the bytes of a short segment, and then reuses its buffer.
     fn copy_segment(&mut self, buffer: Self::Buffer, send: impl FnOnce(&[u8]));

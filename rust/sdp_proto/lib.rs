@@ -10,14 +10,15 @@
 //!
 //! | Modules | Job |
 //! |---|---|
+//! | `inbound` | Takes what a TCP socket receives over to RDMA, and back |
 //! | `engine` | Turns each event into calls of the rest |
 //! | `timers` | Dead peers, keepalive, closing and shrinking |
 //! | `link` | Owns the queues, and fixes the order in which things are posted |
 //! | `rx`, `tx`, `src_avail`, `rdma_read`, `probe`, `close` | One job of a connection each |
 //! | `io` | What the engine needs of its owner |
-//! | `sdp_state`, `lifecycle` | What is legal on the wire, and what the program sees |
-//! | `credits`, `resize`, `zero_copy` | The parts of `sdp_state` |
-//! | `frame`, `hello`, `reason`, `counter` | Formats and names |
+//! | `sdp_state`, `lifecycle`, `ways` | What is legal on the wire, and what the program sees |
+//! | `credits`, `resize`, `zero_copy`, `switch_state` | The parts of `sdp_state` |
+//! | `frame`, `hello`, `offer`, `reason`, `stay`, `counter` | Formats and names |
 
 // Kbuild adds `no_std` by itself.
 #![cfg_attr(not(any(CONFIG_RUST, test)), no_std)]
@@ -39,9 +40,11 @@ pub mod credits;
 mod engine;
 pub mod frame;
 pub mod hello;
+pub mod inbound;
 pub mod io;
 pub mod lifecycle;
 mod link;
+pub mod offer;
 mod probe;
 mod rdma_read;
 pub mod reason;
@@ -49,14 +52,18 @@ mod resize;
 mod rx;
 pub mod sdp_state;
 pub mod src_avail;
+pub mod stay;
+mod switch_state;
 pub mod timers;
 mod tx;
+pub mod ways;
 pub mod zero_copy;
 
 pub use counter::Counter;
 pub use engine::Engine;
 pub use link::Link;
 pub use reason::Fault;
+pub use switch_state::Confirm;
 
 /// Plus the port, the service id of a listener on InfiniBand and RoCE.
 pub const SERVICE_BASE: u64 = 0x1_0000;

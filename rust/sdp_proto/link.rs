@@ -13,7 +13,9 @@ use crate::reason::{BrokenInvariant, Reason};
 use crate::rx::{Batch, Received, Rx};
 use crate::sdp_state::{SdpState, CREDIT_UPDATE};
 use crate::src_avail::{SrcAvailTx, Wr};
+use crate::switch_state::Confirm;
 use crate::tx::{send_msg, Tx};
+use crate::ways::Bytes;
 use portable::poll::Polled;
 
 /// The zero-copy transfer in each direction. They outlast the link: a call that has lent its pages
@@ -41,6 +43,7 @@ pub struct Link<I: Io> {
     sdp: SdpState,
     prober: Prober,
     close: CloseState,
+    first_received: Option<u8>,
 }
 
 impl<I: Io> Link<I> {
@@ -60,6 +63,19 @@ impl<I: Io> Link<I> {
             sdp: SdpState::new(own, peer, must_send_first),
             prober: Prober::default(),
             close: CloseState::default(),
+            first_received: None,
+        }
+    }
+
+    /// Makes a new link one that carries a TCP stream.
+    pub fn carry_tcp(&mut self, confirm: Confirm) {
+        self.sdp.carry_tcp(confirm);
+    }
+
+    pub(crate) fn first_bytes(&self) -> Bytes<Option<u8>> {
+        Bytes {
+            sent: self.tx.first(),
+            received: self.first_received,
         }
     }
 
@@ -308,14 +324,19 @@ impl<I: Io> Link<I> {
         socket: &mut I::Socket,
         takes_data: bool,
     ) -> (Received, Polled<Reason>) {
-        let mut batch = Batch::new(&mut self.sdp, self.rx.posted(), takes_data);
+        let mut batch = Batch::new(
+            &mut self.sdp,
+            self.rx.posted(),
+            takes_data,
+            &mut self.first_received,
+        );
         let polled = self.rx.queue_mut().poll(socket, &mut batch);
         let received = batch.finish();
         if received.frames != 0 {
             socket.count(Counter::RxMessages, received.frames);
             self.prober.peer_is_alive();
         }
-        if received.has_data {
+        if received.payload != 0 {
             self.tx.data_received();
         }
         if received.has_src_avail {

@@ -21,6 +21,10 @@ portable::named_enum! {
         BadSrcAvail = "bad_advert",
         /// It contradicts the outstanding ChRcvBuf, or answers one that was never sent.
         BadResize = "bad_resize",
+        /// It comes in place of a Confirm that proves its sender.
+        BadProof = "bad_proof",
+        /// It has no place, or none yet, on a connection that carries a TCP stream.
+        BadSwitch = "bad_switch",
     }
 }
 
@@ -47,6 +51,7 @@ portable::named_enum! {
         SetupFailed = "setup_failed",
         QueueError = "queue_error",
         BadReply = "bad_reply",
+        Returned = "returned",
     }
 }
 
@@ -64,7 +69,7 @@ impl Reason {
     pub fn is_routine(self) -> bool {
         matches!(
             self,
-            Self::Other(Cause::Aborted | Cause::PeerAborted | Cause::Rejected)
+            Self::Other(Cause::Aborted | Cause::PeerAborted | Cause::Rejected | Cause::Returned)
         )
     }
 

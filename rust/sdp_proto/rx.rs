@@ -16,8 +16,10 @@ const PLENTY: usize = MAX_BUFS - 4;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Received {
     pub(crate) frames: usize,
-    pub(crate) has_data: bool,
+    pub(crate) payload: usize,
     pub(crate) has_src_avail: bool,
+    /// One of the messages that only a connection for TCP has.
+    pub(crate) has_switch_message: bool,
     /// The frames after the one that caused it are ignored.
     pub(crate) abort: Option<Reason>,
 }
@@ -28,16 +30,24 @@ pub(crate) struct Batch<'a> {
     posted: u16,
     /// Whether anybody could still read data.
     takes_data: bool,
+    /// The first byte of the connection's first Data message.
+    first: &'a mut Option<u8>,
     received: Received,
 }
 
 impl<'a> Batch<'a> {
     #[inline]
-    pub(crate) fn new(sdp: &'a mut SdpState, posted: u16, takes_data: bool) -> Self {
+    pub(crate) fn new(
+        sdp: &'a mut SdpState,
+        posted: u16,
+        takes_data: bool,
+        first: &'a mut Option<u8>,
+    ) -> Self {
         Self {
             sdp,
             posted,
             takes_data,
+            first,
             received: Received::default(),
         }
     }
@@ -62,7 +72,8 @@ impl<'a> Batch<'a> {
         if frame.payload != 0 && !self.takes_data {
             return Err(Cause::Aborted.into());
         }
-        self.received.has_data |= frame.payload != 0;
+        self.received.payload = self.received.payload.wrapping_add(frame.payload);
+        self.received.has_switch_message |= frame.message.is_for_tcp();
         self.received.has_src_avail |= matches!(frame.message, Message::SrcAvail(_));
         Ok(frame)
     }
@@ -74,15 +85,20 @@ impl FrameHandler for Batch<'_> {
         &mut self,
         bsdh: &[u8],
         rest: usize,
-        body: impl FnOnce(&mut [u8]),
+        body: impl Fn(&mut [u8]),
         resize: impl FnOnce(u32, u32) -> u32,
     ) -> Option<Frame> {
         if self.received.abort.is_some() {
             return None;
         }
-        let parsed = Frame::parse(bsdh, rest, body).map_err(Reason::from);
+        let parsed = Frame::parse(bsdh, rest, &body).map_err(Reason::from);
         match parsed.and_then(|frame| self.apply(frame, resize)) {
-            Ok(frame) => Some(frame),
+            Ok(frame) => {
+                if self.first.is_none() && frame.payload != 0 {
+                    body(core::slice::from_mut(self.first.insert(0)));
+                }
+                Some(frame)
+            }
             Err(reason) => {
                 self.abort(reason);
                 None

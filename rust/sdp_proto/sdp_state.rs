@@ -9,6 +9,7 @@ use crate::frame::{Frame, Message, BSDH_LEN};
 use crate::hello::Buffers;
 use crate::reason::Fault;
 use crate::resize::{OwnSize, PeerSize};
+use crate::switch_state::{Confirm, SwitchState};
 use crate::zero_copy::{Sink, Source};
 
 /// A Data message, when it is sent without payload.
@@ -30,8 +31,12 @@ pub struct SdpState {
     peer_size: PeerSize,
     source: Source,
     sink: Sink,
+    switch: SwitchState,
     urgency: Urgency,
-    owes_first_send: bool,
+    /// The peer waits for a frame from us, if only an empty one.
+    owes_frame: bool,
+    /// Payload has arrived since our last frame, which would have acknowledged it.
+    has_unacknowledged: bool,
     has_closed: bool,
     peer_has_closed: bool,
     closed_first: bool,
@@ -47,12 +52,33 @@ impl SdpState {
             peer_size: PeerSize::new(peer.size),
             source: Source::default(),
             sink: Sink::default(),
+            switch: SwitchState::new(None),
             urgency: Urgency::None,
-            owes_first_send: must_send_first,
+            owes_frame: must_send_first,
+            has_unacknowledged: false,
             has_closed: false,
             peer_has_closed: false,
             closed_first: false,
         }
+    }
+
+    /// Makes a new connection one that carries a TCP stream.
+    pub fn carry_tcp(&mut self, confirm: Confirm) {
+        self.switch = SwitchState::new(Some(confirm));
+    }
+
+    #[inline]
+    pub(crate) fn switch(&self) -> &SwitchState {
+        &self.switch
+    }
+
+    pub(crate) fn switch_mut(&mut self) -> &mut SwitchState {
+        &mut self.switch
+    }
+
+    /// Has the payload that has arrived acknowledged, by a credit update if nothing else goes.
+    pub(crate) fn acknowledge(&mut self) {
+        self.owes_frame |= self.has_unacknowledged;
     }
 
     /// Our SrcAvail.
@@ -172,6 +198,10 @@ impl SdpState {
     ) -> Result<(), Fault> {
         self.credits.receive(frame)?;
         self.own_size.buffer_used();
+        if self.switch.is_for_tcp() {
+            self.switch.receive(frame)?;
+            self.has_unacknowledged |= frame.payload != 0;
+        }
         if frame.payload != 0 && self.peer_has_closed {
             return Err(Fault::DataAfterClose);
         }
@@ -192,14 +222,20 @@ impl SdpState {
             Message::ChRcvBufAck(size) => self.peer_size.answered(size)?,
             Message::DisConn if self.peer_has_closed => return Err(Fault::BadMessage),
             Message::DisConn => self.peer_has_closed = true,
+            Message::Confirm(_) | Message::Ready | Message::Switch(_) | Message::Switched => {
+                if !self.switch.is_for_tcp() {
+                    return Err(Fault::BadMessage);
+                }
+            }
         }
         Ok(())
     }
 
     #[inline]
     fn control_due(&self) -> Option<Message> {
-        self.sink
+        self.switch
             .due()
+            .or_else(|| self.sink.due())
             .or_else(|| self.source.due())
             .or_else(|| self.own_size.due())
             .or_else(|| self.peer_size.due())
@@ -226,7 +262,10 @@ impl SdpState {
     /// Whether Data with payload, or a SrcAvail, may go.
     #[inline]
     pub fn allows_data(&self) -> bool {
-        self.credits.left() >= FOR_DATA && !self.source.is_open() && !self.has_closed
+        self.credits.left() >= FOR_DATA
+            && !self.source.is_open()
+            && !self.has_closed
+            && self.switch.allows_data()
     }
 
     /// Whether [`Message::DisConn`] may go.
@@ -237,7 +276,7 @@ impl SdpState {
     /// Whether a [`CREDIT_UPDATE`] should go, given that no other message can.
     #[inline]
     pub fn needs_update(&self, posted: u16) -> bool {
-        let has_news = self.owes_first_send || self.urgency == Urgency::Unannounced;
+        let has_news = self.owes_frame || self.urgency == Urgency::Unannounced;
         // Like data, padding leaves the credits that other messages need.
         let pads = self.peer_size.needs_padding() && self.credits.left() >= FOR_DATA;
         let is_due = self.credits.update_is_due(posted)
@@ -267,6 +306,9 @@ impl SdpState {
             Message::SrcAvailCancel => self.source.cancel_sent(),
             Message::ChRcvBuf(_) => self.peer_size.sent(),
             Message::ChRcvBufAck(_) => self.own_size.sent(),
+            Message::Confirm(_) | Message::Ready | Message::Switch(_) | Message::Switched => {
+                self.switch.sent(message);
+            }
             Message::DisConn => {
                 self.has_closed = true;
                 self.closed_first = !self.peer_has_closed;
@@ -276,7 +318,8 @@ impl SdpState {
         if urgent_pending {
             self.urgency = Urgency::Announced;
         }
-        self.owes_first_send = false;
+        self.owes_frame = false;
+        self.has_unacknowledged = false;
         let (mseq, mseq_ack) = self.credits.send(data, posted);
         Frame {
             message,

@@ -16,13 +16,14 @@ const TICK: Millis = 500;
 /// How long teardown waits for AbortConn to arrive, or for the peer to disconnect.
 const TEARDOWN_WAIT: Millis = 1000;
 /// How soon a failed allocation is tried again.
-pub(crate) const ALLOCATION_RETRY: Millis = 20;
+pub const ALLOCATION_RETRY: Millis = 20;
 
 /// The host's time limits. `docs/sdp.md` describes the sysctl of each name.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Timeouts {
     pub peer_timeout: Millis,
+    pub return_timeout: Millis,
     pub close_timeout: Millis,
     pub close_stall: Millis,
     pub shrink_after: Millis,
@@ -97,7 +98,9 @@ impl DeliveryTimer {
         now: Millis,
     ) -> Result<bool, Cause> {
         let user_timeout = socket.user_timeout();
+        let is_for_tcp = link.sdp().switch().is_for_tcp();
         let (limit, cause) = match user_timeout {
+            _ if is_for_tcp => (timeouts.return_timeout, Cause::Stalled),
             _ if life.is_orphan() => (timeouts.close_timeout, Cause::CloseTimeout),
             Some(limit) => (limit, Cause::UserTimeout),
             None => (timeouts.peer_timeout, Cause::RetriesExceeded),
@@ -105,7 +108,9 @@ impl DeliveryTimer {
         let unconfirmed = link.unconfirmed();
         let is_closing = life.is_write_shut() && !link.close_state().is_disconn_delivered();
         let is_sending = socket.unsent() != 0 || unconfirmed != 0 || is_closing;
-        let is_waiting = is_sending || is_transferring || link.holds_unsignaled();
+        // A peer that has returned to TCP drops what its device has taken, and waits for it there.
+        let awaits_ack = is_for_tcp && link.sdp().data_unacknowledged() != 0;
+        let is_waiting = is_sending || is_transferring || link.holds_unsignaled() || awaits_ack;
 
         // Probe at once if the answer would confirm data or free memory. Otherwise only the peer's
         // reader holds things up, and an occasional probe is enough to see that the peer is alive.

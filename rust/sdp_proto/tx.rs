@@ -36,7 +36,7 @@ pub(crate) fn send_msg(
         Message::SendSm => socket.count(Counter::TxSendSm, 1),
         Message::DisConn => tag = Some(Tag::DisConn),
         Message::AbortConn => tag = Some(Tag::AbortConn),
-        Message::RdmaRdCompl(_) | Message::ChRcvBuf(_) | Message::ChRcvBufAck(_) => {}
+        _ => {}
     }
     socket.count(Counter::TxMessages, 1);
     let head = sdp.send(message, payload.len(), posted).head();
@@ -48,6 +48,8 @@ pub(crate) struct Tx {
     max_payload: usize,
     /// The bytes of the stream that have been staged, or read by the peer.
     sent: u64,
+    /// The first byte of the first Data message.
+    first: Option<u8>,
     /// The memory of the segments that the send queue holds.
     in_flight: usize,
     /// We have sent data since we last received any.
@@ -61,6 +63,7 @@ impl Tx {
         Self {
             max_payload,
             sent: 0,
+            first: None,
             in_flight: 0,
             is_streaming: false,
             was_bulky: false,
@@ -69,6 +72,10 @@ impl Tx {
 
     pub(crate) fn sent(&self) -> u64 {
         self.sent
+    }
+
+    pub(crate) fn first(&self) -> Option<u8> {
+        self.first
     }
 
     #[inline]
@@ -130,6 +137,9 @@ impl Tx {
             sdp.set_urgent(socket.has_unsent_urgent());
         } else if !is_partial && self.sent >= BULK {
             sdp.ask_for_size(self.max_payload.wrapping_add(BSDH_LEN) as u32);
+        }
+        if self.first.is_none() {
+            self.first = S::first_byte(&buffer);
         }
         let gathers_writes = nagle && is_partial && self.is_streaming;
         self.was_bulky |= !is_partial || len > PACKET;

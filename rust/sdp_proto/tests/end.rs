@@ -11,13 +11,14 @@ use sdp_proto::lifecycle::Phase;
 use sdp_proto::reason::Cause;
 use sdp_proto::src_avail::{Offer, INLINE_LEN};
 use sdp_proto::timers::{Timeouts, Wait};
-use sdp_proto::{Engine, Link};
+use sdp_proto::{Confirm, Engine, Link};
 use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
 pub const TIMEOUTS: Timeouts = Timeouts {
     peer_timeout: 30_000,
+    return_timeout: 2000,
     close_timeout: 60_000,
     close_stall: 600_000,
     shrink_after: 500,
@@ -43,6 +44,7 @@ impl End {
         peer: Buffers,
         max_payload: usize,
         must_send_first: bool,
+        confirm: Option<Confirm>,
     ) -> Self {
         let mut qp = Qp::default();
         qp.max_send_wr = 48;
@@ -61,14 +63,14 @@ impl End {
             ..SimSocket::default()
         };
         let mut engine = Engine::default();
+        let [send, recv] = [(); 2].map(|()| Queue(qp.clone()));
+        let mut link = Link::new(send, recv, own, peer, must_send_first);
+        if let Some(confirm) = confirm {
+            engine = Engine::for_tcp();
+            link.carry_tcp(confirm);
+        }
         engine.restart(&mut socket, phase);
-        engine.attach(Link::new(
-            Queue(qp.clone()),
-            Queue(qp.clone()),
-            own,
-            peer,
-            must_send_first,
-        ));
+        engine.attach(link);
         Self {
             engine,
             socket,
@@ -214,6 +216,7 @@ impl End {
 
     fn tear_down(&mut self) {
         let Self { engine, socket, .. } = self;
+        assert!(!engine.holds_unstored(socket));
         self.qp.borrow_mut().has_failed = true;
         engine.drain(socket);
         socket.has_jobs = false;

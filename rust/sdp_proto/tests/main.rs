@@ -12,4 +12,6 @@ mod qp;
 mod random;
 mod scenarios;
 mod socket;
+mod switching;
+mod tcp;
 mod world;

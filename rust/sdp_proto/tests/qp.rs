@@ -200,6 +200,13 @@ impl Qp {
         self.staged.push(opcode);
     }
 
+    fn store(&mut self, socket: &mut SimSocket) {
+        if !self.lacks_memory && !self.unstored.is_empty() {
+            socket.received += self.unstored.drain(..).sum::<usize>();
+            socket.is_reader_awake = true;
+        }
+    }
+
     fn polled(&self, completions: usize) -> Polled<Reason> {
         let has_more = completions == BATCH;
         // A flush comes behind all that had completed, but a refused post is known at once.
@@ -376,7 +383,8 @@ impl RecvQueue for Queue {
         let completions = qp.arrived.len().min(BATCH);
         for Packet { head, body } in qp.arrived.drain(..completions) {
             let (bsdh, rest) = head.split_at(BSDH_LEN);
-            let copy_body = |to: &mut [u8]| to.copy_from_slice(&rest[..to.len()]);
+            let after = if rest.is_empty() { body } else { rest };
+            let copy_body = |to: &mut [u8]| to.copy_from_slice(&after[..to.len()]);
             let resize = |asked: u32, present| {
                 let least = if qp.never_shrinks {
                     present
@@ -401,10 +409,7 @@ impl RecvQueue for Queue {
                 qp.unstored.push_back(frame.payload);
             }
         }
-        if !qp.lacks_memory && !qp.unstored.is_empty() {
-            socket.received += qp.unstored.drain(..).sum::<usize>();
-            socket.is_reader_awake = true;
-        }
+        qp.store(socket);
         if completions != 0 && !qp.has_received {
             // The layer opens the send queue, and has the connection stepped.
             qp.has_received = true;
@@ -413,6 +418,10 @@ impl RecvQueue for Queue {
             socket.is_worker_awake = true;
         }
         qp.polled(completions)
+    }
+
+    fn store_unstored(&mut self, socket: &mut SimSocket) {
+        self.0.borrow_mut().store(socket);
     }
 
     fn discard(&mut self) -> Polled<Reason> {

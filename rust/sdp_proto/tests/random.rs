@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 const RUNS: u64 = 1500;
 const MAX_STEPS: usize = 2_000_000;
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
@@ -40,14 +40,7 @@ impl Run {
             count: rng.u16(3..=MAX_BUFS as u16),
             size: rng.u32(MIN_BUF_SIZE..max_size.min(4113) as u32),
         });
-        let transport = pick(
-            &mut rng,
-            &[
-                Transport::InfiniBand,
-                Transport::Iwarp,
-                Transport::IwarpWithProbeMr,
-            ],
-        );
+        let transport = pick(&mut rng, &Transport::ALL);
         let mut world = World::new(transport, buffers, max_size - BSDH_LEN);
         for end in &mut world.ends {
             end.socket.nagle = rng.bool();

@@ -33,6 +33,7 @@ pub struct SimSocket {
     pub segments: VecDeque<Segment<Range<usize>>>,
     /// Offsets in the two streams.
     pub written: usize,
+    pub acknowledged: usize,
     pub received: usize,
     pub read: usize,
     pub is_advertising: bool,
@@ -42,6 +43,7 @@ pub struct SimSocket {
     pub is_writer_awake: bool,
     pub is_reader_awake: bool,
     pub is_worker_awake: bool,
+    pub is_tcp_worker_awake: bool,
     pub now: Millis,
     pub tick_at: Option<Millis>,
     pub has_jobs: bool,
@@ -143,6 +145,14 @@ impl Socket for SimSocket {
         self.segments.pop_front()
     }
 
+    fn first_byte(buffer: &Range<usize>) -> Option<u8> {
+        Some(STREAM[buffer.start])
+    }
+
+    fn forget_sent(&mut self, len: usize) {
+        self.acknowledged += len;
+    }
+
     fn copy_segment(&mut self, buffer: Range<usize>, send: impl FnOnce(&[u8])) {
         send(&STREAM[buffer]);
     }
@@ -188,6 +198,7 @@ impl Socket for SimSocket {
             }
             Event::SourceAlive => {}
             Event::NeedsWorker => self.is_worker_awake = self.has_jobs,
+            Event::NeedsTcpWorker => self.is_tcp_worker_awake = true,
             Event::Ended(error) => {
                 self.segments.clear();
                 self.error = error;

@@ -6,6 +6,7 @@ use crate::end::End;
 use sdp_proto::hello::Buffers;
 use sdp_proto::io::Millis;
 use sdp_proto::lifecycle::Phase;
+use sdp_proto::Confirm;
 
 /// Who may send, and probe, before having received.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,6 +17,10 @@ pub enum Transport {
     Iwarp,
     /// The active side may send, and neither side may probe.
     IwarpWithProbeMr,
+}
+
+impl Transport {
+    pub const ALL: [Self; 3] = [Self::InfiniBand, Self::Iwarp, Self::IwarpWithProbeMr];
 }
 
 /// Something that a device or the kernel does for one end, without a program or a timer.
@@ -53,6 +58,16 @@ pub struct World {
 
 impl World {
     pub fn new(transport: Transport, buffers: [Buffers; 2], max_payload: usize) -> Self {
+        Self::with(transport, buffers, max_payload, [None; 2])
+    }
+
+    /// With `confirms`, the connection is one for TCP.
+    pub fn with(
+        transport: Transport,
+        buffers: [Buffers; 2],
+        max_payload: usize,
+        confirms: [Option<Confirm>; 2],
+    ) -> Self {
         let has_probe_mr = transport == Transport::IwarpWithProbeMr;
         let is_iwarp = transport != Transport::InfiniBand;
         let mut active = End::new(
@@ -61,6 +76,7 @@ impl World {
             buffers[1],
             max_payload,
             is_iwarp,
+            confirms[0],
         );
         let passive = End::new(
             Phase::Accepting,
@@ -68,6 +84,7 @@ impl World {
             buffers[0],
             max_payload,
             has_probe_mr,
+            confirms[1],
         );
         active.qp.borrow_mut().is_open = true;
         active.qp.borrow_mut().may_probe = !has_probe_mr;
