@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Numeric sysctls under `net`, in the first network namespace.
+//! Numeric sysctls under `net`. Those of [`Registration`] are in the first network namespace, and
+//! [`pernet`](crate::pernet) has one of each for every namespace.
 //!
 //! Wraps `struct ctl_table`. C header: `include/linux/sysctl.h`.
 
@@ -39,6 +40,13 @@ impl Ranged {
     }
 }
 
+/// A sysctl of its own, which starts with the present value.
+impl Clone for Ranged {
+    fn clone(&self) -> Self {
+        Self::new(self.name, self.get(), self.min, self.max)
+    }
+}
+
 /// A sysctl of the C type `int`, on unless it is 0.
 pub struct Switch {
     name: &'static CStr,
@@ -72,7 +80,7 @@ pub struct Registration {
     _table: KVec<sys::ctl_table>,
 }
 
-// SAFETY: Any thread may unregister a table, and the table points only at statics.
+// SAFETY: Any thread may unregister a table, and the table points only at values that are `Sync`.
 unsafe impl Send for Registration {}
 // SAFETY: `&Registration` gives access to nothing.
 unsafe impl Sync for Registration {}
@@ -84,6 +92,20 @@ impl Registration {
         ranged: &[&'static Ranged],
         switches: &[&'static Switch],
     ) -> Result<Self> {
+        let ranged = ranged.iter().copied();
+        // SAFETY: The namespace and the sysctls are static.
+        unsafe { Self::in_net(&raw mut sys::init_net, directory, ranged, switches) }
+    }
+
+    /// # Safety
+    ///
+    /// `net` has its sysctls, and each of `ranged` stays valid, until the result is dropped.
+    pub(crate) unsafe fn in_net<'a>(
+        net: *mut sys::net,
+        directory: &CStr,
+        ranged: impl Iterator<Item = &'a Ranged>,
+        switches: &[&'static Switch],
+    ) -> Result<Self> {
         let entry = |name: &CStr, data: *mut c_void, len: usize| sys::ctl_table {
             procname: name.as_char_ptr(),
             data,
@@ -91,7 +113,7 @@ impl Registration {
             mode: 0o644,
             ..pin_init::zeroed()
         };
-        let mut table = KVec::new();
+        let mut table = KVec::with_capacity(ranged.size_hint().0 + switches.len(), GFP_KERNEL)?;
         for sysctl in ranged {
             let mut entry = entry(
                 sysctl.name,
@@ -109,11 +131,11 @@ impl Registration {
             table.push(entry, GFP_KERNEL)?;
         }
         let directory = directory.as_char_ptr();
-        // SAFETY: The buffer of `table` lives until it is unregistered. Its entries point at
-        // statics of the types that their handlers expect, and the handlers only read `min` and
-        // `max`.
+        // SAFETY: `net`, the buffer of `table` and what its entries point at live until it is
+        // unregistered (caller's guarantee). Those have the types that their handlers expect, and
+        // the handlers only read `min` and `max`.
         let header =
-            unsafe { sys::ulp_register_net_sysctl(directory, table.as_ptr(), table.len()) };
+            unsafe { sys::ulp_register_net_sysctl(net, directory, table.as_ptr(), table.len()) };
         if header.is_null() && cfg!(CONFIG_SYSCTL) {
             return Err(ENOMEM);
         }

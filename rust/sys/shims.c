@@ -206,11 +206,12 @@ int ulp_ratelimit(struct ratelimit_state *state)
 }
 EXPORT_SYMBOL_GPL(ulp_ratelimit);
 
-struct ctl_table_header *ulp_register_net_sysctl(const char *path,
+struct ctl_table_header *ulp_register_net_sysctl(struct net *net,
+						 const char *path,
 						 const struct ctl_table *table,
 						 size_t len)
 {
-	return register_net_sysctl_sz(&init_net, path, table, len);
+	return register_net_sysctl_sz(net, path, table, len);
 }
 EXPORT_SYMBOL_GPL(ulp_register_net_sysctl);
 

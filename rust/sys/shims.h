@@ -53,7 +53,8 @@ int ulp_percpu_counter_compare(struct percpu_counter *counter, s64 other,
 void ulp_ratelimit_init(struct ratelimit_state *state);
 int ulp_ratelimit(struct ratelimit_state *state);
 
-struct ctl_table_header *ulp_register_net_sysctl(const char *path,
+struct ctl_table_header *ulp_register_net_sysctl(struct net *net,
+						 const char *path,
 						 const struct ctl_table *table,
 						 size_t len);
 void ulp_unregister_net_sysctl(struct ctl_table_header *header);
