@@ -27,7 +27,8 @@
 //! | A memory region (MR) and its remote key (rkey) | [`FastRegMr`], [`OdpMr`], [`RemoteAddr`] |
 //!
 //! There are no shared receive queues, no immediate data, no SEND with invalidate and no datagram
-//! QPs. Everything is in the first network namespace.
+//! QPs. Everything is in the first network namespace, but for connections with another
+//! [`Target::netns`] and requests for a [`cm::Service`].
 //!
 //! # Ownership
 //!

@@ -71,6 +71,12 @@ portable::named_enum! {
         /// `siw_cm_llp_state_change()`, Linux 7.3.8.
         EarlyCloseFreesListener = "early_close_frees_listener",
 
+        /// A listener is bound to its interface's index in the caller's namespace, where that can be
+        /// another interface's. So a device whose interface is not in the first namespace gets none.
+        ///
+        /// `siw_create_listen()`, Linux 7.3.8.
+        ListensInCallersNetns = "listens_in_callers_netns",
+
         /// A retransmission runs the REG_MRs behind the lost WR again, which fails the QP. So a
         /// LOCAL_INV goes first, which the driver holds back until all earlier WRs have completed.
         ///
@@ -189,6 +195,7 @@ impl Quirks {
                 LosesRejectData,
                 ListenerCloseRaces,
                 EarlyCloseFreesListener,
+                ListensInCallersNetns,
             ],
             _ => &[],
         };

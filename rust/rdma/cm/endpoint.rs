@@ -26,6 +26,7 @@ use kernel::sync::Arc;
 use kernel::time::Msecs;
 use kernel_ext::drop_queue::Deferred;
 use kernel_ext::memory::Memory;
+use kernel_ext::netns::NetNs;
 
 /// The service id of port 0 in `RDMA_PS_TCP`, on which nothing can listen.
 const UNUSED_SERVICE_ID: u64 = (sys::RDMA_PS_TCP as u64) << 16;
@@ -117,14 +118,24 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Makes an endpoint at a local address. Port 0 picks any. It sleeps.
+    /// Makes an endpoint at a local address of the first network namespace. Port 0 picks any. It
+    /// sleeps.
     ///
     /// It fails with `EADDRNOTAVAIL` unless an RDMA device has that address, and with `EADDRINUSE`
     /// if the port is taken.
     #[doc(alias = "rdma_create_id", alias = "rdma_bind_addr")]
     pub fn bind(client: &ClientHandle, local: SocketAddr) -> Result<Self> {
+        Self::bind_in(client, &NetNs::init(), local)
+    }
+
+    /// As [`Endpoint::bind`], with the addresses, routes and ports of `netns`, which it holds.
+    ///
+    /// On iWARP it fails with `EOPNOTSUPP` in any namespace but the first. siw and erdma make their
+    /// sockets in that of the calling thread, and other drivers look routes up in the first.
+    pub fn bind_in(client: &ClientHandle, netns: &NetNs, local: SocketAddr) -> Result<Self> {
         let mut this = Self::new(client, None)?;
-        this.set_id(CmId::Rdma(RdmaCmId::with_events(client, this.events())?));
+        let id = RdmaCmId::with_events(client, netns, this.events())?;
+        this.set_id(CmId::Rdma(id));
         match this.inner.id.rdma_cm_mut()?.bind(local) {
             Err(error) if error == ENOMEM || error == EADDRINUSE => return Err(error),
             Err(_) => return Err(EADDRNOTAVAIL),
@@ -135,9 +146,27 @@ impl Endpoint {
         if device.is_null() {
             return Err(EADDRNOTAVAIL);
         }
+        if !netns.is_init() {
+            this.check_confined_to(netns)?;
+        }
         this.watch_removal(device)?;
         // INVARIANT: The id is bound to `device`.
         Ok(this)
+    }
+
+    /// Fails unless the bound id's packets would leave by an interface of `netns`.
+    ///
+    /// For an address that is not on Ethernet, `cma_validate_port()` takes an equal GID of any
+    /// namespace (Linux 7.3.8). Any user can give a namespace's `lo` one of the host's addresses.
+    fn check_confined_to(&self, netns: &NetNs) -> Result {
+        let device = self.device().map_err(|_| EADDRNOTAVAIL)?;
+        if device.attr().iwarp {
+            return Err(EOPNOTSUPP);
+        }
+        match self.id().rdma_cm()?.bound_interface(&device) {
+            Some(interface) if interface.netns == *netns => Ok(()),
+            _ => Err(EADDRNOTAVAIL),
+        }
     }
 
     /// The endpoint's device. It fails with `ENODEV` if that is leaving.

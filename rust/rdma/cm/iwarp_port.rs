@@ -3,7 +3,7 @@
 //! A well-known port on iWARP: always kept from users, and listened on only on demand.
 //!
 //! A job does the listening, because siw makes its TCP socket with the caller's user, cgroup and
-//! network namespace.
+//! network namespace. No module can move a worker to another namespace, so the port is the first one's.
 
 use super::iw_cm::IwCmId;
 use super::rdma_cm::RdmaCmId;
@@ -11,6 +11,7 @@ use super::request_queue::RequestQueue;
 use crate::client::listen_table::{DeviceListener, ListenKey};
 use crate::device::Device;
 use crate::quirks::Quirk;
+use crate::workarounds::siw_listener;
 use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex};
@@ -81,7 +82,7 @@ struct PortListener(Arc<Port>);
 
 impl DeviceListener for PortListener {
     fn attach(&mut self, device: &Device) -> Result {
-        if device.attr().iwarp {
+        if device.attr().iwarp && siw_listener::can_listen_in_init_net(device) {
             self.0
                 .state
                 .lock()

@@ -36,7 +36,9 @@ pub enum Fabrics {
 /// A queue of connect requests, from devices present and to come. Dropping it sleeps.
 ///
 /// Requests reach it from up to three sources: the port of [`Listener::new`], the service ids of
-/// [`Listener::serve`], and the ports of [`Listener::reserve_iwarp_port`].
+/// [`Listener::serve`], and the ports of [`Listener::reserve_iwarp_port`]. The ports are those of
+/// the first network namespace. A service id is a device's, so its requests can be for any
+/// namespace, which [`Request::ingress_between`] tells.
 #[doc(alias = "rdma_listen")]
 pub struct Listener {
     /// Its own listening id, and where that is bound.
@@ -142,5 +144,13 @@ impl Listener {
     /// or a lack of memory.
     pub fn take_backlog_drops(&self) -> u64 {
         self.queue.take_backlog_drops()
+    }
+}
+
+impl Drop for Listener {
+    /// A [`Service`] may outlive it. Requests that nobody can take would hold their devices and
+    /// their namespaces.
+    fn drop(&mut self) {
+        self.queue.close();
     }
 }

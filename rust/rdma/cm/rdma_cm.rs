@@ -11,6 +11,7 @@
 use super::conn_param::{ConnParam, PeerConnParam};
 use super::event::Event;
 use super::event_queue::EventQueue;
+use super::interface::Interface;
 use super::private_data::{self, PrivateData};
 use super::req_info::{self, Gids};
 use crate::client::handle::ClientHandle;
@@ -25,6 +26,7 @@ use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::time::Msecs;
+use kernel_ext::netns::NetNs;
 use sys::RawAddress;
 
 /// Dropping it sleeps, and waits for a running handler.
@@ -50,7 +52,7 @@ unsafe impl Send for RdmaCmId {}
 unsafe impl Sync for RdmaCmId {}
 
 impl RdmaCmId {
-    /// Creates an id in the first network namespace.
+    /// Creates an id, which holds `netns`.
     ///
     /// # Safety
     ///
@@ -58,6 +60,7 @@ impl RdmaCmId {
     /// this id, so that `rdma_cm` never destroys it.
     pub(super) unsafe fn new(
         client: &ClientHandle,
+        netns: &NetNs,
         handler: sys::rdma_cm_event_handler,
         context: Option<Arc<dyn Send + Sync>>,
     ) -> Result<Self> {
@@ -65,11 +68,12 @@ impl RdmaCmId {
             Some(context) => Arc::as_ptr(context).cast_mut().cast(),
             None => ptr::null_mut(),
         };
-        // SAFETY: The namespace and the name are static. `raw_context` suits `handler` (caller's
-        // guarantee), and the result holds it until the id is destroyed.
+        // SAFETY: `netns` is alive, and the id takes a reference of its own. The name is static.
+        // `raw_context` suits `handler` (caller's guarantee), and the result holds it until the id
+        // is destroyed.
         let raw = unsafe {
             sys::__rdma_create_kernel_id(
-                &raw mut sys::init_net,
+                netns.as_ptr(),
                 handler,
                 raw_context,
                 sys::RDMA_PS_TCP,
@@ -89,18 +93,23 @@ impl RdmaCmId {
     }
 
     /// Creates an id whose events go to `events`.
-    pub(super) fn with_events(client: &ClientHandle, events: &Arc<EventQueue>) -> Result<Self> {
+    pub(super) fn with_events(
+        client: &ClientHandle,
+        netns: &NetNs,
+        events: &Arc<EventQueue>,
+    ) -> Result<Self> {
         // SAFETY: `handle_event` expects an `EventQueue`, and returns 0.
-        unsafe { Self::new(client, Some(handle_event), Some(events.clone())) }
+        unsafe { Self::new(client, netns, Some(handle_event), Some(events.clone())) }
     }
 
-    /// Creates an id that will only be bound, and so has no events of interest.
+    /// Creates an id in the first network namespace that will only be bound, and so has no events
+    /// of interest.
     pub(super) fn without_events(client: &ClientHandle) -> Result<Self> {
         extern "C" fn ignore(_: *mut sys::rdma_cm_id, _: *mut sys::rdma_cm_event) -> c_int {
             0
         }
         // SAFETY: `ignore` uses no context, and returns 0.
-        unsafe { Self::new(client, Some(ignore), None) }
+        unsafe { Self::new(client, &NetNs::init(), Some(ignore), None) }
     }
 
     /// Takes over the new id of a request, whose later events go to `events`.
@@ -138,6 +147,18 @@ impl RdmaCmId {
     pub(super) fn bind(&mut self, address: SocketAddr) -> Result {
         // SAFETY: `self.raw` is live (type invariant), and the address is copied during the call.
         to_result(unsafe { sys::rdma_bind_addr(self.raw, RawAddress::new(address).as_ptr()) })
+    }
+
+    /// The interface that has the GID of an id on InfiniBand or RoCE. `device` is the id's own.
+    /// It sleeps.
+    pub(super) fn bound_interface(&self, device: &Device) -> Option<Interface> {
+        if device.raw() != self.device() {
+            return None;
+        }
+        let locked = self.lock();
+        // SAFETY: The id is live and locked, so its addresses do not change, and `device` keeps its
+        // device registered. The result is the shim's.
+        unsafe { Interface::from_raw(sys::ulp_bound_interface(locked.0)) }
     }
 
     /// Binds to the wildcard address of one family, and leaves the other family's port free.

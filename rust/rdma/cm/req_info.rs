@@ -7,6 +7,7 @@
 //! C headers: [`include/rdma/ib_cm.h`](srctree/include/rdma/ib_cm.h),
 //! [`include/rdma/iw_cm.h`](srctree/include/rdma/iw_cm.h)
 
+use super::interface::{self, Interface};
 use crate::device::Device;
 use crate::testing::arrival;
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -19,12 +20,11 @@ const PARTITION_MASK: u16 = 0x7fff;
 /// The local and the remote GID.
 pub(super) type Gids = [[u8; 16]; 2];
 
-#[derive(Clone, Copy)]
 pub(super) struct ReqInfo {
     port_num: u32,
     gids: Gids,
-    /// The index of the network interface, or 0. On InfiniBand it can depend on the address, and is found later.
-    interface: u32,
+    /// On InfiniBand it can depend on the address, and is found later.
+    interface: Option<Interface>,
     fabric: Fabric,
 }
 
@@ -60,8 +60,9 @@ impl ReqInfo {
         let port_num = param.port.into();
         // SAFETY: A REQ has a primary path, which is valid while it is handled (caller's guarantee).
         let path = unsafe { &*param.primary_path };
-        // SAFETY: `ppath_sgid_attr` is null, or is held by the REQ's id.
-        let interface = unsafe { sys::ulp_roce_interface(param.ppath_sgid_attr) };
+        // SAFETY: `ppath_sgid_attr` is null, or is held by the REQ's id. The result is the shim's.
+        let interface =
+            unsafe { Interface::from_raw(sys::ulp_roce_interface(param.ppath_sgid_attr)) };
         let is_v2 = path.rec_type == sys::SA_PATH_REC_TYPE_ROCE_V2;
         let forced = arrival::forced_infiniband();
         let is_roce = is_v2 || path.rec_type == sys::SA_PATH_REC_TYPE_ROCE_V1;
@@ -81,7 +82,9 @@ impl ReqInfo {
         Self {
             port_num,
             gids: path_gids(path),
-            interface: forced.and_then(|it| it.interface).unwrap_or(interface),
+            interface: forced
+                .and_then(|it| Interface::in_init_net(it.interface?))
+                .or(interface),
             fabric,
         }
     }
@@ -97,8 +100,11 @@ impl ReqInfo {
         // SAFETY: A `Device` is registered. `gid` has a GID's size and alignment, and stays 0 if the
         // call fails.
         unsafe { sys::rdma_query_gid(device.raw(), port_num, 0, (&raw mut gid).cast()) };
+        // SAFETY: A `Device` is registered, and the call only compares the namespace.
+        let may_use = unsafe { sys::rdma_dev_access_netns(device.raw(), &raw const sys::init_net) };
+        let interface = Interface::in_init_net(if may_use { interface } else { 0 });
         let tcp_addresses = match (local.decode(), decode(&event.remote_addr)) {
-            (Some(local), Some(remote)) if interface != 0 => Some([local, remote]),
+            (Some(local), Some(remote)) if interface.is_some() => Some([local, remote]),
             _ => None,
         };
         Self {
@@ -117,8 +123,8 @@ impl ReqInfo {
         self.gids
     }
 
-    pub(super) fn interface(&self) -> u32 {
-        self.interface
+    pub(super) fn interface(&self) -> Option<&Interface> {
+        self.interface.as_ref()
     }
 
     pub(super) fn service_id(&self) -> Option<u64> {
@@ -141,10 +147,14 @@ impl ReqInfo {
         matches!(self.fabric, Fabric::Roce { is_v2: true, .. }).then_some(self.gids)
     }
 
-    /// See [`Request::interface_between`](super::Request::interface_between).
-    pub(super) fn interface_between(&self, device: &Device, ends: [IpAddr; 2]) -> Option<u32> {
+    /// See [`Request::ingress_between`](super::Request::ingress_between).
+    pub(super) fn ingress_between(&self, device: &Device, ends: [IpAddr; 2]) -> Option<Interface> {
         let [local, remote] = ends;
-        let mut interface = self.interface;
+        let interface = match (&self.interface, self.fabric) {
+            (Some(interface), _) => interface.clone(),
+            (None, Fabric::InfiniBand { pkey, .. }) => self.ipoib_interface(device, pkey, local)?,
+            (None, _) => return None,
+        };
         let is_source_possible = match self.fabric {
             Fabric::Iwarp(tcp) => tcp?.map(|end| end.ip().to_canonical()) == ends,
             // GIDs are addresses in both versions, and replies go to the owner of the remote one.
@@ -154,30 +164,26 @@ impl ReqInfo {
             {
                 false
             }
-            Fabric::InfiniBand {
-                pkey, is_loopback, ..
-            } => {
-                if interface == 0 {
-                    interface = self.ipoib_interface(device, pkey, local);
-                }
-                reaches(interface, local, remote) || is_loopback && owns(interface, remote)
+            Fabric::InfiniBand { is_loopback, .. } => {
+                interface.reaches(local, remote) || is_loopback && interface.owns(remote)
             }
         };
-        (is_source_possible && owns(interface, local)).then_some(interface)
+        (is_source_possible && interface.owns(local)).then_some(interface)
     }
 
-    fn ipoib_interface(&self, device: &Device, pkey: u16, local: IpAddr) -> u32 {
+    fn ipoib_interface(&self, device: &Device, pkey: u16, local: IpAddr) -> Option<Interface> {
         let [gid, _] = self.gids;
-        let mut local = raw(local);
-        // SAFETY: A `Device` is registered. `gid` and `local` are only read during the call.
+        let mut local = interface::raw(local);
+        // SAFETY: A `Device` is registered. `gid` and `local` are only read during the call, and
+        // the result is the shim's.
         unsafe {
-            sys::ulp_ipoib_interface(
+            Interface::from_raw(sys::ulp_ipoib_interface(
                 device.raw(),
                 self.port_num,
                 pkey,
                 gid.as_ptr(),
                 local.as_ptr(),
-            )
+            ))
         }
     }
 }
@@ -199,24 +205,4 @@ fn raw_address_in(storage: &sys::__kernel_sockaddr_storage) -> RawAddress {
 
 pub(super) fn decode(storage: &sys::__kernel_sockaddr_storage) -> Option<SocketAddr> {
     raw_address_in(storage).decode()
-}
-
-fn raw(address: IpAddr) -> RawAddress {
-    RawAddress::new((address, 0).into())
-}
-
-/// Whether `address` is one of the interface's own.
-fn owns(interface: u32, address: IpAddr) -> bool {
-    // SAFETY: The `RawAddress` is a whole socket address, which is only read during the call.
-    unsafe { sys::ulp_interface_owns(interface, raw(address).as_ptr()) }
-}
-
-/// Whether `remote` is another host's, and has a route through the interface.
-fn reaches(interface: u32, local: IpAddr, remote: IpAddr) -> bool {
-    if local.is_ipv4() != remote.is_ipv4() {
-        return false;
-    }
-    let [mut local, mut remote] = [local, remote].map(raw);
-    // SAFETY: `local` and `remote` are of one family, and are only read during the call.
-    unsafe { sys::ulp_interface_reaches(interface, local.as_ptr(), remote.as_ptr()) }
 }

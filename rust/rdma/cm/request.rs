@@ -4,6 +4,7 @@
 
 use super::conn_param::{ConnParam, Parameters};
 use super::endpoint::Endpoint;
+use super::interface::Interface;
 use super::private_data::PrivateData;
 use super::req_info;
 use crate::device::Device;
@@ -98,31 +99,46 @@ impl Request {
         gids.map(req_info::gids_as_ips)
     }
 
-    /// The index of the network interface that has the local address. For a service id on InfiniBand
-    /// it is not known, and 0.
-    pub fn interface(&self) -> u32 {
+    /// The network interface that it came by, with its namespace.
+    ///
+    /// There is none if that namespace may not use the device. For a service id on InfiniBand it is
+    /// known only from the local address: see [`Request::ingress_between`].
+    pub fn ingress(&self) -> Option<Interface> {
         let id = self.endpoint.id();
         match id.req_info() {
-            Some(req) => req.interface(),
-            None => id.rdma_cm().map_or(0, |id| id.request_interface()),
+            Some(req) => req.interface().cloned(),
+            None => Interface::in_init_net(id.rdma_cm().ok()?.request_interface()),
         }
     }
 
-    /// The index of the network interface that the request came by, if it can be from `remote` to
-    /// `local`. That checks the addresses that a protocol's private data names. It sleeps.
+    /// The network interface that the request came by, if it can be from `remote` to `local`. That
+    /// checks the addresses that a protocol's private data names. It sleeps.
     ///
     /// `local` must be on that interface. On RoCE and iWARP both must be those of the connection.
     /// On InfiniBand the interface is IPoIB's for the port and the P_Key, and `remote` must be
     /// routed through it. It may be one of this host's only for a request from that same port.
-    pub fn interface_between(&self, local: IpAddr, remote: IpAddr) -> Option<u32> {
+    pub fn ingress_between(&self, local: IpAddr, remote: IpAddr) -> Option<Interface> {
         let ends = [local, remote];
         if let Some(req) = self.endpoint.id().req_info() {
-            return req.interface_between(&self.endpoint.device().ok()?, ends);
+            return req.ingress_between(&self.endpoint.device().ok()?, ends);
         }
         // `rdma_cm` has made these checks on the addresses in its own header.
         let is_same = self.addresses()?.map(|end| end.ip().to_canonical()) == ends
             && self.routed_addresses().is_none_or(|routed| routed == ends);
-        is_same.then(|| self.interface())
+        is_same.then(|| self.ingress())?
+    }
+
+    /// The index of [`Request::ingress`] if that is in the first network namespace, or else 0.
+    pub fn interface(&self) -> u32 {
+        self.ingress()
+            .and_then(Interface::index_in_init_net)
+            .unwrap_or(0)
+    }
+
+    /// The index of [`Request::ingress_between`], if that is in the first network namespace. It
+    /// sleeps.
+    pub fn interface_between(&self, local: IpAddr, remote: IpAddr) -> Option<u32> {
+        self.ingress_between(local, remote)?.index_in_init_net()
     }
 
     /// Accepts, with a REP or an MPA reply. Post receive buffers first. It sleeps.

@@ -24,10 +24,12 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::lock::BhLock;
+use kernel_ext::netns::NetNs;
 use kernel_ext::new_bh_lock;
 
 struct State {
     requests: Fifo<Request>,
+    is_closed: bool,
     backlog_drops: u64,
     wake: KBox<dyn Wake>,
 }
@@ -50,6 +52,7 @@ impl RequestQueue {
     ) -> Result<Arc<Self>> {
         let state = State {
             requests: Fifo::new(),
+            is_closed: false,
             backlog_drops: 0,
             wake,
         };
@@ -70,6 +73,12 @@ impl RequestQueue {
         self.state.lock().requests.pop().map(Node::into_inner)
     }
 
+    /// Rejects the waiting requests and all later ones.
+    pub(super) fn close(&self) {
+        self.state.lock().is_closed = true;
+        while self.pop().is_some() {}
+    }
+
     pub(super) fn wake(&self) {
         self.state.lock().wake.wake();
     }
@@ -78,15 +87,16 @@ impl RequestQueue {
         core::mem::take(&mut self.state.lock().backlog_drops)
     }
 
-    /// Listens through `rdma_cm`, on every device of `node_type`.
+    /// Listens through `rdma_cm`, on every device of `node_type`, in the first network namespace.
     pub(super) fn listen_rdma_cm(
         this: &Arc<Self>,
         wildcard: SocketAddr,
         node_type: u8,
     ) -> Result<RdmaCmId> {
         let handler: sys::rdma_cm_event_handler = Some(Self::handle_rdma_cm);
+        let netns = NetNs::init();
         // SAFETY: `handle_rdma_cm` expects a `RequestQueue`, and returns 0 for the listening id.
-        let mut id = unsafe { RdmaCmId::new(&this.client, handler, Some(this.clone())) }?;
+        let mut id = unsafe { RdmaCmId::new(&this.client, &netns, handler, Some(this.clone())) }?;
         id.restrict_node_type(node_type)?;
         id.bind_family(wildcard)?;
         // SAFETY: `handle_rdma_cm` adopts each request's id, or has it destroyed.
@@ -149,7 +159,7 @@ impl RequestQueue {
     ) -> bool {
         let mut state = self.state.lock();
         state.wake.wake();
-        if state.requests.len() < self.backlog {
+        if !state.is_closed && state.requests.len() < self.backlog {
             if let Ok((mut request, details)) = prepared {
                 let endpoint = request.endpoint_mut();
                 endpoint.set_id(adopt(details, endpoint.events()));

@@ -83,7 +83,7 @@ impl Active {
     fn bind(&self) -> Result<Endpoint> {
         let mut local = self.target.local;
         local.set_port(0);
-        Endpoint::bind(&self.client, local)
+        Endpoint::bind_in(&self.client, &self.target.netns, local)
     }
 }
 
@@ -114,8 +114,8 @@ pub struct Connection<P: Protocol> {
 impl<P: Protocol> Connection<P> {
     /// Binds to the local address. The first step goes on from there.
     ///
-    /// It fails with `EADDRNOTAVAIL` unless an RDMA device has that address, and with `EADDRINUSE`
-    /// if no port is free.
+    /// It fails with `EADDRNOTAVAIL` unless an RDMA device has that address, with `EADDRINUSE` if no
+    /// port is free, and with `EOPNOTSUPP` on iWARP outside the first network namespace.
     #[doc(alias = "rdma_connect")]
     pub fn connect(
         client: &ClientHandle,
@@ -346,7 +346,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     fn resolve(&mut self, state: &mut P::State, mut id: Endpoint) -> Result {
-        let target = self.active()?.target;
+        let target = self.active()?.target.clone();
         let mut remote = target.remote;
         if let (Some(port), true) = (target.iwarp_port, id.device()?.attr().iwarp) {
             remote.set_port(port);
@@ -380,7 +380,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     fn request(&mut self, state: &mut P::State, mut id: Endpoint) -> Result {
-        let target = self.active()?.target;
+        let target = self.active()?.target.clone();
         if let Some(level) = target.service_level {
             id.set_service_level(level);
         }

@@ -4,11 +4,14 @@
 
 use core::net::SocketAddr;
 use kernel::time::Msecs;
+use kernel_ext::netns::NetNs;
 
 /// The two ends of a connection that this host makes, and its route.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Target {
+    /// The network namespace of both addresses, and of the route. A connection holds it.
+    pub netns: NetNs,
     /// An address of an RDMA device of this host. Its port is ignored.
     pub local: SocketAddr,
     /// Where the peer listens.
@@ -26,9 +29,11 @@ pub struct Target {
 }
 
 impl Target {
-    /// By port, with the default type of service and the most retries.
+    /// By port, in the first network namespace, with the default type of service and the most
+    /// retries.
     pub fn new(local: SocketAddr, remote: SocketAddr) -> Self {
         Self {
+            netns: NetNs::init(),
             local,
             remote,
             iwarp_port: None,

@@ -1,14 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A guard on siw's listening TCP socket: the workaround for `Quirk::EarlyCloseFreesListener`.
+//! siw's listening TCP socket: the workarounds for `Quirk::EarlyCloseFreesListener` and
+//! `Quirk::ListensInCallersNetns`.
 //!
 //! Until siw's worker has accepted a TCP connection, that socket points to the listener's endpoint.
 //! If the connection closes meanwhile, siw frees the listener. A port scan does that, and so can a
-//! peer that gives up a connect on a slow link. The guard clears the pointer as soon as siw has been
+//! peer that gives up a connect on a slow link. A guard clears the pointer as soon as siw has been
 //! told of the connection.
 
 use crate::device::Device;
 use crate::quirks::Quirk;
+
+/// Whether a listener that a worker makes on `device` would be on that device's own interface.
+/// The answer lasts, since moving the interface removes a siw device.
+pub(crate) fn can_listen_in_init_net(device: &Device) -> bool {
+    if !device.has_quirk(Quirk::ListensInCallersNetns) {
+        return true;
+    }
+    // SAFETY: A `Device` is registered, and the core checks the port.
+    unsafe { sys::ulp_netdev_is_in_init_net(device.raw(), 1) }
+}
 
 /// Drop it after the listener has been destroyed.
 pub(crate) struct ListenerGuard {
