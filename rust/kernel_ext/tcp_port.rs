@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A TCP port of the first network namespace, held by a socket that never listens.
-//! Every function here may sleep.
+//! A TCP port, held by a socket that never listens. Every function here may sleep.
 //!
 //! Wraps a kernel `struct socket`. C header: `include/linux/net.h`.
 
+use crate::netns::NetNs;
 use crate::system;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::error::from_err_ptr;
@@ -15,6 +15,7 @@ use sys::RawAddress;
 /// # Invariants
 ///
 /// It is a kernel socket from `ulp_port_bind` or `ulp_port_reserve` that only this value releases.
+/// Its namespace outlives this value.
 struct BoundSocket(*mut sys::socket);
 
 // SAFETY: Any thread may release a socket.
@@ -40,20 +41,31 @@ impl Drop for BoundSocket {
 pub struct UserPort {
     socket: BoundSocket,
     address: SocketAddr,
+    /// After `socket`, since a kernel socket does not keep its namespace alive.
+    _netns: NetNs,
 }
 
 impl UserPort {
     /// Binds as TCP would for the calling task, except that `owner`'s own sockets are no conflict.
     /// `reuse` is `SO_REUSEADDR`.
-    pub fn bind(address: SocketAddr, owner: Kuid, ipv6_only: bool, reuse: bool) -> Result<Self> {
+    pub fn bind(
+        netns: &NetNs,
+        address: SocketAddr,
+        owner: Kuid,
+        ipv6_only: bool,
+        reuse: bool,
+    ) -> Result<Self> {
         let mut raw = RawAddress::new(address);
-        // SAFETY: `raw` has room for an address of either family, and is only used during the call.
+        let net = netns.as_ptr();
+        // SAFETY: `net` is alive. `raw` has room for an address of either family, and is only used
+        // during the call.
         let socket =
-            unsafe { sys::ulp_port_bind(raw.as_ptr(), owner.into_raw(), ipv6_only, reuse) };
-        // INVARIANT: `socket` is new, and from `ulp_port_bind`.
+            unsafe { sys::ulp_port_bind(net, raw.as_ptr(), owner.into_raw(), ipv6_only, reuse) };
+        // INVARIANT: `socket` is new, and from `ulp_port_bind`. The result holds its namespace.
         Ok(Self {
             socket: BoundSocket(from_err_ptr(socket)?),
             address: raw.decode().ok_or(EAFNOSUPPORT)?,
+            _netns: netns.clone(),
         })
     }
 
@@ -81,7 +93,8 @@ impl UserPort {
     }
 }
 
-/// The kernel's hold on a port of every address, which no new socket can bind.
+/// The kernel's hold on a port of every address of the first network namespace, which no new socket
+/// can bind.
 pub struct ReservedPort(BoundSocket);
 
 impl ReservedPort {

@@ -8,6 +8,7 @@ use crate::host::Host;
 use crate::worker;
 use core::net::SocketAddr;
 use kernel::sync::Arc;
+use kernel_ext::netns::NetNs;
 use kernel_ext::owner::Ref;
 use rdma_ulp::cm::Request;
 use sdp_proto::hello::{Hello, Refusal};
@@ -23,28 +24,29 @@ pub(crate) fn answer_requests(host: &Ref<Host>) {
     });
 }
 
-/// Parses the Hello, and checks its addresses against the way that the request came.
-fn read_hello(request: &Request) -> Result<Hello, Refusal> {
+/// Parses the Hello, and checks its addresses against the way that the request came. Also returns
+/// the namespace that it came to.
+fn read_hello(request: &Request) -> Result<(Hello, NetNs), Refusal> {
     let port = request
         .service()
         .map(|id| id.wrapping_sub(SERVICE_BASE) as u16);
     let mut hello = Hello::parse(&request.peer_data(), port).ok_or(Refusal::BadHello)?;
-    let interface = request.interface_between(hello.destination.ip(), hello.source.ip());
+    let interface = request.ingress_between(hello.destination.ip(), hello.source.ip());
     let interface = interface.ok_or(Refusal::WrongAddress)?;
     for address in [&mut hello.destination, &mut hello.source] {
         match address {
             SocketAddr::V6(address) if address.ip().is_unicast_link_local() => {
-                address.set_scope_id(interface)
+                address.set_scope_id(interface.index)
             }
             _ => {}
         }
     }
-    Ok(hello)
+    Ok((hello, interface.netns))
 }
 
 fn admit(host: &Host, request: &Request) -> Result<(Arc<Connection>, BacklogSlot, Hello), Refusal> {
-    let hello = read_hello(request)?;
-    let listener = host.lock_ports().listener_at(hello.destination);
+    let (hello, netns) = read_hello(request)?;
+    let listener = host.lock_ports(&netns).listener_at(hello.destination);
     let listener = listener.ok_or(Refusal::NoListener)?;
     let connection = Connection::child_of(&listener, &hello).map_err(|_| Refusal::NoMemory)?;
     let slot = BacklogSlot::new(listener, connection.clone()).map_err(|_| Refusal::NoMemory)?;

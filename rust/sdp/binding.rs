@@ -6,7 +6,7 @@ use core::net::SocketAddr;
 
 #[derive(Default)]
 pub(crate) struct Binding {
-    /// What the socket holds in the host's ports.
+    /// What the socket holds in its namespace's ports.
     address: Option<SocketAddr>,
     /// `connect` has picked that port, and only for its attempt.
     is_implicit: bool,

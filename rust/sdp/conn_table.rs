@@ -66,11 +66,11 @@ impl ConnTable {
         Ok(())
     }
 
-    /// Aborts the connection of that id, or all. Returns whether there was any.
-    pub(crate) fn reset(&self, id: Option<u64>) -> bool {
+    /// Aborts the connections that are chosen. Returns whether there was any.
+    pub(crate) fn reset(&self, is_chosen: impl Fn(&Connection) -> bool) -> bool {
         let mut has_found = false;
         for Entry { connection, .. } in self.entries.lock().values() {
-            if id.is_none_or(|id| id == connection.id()) {
+            if is_chosen(connection) {
                 connection.lock().abort(Cause::Reset);
                 has_found = true;
             }

@@ -6,6 +6,7 @@ use crate::backlog::Backlog;
 use crate::binding::Binding;
 use crate::recv_buf::Reader;
 use crate::rx_queue::RxQueue;
+use crate::settings::Settings;
 use crate::shared::{Shared, Stats};
 use crate::sock_state::SockState;
 use crate::turn::Turn;
@@ -14,6 +15,7 @@ use kernel::prelude::*;
 use kernel::sync::lock::Guard;
 use kernel::sync::{new_mutex, Arc, Mutex, MutexGuard};
 use kernel_ext::lock::{BhBackend, BhLock};
+use kernel_ext::netns::NetNs;
 use kernel_ext::new_bh_lock;
 use kernel_ext::owner::Ref;
 use sdp_proto::hello::Hello;
@@ -94,14 +96,22 @@ pub(crate) struct Connection {
     #[pin]
     state: BhLock<State>,
     shared: Ref<Shared>,
+    netns: NetNs,
+    /// Those of `netns`.
+    settings: Arc<Settings>,
 }
 
 impl Connection {
-    pub(crate) fn new(shared: &Ref<Shared>, account: Account) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        shared: &Ref<Shared>,
+        netns: &NetNs,
+        settings: &Arc<Settings>,
+        account: Account,
+    ) -> Result<Arc<Self>> {
         let id = shared.new_id();
         let state = State {
             engine: Engine::default(),
-            sock: SockState::new(id, account, shared.clone()),
+            sock: SockState::new(id, netns, account, shared.clone()),
             backlog: Backlog::new(),
         };
         let connection = pin_init!(Self {
@@ -111,11 +121,13 @@ impl Connection {
             reader <- new_mutex!(Reader::default(), "sdp::reader"),
             state <- new_bh_lock!(state, c"sdp::state"),
             shared: shared.clone(),
+            netns: netns.clone(),
+            settings: settings.clone(),
         });
         Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
     }
 
-    /// The passive side of a new connection, with its listener's options and account.
+    /// The passive side of a new connection, with its listener's namespace, options and account.
     pub(crate) fn child_of(listener: &Self, hello: &Hello) -> Result<Arc<Self>> {
         let parent = listener.lock();
         let options = parent.sock.options;
@@ -123,7 +135,12 @@ impl Connection {
         let account = parent.sock.memory.sibling_account();
         drop(parent);
 
-        let child = Self::new(&listener.shared, account)?;
+        let child = Self::new(
+            &listener.shared,
+            &listener.netns,
+            &listener.settings,
+            account,
+        )?;
         let mut state = child.lock();
         state.sock.options = options;
         state.sock.tuning = tuning;
@@ -136,6 +153,15 @@ impl Connection {
 
     pub(crate) fn id(&self) -> u64 {
         self.id
+    }
+
+    pub(crate) fn netns(&self) -> &NetNs {
+        &self.netns
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub(crate) fn shared(&self) -> &Shared {

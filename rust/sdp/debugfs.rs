@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The files `sockets`, `counters` and `reset` under `sdp` in debugfs.
+//!
+//! The counters are the host's. The other two are about the network namespace of the task that reads
+//! or writes them.
 
 use crate::budget::Direction;
 use crate::connection::{Connection, State};
@@ -8,6 +11,7 @@ use crate::host::Host;
 use core::fmt::{self, Formatter};
 use kernel::prelude::*;
 use kernel_ext::debugfs::{Directory, File};
+use kernel_ext::netns::NetNs;
 use kernel_ext::owner::Ref;
 use sdp_proto::io::RecvQueue;
 use sdp_proto::reason::Reason;
@@ -33,19 +37,30 @@ fn list_counters(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
     Ok(())
 }
 
+/// Nobody can enter a deleted namespace, so the first one answers for the connections that it has left.
+fn is_visible(connection: &Connection, from: &NetNs) -> bool {
+    connection.netns() == from || from.is_init() && !connection.netns().is_active()
+}
+
 fn list_sockets(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
-    for listener in host.lock_ports().listeners() {
+    let netns = NetNs::current().ok_or(fmt::Error)?;
+    for listener in host.lock_ports(&netns).listeners() {
         let state = listener.lock();
         writeln!(
             f,
-            "local={} remote=none state=listen backlog={}/{}",
+            "local={} remote=none state=listen backlog={}/{} netns={}",
             state.sock.label.local,
             state.backlog.len(),
-            state.backlog.limit()
+            state.backlog.limit(),
+            netns.inode()
         )?;
     }
-    host.connections()
-        .try_for_each(|connection| describe(connection, f))
+    host.connections().try_for_each(|connection| {
+        if is_visible(connection, &netns) {
+            describe(connection, f)?;
+        }
+        Ok(())
+    })
 }
 
 fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
@@ -81,20 +96,25 @@ fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     }
     writeln!(
         f,
-        " received={} memory={} orphan={} last_drop={}",
+        " received={} memory={} orphan={} last_drop={} netns={}",
         sock.recv_buf.arrived(),
         sock.memory.reserved(Direction::Send) + sock.memory.reserved(Direction::Receive),
         u8::from(life.is_orphan()),
-        life.failure().map_or("none", Reason::name)
+        life.failure().map_or("none", Reason::name),
+        connection.netns().inode()
     )
 }
 
 fn reset(host: &Ref<Host>, text: &str) -> Result {
-    let id = match text.trim_ascii() {
+    let id: Option<u64> = match text.trim_ascii() {
         "all" => None,
         id => Some(id.parse().map_err(|_| EINVAL)?),
     };
-    if !host.connections().reset(id) && id.is_some() {
+    let netns = NetNs::current().ok_or(ESRCH)?;
+    let is_chosen = |connection: &Connection| {
+        is_visible(connection, &netns) && id.is_none_or(|id| id == connection.id())
+    };
+    if !host.connections().reset(is_chosen) && id.is_some() {
         return Err(ENOENT);
     }
     Ok(())

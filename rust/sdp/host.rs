@@ -4,18 +4,22 @@
 
 use crate::conn_table::ConnTable;
 use crate::listeners::Listeners;
+use crate::namespace::Namespace;
 use crate::ports::Ports;
 use crate::shared::Shared;
 use kernel::prelude::*;
-use kernel::sync::{new_mutex, Mutex, MutexGuard};
+use kernel::sync::MutexGuard;
+use kernel_ext::netns::NetNs;
 use kernel_ext::owner::{Owner, Ref};
+use kernel_ext::pernet::PerNet;
 use rdma_ulp::ClientHandle;
 
 #[pin_data]
 pub(crate) struct Host {
     listeners: Listeners,
-    #[pin]
-    ports: Mutex<Ports>,
+    /// After `listeners`. Its drop waits for namespaces that are being dismantled, and they can wait
+    /// for a device that a queued request holds.
+    namespaces: PerNet<Namespace>,
     #[pin]
     connections: ConnTable,
     shared: Ref<Shared>,
@@ -27,8 +31,12 @@ impl Host {
         &self.listeners
     }
 
-    pub(crate) fn lock_ports(&self) -> MutexGuard<'_, Ports> {
-        self.ports.lock()
+    pub(crate) fn namespace<'a>(&'a self, netns: &'a NetNs) -> &'a Namespace {
+        self.namespaces.get(netns)
+    }
+
+    pub(crate) fn lock_ports<'a>(&'a self, netns: &'a NetNs) -> MutexGuard<'a, Ports> {
+        self.namespace(netns).lock_ports()
     }
 
     pub(crate) fn connections(&self) -> &ConnTable {
@@ -56,7 +64,7 @@ impl HostOwner {
     ) -> Result<Self> {
         let host = try_pin_init!(Host {
             listeners,
-            ports <- new_mutex!(Ports::default(), "sdp::ports"),
+            namespaces: PerNet::new()?,
             connections <- ConnTable::new(),
             shared,
             client: client.clone(),
@@ -71,6 +79,6 @@ impl HostOwner {
 
 impl Drop for HostOwner {
     fn drop(&mut self) {
-        self.0.connections.reset(None);
+        self.0.connections.reset(|_| true);
     }
 }

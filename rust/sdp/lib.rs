@@ -10,15 +10,15 @@
 //! |---|---|
 //! | `stream`, `setup`, `closing`, `reader`, `writer`, `zero_copy`, `poll`, `options`, `debugfs` | System calls |
 //! | `acceptor`, `worker`, `protocol`, `backlog_slot` | A connection on the RDMA layer, from request to teardown |
-//! | `host`, `conn_table`, `ports`, `listeners` | The module's tables |
+//! | `host`, `namespace`, `conn_table`, `ports`, `listeners` | The module's tables |
 //! | `connection` | One socket's locks, and what they cover |
 //! | `sock_state`, `tx_queue`, `rx_queue` | The traits through which the engine acts |
 //! | The rest | Parts that know no connection: buffers, memory, options and settings |
 //!
 //! Locks are taken in this order:
 //!
-//! 1. A connection's `writer`, `reader`, `binding` or its worker, then the ports or the table of
-//!    connections.
+//! 1. A connection's `writer`, `reader`, `binding` or its worker, then a namespace's ports or the
+//!    table of connections. The table of service ids comes after the ports.
 //! 2. One connection's `state`.
 //! 3. The budget.
 
@@ -41,6 +41,7 @@ mod connection;
 mod debugfs;
 mod host;
 mod listeners;
+mod namespace;
 mod options;
 mod poll;
 mod ports;

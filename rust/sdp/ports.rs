@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which sockets have which ports. Between users, TCP's table decides too.
+//! Which sockets of one network namespace have which ports. Between users, TCP's table decides too.
 
 use crate::connection::Connection;
 use crate::listeners::{Listeners, Listening};
@@ -8,6 +8,7 @@ use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
 use kernel::sync::Arc;
+use kernel_ext::netns::NetNs;
 use kernel_ext::system::random;
 use kernel_ext::tcp_port::UserPort;
 use socket::{inet, Socket};
@@ -48,7 +49,9 @@ impl Claim {
 
     /// Binds the same address on TCP, which picks the port if that is 0. Returns the full address.
     pub(crate) fn bind_tcp(&mut self, socket: &Socket) -> Result<SocketAddr> {
-        let tcp = UserPort::bind(self.address, inet::owner(socket), !self.is_dual, self.reuse)?;
+        let netns = socket.netns();
+        let owner = inet::owner(socket);
+        let tcp = UserPort::bind(&netns, self.address, owner, !self.is_dual, self.reuse)?;
         self.address = tcp.address();
         self.tcp = Some(tcp);
         Ok(self.address)
@@ -82,13 +85,15 @@ pub(crate) struct Ports(RBTree<u16, Port>);
 
 impl Ports {
     /// A port for `connect`. As in TCP it prefers those that a bind to port 0 tries last.
-    pub(crate) fn ephemeral_port(&self) -> Option<u16> {
-        let (low, high) = inet::ephemeral_ports().into_inner();
+    pub(crate) fn ephemeral_port(&self, netns: &NetNs) -> Option<u16> {
+        let (low, high) = inet::ephemeral_ports(netns).into_inner();
         let start = low + (random() % (u64::from(high.checked_sub(low)?) + 1)) as u16;
         [0, 1].into_iter().find_map(|parity| {
             let mut all = Iterator::chain(start..=high, low..start);
             all.find(|&port| {
-                (port - low) % 2 == parity && !self.is_taken(port) && !inet::is_reserved(port)
+                (port - low) % 2 == parity
+                    && !self.is_taken(port)
+                    && !inet::is_reserved(netns, port)
             })
         })
     }
@@ -129,7 +134,7 @@ impl Ports {
         let tcp = own.tcp.as_ref().ok_or(EINVAL)?;
         tcp.start_listening(claim.reuse)?;
         if port.service.is_none() {
-            let service = listeners.serve(number);
+            let service = listeners.serve(listener.netns(), number);
             port.service = Some(service.inspect_err(|_| tcp.stop_listening(own.reuse))?);
         }
         own.reuse = claim.reuse;

@@ -55,7 +55,7 @@ fn take_port(
     while unfit.len() < MAX_PORT_TRIES {
         let mut claim = claim(connection, address);
         let bound = claim.bind_tcp(socket)?;
-        let mut ports = host.lock_ports();
+        let mut ports = host.lock_ports(connection.netns());
         if address.port() == 0 && ports.is_taken(bound.port()) {
             unfit.push(claim, GFP_KERNEL)?;
             continue;
@@ -71,8 +71,12 @@ fn take_port(
 fn take_ephemeral_port(host: &Host, connection: &Connection, binding: &mut Binding) -> Result<u16> {
     let mut address = wildcard(connection);
     let claim = claim(connection, address);
-    let mut ports = host.lock_ports();
-    address.set_port(ports.ephemeral_port().ok_or(EADDRNOTAVAIL)?);
+    let mut ports = host.lock_ports(connection.netns());
+    address.set_port(
+        ports
+            .ephemeral_port(connection.netns())
+            .ok_or(EADDRNOTAVAIL)?,
+    );
     ports.bind(address.port(), claim)?;
     binding.bind_for_connect(address);
     Ok(address.port())
@@ -93,8 +97,8 @@ pub(crate) fn bind(
     if given.is_ipv6() && address.is_ipv4() && is_ipv6_only {
         return Err(EINVAL);
     }
-    inet::check_local(address)?;
-    if address.port() != 0 && !inet::may_bind(address.port()) {
+    inet::check_local(connection.netns(), address)?;
+    if address.port() != 0 && !inet::may_bind(connection.netns(), address.port()) {
         return Err(EACCES);
     }
     if phase != Phase::Idle || binding.address().is_some() {
@@ -125,7 +129,7 @@ pub(crate) fn listen(
     };
     let claim = claim(connection, address);
     // The ports stay locked, so that no request finds the socket before it is listening.
-    let mut ports = host.lock_ports();
+    let mut ports = host.lock_ports(connection.netns());
     ports.listen(address.port(), claim, connection.clone(), host.listeners())?;
     let mut state = connection.lock();
     state.restart(Phase::Listening);
@@ -137,7 +141,7 @@ pub(crate) fn listen(
 pub(crate) fn withdraw(host: &Host, connection: &Connection, stays_bound: bool) {
     let binding = connection.lock_binding();
     if let Some(address) = binding.address() {
-        host.lock_ports()
+        host.lock_ports(connection.netns())
             .release(address.port(), connection.id(), stays_bound);
     }
     let mut state = connection.lock();
@@ -163,12 +167,13 @@ fn start_attempt(
     if is_barred || remote.ip().is_multicast() {
         return Err(ENETUNREACH);
     }
+    let netns = connection.netns();
     let mut local = match binding.address() {
         Some(bound) if bound.is_ipv4() && remote.is_ipv6() => return Err(EAFNOSUPPORT),
-        Some(bound) if bound.ip().is_unspecified() => inet::source_for(remote)?,
+        Some(bound) if bound.ip().is_unspecified() => inet::source_for(netns, remote)?,
         Some(bound) if bound.is_ipv4() != remote.is_ipv4() => return Err(EAFNOSUPPORT),
         Some(bound) => bound,
-        None => inet::source_for(remote)?,
+        None => inet::source_for(netns, remote)?,
     };
     let attempt = Attempt::bind(host, connection, local, remote)?;
     connection
@@ -193,7 +198,7 @@ fn start_attempt(
 /// Makes the socket what it was before `connect`.
 fn forget_attempt(host: &Host, connection: &Connection, binding: &mut Binding) {
     if let Some(address) = binding.take_implicit() {
-        host.lock_ports()
+        host.lock_ports(connection.netns())
             .release(address.port(), connection.id(), false);
     }
     let mut state = connection.lock();

@@ -15,6 +15,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::time::Msecs;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::fifo::Node;
+use kernel_ext::netns::NetNs;
 use kernel_ext::owner::Ref;
 use kernel_ext::system::Time;
 use sdp_proto::credits::{Fill, MAX_BUFS};
@@ -46,7 +47,7 @@ pub(crate) struct SockState {
 }
 
 impl SockState {
-    pub(crate) fn new(id: u64, account: Account, shared: Ref<Shared>) -> Self {
+    pub(crate) fn new(id: u64, netns: &NetNs, account: Account, shared: Ref<Shared>) -> Self {
         Self {
             label: Label {
                 id,
@@ -54,7 +55,7 @@ impl SockState {
                 remote: NOWHERE,
             },
             options: Options::default(),
-            tuning: Tuning::new(),
+            tuning: Tuning::new(netns),
             send_buf: SendBuf::default(),
             write_turn: Turn::default(),
             recv_buf: RecvBuf::default(),

@@ -6,7 +6,7 @@ use crate::budget::TreeNodes;
 use crate::connection::Connection;
 use crate::host::Host;
 use crate::sock_state::NOWHERE;
-use crate::{closing, options, poll, reader, settings, setup, writer};
+use crate::{closing, options, poll, reader, setup, writer};
 use core::net::SocketAddr;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::prelude::*;
@@ -51,9 +51,11 @@ impl Stream for Sock {
         if !matches!(protocol, 0 | IPPROTO_TCP) {
             return Err(EPROTONOSUPPORT);
         }
-        socket.set_buffers(settings::SEND_BUFFER.get(), settings::RECEIVE_BUFFER.get());
+        let netns = socket.netns();
+        let settings = host.namespace(&netns).settings();
+        socket.set_buffers(settings.send_buffer.get(), settings.receive_buffer.get());
         Ok(Self {
-            connection: Connection::new(host.shared(), Account::current()?)?,
+            connection: Connection::new(host.shared(), &netns, settings, Account::current()?)?,
             host: host.clone(),
         })
     }

@@ -4,6 +4,7 @@
 
 use core::ops::RangeInclusive;
 use kernel::prelude::*;
+use kernel_ext::netns::NetNs;
 use sdp_proto::io::{Keepalive, Millis};
 use socket::inet;
 
@@ -49,7 +50,7 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(netns: &NetNs) -> Self {
         Self {
             no_delay: false,
             cork: false,
@@ -59,7 +60,7 @@ impl Tuning {
             user_timeout_ms: 0,
             tos: 0,
             is_ipv6: false,
-            is_ipv6_only: inet::binds_ipv6_only(),
+            is_ipv6_only: inet::binds_ipv6_only(netns),
         }
     }
 

@@ -10,9 +10,9 @@ use crate::budget::{Charge, TreeNodes};
 use crate::connection::Connection;
 use crate::host::Host;
 use crate::protocol::{Handshake, SdpProtocol};
+use crate::reason;
 use crate::rx_queue::RxQueue;
 use crate::tx_queue::TxQueue;
-use crate::{reason, settings};
 use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex};
@@ -29,10 +29,10 @@ use sdp_proto::SERVICE_BASE;
 
 type Rdma = rdma_ulp::Connection<SdpProtocol>;
 
-fn connect_timeouts() -> Timeouts {
+fn connect_timeouts(connection: &Connection) -> Timeouts {
     Timeouts {
         phase: None,
-        total: Some(settings::CONNECT_TIMEOUT_MS.get() as Msecs),
+        total: Some(connection.settings().connect_timeout_ms.get() as Msecs),
     }
 }
 
@@ -43,7 +43,8 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    /// It fails with `ENETUNREACH` unless an RDMA device has the address `local`.
+    /// It fails with `ENETUNREACH` unless an RDMA device has the address `local`, and with
+    /// `EOPNOTSUPP` if that is iWARP's and the socket's namespace has no iWARP.
     pub(crate) fn bind(
         host: &Host,
         connection: &Arc<Connection>,
@@ -51,12 +52,18 @@ impl Attempt {
         remote: SocketAddr,
     ) -> Result<Self> {
         let mut target = Target::new(local, remote);
-        target.iwarp_port = Some(host.listeners().iwarp_port());
+        target.netns = connection.netns().clone();
+        target.iwarp_port = host.listeners().iwarp_port(connection.netns());
         target.service_id = Some(SERVICE_BASE + u64::from(remote.port()));
         target.tos = connection.lock().sock.tuning.tos();
         let job = new_worker_job()?;
         let protocol = SdpProtocol::new(connection.clone(), job.trigger().clone());
-        match Rdma::connect(host.client(), target, connect_timeouts(), protocol) {
+        match Rdma::connect(
+            host.client(),
+            target,
+            connect_timeouts(connection),
+            protocol,
+        ) {
             Ok(rdma) => Ok(Self { rdma, job }),
             // These are the errors that TCP's `connect` gives.
             Err(error) if error == EADDRNOTAVAIL => Err(ENETUNREACH),
@@ -82,7 +89,7 @@ pub(crate) fn accept(
     match new_worker_job().and_then(|job| spawn(host, connection, job)) {
         Ok(spawned) => {
             let protocol = SdpProtocol::new(connection.clone(), spawned.trigger.clone());
-            let rdma = Rdma::accept(request, connect_timeouts(), protocol);
+            let rdma = Rdma::accept(request, connect_timeouts(connection), protocol);
             spawned.hand_over(rdma, Handshake::passive(hello, slot));
         }
         Err(error) if error == ENOBUFS => request.reject(host.shared().refuse(Refusal::Busy)),
@@ -121,9 +128,8 @@ fn spawn(host: &Ref<Host>, connection: &Arc<Connection>, job: Job) -> Result<Spa
     tick.start(move |_| {
         let state = &mut *ticked.lock();
         let now = started.elapsed().as_millis();
-        state
-            .engine
-            .tick(&mut state.sock, &settings::timeouts(), now);
+        let timeouts = ticked.settings().timeouts();
+        state.engine.tick(&mut state.sock, &timeouts, now);
     })?;
 
     let key = host.shared().new_id();
@@ -193,9 +199,8 @@ impl Worker {
         };
         let state = &mut *self.connection.lock();
         let now = self.started.elapsed().as_millis();
-        let wait = state
-            .engine
-            .run_timers(&mut state.sock, &settings::timeouts(), now);
+        let timeouts = self.connection.settings().timeouts();
+        let wait = state.engine.run_timers(&mut state.sock, &timeouts, now);
         match (wait, layer_delay) {
             (Wait::For(own), Some(delay)) => Wait::For(own.min(delay.into())),
             (Wait::UntilWoken, Some(delay)) => Wait::For(delay.into()),

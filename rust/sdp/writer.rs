@@ -133,7 +133,7 @@ impl Write<'_> {
             return Ok(false);
         };
         let may_advertise = is_first && !self.flags.dont_wait() && !self.flags.urgent();
-        if may_advertise && source::is_large(self.len) && backoff.allows() {
+        if may_advertise && source::is_large(self.connection, self.len) && backoff.allows() {
             let deadline = Deadline::after(self.socket.send_timeout(false));
             self.deadline = Some(deadline);
             self.done += source::write(self.connection, self.socket, from, &mut backoff, deadline);

@@ -4,7 +4,6 @@
 //!
 //! A protocol implements [`Stream`] and holds a [`Registration`]. A system call lends it a
 //! [`Socket`], on which it may sleep, and it keeps a [`Handle`] to wake sleepers from any context.
-//! Sockets exist only in the first network namespace.
 
 #![deny(
     clippy::unwrap_used,

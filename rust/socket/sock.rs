@@ -10,6 +10,7 @@ use core::ptr::NonNull;
 use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::time::{msecs_to_jiffies, Msecs};
+use kernel_ext::netns::NetNs;
 
 /// The options at `SOL_SOCKET` that a protocol must act on.
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,6 +83,13 @@ impl Handle {
     #[inline]
     pub(crate) fn raw(&self) -> *mut sys::sock {
         self.0.as_ptr()
+    }
+
+    /// The network namespace that it was made in.
+    pub fn netns(&self) -> NetNs {
+        // SAFETY: `self` holds a sock that is not the kernel's own (type invariant), and so counts
+        // in its namespace. The shim takes another reference.
+        unsafe { NetNs::from_counted(sys::ulp_sock_get_net(self.raw())) }
     }
 
     /// Wakes those who wait for any of these [`events`](crate::events).

@@ -13,6 +13,7 @@
 #include "port_shims.h"
 
 struct binding {
+	struct net *net;
 	/* IPv4 addresses are mapped. */
 	struct in6_addr address;
 	u16 port;
@@ -25,6 +26,7 @@ struct binding {
 static struct binding binding_of(const struct sock *sk)
 {
 	struct binding binding = {
+		.net = sock_net(sk),
 		.port = sk->sk_num,
 		.interface = READ_ONCE(sk->sk_bound_dev_if),
 		.ipv6_only = sk->sk_ipv6only,
@@ -84,27 +86,27 @@ static bool conflicts(const struct sock *sk, const void *context)
 	return covers(&theirs, ours) || covers(ours, &theirs);
 }
 
-static struct inet_bind_hashbucket *chain_of(u16 port)
+static struct inet_bind_hashbucket *chain_of(struct net *net, u16 port)
 {
-	struct inet_hashinfo *table = init_net.ipv4.tcp_death_row.hashinfo;
+	struct inet_hashinfo *table = net->ipv4.tcp_death_row.hashinfo;
 
-	return &table->bhash[inet_bhashfn(&init_net, port, table->bhash_size)];
+	return &table->bhash[inet_bhashfn(net, port, table->bhash_size)];
 }
 
 /* Returns a socket on that port which matches, with a reference. TIME_WAIT has no user. */
-struct sock *ulp_port_find(u16 port,
+struct sock *ulp_port_find(struct net *net, u16 port,
 			   bool (*matches)(const struct sock *, const void *),
 			   const void *context)
 {
-	struct inet_bind_hashbucket *chain = chain_of(port);
+	struct inet_bind_hashbucket *chain = chain_of(net, port);
 	struct inet_bind2_bucket *by_address;
 	struct inet_bind_bucket *by_port;
 	struct sock *sk;
 
 	guard(spinlock_bh)(&chain->lock);
 	inet_bind_bucket_for_each(by_port, &chain->chain) {
-		if (!net_eq(ib_net(by_port), &init_net) ||
-		    by_port->port != port || by_port->l3mdev)
+		if (!net_eq(ib_net(by_port), net) || by_port->port != port ||
+		    by_port->l3mdev)
 			continue;
 		hlist_for_each_entry(by_address, &by_port->bhash2, bhash_node) {
 			sk_for_each_bound(sk, &by_address->owners) {
@@ -119,7 +121,7 @@ struct sock *ulp_port_find(u16 port,
 
 static bool has_conflict(const struct binding *ours)
 {
-	struct sock *sk = ulp_port_find(ours->port, conflicts, ours);
+	struct sock *sk = ulp_port_find(ours->net, ours->port, conflicts, ours);
 
 	if (sk)
 		sock_put(sk);
@@ -145,14 +147,15 @@ static struct socket *finish(struct socket *socket, struct sockaddr *address,
 	return ERR_PTR(error);
 }
 
-struct socket *ulp_port_bind(struct sockaddr *address, kuid_t owner,
-			     bool ipv6_only, bool reuse)
+struct socket *ulp_port_bind(struct net *net, struct sockaddr *address,
+			     kuid_t owner, bool ipv6_only, bool reuse)
 {
-	struct binding wanted = { .ipv6_only = ipv6_only,
+	struct binding wanted = { .net = net,
+				  .ipv6_only = ipv6_only,
 				  .reuse = reuse,
 				  .owner = owner };
 	struct socket *socket;
-	int error = sock_create_kern(&init_net, address->sa_family, SOCK_STREAM,
+	int error = sock_create_kern(net, address->sa_family, SOCK_STREAM,
 				     IPPROTO_TCP, &socket);
 
 	if (error)
@@ -207,7 +210,8 @@ void ulp_port_set_reuse(struct socket *socket, bool reuse)
 	lock_sock(sk);
 	by_port = inet_csk(sk)->icsk_bind_hash;
 	if (by_port) {
-		guard(spinlock_bh)(&chain_of(by_port->port)->lock);
+		guard(spinlock_bh)(
+			&chain_of(sock_net(sk), by_port->port)->lock);
 
 		sk->sk_reuse = reuse ? SK_CAN_REUSE : SK_NO_REUSE;
 		/* While either is set, inet_csk_get_port() may skip looking for conflicts. */
@@ -248,7 +252,8 @@ static bool is_evictable(const struct sock *sk, const void *unused)
 bool ulp_port_evict_one(struct socket *socket)
 {
 	struct binding ours = binding_of(socket->sk);
-	struct sock *sk = ulp_port_find(ours.port, is_evictable, NULL);
+	struct sock *sk =
+		ulp_port_find(ours.net, ours.port, is_evictable, NULL);
 	bool is_open = false;
 
 	if (!sk)
@@ -272,9 +277,9 @@ bool ulp_port_evict_one(struct socket *socket)
 }
 EXPORT_SYMBOL_GPL(ulp_port_evict_one);
 
-bool ulp_port_is_reserved(u16 port)
+bool ulp_port_is_reserved(struct net *net, u16 port)
 {
-	return inet_is_local_reserved_port(&init_net, port);
+	return inet_is_local_reserved_port(net, port);
 }
 EXPORT_SYMBOL_GPL(ulp_port_is_reserved);
 

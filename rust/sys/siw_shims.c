@@ -64,7 +64,8 @@ void ulp_siw_guard_listener(struct iw_cm_id *id)
 	wanted.interface = netdev->ifindex;
 	dev_put(netdev);
 	/* Both families keep the port at the same offset. */
-	sk = ulp_port_find(ntohs(local->sin_port), is_the_listener, &wanted);
+	sk = ulp_port_find(&init_net, ntohs(local->sin_port), is_the_listener,
+			   &wanted);
 	if (!sk)
 		return;
 	WRITE_ONCE(siw_state_change, sk->sk_state_change);
@@ -88,7 +89,8 @@ void ulp_siw_unguard_connections(u16 port)
 {
 	struct sock *sk;
 
-	while ((sk = ulp_port_find(port, is_guarded_connection, NULL))) {
+	while ((sk = ulp_port_find(&init_net, port, is_guarded_connection,
+				   NULL))) {
 		unguard(sk);
 		sock_put(sk);
 	}

@@ -290,7 +290,7 @@ def descriptor_survives(a: Host, b: Host) -> None:
         client = a.call(Program, python(demanding_client, a.address, a.netdev, (b.address, PORT)), patient())
         client.finish()
     check_equal(client.ways(""), ["SDP", "SDP", "TCP: the program has set SO_BINDTODEVICE", "SDP",
-                                  "TCP: this kernel or network namespace has no SDP"], "the log")
+                                  "SDP and TCP"], "the log")
 
 
 @test(needs=APART)

@@ -247,8 +247,9 @@ def observing(a: Host, b: Host) -> None:
     port = listener.port()
     right = b.stream().connect_to((a.address, port))
     listener.await_event("IN")
-    check({"local": f"0.0.0.0:{port}", "remote": "none", "state": "listen", "backlog": "1/5"} in a.sdp_sockets(),
-          f"no line for the listener: {a.sdp_sockets()}")
+    netns = a.run("stat -Lc %i /proc/self/ns/net").strip()
+    expected = {"local": f"0.0.0.0:{port}", "remote": "none", "state": "listen", "backlog": "1/5", "netns": netns}
+    check(expected in a.sdp_sockets(), f"no line for the listener: {a.sdp_sockets()}")
     left, bystanders = listener.accept_one(), connect(a, b)
     ping_pong(left, right)
     right.send(b"unread!", socket.MSG_OOB)

@@ -13,7 +13,6 @@ from lib.registry import test
 from lib.stream import Blocked, Stream, checked
 from lib.stream_traffic import join, listen, ping_pong
 
-CLONE_NEWNET = 0x40000000
 PRIVILEGED_PORT = 635
 
 
@@ -21,25 +20,11 @@ def create(kind: int, protocol: int) -> None:
     os.close(checked(system.libc.socket(sdp.AF_SDP, kind, protocol)))
 
 
-def errno_in_a_new_namespace() -> int:
-    if (pid := os.fork()) == 0:
-        status = 255
-        try:
-            if system.libc.unshare(CLONE_NEWNET) == 0:
-                create(socket.SOCK_STREAM, 0)
-        except OSError as error:
-            status = error.errno
-        finally:
-            os._exit(status)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
 def check_creation(host: Host) -> None:
     create(socket.SOCK_STREAM, socket.IPPROTO_TCP)
     for kind, protocol in (socket.SOCK_DGRAM, 0), (socket.SOCK_SEQPACKET, 0), (socket.SOCK_STREAM, socket.IPPROTO_UDP):
         with during(f"{kind}, {protocol}"), fails_with(errno.ESOCKTNOSUPPORT, errno.EPROTONOSUPPORT):
             create(kind, protocol)
-    check_equal(errno_in_a_new_namespace(), errno.EAFNOSUPPORT, "errno in another namespace")
     with Stream() as listener, Stream() as client:
         with fails_with(errno.EAGAIN):
             module.unload("sdp")

@@ -4,7 +4,6 @@
 
 use super::wait::{await_peer, Deadline, LivenessCheck, MAX_LEN, MIN_LEN};
 use crate::connection::Connection;
-use crate::settings;
 use kernel::iov::IovIterSource;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -22,8 +21,8 @@ use socket::{Patience, Socket, Timeout};
 
 /// Whether a write of `len` bytes reaches `zero_copy_threshold`, where 0 means never.
 #[inline]
-pub(crate) fn is_large(len: usize) -> bool {
-    len >= MIN_LEN && (1..=len).contains(&settings::ZERO_COPY_THRESHOLD.get())
+pub(crate) fn is_large(connection: &Connection, len: usize) -> bool {
+    len >= MIN_LEN && (1..=len).contains(&connection.settings().zero_copy_threshold.get())
 }
 
 /// The pages that our MRs can map: enough for [`MAX_LEN`] bytes at any alignment.
@@ -81,7 +80,8 @@ fn prepare_offer(connection: &Connection, pages: &PinnedPages) -> Result<Offer<F
 fn await_reader(connection: &Connection, socket: &Socket, deadline: Deadline) -> bool {
     let mut taken_before = 0;
     loop {
-        let wait = (settings::ZERO_COPY_WAIT_MS.get() as Msecs).min(deadline.spare_time());
+        let limit = connection.settings().zero_copy_wait_ms.get() as Msecs;
+        let wait = limit.min(deadline.spare_time());
         let waited = socket.wait(Patience::Interruptible, &mut Timeout::after(wait), || {
             let state = connection.lock();
             !state.engine.is_src_avail_pending() || state.sock.write_turn.is_contended()
@@ -165,7 +165,7 @@ pub(crate) fn write(
     deadline: Deadline,
 ) -> usize {
     let mut done = 0;
-    while is_large(from.len()) && deadline.is_distant() {
+    while is_large(connection, from.len()) && deadline.is_distant() {
         let mut state = connection.lock();
         let takes_data = state.life().is_open() && !state.life().is_write_shut();
         if !takes_data || !state.sock.write_turn.begin_long() {

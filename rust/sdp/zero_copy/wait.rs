@@ -3,7 +3,6 @@
 //! How a zero-copy call waits for the peer, without outlasting its own timeout.
 
 use crate::connection::{Connection, State};
-use crate::settings;
 use kernel::time::Msecs;
 use kernel_ext::system::Time;
 use sdp_proto::reason::Cause;
@@ -118,7 +117,7 @@ pub(super) fn await_peer(
     if wait(Patience::Uninterruptible, Timeout::after(GRACE_MS)).is_ok() {
         return;
     }
-    let peer_left = (settings::PEER_TIMEOUT_MS.get() as Msecs).saturating_sub(GRACE_MS);
+    let peer_left = (connection.settings().peer_timeout_ms.get() as Msecs).saturating_sub(GRACE_MS);
     let call_left = deadline.left().saturating_sub(ABORT_MS);
     if wait(Patience::Killable, Timeout::after(peer_left.min(call_left))).is_ok() {
         return;

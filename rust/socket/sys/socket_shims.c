@@ -101,7 +101,7 @@ int ulp_sock_create(struct net *net, struct socket *socket, int family,
 	struct sock *sk;
 
 	/* The kernel's own callers rely on sk_data_ready and its like, which are never called. */
-	if (kern || !net_eq(net, &init_net))
+	if (kern)
 		return -EAFNOSUPPORT;
 	sk = sk_alloc(net, family, GFP_KERNEL_ACCOUNT, proto, 0);
 	if (!sk)
@@ -166,6 +166,11 @@ void ulp_sock_hold(struct sock *sk)
 void ulp_sock_put(struct sock *sk)
 {
 	sock_put(sk);
+}
+
+struct net *ulp_sock_get_net(struct sock *sk)
+{
+	return get_net(sock_net(sk));
 }
 
 void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options)
@@ -468,14 +473,14 @@ bool ulp_accept_is_nonblocking(struct proto_accept_arg *arg)
 }
 
 /* Binds or connects a UDP socket, which sends nothing, and replaces `address` with that socket's local one. */
-int ulp_probe_address(struct sockaddr *address, bool is_remote)
+int ulp_probe_address(struct net *net, struct sockaddr *address, bool is_remote)
 {
 	struct sockaddr_unsized *any = (struct sockaddr_unsized *)address;
 	int len = sizeof(struct sockaddr_in6);
 	struct socket *socket;
 	int error;
 
-	error = sock_create_kern(&init_net, address->sa_family, SOCK_DGRAM,
+	error = sock_create_kern(net, address->sa_family, SOCK_DGRAM,
 				 IPPROTO_UDP, &socket);
 	if (error)
 		return error;
@@ -488,21 +493,21 @@ int ulp_probe_address(struct sockaddr *address, bool is_remote)
 	return error;
 }
 
-bool ulp_may_bind_port(u16 port)
+bool ulp_may_bind_port(struct net *net, u16 port)
 {
-	return !inet_port_requires_bind_service(&init_net, port) ||
-	       ns_capable(init_net.user_ns, CAP_NET_BIND_SERVICE);
+	return !inet_port_requires_bind_service(net, port) ||
+	       ns_capable(net->user_ns, CAP_NET_BIND_SERVICE);
 }
 
-void ulp_ephemeral_ports(int *low, int *high)
+void ulp_ephemeral_ports(struct net *net, int *low, int *high)
 {
-	inet_get_local_port_range(&init_net, low, high);
+	inet_get_local_port_range(net, low, high);
 }
 
-bool ulp_binds_ipv6_only(void)
+bool ulp_binds_ipv6_only(struct net *net)
 {
 #if IS_ENABLED(CONFIG_IPV6)
-	return READ_ONCE(init_net.ipv6.sysctl.bindv6only);
+	return READ_ONCE(net->ipv6.sysctl.bindv6only);
 #else
 	return false;
 #endif

@@ -43,6 +43,7 @@ void ulp_sock_release(struct socket *socket);
 void **ulp_sock_data(struct sock *sk);
 void ulp_sock_hold(struct sock *sk);
 void ulp_sock_put(struct sock *sk);
+struct net *ulp_sock_get_net(struct sock *sk);
 
 void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options);
 void ulp_sock_set_buffers(struct sock *sk, int send, int receive);
@@ -69,10 +70,11 @@ int ulp_sock_accept_companion(struct sock *sk, struct socket *socket,
 void ulp_sock_shut_companion(struct sock *sk, int how);
 bool ulp_accept_is_nonblocking(struct proto_accept_arg *arg);
 
-int ulp_probe_address(struct sockaddr *address, bool is_remote);
-bool ulp_may_bind_port(u16 port);
-void ulp_ephemeral_ports(int *low, int *high);
-bool ulp_binds_ipv6_only(void);
+int ulp_probe_address(struct net *net, struct sockaddr *address,
+		      bool is_remote);
+bool ulp_may_bind_port(struct net *net, u16 port);
+void ulp_ephemeral_ports(struct net *net, int *low, int *high);
+bool ulp_binds_ipv6_only(struct net *net);
 
 #ifdef CONFIG_TRACEPOINTS
 extern struct tracepoint __tracepoint_sdp_cm, __tracepoint_sdp_state,
