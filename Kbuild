@@ -34,7 +34,8 @@ rds_rdma-y := $(addprefix rust/,rds/sys/lib.o rds/lib.o rds_proto/lib.o rds_rdma
 
 obj-$(CONFIG_RDMA_SDP) += sdp.o
 sdp-y := $(addprefix rust/,socket/sys/lib.o socket/lib.o sdp_proto/lib.o sdp/lib.o socket/sys/account_shims.o \
-	socket/sys/socket_shims.o sys/version_sdp.o)
+	socket/sys/socket_shims.o socket/sys/tcp_policy_shims.o socket/sys/tcp_stream_shims.o socket/sys/tcp_ulp_shims.o \
+	sys/version_sdp.o)
 
 obj-$(CONFIG_RDMA_ULP_SAMPLES) += rdma_pingpong.o rdma_readwrite.o rdma_floor.o
 rdma_pingpong-y := samples/kernel/pingpong.o

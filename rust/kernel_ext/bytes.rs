@@ -286,6 +286,19 @@ unsafe impl Memory for Bytes {
     }
 }
 
+// SAFETY: As for `Bytes`. Nobody can change what an `Arc` shares, and neither may a device.
+unsafe impl Memory for kernel::sync::Arc<Bytes> {
+    #[inline]
+    fn span(&self, index: usize) -> Option<Span> {
+        (**self).span(index)
+    }
+
+    #[inline]
+    fn is_writable(&self) -> bool {
+        false
+    }
+}
+
 #[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
 #[kunit_tests(ext_bytes)]
 mod tests {

@@ -4,7 +4,7 @@
 
 use crate::connection::Connection;
 use crate::host::Host;
-use crate::recv_buf::RecvBuf;
+use crate::recv_buf::{Reader, RecvBuf};
 use crate::setup;
 use kernel::prelude::*;
 use sdp_proto::lifecycle::Phase;
@@ -44,7 +44,7 @@ pub(crate) fn shutdown(host: &Host, connection: &Connection, socket: &Socket, ho
 
 pub(crate) fn close(host: &Host, connection: &Connection, socket: Option<&Socket>) {
     setup::withdraw(host, connection, false);
-    connection.clear_reader();
+    *connection.wait_for_reader() = Reader::default();
     let linger = socket.and_then(|socket| socket.options().linger);
     let mut guard = connection.lock();
     let state = &mut *guard;

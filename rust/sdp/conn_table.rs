@@ -66,15 +66,9 @@ impl ConnTable {
         Ok(())
     }
 
-    /// Aborts the connections that are chosen. Returns whether there was any.
-    pub(crate) fn reset(&self, is_chosen: impl Fn(&Connection) -> bool) -> bool {
-        let mut has_found = false;
+    pub(crate) fn reset_all(&self) {
         for Entry { connection, .. } in self.entries.lock().values() {
-            if is_chosen(connection) {
-                connection.lock().abort(Cause::Reset);
-                has_found = true;
-            }
+            connection.lock().abort(Cause::Reset);
         }
-        has_found
     }
 }

@@ -6,6 +6,7 @@ use crate::backlog::Backlog;
 use crate::binding::Binding;
 use crate::recv_buf::Reader;
 use crate::rx_queue::RxQueue;
+use crate::send_buf::SendBuf;
 use crate::settings::Settings;
 use crate::shared::{Shared, Stats};
 use crate::sock_state::SockState;
@@ -14,6 +15,7 @@ use crate::tx_queue::TxQueue;
 use kernel::prelude::*;
 use kernel::sync::lock::Guard;
 use kernel::sync::{new_mutex, Arc, Mutex, MutexGuard};
+use kernel_ext::job::Trigger;
 use kernel_ext::lock::{BhBackend, BhLock};
 use kernel_ext::netns::NetNs;
 use kernel_ext::new_bh_lock;
@@ -24,7 +26,7 @@ use sdp_proto::lifecycle::{Lifecycle, Phase};
 use sdp_proto::reason::Cause;
 use sdp_proto::src_avail::ZcopyBackoff;
 use sdp_proto::Engine;
-use socket::{events, Account};
+use socket::{events, Account, Handle};
 
 /// The types on which the engine runs in the kernel.
 pub(crate) enum Kernel {}
@@ -48,6 +50,13 @@ impl State {
     #[inline]
     pub(crate) fn life(&self) -> &Lifecycle {
         self.engine.life()
+    }
+
+    /// Makes a new connection that of a TCP socket, on whose side `worker` works.
+    pub(crate) fn serve_tcp(&mut self, socket: Handle, worker: Arc<Trigger>) {
+        self.engine = Engine::for_tcp();
+        self.sock.send_buf = SendBuf::keeping_sent();
+        self.sock.waiters.attach_tcp(socket, worker);
     }
 
     pub(crate) fn restart(&mut self, phase: Phase) {
@@ -196,9 +205,15 @@ impl Connection {
         guard.or_else(|| self.await_turn(&self.reader, |sock| &mut sock.read_turn))
     }
 
-    /// Frees the reader's chunks, at `close`.
-    pub(crate) fn clear_reader(&self) {
-        *self.reader.lock() = Reader::default();
+    /// Becomes the one writer, where no turn can be long.
+    pub(crate) fn wait_for_writer(&self) -> MutexGuard<'_, ZcopyBackoff> {
+        self.writer.lock()
+    }
+
+    /// The same for the one reader.
+    #[inline]
+    pub(crate) fn wait_for_reader(&self) -> MutexGuard<'_, Reader> {
+        self.reader.lock()
     }
 
     #[cold]

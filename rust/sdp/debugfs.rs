@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files `sockets`, `counters` and `reset` under `sdp` in debugfs.
+//! The files under `sdp` in debugfs.
 //!
-//! The counters are the host's. The other two are about the network namespace of the task that reads
+//! The counters are the host's. The others are about the network namespace of the task that reads
 //! or writes them.
 
 use crate::budget::Direction;
 use crate::connection::{Connection, State};
 use crate::host::Host;
+use crate::tcp;
 use core::fmt::{self, Formatter};
 use kernel::prelude::*;
 use kernel_ext::debugfs::{Directory, File};
 use kernel_ext::netns::NetNs;
 use kernel_ext::owner::Ref;
 use sdp_proto::io::RecvQueue;
-use sdp_proto::reason::Reason;
+use sdp_proto::reason::{Cause, Reason};
+use sdp_proto::stay::Stay;
 use sdp_proto::Link;
 use socket::trace::Label;
 
@@ -24,7 +26,9 @@ pub(crate) fn create(host: Ref<Host>) -> Result<Files> {
     let files = [
         File::read_only(c"sockets", list_sockets),
         File::read_only(c"counters", list_counters),
+        File::read_only(c"tcp", list_tcp),
         File::write_only(c"reset", reset),
+        File::write_only(c"return", return_to_tcp),
     ];
     Directory::new(c"sdp", host, files)
 }
@@ -34,7 +38,14 @@ fn list_counters(host: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
     for ([kind, name], value) in (0..usize::MAX).map_while(|index| stats.get(index)) {
         writeln!(f, "{kind}{name} {value}")?;
     }
+    for (why, value) in host.shared().stays() {
+        writeln!(f, "stay_{} {value}", why.name())?;
+    }
     Ok(())
+}
+
+fn list_tcp(_: &Ref<Host>, f: &mut Formatter<'_>) -> fmt::Result {
+    tcp::status::list(&NetNs::current().ok_or(fmt::Error)?, f)
 }
 
 /// Nobody can enter a deleted namespace, so the first one answers for the connections that it has left.
@@ -105,17 +116,45 @@ fn describe(connection: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     )
 }
 
-fn reset(host: &Ref<Host>, text: &str) -> Result {
+/// Calls `before`, and then `act` on the connection whose id is `text`, or on all. Each says whether
+/// it has found one that it is for.
+fn choose(
+    host: &Host,
+    text: &str,
+    before: impl FnOnce(&NetNs, Option<u64>) -> bool,
+    act: impl Fn(&mut State) -> bool,
+) -> Result {
     let id: Option<u64> = match text.trim_ascii() {
         "all" => None,
         id => Some(id.parse().map_err(|_| EINVAL)?),
     };
     let netns = NetNs::current().ok_or(ESRCH)?;
-    let is_chosen = |connection: &Connection| {
-        is_visible(connection, &netns) && id.is_none_or(|id| id == connection.id())
-    };
-    if !host.connections().reset(is_chosen) && id.is_some() {
+    let mut has_found = before(&netns, id);
+    host.connections().try_for_each(|connection| -> Result {
+        if is_visible(connection, &netns) && id.is_none_or(|id| id == connection.id()) {
+            has_found |= act(&mut connection.lock());
+        }
+        Ok(())
+    })?;
+    if !has_found && id.is_some() {
         return Err(ENOENT);
     }
     Ok(())
+}
+
+fn reset(host: &Ref<Host>, text: &str) -> Result {
+    choose(host, text, tcp::status::reset, |state| {
+        state.abort(Cause::Reset);
+        true
+    })
+}
+
+fn return_to_tcp(host: &Ref<Host>, text: &str) -> Result {
+    let act = |State { engine, sock, .. }: &mut State| {
+        if engine.is_for_tcp() {
+            engine.return_to_tcp(sock, Stay::Operator);
+        }
+        engine.is_for_tcp()
+    };
+    choose(host, text, |_, _| false, act)
 }

@@ -79,6 +79,6 @@ impl HostOwner {
 
 impl Drop for HostOwner {
     fn drop(&mut self) {
-        self.0.connections.reset(|_| true);
+        self.0.connections.reset_all();
     }
 }

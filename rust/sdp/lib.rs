@@ -8,8 +8,10 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `stream`, `setup`, `closing`, `reader`, `writer`, `zero_copy`, `poll`, `options`, `debugfs` | System calls |
-//! | `acceptor`, `worker`, `protocol`, `backlog_slot` | A connection on the RDMA layer, from request to teardown |
+//! | `acceptor`, `debugfs` | Requests from peers, and from operators |
+//! | `tcp` | The calls on a TCP socket whose bytes may move |
+//! | `stream`, `setup`, `closing`, `reader`, `writer`, `zero_copy`, `poll`, `options` | The calls on an SDP socket |
+//! | `worker`, `protocol`, `backlog_slot` | A connection on the RDMA layer, from request to teardown |
 //! | `host`, `namespace`, `conn_table`, `ports`, `listeners` | The module's tables |
 //! | `connection` | One socket's locks, and what they cover |
 //! | `sock_state`, `tx_queue`, `rx_queue` | The traits through which the engine acts |
@@ -55,9 +57,11 @@ mod send_buf;
 mod settings;
 mod setup;
 mod shared;
+mod silent_hosts;
 mod sock_memory;
 mod sock_state;
 mod stream;
+mod tcp;
 mod tuning;
 mod turn;
 mod tx_queue;
@@ -81,6 +85,7 @@ module! {
 /// Its fields are dropped in order: each may use those after it.
 struct Sdp {
     _family: socket::Registration<stream::Sock>,
+    _ulp: socket::tcp::Registration<tcp::TcpEnd>,
     _files: debugfs::Files,
     _acceptor: Job,
     _host: host::HostOwner,
@@ -104,8 +109,10 @@ impl kernel::Module for Sdp {
         // Rebound so that an error below drops it before `host`, which waits for its reference.
         let acceptor = acceptor;
         let files = debugfs::create(host.share())?;
+        let ulp = socket::tcp::Registration::new(host.share())?;
         Ok(Self {
             _family: socket::Registration::new(module, host.share())?,
+            _ulp: ulp,
             _files: files,
             _acceptor: acceptor,
             _host: host,

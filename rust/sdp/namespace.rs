@@ -5,6 +5,7 @@
 
 use crate::ports::Ports;
 use crate::settings::{self, Settings};
+use crate::silent_hosts::SilentHosts;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex, MutexGuard};
 use kernel_ext::pernet::Subsystem;
@@ -18,6 +19,8 @@ pub(crate) struct Namespace {
     settings: Arc<Settings>,
     #[pin]
     ports: Mutex<Ports>,
+    #[pin]
+    silent_hosts: Mutex<SilentHosts>,
 }
 
 impl Namespace {
@@ -27,6 +30,10 @@ impl Namespace {
 
     pub(crate) fn lock_ports(&self) -> MutexGuard<'_, Ports> {
         self.ports.lock()
+    }
+
+    pub(crate) fn lock_silent_hosts(&self) -> MutexGuard<'_, SilentHosts> {
+        self.silent_hosts.lock()
     }
 }
 
@@ -41,6 +48,7 @@ impl Subsystem for Namespace {
         let namespace = pin_init!(Self {
             settings,
             ports <- new_mutex!(Ports::default(), "sdp::ports"),
+            silent_hosts <- new_mutex!(SilentHosts::default(), "sdp::silent_hosts"),
         });
         KBox::pin_init(namespace, GFP_KERNEL_ACCOUNT)
     }

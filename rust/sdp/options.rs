@@ -3,14 +3,12 @@
 //! `setsockopt` and `getsockopt`.
 
 use crate::connection::Connection;
-use crate::tuning::{self, OptionId};
+use crate::tuning::{self, OptionId, TCP_INFO};
 use kernel::prelude::*;
 use sdp_proto::frame::BSDH_LEN;
 use socket::{events, OptionValue, Socket};
 
 const TCP_MAXSEG: OptionId = (6, 2);
-const TCP_INFO: OptionId = (6, 11);
-const SDP_ALSO_ACCEPT: OptionId = (1027, 1);
 
 /// The MSS that TCP reports before it is connected.
 const DEFAULT_MSS: usize = 536;
@@ -33,16 +31,8 @@ pub(crate) fn reload(connection: &Connection, socket: &Socket) {
     state.pump();
 }
 
-pub(crate) fn set(
-    connection: &Connection,
-    socket: &Socket,
-    option: OptionId,
-    value: &OptionValue,
-) -> Result {
+pub(crate) fn set(connection: &Connection, option: OptionId, value: &OptionValue) -> Result {
     let value = value.int();
-    if option == SDP_ALSO_ACCEPT {
-        return socket.also_accept(value?);
-    }
     let mut state = connection.lock();
     let is_bound = state.sock.label.local.port() != 0;
     state.sock.tuning.set(option, value, is_bound)?;

@@ -11,6 +11,7 @@ use crate::tx_queue::{TxQueue, WrMemory};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::job::Trigger;
+use kernel_ext::system::random;
 use rdma_ulp::cm::PrivateData;
 use rdma_ulp::{
     Config, ConnectionInfo, Device, Next, Protocol, Queues, RecvBuffer, RecvLayout, Rejection,
@@ -19,8 +20,10 @@ use rdma_ulp::{
 use sdp_proto::credits::MAX_BUFS;
 use sdp_proto::hello::{Buffers, Hello, Refusal, BUSY, HELLO_LEN};
 use sdp_proto::io::Tag;
+use sdp_proto::offer::{Key, Offer};
 use sdp_proto::reason::Cause;
-use sdp_proto::{Counter, Link};
+use sdp_proto::stay::Stay;
+use sdp_proto::{Confirm, Counter, Link};
 
 const MAX_SEND_WR: usize = 48;
 /// The pages of a reader that one RDMA read WR fills. A SEND needs far fewer SGEs.
@@ -40,17 +43,49 @@ pub(crate) struct Handshake {
     prepared: Option<Prepared>,
     /// The peer's first buffers, once its Hello or HelloAck is known.
     peer: Option<Buffers>,
-    /// The passive side's, until it is established.
+    /// It is the passive side, and has yet to be established.
+    is_accepting: bool,
+    /// Its place in its listener's backlog.
     slot: Option<BacklogSlot>,
+    /// If the connection is to carry a TCP stream.
+    offer: Option<(Offer, Key)>,
+    confirm: Option<Confirm>,
 }
 
 impl Handshake {
-    pub(crate) fn passive(hello: &Hello, slot: BacklogSlot) -> Self {
+    pub(crate) fn active() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn passive(peer: Buffers, slot: Option<BacklogSlot>) -> Self {
         Self {
-            prepared: None,
-            peer: Some(hello.buffers),
-            slot: Some(slot),
+            peer: Some(peer),
+            is_accepting: true,
+            slot,
+            ..Self::default()
         }
+    }
+
+    pub(crate) fn with_offer(mut self, offer: Offer, key: Key) -> Self {
+        self.offer = Some((offer, key));
+        self
+    }
+
+    fn hello_ack(&mut self, own: Buffers) -> Result<PrivateData> {
+        let Some((offer, key)) = self.offer else {
+            return PrivateData::new(&own.ack());
+        };
+        let (ack, confirm) = offer.answer(key, own, random());
+        self.confirm = Some(Confirm::Expect(confirm));
+        PrivateData::new(&ack)
+    }
+
+    fn read_hello_ack(&mut self, data: &[u8]) -> Option<()> {
+        self.peer = Some(Buffers::parse_ack(data)?);
+        if let Some((offer, key)) = self.offer {
+            self.confirm = Some(Confirm::Send(offer.verify_answer(key, data)?));
+        }
+        Some(())
     }
 
     /// Gives the queues to the engine.
@@ -60,26 +95,24 @@ impl Handshake {
             return state.engine.invariant_broken(&mut state.sock);
         };
         let send = TxQueue::new(send, info.qp_num, state.sock.label.id);
-        state.engine.attach(Link::<Kernel>::new(
-            send,
-            recv,
-            own,
-            peer,
-            info.must_send_first,
-        ));
+        let mut link = Link::<Kernel>::new(send, recv, own, peer, info.must_send_first);
+        if let Some(confirm) = self.confirm {
+            link.carry_tcp(confirm);
+        }
+        state.engine.attach(link);
     }
 
     /// Opens the passive side and offers it to `accept`, unless that has been done.
     pub(crate) fn finish_accept(&mut self, connection: &Connection) {
-        let Some(slot) = self.slot.take() else {
+        if !core::mem::take(&mut self.is_accepting) {
             return;
-        };
+        }
         let mut guard = connection.lock();
         let state = &mut *guard;
         state.engine.established(&mut state.sock);
         drop(guard);
         connection.stats().count(Counter::Accepts);
-        if !slot.fill() {
+        if self.slot.take().is_some_and(|slot| !slot.fill()) {
             connection.lock().abort(Cause::Aborted);
         }
     }
@@ -96,7 +129,12 @@ impl SdpProtocol {
         Self { connection, worker }
     }
 
-    fn hello(&self, buffers: Buffers, device: &Device) -> Result<PrivateData> {
+    fn hello(
+        &self,
+        handshake: &Handshake,
+        buffers: Buffers,
+        device: &Device,
+    ) -> Result<PrivateData> {
         let label = self.connection.lock().sock.label;
         let hello = Hello {
             source: label.local,
@@ -104,7 +142,10 @@ impl SdpProtocol {
             buffers,
             wanted_size: FIRST_SIZE,
         };
-        let with_port = hello.encode();
+        let with_port = match handshake.offer {
+            Some((offer, key)) => offer.encode(key, buffers),
+            None => hello.encode(),
+        };
         // Elsewhere the service id gives the port, and a REQ has no room for it.
         if device.attr().iwarp {
             PrivateData::new(&with_port)
@@ -145,8 +186,8 @@ impl Protocol for SdpProtocol {
         let count = recv.reserve_first(&mut self.connection.lock().sock);
         let own = recv.post_first(count)?;
         let private_data = match request {
-            Some(_) => PrivateData::new(&own.ack()),
-            None => self.hello(own, send.device()),
+            Some(_) => handshake.hello_ack(own),
+            None => self.hello(handshake, own, send.device()),
         };
         handshake.prepared = Some(Prepared { send, recv, own });
         private_data
@@ -154,7 +195,7 @@ impl Protocol for SdpProtocol {
 
     fn connected(&self, handshake: &mut Handshake, info: &ConnectionInfo) -> Result {
         if info.is_active {
-            handshake.peer = Some(Buffers::parse_ack(&info.peer_data).ok_or(EPROTO)?);
+            handshake.read_hello_ack(&info.peer_data).ok_or(EPROTO)?;
         } else {
             // Frames may arrive before the RTU.
             handshake.attach(&mut self.connection.lock(), info);
@@ -206,8 +247,15 @@ impl Protocol for SdpProtocol {
         });
     }
 
-    fn should_retry(&self, _: &mut Handshake, rejection: &Rejection) -> bool {
-        rejection.is_transient || rejection.peer_data.starts_with(BUSY)
+    fn should_retry(&self, handshake: &mut Handshake, rejection: &Rejection) -> bool {
+        let is_busy = rejection.peer_data.starts_with(BUSY);
+        if is_busy && handshake.offer.is_some() {
+            // No program waits, so it tries again by a back-off of its own.
+            let state = &mut *self.connection.lock();
+            state.engine.return_to_tcp(&mut state.sock, Stay::Busy);
+            return false;
+        }
+        rejection.is_transient || is_busy
     }
 
     fn rejecting(&self, _: &mut Handshake) -> &'static [u8] {

@@ -6,8 +6,11 @@ use crate::connection::{Connection, State};
 use crate::recv_buf::Reader;
 use crate::zero_copy::sink;
 use crate::zero_copy::wait::{Deadline, MIN_LEN};
+use core::ops::Range;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
+use kernel::sync::lock::Guard;
+use kernel_ext::lock::BhBackend;
 use sdp_proto::lifecycle::Phase;
 use sdp_proto::Counter;
 use socket::{Flags, Patience, Received, Socket, Timeout};
@@ -16,6 +19,41 @@ enum Progress {
     Done,
     Again,
     Blocked,
+}
+
+/// Copies a `part` of the reader's bytes, which has a `run` of them up to any urgent mark, and unless
+/// it peeks consumes them. Returns how many, which are fewer after a fault, and holds the lock.
+#[inline(always)]
+pub(crate) fn copy_out<'a>(
+    connection: &'a Connection,
+    reader: &mut Reader,
+    flags: Flags,
+    part: Range<usize>,
+    run: usize,
+    to: &mut IovIterDest<'_>,
+) -> (usize, Guard<'a, State, BhBackend>) {
+    let wanted = part.end - part.start;
+    let copied = if flags.discard() {
+        wanted
+    } else {
+        reader.copy(part.start, wanted, to)
+    };
+    if !flags.peek() {
+        reader.discard(copied);
+        // After a fault an urgent byte may still be next, so the next read must look at the mark.
+        reader.set_plain(if copied == 0 { 0 } else { run - copied });
+    }
+
+    let mut guard = connection.lock();
+    let state = &mut *guard;
+    if !flags.peek() {
+        state.sock.recv_buf.consume(copied);
+    }
+    if state.sock.recv_buf.collect(reader) {
+        state.engine.request_tick(&mut state.sock);
+    }
+    state.engine.data_read(&mut state.sock);
+    (copied, guard)
 }
 
 /// One call.
@@ -137,32 +175,14 @@ impl Read<'_> {
         run: usize,
         to: &mut IovIterDest<'_>,
     ) -> Result<Progress> {
-        let connection = self.connection;
-        let peeks = self.flags.peek();
         let wanted = run.min(self.len - self.done);
-        let copied = if self.flags.discard() {
-            wanted
-        } else {
-            reader.copy(self.ahead, wanted, to)
-        };
+        let part = self.ahead..self.ahead + wanted;
+        let (copied, guard) = copy_out(self.connection, reader, self.flags, part, run, to);
         self.done += copied;
-        if peeks {
+        if self.flags.peek() {
             self.ahead += copied;
-        } else {
-            reader.discard(copied);
-            // After a fault an urgent byte may still be next, so the next read must look at the mark.
-            reader.set_plain(if copied == 0 { 0 } else { run - copied });
         }
-
-        let mut guard = connection.lock();
-        let state = &mut *guard;
-        if !peeks {
-            state.sock.recv_buf.consume(copied);
-        }
-        if state.sock.recv_buf.collect(reader) {
-            state.engine.request_tick(&mut state.sock);
-        }
-        state.engine.data_read(&mut state.sock);
+        let state = &*guard;
         let has_more = || state.sock.recv_buf.unread() > self.ahead || state.has_src_avail();
         if copied != wanted {
             Err(EFAULT)

@@ -51,7 +51,11 @@ pub(crate) fn errno(error: SocketError) -> Error {
         return reset;
     };
     match cause {
-        Cause::Aborted | Cause::PeerAborted | Cause::PeerClosed | Cause::QueueError => reset,
+        Cause::Aborted
+        | Cause::Returned
+        | Cause::PeerAborted
+        | Cause::PeerClosed
+        | Cause::QueueError => reset,
         Cause::Reset | Cause::DeviceRemoved | Cause::AddressChanged => ECONNABORTED,
         Cause::Rejected | Cause::BadReply => ECONNREFUSED,
         Cause::NoRoute => EHOSTUNREACH,

@@ -114,6 +114,13 @@ impl RecvBuf {
         Ok(())
     }
 
+    /// Takes in bytes that have come another way.
+    pub(crate) fn push(&mut self, chunk: Node<Chunk>) {
+        self.arrived += chunk.len() as u64;
+        self.memory += memory_of(&chunk);
+        self.chunks.push(chunk);
+    }
+
     /// Copies some of `piece`, and returns how much.
     #[inline]
     fn append(&mut self, piece: &[u8]) -> Result<usize> {
@@ -282,13 +289,30 @@ impl Reader {
     /// Copies `len` bytes, from `ahead` on. Returns how many, which are fewer after a fault.
     #[inline]
     pub(crate) fn copy(&self, ahead: usize, len: usize, to: &mut IovIterDest<'_>) -> usize {
+        self.copy_with(ahead, len, |piece| to.copy_to_iter(piece))
+    }
+
+    /// Fills `to` with its bytes from `ahead` on.
+    pub(crate) fn copy_to_slice(&self, ahead: usize, to: &mut [u8]) {
+        let mut done = 0;
+        self.copy_with(ahead, to.len(), |piece| {
+            if let Some(place) = to.get_mut(done..done + piece.len()) {
+                place.copy_from_slice(piece);
+            }
+            done += piece.len();
+            piece.len()
+        });
+    }
+
+    #[inline(always)]
+    fn copy_with(&self, ahead: usize, len: usize, mut copy: impl FnMut(&[u8]) -> usize) -> usize {
         let mut start = self.offset + ahead;
         let mut left = len;
         for chunk in self.chunks.iter() {
             let piece = chunk.get(start..).unwrap_or_default();
             let piece = piece.get(..left).unwrap_or(piece);
             start = start.saturating_sub(chunk.len());
-            let copied = to.copy_to_iter(piece);
+            let copied = copy(piece);
             left -= copied;
             if left == 0 || copied < piece.len() {
                 break;

@@ -37,7 +37,22 @@ struct Intake<'a> {
     is_sigurg_due: bool,
 }
 
-impl Intake<'_> {
+impl<'a> Intake<'a> {
+    #[inline]
+    fn new(
+        sock: &'a mut SockState,
+        pool: &'a mut RxPool,
+        unstored: &'a mut KVec<Unstored>,
+    ) -> Self {
+        Self {
+            sock,
+            pool,
+            unstored,
+            events: 0,
+            is_sigurg_due: false,
+        }
+    }
+
     #[inline]
     fn take(&mut self, received: Received, handler: &mut impl FrameHandler) {
         let body = |body: &mut [u8]| {
@@ -244,13 +259,7 @@ impl io::RecvQueue for RxQueue {
 
     #[inline]
     fn poll(&mut self, sock: &mut SockState, handler: &mut impl FrameHandler) -> Polled<Reason> {
-        let mut intake = Intake {
-            sock,
-            pool: &mut self.pool,
-            unstored: &mut self.unstored,
-            events: 0,
-            is_sigurg_due: false,
-        };
+        let mut intake = Intake::new(sock, &mut self.pool, &mut self.unstored);
         if !intake.unstored.is_empty() {
             intake.retry_unstored();
         }
@@ -260,6 +269,12 @@ impl io::RecvQueue for RxQueue {
         }
         intake.wake_readers();
         polled.map_failure(reason::of_status)
+    }
+
+    fn store_unstored(&mut self, sock: &mut SockState) {
+        let mut intake = Intake::new(sock, &mut self.pool, &mut self.unstored);
+        intake.retry_unstored();
+        intake.wake_readers();
     }
 
     fn discard(&mut self) -> Polled<Reason> {

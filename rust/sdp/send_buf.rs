@@ -2,28 +2,40 @@
 
 //! The socket's send buffer: what has been written and not yet sent, cut into *segments*. Each
 //! segment is the payload of one Data message.
+//!
+//! That of a TCP socket also keeps the segments that have been sent, until the peer acknowledges
+//! them, to send them again by TCP.
 
+use crate::tx_queue::{memory_of, WrMemory, SEGMENT_OVERHEAD};
+use core::mem::MaybeUninit;
 use kernel::iov::IovIterSource;
 use kernel::prelude::*;
+use kernel::sync::{Arc, UniqueArc};
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::fifo::{Fifo, Node};
 use sdp_proto::io;
+use sdp_proto::ways::RECORD_LEN;
 
-/// What a segment takes beside its chunks.
-const OVERHEAD: usize = 256;
 /// What a write may take beside the chunks that it makes: it may start with the spare segment.
-pub(crate) const WRITE_OVERHEAD: usize = CHUNK + OVERHEAD;
+pub(crate) const WRITE_OVERHEAD: usize = CHUNK + SEGMENT_OVERHEAD;
 /// With less memory than this nothing can be written.
 pub(crate) const MIN_WRITE_MEMORY: usize = CHUNK + WRITE_OVERHEAD;
 
-#[inline]
-pub(crate) fn memory_of(payload: &Bytes) -> usize {
-    payload.capacity() + OVERHEAD
+/// How a segment that is kept shares its bytes with the send queue.
+#[derive(Default)]
+enum Share {
+    #[default]
+    None,
+    /// Allocated by the writer, since sending cannot fail.
+    Vacant(UniqueArc<MaybeUninit<Bytes>>),
+    Sent(Arc<Bytes>),
 }
 
 #[derive(Default)]
 pub(crate) struct Segment {
+    /// Empty once they are shared.
     bytes: Bytes,
+    share: Share,
     /// Its last byte is urgent.
     is_urgent: bool,
     /// What the send buffer counts for it.
@@ -34,6 +46,27 @@ impl Segment {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.bytes.len()
+    }
+
+    #[inline]
+    fn contents(&self) -> &Bytes {
+        match &self.share {
+            Share::Sent(bytes) => bytes,
+            _ => &self.bytes,
+        }
+    }
+
+    pub(crate) fn first_byte(&self) -> Option<u8> {
+        self.bytes.chunks().flatten().next().copied()
+    }
+
+    /// Readies it for a send buffer that keeps what it has sent.
+    #[inline]
+    pub(crate) fn make_shareable(&mut self) -> Result {
+        if matches!(self.share, Share::None) {
+            self.share = Share::Vacant(UniqueArc::new_uninit(GFP_KERNEL)?);
+        }
+        Ok(())
     }
 
     /// Appends up to `len` bytes in new chunks of size `piece`, or in pages if none can be had. It
@@ -60,6 +93,10 @@ impl Segment {
 
 #[derive(Default)]
 pub(crate) struct SendBuf {
+    keeps_sent: bool,
+    /// Segments that have not been acknowledged, and what they take.
+    sent: Fifo<Segment>,
+    sent_memory: usize,
     /// Segments that take no more bytes.
     sealed: Fifo<Segment>,
     /// The last segment while it has room, unless a writer is adding to it.
@@ -78,6 +115,25 @@ pub(crate) struct SendBuf {
 }
 
 impl SendBuf {
+    pub(crate) fn keeping_sent() -> Self {
+        Self {
+            keeps_sent: true,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn keeps_sent(&self) -> bool {
+        self.keeps_sent
+    }
+
+    /// Its memory together with the send queue's. That and the kept segments are both the last that
+    /// have been sent, so the larger includes the other.
+    #[inline]
+    pub(crate) fn memory_with(&self, in_flight: usize) -> usize {
+        self.memory + in_flight.max(self.sent_memory)
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
@@ -216,15 +272,49 @@ impl SendBuf {
     #[inline]
     pub(crate) fn copy_out(&mut self, segment: Node<Segment>, send: impl FnOnce(&[u8])) {
         send(segment.bytes.chunks().next().unwrap_or_default());
-        self.recycle(segment);
+        self.retire(segment);
     }
 
     /// Takes the chunks out of a segment.
     #[inline]
-    pub(crate) fn detach(&mut self, mut segment: Node<Segment>) -> Bytes {
+    pub(crate) fn detach(&mut self, mut segment: Node<Segment>) -> WrMemory {
         let bytes = core::mem::take(&mut segment.bytes);
-        self.recycle(segment);
-        bytes
+        let memory = match core::mem::take(&mut segment.share) {
+            Share::Vacant(place) => {
+                let shared = Arc::from(place.write(bytes));
+                segment.share = Share::Sent(shared.clone());
+                WrMemory::SharedSegment(shared)
+            }
+            _ => WrMemory::Segment(bytes),
+        };
+        self.retire(segment);
+        memory
+    }
+
+    #[inline]
+    fn retire(&mut self, segment: Node<Segment>) {
+        if self.keeps_sent {
+            self.sent_memory += segment.memory;
+            self.sent.push(segment);
+        } else {
+            self.recycle(segment);
+        }
+    }
+
+    /// The peer has acknowledged the oldest segments, which have `len` bytes.
+    #[inline]
+    pub(crate) fn forget_sent(&mut self, mut len: usize) {
+        while len != 0 {
+            let Some(mut segment) = self.sent.pop() else {
+                break;
+            };
+            len = len.saturating_sub(segment.contents().len());
+            self.sent_memory -= segment.memory;
+            if matches!(segment.share, Share::Sent(_)) {
+                segment.share = Share::None;
+            }
+            self.recycle(segment);
+        }
     }
 
     #[inline]
@@ -233,5 +323,66 @@ impl SendBuf {
         segment.is_urgent = false;
         segment.memory = 0;
         self.spare = Some(segment);
+    }
+}
+
+/// What TCP is to be given once the RDMA connection has ended.
+pub(crate) struct Resend {
+    record: Option<[u8; RECORD_LEN]>,
+    segments: Fifo<Segment>,
+    /// What has been given of the record, or else of the first segment.
+    offset: usize,
+}
+
+/// Gives `send` the bytes from `offset` on, and counts them there.
+fn write_from<'a>(
+    pieces: impl Iterator<Item = &'a [u8]>,
+    offset: &mut usize,
+    send: &impl Fn(&[u8]) -> Result<usize>,
+) -> Result {
+    let mut start = 0;
+    for piece in pieces {
+        while let Some(rest @ [_, ..]) = piece.get(*offset - start..) {
+            *offset += send(rest)?;
+        }
+        start += piece.len();
+    }
+    *offset = 0;
+    Ok(())
+}
+
+impl Resend {
+    /// Empties a send buffer that no writer is adding to.
+    pub(crate) fn new(record: Option<[u8; RECORD_LEN]>, from: &mut SendBuf) -> Self {
+        let mut old = core::mem::replace(from, SendBuf::keeping_sent());
+        from.has_blocked_writer = old.has_blocked_writer;
+        while let Some(segment) = old.sealed.pop().or_else(|| old.tail.take()) {
+            old.sent.push(segment);
+        }
+        Self {
+            record,
+            segments: old.sent,
+            offset: 0,
+        }
+    }
+
+    /// The program's bytes that are left, at most.
+    pub(crate) fn len(&self) -> usize {
+        self.segments.iter().map(|it| it.contents().len()).sum()
+    }
+
+    /// Gives `send` all that is left. That returns how much it has taken, at least one byte.
+    pub(crate) fn write(&mut self, send: impl Fn(&[u8]) -> Result<usize>) -> Result {
+        if let Some(record) = &self.record {
+            write_from([record.as_slice()].into_iter(), &mut self.offset, &send)?;
+            self.record = None;
+        }
+        loop {
+            let Some(segment) = self.segments.iter().next() else {
+                return Ok(());
+            };
+            write_from(segment.contents().chunks(), &mut self.offset, &send)?;
+            self.segments.pop();
+        }
     }
 }

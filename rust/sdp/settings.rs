@@ -36,6 +36,9 @@ pub(crate) struct Settings {
     pub(crate) close_stall_ms: Ranged,
     pub(crate) peer_timeout_ms: Ranged,
     pub(crate) shrink_after_ms: Ranged,
+    pub(crate) move_after_bytes: Ranged,
+    pub(crate) return_timeout_ms: Ranged,
+    pub(crate) silent_host_ms: Ranged,
 }
 
 impl Settings {
@@ -50,10 +53,13 @@ impl Settings {
             close_stall_ms: Ranged::new(c"close_stall_ms", AN_HOUR_MS, 1, 24 * AN_HOUR_MS),
             peer_timeout_ms: Ranged::new(c"peer_timeout_ms", 30_000, 1, AN_HOUR_MS),
             shrink_after_ms: Ranged::new(c"shrink_after_ms", 500, 1, AN_HOUR_MS),
+            move_after_bytes: Ranged::new(c"move_after_bytes", MIB, 0, 1 << 50),
+            return_timeout_ms: Ranged::new(c"return_timeout_ms", 2000, 1, AN_HOUR_MS),
+            silent_host_ms: Ranged::new(c"silent_host_ms", 60_000, 0, AN_HOUR_MS),
         }
     }
 
-    pub(crate) fn all(&self) -> [&Ranged; 9] {
+    pub(crate) fn all(&self) -> [&Ranged; 12] {
         [
             &self.send_buffer,
             &self.receive_buffer,
@@ -64,12 +70,16 @@ impl Settings {
             &self.close_stall_ms,
             &self.peer_timeout_ms,
             &self.shrink_after_ms,
+            &self.move_after_bytes,
+            &self.return_timeout_ms,
+            &self.silent_host_ms,
         ]
     }
 
     pub(crate) fn timeouts(&self) -> Timeouts {
         Timeouts {
             peer_timeout: self.peer_timeout_ms.get() as Millis,
+            return_timeout: self.return_timeout_ms.get() as Millis,
             close_timeout: self.close_timeout_ms.get() as Millis,
             close_stall: self.close_stall_ms.get() as Millis,
             shrink_after: self.shrink_after_ms.get() as Millis,

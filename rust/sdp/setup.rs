@@ -6,6 +6,7 @@ use crate::binding::Binding;
 use crate::connection::Connection;
 use crate::host::Host;
 use crate::ports::Claim;
+use crate::protocol::Handshake;
 use crate::sock_state::NOWHERE;
 use crate::worker::Attempt;
 use core::net::SocketAddr;
@@ -175,7 +176,7 @@ fn start_attempt(
         Some(bound) => bound,
         None => inet::source_for(netns, remote)?,
     };
-    let attempt = Attempt::bind(host, connection, local, remote)?;
+    let attempt = Attempt::bind(host, connection, [local, remote], remote.port(), None)?;
     connection
         .lock()
         .sock
@@ -191,7 +192,7 @@ fn start_attempt(
     state.restart(Phase::Connecting);
     drop(state);
     attempt
-        .start(host, connection)
+        .start(host, connection, Handshake::active())
         .inspect_err(|_| forget_attempt(host, connection, binding))
 }
 

@@ -6,12 +6,14 @@ use crate::budget::Budget;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
+use kernel_ext::counters::Counters;
 use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::owner::{Owner, Ref};
 use kernel_ext::ratelimit::RateLimit;
 use rdma_ulp::ErrorDetail;
 use sdp_proto::hello::{Refusal, BUSY, REFUSED};
 use sdp_proto::reason::Reason;
+use sdp_proto::stay::Stay;
 use sdp_proto::Counter;
 use socket::trace::Label;
 
@@ -19,6 +21,7 @@ pub(crate) type Stats = kernel_ext::stats::Stats<Counter, Reason, Refusal>;
 
 pub(crate) struct Shared {
     stats: Stats,
+    stays: Counters,
     log_limit: RateLimit,
     budget: Arc<Budget>,
     last_id: Atomic<u64>,
@@ -29,6 +32,7 @@ impl Shared {
     pub(crate) fn new(drop_queue: Ref<DropQueue>) -> Result<Owner<Self>> {
         let shared = Self {
             stats: Stats::new()?,
+            stays: Counters::new(Stay::ALL.len())?,
             log_limit: RateLimit::new()?,
             budget: Budget::new()?,
             last_id: Atomic::new(0),
@@ -40,6 +44,16 @@ impl Shared {
     #[inline]
     pub(crate) fn stats(&self) -> &Stats {
         &self.stats
+    }
+
+    pub(crate) fn count_stay(&self, why: Stay) {
+        self.stays.add(why as usize, 1);
+    }
+
+    /// The `stay_` counters.
+    pub(crate) fn stays(&self) -> impl Iterator<Item = (Stay, u64)> + '_ {
+        let counted = Stay::ALL.iter().filter(|&&why| why != Stay::Offering);
+        counted.filter_map(|&why| Some((why, self.stays.sum(why as usize)?)))
     }
 
     pub(crate) fn budget(&self) -> &Arc<Budget> {
@@ -58,15 +72,25 @@ impl Shared {
     pub(crate) fn refuse(&self, refusal: Refusal) -> &'static [u8] {
         self.stats.count_refusals(refusal, 1);
         match refusal {
-            Refusal::Busy | Refusal::NoMemory => BUSY,
-            Refusal::BadHello | Refusal::WrongAddress | Refusal::NoListener => REFUSED,
+            Refusal::Busy | Refusal::NoMemory | Refusal::StaleOffer => BUSY,
+            Refusal::BadHello
+            | Refusal::WrongAddress
+            | Refusal::NoListener
+            | Refusal::NoConnection
+            | Refusal::BadProof => REFUSED,
         }
     }
 
-    /// Traces a drop, and logs it unless it is routine.
-    pub(crate) fn report_drop(&self, label: Label, reason: Reason, detail: ErrorDetail) {
+    /// Traces a drop, and logs it unless it `is_routine`.
+    pub(crate) fn report_drop(
+        &self,
+        label: Label,
+        reason: Reason,
+        detail: ErrorDetail,
+        is_routine: bool,
+    ) {
         label.dropped(reason.name());
-        if reason.is_routine() {
+        if is_routine {
             return;
         }
         if let Some(suppressed) = self.log_limit.admit() {

@@ -10,10 +10,10 @@ use crate::shared::Shared;
 use crate::sock_memory::SockMemory;
 use crate::tuning::Tuning;
 use crate::turn::Turn;
+use crate::tx_queue::WrMemory;
 use crate::waiters::Waiters;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::time::Msecs;
-use kernel_ext::bytes::Bytes;
 use kernel_ext::fifo::Node;
 use kernel_ext::netns::NetNs;
 use kernel_ext::owner::Ref;
@@ -23,12 +23,27 @@ use sdp_proto::io::{self, Event, Keepalive, Millis, Purpose};
 use sdp_proto::reason::Reason;
 use sdp_proto::Counter;
 use socket::trace::Label;
-use socket::{events, Account, Options};
+use socket::{events, Account, Options, Shut};
 
 /// The address of a socket that is not bound, or not connected.
 pub(crate) const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 /// A SrcAvail or an RDMA read that is no older shows by itself that the peer is alive.
 const FRESH_US: i64 = 1000;
+
+/// What only the connection of a TCP socket uses.
+#[derive(Default)]
+pub(crate) struct ForTcp {
+    /// A `shutdown` that TCP has not been told of, since bytes have yet to come back to it.
+    pub(crate) deferred: Shut,
+    /// It has no link yet, and will probably get one at once.
+    pub(crate) expects_link: bool,
+    /// A cork or `MSG_MORE` keeps a partial segment from being sent.
+    pub(crate) holds_back: bool,
+    /// `TCP_INQ`.
+    pub(crate) wants_inq: bool,
+    /// `SO_SNDBUF`, where the options have the lower `TCP_NOTSENT_LOWAT`.
+    pub(crate) max_in_flight: usize,
+}
 
 /// A group of parts that can be borrowed one by one. Each keeps its own invariants.
 pub(crate) struct SockState {
@@ -42,6 +57,7 @@ pub(crate) struct SockState {
     pub(crate) read_turn: Turn,
     pub(crate) memory: SockMemory,
     pub(crate) waiters: Waiters,
+    pub(crate) tcp: ForTcp,
     source_alive_at: Time,
     shared: Ref<Shared>,
 }
@@ -62,6 +78,7 @@ impl SockState {
             read_turn: Turn::default(),
             memory: SockMemory::new(account),
             waiters: Waiters::default(),
+            tcp: ForTcp::default(),
             source_alive_at: Time::now(),
             shared,
         }
@@ -86,7 +103,7 @@ impl SockState {
     /// Returns how many it has got.
     #[inline]
     pub(crate) fn reserve_to_send(&mut self, in_flight: usize, wanted: usize) -> usize {
-        let held = self.send_buf.memory() + in_flight;
+        let held = self.send_buf.memory_with(in_flight);
         if self
             .memory
             .reserve(Direction::Send, held + wanted, Purpose::Speed)
@@ -101,11 +118,11 @@ impl SockState {
 
 impl io::Socket for SockState {
     type Buffer = Node<Segment>;
-    type Payload = Bytes;
+    type Payload = WrMemory;
 
     #[inline]
     fn send_limit(&self) -> usize {
-        self.options.send_buffer
+        self.options.send_buffer.max(self.tcp.max_in_flight)
     }
 
     #[inline]
@@ -145,7 +162,23 @@ impl io::Socket for SockState {
 
     #[inline]
     fn take_segment(&mut self, full_only: bool) -> Option<io::Segment<Self::Buffer>> {
-        self.send_buf.take(full_only)
+        // A writer that waits for room could never fill the segment.
+        let holds_back =
+            self.tcp.holds_back && self.send_buf.has_ample_room(self.options.send_buffer);
+        let segment = self.send_buf.take(full_only || holds_back)?;
+        if self.send_buf.keeps_sent() {
+            self.count(Counter::TxBytes, segment.len);
+        }
+        Some(segment)
+    }
+
+    fn first_byte(buffer: &Self::Buffer) -> Option<u8> {
+        buffer.first_byte()
+    }
+
+    #[inline]
+    fn forget_sent(&mut self, len: usize) {
+        self.send_buf.forget_sent(len);
     }
 
     #[inline]
@@ -154,7 +187,7 @@ impl io::Socket for SockState {
     }
 
     #[inline]
-    fn detach_segment(&mut self, buffer: Self::Buffer) -> Bytes {
+    fn detach_segment(&mut self, buffer: Self::Buffer) -> WrMemory {
         self.send_buf.detach(buffer)
     }
 
@@ -165,9 +198,11 @@ impl io::Socket for SockState {
 
     #[inline]
     fn poll_writable(&mut self, in_flight: usize) -> bool {
+        // A TCP socket that is short of memory here returns to TCP at its next write.
         let is_writable = self.send_buf.has_ample_room(self.options.send_buffer)
             && !self.write_turn.is_contended()
-            && self.reserve_to_send(in_flight, MIN_WRITE_MEMORY) == MIN_WRITE_MEMORY;
+            && (self.send_buf.keeps_sent()
+                || self.reserve_to_send(in_flight, MIN_WRITE_MEMORY) == MIN_WRITE_MEMORY);
         if !is_writable {
             self.send_buf.set_blocked_writer(true);
         }
@@ -181,7 +216,7 @@ impl io::Socket for SockState {
 
     fn trim(&mut self, in_flight: usize, receive_memory: Option<usize>) {
         self.send_buf.trim();
-        let send = self.send_buf.memory() + in_flight + MIN_WRITE_MEMORY;
+        let send = self.send_buf.memory_with(in_flight) + MIN_WRITE_MEMORY;
         let receive = receive_memory.unwrap_or(self.recv_buf.memory());
         self.memory.trim(send, receive);
     }
@@ -205,6 +240,7 @@ impl io::Socket for SockState {
             Event::WrFinished => self.waiters.wake(events::PRIVATE),
             Event::SourceAlive => self.source_alive_at = Time::now(),
             Event::NeedsWorker => self.waiters.wake_worker(),
+            Event::NeedsTcpWorker => self.waiters.wake_tcp_worker(),
             Event::Ended(error) => {
                 self.send_buf = SendBuf::default();
                 if let Some(error) = error {

@@ -13,7 +13,6 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::owner::Ref;
 use sdp_proto::lifecycle::Phase;
-use sdp_proto::Counter;
 use socket::{Account, Flags, OptionValue, Query, Received, Shut, Socket, Stream};
 
 const IPPROTO_TCP: i32 = 6;
@@ -98,10 +97,6 @@ impl Stream for Sock {
         }))
     }
 
-    fn accepted_tcp(&self) {
-        self.connection.stats().count(Counter::TcpAccepts);
-    }
-
     fn local_address(&self) -> SocketAddr {
         let sock = &self.connection.lock().sock;
         sock.present(sock.label.local)
@@ -155,8 +150,8 @@ impl Stream for Sock {
         options::reload(&self.connection, socket);
     }
 
-    fn set_option(&self, socket: &Socket, level: u32, name: u32, value: &OptionValue) -> Result {
-        options::set(&self.connection, socket, (level, name), value)
+    fn set_option(&self, _: &Socket, level: u32, name: u32, value: &OptionValue) -> Result {
+        options::set(&self.connection, (level, name), value)
     }
 
     fn get_option(&self, level: u32, name: u32, answer: impl FnOnce(&[u8]) -> Result) -> Result {

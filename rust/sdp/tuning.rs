@@ -7,16 +7,18 @@ use kernel::prelude::*;
 use kernel_ext::netns::NetNs;
 use sdp_proto::io::{Keepalive, Millis};
 use socket::inet;
+use socket::tcp::TcpOptions;
 
 /// An option's level and name.
 pub(crate) type OptionId = (u32, u32);
 
 const IP_TOS: OptionId = (0, 1);
-const TCP_NODELAY: OptionId = (6, 1);
-const TCP_CORK: OptionId = (6, 3);
+pub(crate) const TCP_NODELAY: OptionId = (6, 1);
+pub(crate) const TCP_CORK: OptionId = (6, 3);
 const TCP_KEEPIDLE: OptionId = (6, 4);
 const TCP_KEEPINTVL: OptionId = (6, 5);
 const TCP_KEEPCNT: OptionId = (6, 6);
+pub(crate) const TCP_INFO: OptionId = (6, 11);
 const TCP_USER_TIMEOUT: OptionId = (6, 18);
 const IPV6_V6ONLY: OptionId = (41, 26);
 const IPV6_TCLASS: OptionId = (41, 67);
@@ -62,6 +64,15 @@ impl Tuning {
             is_ipv6: false,
             is_ipv6_only: inet::binds_ipv6_only(netns),
         }
+    }
+
+    /// Takes over the options of the TCP socket whose bytes it carries.
+    pub(crate) fn follow(&mut self, tcp: &TcpOptions) {
+        self.no_delay = tcp.no_delay;
+        self.cork = tcp.cork;
+        self.tos = tcp.tos;
+        // Then the stream returns to TCP, which waits for all of the time again.
+        self.user_timeout_ms = tcp.user_timeout_ms.div_ceil(4);
     }
 
     /// Whether small writes may wait to be sent together.

@@ -4,7 +4,7 @@
 
 use crate::reason;
 use crate::rx_pool::MAX_PAYLOAD;
-use crate::send_buf::memory_of;
+use kernel::sync::Arc;
 use kernel_ext::bytes::{Bytes, CHUNK, LARGE_CHUNK};
 use kernel_ext::memory::Cursor;
 use kernel_ext::pinned::PinnedPages;
@@ -21,8 +21,28 @@ kernel_ext::memory_enum! {
     /// The memory that a send WR owns.
     pub(crate) enum WrMemory {
         Segment(Bytes),
+        SharedSegment(Arc<Bytes>),
         ReaderPages(PinnedPages),
     }
+}
+
+impl WrMemory {
+    #[inline]
+    fn segment(&self) -> Option<&Bytes> {
+        match self {
+            Self::Segment(bytes) => Some(bytes),
+            Self::SharedSegment(bytes) => Some(bytes),
+            Self::ReaderPages(_) => None,
+        }
+    }
+}
+
+/// What a segment takes beside its chunks.
+pub(crate) const SEGMENT_OVERHEAD: usize = 256;
+
+#[inline]
+pub(crate) fn memory_of(payload: &Bytes) -> usize {
+    payload.capacity() + SEGMENT_OVERHEAD
 }
 
 pub(crate) struct TxQueue {
@@ -62,7 +82,7 @@ impl TxQueue {
 }
 
 impl io::SendQueue for TxQueue {
-    type Payload = Bytes;
+    type Payload = WrMemory;
     type Mr = FastRegMr;
     type Read = RdmaRw<WrMemory>;
     type Permit<'a> = Permit<'a>;
@@ -84,10 +104,8 @@ impl io::SendQueue for TxQueue {
     #[inline]
     fn poll(&mut self, mut each: impl FnMut(Completion<FastRegMr>)) -> Polled<Reason> {
         let polled = self.queue.poll(|completion| {
-            let memory = match completion.memory {
-                Some(WrMemory::Segment(bytes)) => memory_of(&bytes),
-                _ => 0,
-            };
+            let segment = completion.memory.as_ref().and_then(WrMemory::segment);
+            let memory = segment.map_or(0, memory_of);
             each(Completion {
                 memory,
                 tag: completion.tag,
@@ -127,7 +145,7 @@ impl io::SendQueue for TxQueue {
 pub(crate) struct Permit<'a>(SendPermit<'a, WrMemory, Tag>);
 
 impl io::SendPermit for Permit<'_> {
-    type Payload = Bytes;
+    type Payload = WrMemory;
     type Mr = FastRegMr;
     type Read = RdmaRw<WrMemory>;
 
@@ -147,15 +165,15 @@ impl io::SendPermit for Permit<'_> {
     }
 
     #[inline]
-    fn send(self, head: &[u8], payload: Bytes, signaled: bool) {
+    fn send(self, head: &[u8], payload: WrMemory, signaled: bool) {
         let flags = SendFlags {
             signaled,
             ..SendFlags::default()
         };
         let body = Body {
-            len: payload.len(),
+            len: payload.segment().map_or(0, Bytes::len),
             start: Cursor::default(),
-            memory: WrMemory::Segment(payload),
+            memory: payload,
         };
         self.0.send(head, Some(body), flags, None);
     }

@@ -6,7 +6,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::time::Msecs;
 use kernel_ext::job::Trigger;
-use socket::{Handle, Socket};
+use socket::{events, Handle, Socket};
 
 struct Jobs {
     worker: Arc<Trigger>,
@@ -21,6 +21,8 @@ pub(crate) struct Waiters {
     early_error: Option<Error>,
     /// From the start of the handshake until teardown.
     jobs: Option<Jobs>,
+    /// If the socket is TCP's, the job that works on that side.
+    tcp_worker: Option<Arc<Trigger>>,
 }
 
 impl Waiters {
@@ -29,6 +31,11 @@ impl Waiters {
             socket.set_error(error);
         }
         self.socket = Some(socket.handle());
+    }
+
+    pub(crate) fn attach_tcp(&mut self, socket: Handle, worker: Arc<Trigger>) {
+        self.socket = Some(socket);
+        self.tcp_worker = Some(worker);
     }
 
     pub(crate) fn release_socket(&mut self) {
@@ -41,6 +48,17 @@ impl Waiters {
 
     pub(crate) fn release_jobs(&mut self) {
         self.jobs = None;
+        self.wake_tcp_worker();
+    }
+
+    pub(crate) fn has_jobs(&self) -> bool {
+        self.jobs.is_some()
+    }
+
+    pub(crate) fn wake_tcp_worker(&self) {
+        if let Some(worker) = &self.tcp_worker {
+            worker.schedule_now();
+        }
     }
 
     #[inline]
@@ -50,9 +68,12 @@ impl Waiters {
         }
     }
 
+    /// The program of a TCP socket is not to notice, so only calls that sleep in this module do.
     pub(crate) fn wake_all(&self) {
-        if let Some(socket) = &self.socket {
-            socket.wake_all();
+        match &self.socket {
+            Some(socket) if self.tcp_worker.is_some() => socket.wake(events::PRIVATE),
+            Some(socket) => socket.wake_all(),
+            None => {}
         }
     }
 

@@ -5,7 +5,6 @@
 //! Each attempt has two jobs. The worker steps the layer's connection and runs the engine's timers.
 //! The tick only calls [`Engine::tick`](sdp_proto::Engine::tick).
 
-use crate::backlog_slot::BacklogSlot;
 use crate::budget::{Charge, TreeNodes};
 use crate::connection::Connection;
 use crate::host::Host;
@@ -22,17 +21,17 @@ use kernel_ext::owner::Ref;
 use kernel_ext::system::Time;
 use rdma_ulp::cm::Request;
 use rdma_ulp::{DropReason, Queues, Stopped, Target, Timeouts};
-use sdp_proto::hello::{Hello, Refusal};
+use sdp_proto::hello::Refusal;
 use sdp_proto::lifecycle::Phase;
-use sdp_proto::timers::Wait;
+use sdp_proto::timers::{Wait, ALLOCATION_RETRY};
 use sdp_proto::SERVICE_BASE;
 
 type Rdma = rdma_ulp::Connection<SdpProtocol>;
 
-fn connect_timeouts(connection: &Connection) -> Timeouts {
+fn connect_timeouts(connection: &Connection, own: Option<Msecs>) -> Timeouts {
     Timeouts {
         phase: None,
-        total: Some(connection.settings().connect_timeout_ms.get() as Msecs),
+        total: own.or(Some(connection.settings().connect_timeout_ms.get() as Msecs)),
     }
 }
 
@@ -48,20 +47,21 @@ impl Attempt {
     pub(crate) fn bind(
         host: &Host,
         connection: &Arc<Connection>,
-        local: SocketAddr,
-        remote: SocketAddr,
+        [local, remote]: [SocketAddr; 2],
+        sdp_port: u16,
+        timeout: Option<Msecs>,
     ) -> Result<Self> {
         let mut target = Target::new(local, remote);
         target.netns = connection.netns().clone();
         target.iwarp_port = host.listeners().iwarp_port(connection.netns());
-        target.service_id = Some(SERVICE_BASE + u64::from(remote.port()));
+        target.service_id = Some(SERVICE_BASE + u64::from(sdp_port));
         target.tos = connection.lock().sock.tuning.tos();
         let job = new_worker_job()?;
         let protocol = SdpProtocol::new(connection.clone(), job.trigger().clone());
         match Rdma::connect(
             host.client(),
             target,
-            connect_timeouts(connection),
+            connect_timeouts(connection, timeout),
             protocol,
         ) {
             Ok(rdma) => Ok(Self { rdma, job }),
@@ -72,8 +72,13 @@ impl Attempt {
         }
     }
 
-    pub(crate) fn start(self, host: &Ref<Host>, connection: &Arc<Connection>) -> Result {
-        spawn(host, connection, self.job)?.hand_over(self.rdma, Handshake::default());
+    pub(crate) fn start(
+        self,
+        host: &Ref<Host>,
+        connection: &Arc<Connection>,
+        handshake: Handshake,
+    ) -> Result {
+        spawn(host, connection, self.job)?.hand_over(self.rdma, handshake);
         Ok(())
     }
 }
@@ -82,18 +87,25 @@ impl Attempt {
 pub(crate) fn accept(
     host: &Ref<Host>,
     connection: &Arc<Connection>,
-    slot: BacklogSlot,
-    hello: &Hello,
+    handshake: Handshake,
     request: Request,
-) {
+) -> Result {
     match new_worker_job().and_then(|job| spawn(host, connection, job)) {
         Ok(spawned) => {
             let protocol = SdpProtocol::new(connection.clone(), spawned.trigger.clone());
-            let rdma = Rdma::accept(request, connect_timeouts(connection), protocol);
-            spawned.hand_over(rdma, Handshake::passive(hello, slot));
+            let rdma = Rdma::accept(request, connect_timeouts(connection, None), protocol);
+            spawned.hand_over(rdma, handshake);
+            Ok(())
         }
-        Err(error) if error == ENOBUFS => request.reject(host.shared().refuse(Refusal::Busy)),
-        Err(_) => request.reject(host.shared().refuse(Refusal::NoMemory)),
+        Err(error) => {
+            let refusal = if error == ENOBUFS {
+                Refusal::Busy
+            } else {
+                Refusal::NoMemory
+            };
+            request.reject(host.shared().refuse(refusal));
+            Err(error)
+        }
     }
 }
 
@@ -130,6 +142,7 @@ fn spawn(host: &Ref<Host>, connection: &Arc<Connection>, job: Job) -> Result<Spa
         let now = started.elapsed().as_millis();
         let timeouts = ticked.settings().timeouts();
         state.engine.tick(&mut state.sock, &timeouts, now);
+        state.sock.waiters.wake_tcp_worker();
     })?;
 
     let key = host.shared().new_id();
@@ -178,6 +191,9 @@ impl Worker {
         match self.step(&mut rdma, &mut handshake) {
             Wait::For(delay) => again.schedule_after(delay.clamp(1, Msecs::MAX.into()) as Msecs),
             Wait::UntilWoken => {}
+            Wait::TearDown if self.holds_unstored() => {
+                again.schedule_after(ALLOCATION_RETRY as Msecs)
+            }
             Wait::TearDown => return self.tear_down(rdma, handshake),
         }
         self.running = Some((rdma, handshake));
@@ -208,6 +224,11 @@ impl Worker {
         }
     }
 
+    fn holds_unstored(&self) -> bool {
+        let state = &mut *self.connection.lock();
+        state.engine.holds_unstored(&mut state.sock)
+    }
+
     fn fail(&self, reason: DropReason) {
         let state = &mut *self.connection.lock();
         state.engine.fail(&mut state.sock, reason::of_layer(reason));
@@ -233,20 +254,25 @@ impl Worker {
         state.sock.waiters.release_jobs();
         let queues = state.engine.detach(&mut state.sock);
         // Unread data stays charged until `close`. Otherwise the charge ends once the QP is gone.
-        let is_all_read = state.sock.recv_buf.unread() == 0;
-        let charge = if is_all_read {
+        // That of a TCP socket lasts until all its bytes are back on TCP.
+        let is_for_tcp = state.engine.is_for_tcp();
+        let charge = if state.sock.recv_buf.unread() == 0 && !is_for_tcp {
             state.sock.memory.take_charge()
         } else {
             None
         };
         let label = state.sock.label;
         let failure = state.life().failure();
+        let has_moved = state.engine.has_moved();
         drop(guard);
 
         if let Some(reason) = failure {
+            // Most hosts take no offers, and a peer that returns to TCP may simply disconnect.
+            let is_routine =
+                reason.is_routine() || (is_for_tcp && (!has_moved || reason.is_a_disconnect()));
             self.host
                 .shared()
-                .report_drop(label, reason, stopped.detail);
+                .report_drop(label, reason, stopped.detail, is_routine);
         }
         drop(handshake);
         match queues {

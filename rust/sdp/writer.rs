@@ -12,6 +12,7 @@ use kernel::time::Msecs;
 use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use kernel_ext::fifo::Node;
 use sdp_proto::lifecycle::Phase;
+use sdp_proto::ways::Outbound;
 use sdp_proto::Counter;
 use socket::{Flags, Patience, Socket, Timeout};
 
@@ -26,6 +27,7 @@ const ALLOCATION_RETRY_MS: Msecs = 20;
 #[inline]
 fn is_open_for_writing(state: &State) -> Result<bool> {
     match state.life().phase() {
+        _ if state.engine.outbound() != Outbound::Rdma => Err(EPIPE),
         Phase::Connecting => Ok(false),
         Phase::Open if !state.life().is_write_shut() => Ok(true),
         _ => Err(EPIPE),
@@ -53,6 +55,8 @@ struct Write<'a> {
     flags: Flags,
     len: usize,
     done: usize,
+    /// The socket is TCP's. So the call lends no pages, and does not wait for memory.
+    is_for_tcp: bool,
     /// Once zero copy has been tried, which uses some of its time.
     deadline: Option<Deadline>,
 }
@@ -88,7 +92,11 @@ impl Write<'_> {
         let memory = state.sock.reserve_to_send(in_flight, wanted);
         if memory < wanted {
             if memory < MIN_WRITE_MEMORY {
-                return Ok(false);
+                return if self.is_for_tcp {
+                    Err(ENOMEM)
+                } else {
+                    Ok(false)
+                };
             }
             piece = CHUNK;
             room = room.min((memory - WRITE_OVERHEAD) / CHUNK * CHUNK);
@@ -100,16 +108,22 @@ impl Write<'_> {
         let mut copied = Ok(());
         let segment = existing.map_or_else(|| Node::new(Segment::default(), GFP_KERNEL), Ok);
         let segment = segment.map(|mut segment| {
-            copied = segment.append(from, len, piece, max_chunks);
+            if self.is_for_tcp {
+                copied = segment.make_shareable();
+            }
+            copied = copied.and_then(|()| segment.append(from, len, piece, max_chunks));
             segment
         });
 
         let mut state = connection.lock();
-        // An ended connection has a new send buffer, which never counted this memory.
-        if state.life().is_open() {
+        // An ended connection has a new send buffer, which never counted this memory. That of a TCP
+        // socket stays until the writer's mutex is free, and is then given to TCP.
+        if self.is_for_tcp || state.life().is_open() {
             state.sock.send_buf.end_write(memory);
         }
-        is_open_for_writing(&state)?;
+        if !self.is_for_tcp {
+            is_open_for_writing(&state)?;
+        }
         let segment = segment?;
         let added = segment.len() - before;
         // As with TCP, `MSG_OOB` marks the last byte before the call returns or blocks.
@@ -132,7 +146,8 @@ impl Write<'_> {
         let Some(mut backoff) = self.connection.lock_writer() else {
             return Ok(false);
         };
-        let may_advertise = is_first && !self.flags.dont_wait() && !self.flags.urgent();
+        let may_advertise =
+            is_first && !self.is_for_tcp && !self.flags.dont_wait() && !self.flags.urgent();
         if may_advertise && source::is_large(self.connection, self.len) && backoff.allows() {
             let deadline = Deadline::after(self.socket.send_timeout(false));
             self.deadline = Some(deadline);
@@ -195,7 +210,7 @@ impl Write<'_> {
                 Ok(true) => return Ok(()),
                 Ok(false) => self.await_room(&mut timeout)?,
                 // A call that may not wait gets `ENOMEM`: after `EAGAIN` no event would follow.
-                Err(error) if error == ENOMEM && !self.flags.dont_wait() => {
+                Err(error) if error == ENOMEM && !self.flags.dont_wait() && !self.is_for_tcp => {
                     self.await_memory(&mut timeout)?
                 }
                 Err(error) => return Err(error),
@@ -205,17 +220,18 @@ impl Write<'_> {
     }
 }
 
-#[inline]
-pub(crate) fn send(
+/// Returns how many bytes it has taken, and why no more.
+#[inline(always)]
+fn write(
     connection: &Connection,
     socket: &Socket,
     from: &mut IovIterSource<'_>,
     flags: Flags,
-) -> Result<usize> {
+    is_for_tcp: bool,
+) -> (usize, Result) {
     let len = from.len();
     if len <= SMALL && !flags.urgent() && join_waiting(connection, from, len) {
-        connection.stats().add(Counter::TxBytes, len);
-        return Ok(len);
+        return (len, Ok(()));
     }
     let mut write = Write {
         connection,
@@ -223,14 +239,37 @@ pub(crate) fn send(
         flags,
         len,
         done: 0,
+        is_for_tcp,
         deadline: None,
     };
-    match write.run(from) {
-        Err(error) if write.done == 0 && error == EPIPE => socket.take_error().and(Err(EPIPE)),
-        Err(error) if write.done == 0 => Err(error),
-        _ => {
-            connection.stats().add(Counter::TxBytes, write.done);
-            Ok(write.done)
+    let outcome = write.run(from);
+    (write.done, outcome)
+}
+
+/// The same for a TCP socket. `EPIPE` says that the rest must go by TCP.
+#[inline]
+pub(crate) fn copy_in(
+    connection: &Connection,
+    socket: &Socket,
+    from: &mut IovIterSource<'_>,
+    flags: Flags,
+) -> (usize, Result) {
+    write(connection, socket, from, flags, true)
+}
+
+#[inline]
+pub(crate) fn send(
+    connection: &Connection,
+    socket: &Socket,
+    from: &mut IovIterSource<'_>,
+    flags: Flags,
+) -> Result<usize> {
+    match write(connection, socket, from, flags, false) {
+        (0, Err(error)) if error == EPIPE => socket.take_error().and(Err(EPIPE)),
+        (0, Err(error)) => Err(error),
+        (done, _) => {
+            connection.stats().add(Counter::TxBytes, done);
+            Ok(done)
         }
     }
 }

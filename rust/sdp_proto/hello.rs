@@ -139,10 +139,16 @@ pub struct Hello {
 }
 
 impl Hello {
+    /// The two bytes that follow a Hello.
+    pub fn port_after(data: &[u8]) -> Option<u16> {
+        let bytes = data.get(HELLO_LEN..)?.first_chunk()?;
+        Some(u16::from_be_bytes(*bytes))
+    }
+
     /// Reads a valid Hello. With no `port` from a service id, the port is in the next two bytes.
     pub fn parse(data: &[u8], port: Option<u16>) -> Option<Self> {
-        let (raw, rest) = RawHello::read_from_prefix(data).ok()?;
-        let port = port.or_else(|| rest.first_chunk().copied().map(u16::from_be_bytes))?;
+        let (raw, _) = RawHello::read_from_prefix(data).ok()?;
+        let port = port.or_else(|| Self::port_after(data))?;
         let address = |bytes: [u8; 16], port: u16| {
             let ip = match raw.ip_version >> 4 {
                 4 => IpAddr::from(Ipv4Addr::from(*bytes.last_chunk::<4>()?)),

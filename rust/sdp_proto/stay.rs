@@ -11,6 +11,7 @@ portable::named_enum! {
         Short = "short",
         NoOffer = "no_offer",
         Offering = "offering",
+        Rule = "rule",
         NoDevice = "no_device",
         Route = "route",
         Ipsec = "ipsec",
@@ -76,7 +77,13 @@ impl Backoff {
 fn is_trouble(why: Stay) -> bool {
     !matches!(
         why,
-        Stay::Busy | Stay::Peer | Stay::Shutdown | Stay::Operator | Stay::Route | Stay::Option
+        Stay::Rule
+            | Stay::Busy
+            | Stay::Peer
+            | Stay::Shutdown
+            | Stay::Operator
+            | Stay::Route
+            | Stay::Option
     )
 }
 

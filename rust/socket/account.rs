@@ -5,6 +5,7 @@
 //! Wraps `mem_cgroup_sk_charge()`, through a `struct sock` that has no other use. C header:
 //! `include/linux/memcontrol.h`.
 
+use crate::Handle;
 use core::ptr::NonNull;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -38,7 +39,7 @@ impl Drop for Shared {
 }
 
 /// Bytes that are charged to a task's memory cgroup, until they are given back or it is dropped.
-/// Only [`Account::current`] sleeps.
+/// Only making one sleeps.
 ///
 /// # Invariants
 ///
@@ -51,12 +52,21 @@ pub struct Account {
 impl Account {
     /// An account of the calling task, with nothing charged.
     pub fn current() -> Result<Self> {
+        Self::new(None, User::current())
+    }
+
+    /// An account of `user`, and of the cgroup that pays for a socket's own memory.
+    pub fn beside(socket: &Handle, user: User) -> Result<Self> {
+        Self::new(Some(socket), user)
+    }
+
+    fn new(like: Option<&Handle>, user: User) -> Result<Self> {
         let mut cgroup = 0;
-        // SAFETY: `ulp_account_alloc` has no requirements.
-        let raw = NonNull::new(unsafe { sys::ulp_account_alloc() }).ok_or(ENOMEM)?;
+        let like = like.map_or(core::ptr::null_mut(), Handle::raw);
+        // SAFETY: `like` is null, or a sock that its handle holds.
+        let raw = NonNull::new(unsafe { sys::ulp_account_alloc(like) }).ok_or(ENOMEM)?;
         // SAFETY: `raw` is a live account, and the call writes only `cgroup`.
         unsafe { sys::ulp_account_limit(raw.as_ptr(), &mut cgroup) };
-        let user = User::current();
         // INVARIANT: `raw` is a new account.
         let shared = Shared { raw, user, cgroup };
         Ok(Self {

@@ -153,24 +153,14 @@ unsafe extern "C" fn accept<S: Stream>(
     let (listener, socket) = unsafe { borrow::<S>(socket) };
     // SAFETY: `details` is valid (the `proto_ops` contract).
     let dont_wait = unsafe { sys::ulp_accept_is_nonblocking(details) };
-    // SAFETY: `new` has our operations and no sock, and this is not repeated after a success.
-    let take_tcp = || unsafe { sys::ulp_sock_accept_companion(socket.raw(), new, details) == 0 };
-    // Chosen at random, so that neither our listener nor the TCP one starves the other.
-    let tcp_first = kernel_ext::system::random() & 1 == 0;
     let mut taken = Ok(None);
     let mut timeout = socket.receive_timeout(dont_wait);
     from_result(|| {
         socket.wait(Patience::Interruptible, &mut timeout, || {
-            if tcp_first && take_tcp() {
-                return true;
-            }
             taken = listener.take_connection();
-            !matches!(taken, Ok(None)) || (!tcp_first && take_tcp())
+            !matches!(taken, Ok(None))
         })?;
-        let Some(stream) = taken? else {
-            listener.accepted_tcp();
-            return Ok(0);
-        };
+        let stream = taken?.ok_or(EAGAIN)?;
         // SAFETY: `new` has no sock yet, and `socket` holds its own.
         if let Err(error) = to_result(unsafe { sys::ulp_sock_inherit(new, socket.raw()) }) {
             stream.release(None);
@@ -186,16 +176,6 @@ unsafe extern "C" fn getname<S: Stream>(
     place: *mut sys::sockaddr,
     of_peer: c_int,
 ) -> c_int {
-    // `accept` asks the listener's operations about the new socket, which may be a TCP one.
-    // SAFETY: `socket` is valid, and holds the module of its `ops`.
-    let operations = unsafe { &*(*socket).ops };
-    if operations.family != c_int::from(S::FAMILY) {
-        let Some(theirs) = operations.getname else {
-            return EOPNOTSUPP.to_errno();
-        };
-        // SAFETY: `theirs` is the `getname` of `socket`, and gets the kernel's arguments.
-        return unsafe { theirs(socket, place, of_peer) };
-    }
     // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
     let (stream, _) = unsafe { borrow::<S>(socket) };
     from_result(|| {
@@ -221,8 +201,8 @@ unsafe extern "C" fn poll<S: Stream>(
     // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
     let (stream, ours) = unsafe { borrow::<S>(socket) };
     // SAFETY: `file`, `socket` and `table` are valid (the `proto_ops` contract).
-    let tcp_events = unsafe { sys::ulp_sock_poll_wait(file, socket, table) };
-    let mut events = tcp_events | stream.poll();
+    unsafe { sys::ulp_sock_poll_wait(file, socket, table) };
+    let mut events = stream.poll();
     if ours.has_error() {
         events |= sys::POLLERR;
     }
@@ -259,24 +239,11 @@ unsafe extern "C" fn listen<S: Stream>(socket: *mut sys::socket, backlog: c_int)
 unsafe extern "C" fn shutdown<S: Stream>(socket: *mut sys::socket, how: c_int) -> c_int {
     // SAFETY: `socket` has a stream and outlives this call (the `proto_ops` contract).
     let (stream, socket) = unsafe { borrow::<S>(socket) };
-    let shut = match how as sys::sock_shutdown_cmd {
-        sys::sock_shutdown_cmd_SHUT_RD => Shut {
-            read: true,
-            write: false,
-        },
-        sys::sock_shutdown_cmd_SHUT_WR => Shut {
-            read: false,
-            write: true,
-        },
-        sys::sock_shutdown_cmd_SHUT_RDWR => Shut {
-            read: true,
-            write: true,
-        },
-        _ => return EINVAL.to_errno(),
-    };
-    // SAFETY: `socket` is not released during this call, so it still holds its TCP listener.
-    unsafe { sys::ulp_sock_shut_companion(socket.raw(), how) };
-    from_result(|| stream.shutdown(&socket, shut).map(|()| 0))
+    from_result(|| {
+        stream
+            .shutdown(&socket, Shut::parse(how).ok_or(EINVAL)?)
+            .map(|()| 0)
+    })
 }
 
 unsafe extern "C" fn setsockopt<S: Stream>(
@@ -332,7 +299,7 @@ unsafe extern "C" fn getsockopt<S: Stream>(
 /// The result of a send or a receive of at most `room` bytes, made harmless. The kernel indexes
 /// buffers by the count, and takes `EIOCBQUEUED` as a promise to complete the call later.
 #[inline]
-fn byte_count(outcome: Result<usize>, room: usize) -> c_int {
+pub(crate) fn byte_count(outcome: Result<usize>, room: usize) -> c_int {
     from_result(|| match outcome {
         Ok(count) => Ok(count.min(room).try_into()?),
         Err(error) if error == EIOCBQUEUED => Err(EIO),
@@ -353,9 +320,8 @@ unsafe extern "C" fn sendmsg<S: Stream>(
     let flags = unsafe { (*message).msg_flags };
     let room = from.len();
     let sent = stream.send(&socket, from, Flags(flags));
-    if sent == Err(EPIPE) && flags & sys::MSG_NOSIGNAL == 0 {
-        // SAFETY: The current task is alive.
-        unsafe { sys::send_sig(sys::SIGPIPE as c_int, current!().as_ptr(), 0) };
+    if sent == Err(EPIPE) {
+        Flags(flags).raise_sigpipe();
     }
     byte_count(sent, room)
 }

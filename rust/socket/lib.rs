@@ -4,6 +4,8 @@
 //!
 //! A protocol implements [`Stream`] and holds a [`Registration`]. A system call lends it a
 //! [`Socket`], on which it may sleep, and it keeps a [`Handle`] to wake sleepers from any context.
+//!
+//! [`tcp`] does the same for a protocol that works on top of a TCP socket.
 
 #![deny(
     clippy::unwrap_used,
@@ -20,6 +22,7 @@ pub mod inet;
 mod registration;
 mod sock;
 mod stream;
+pub mod tcp;
 pub mod trace;
 
 pub use account::Account;

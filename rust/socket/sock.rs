@@ -70,7 +70,7 @@ pub enum Patience {
 ///
 /// # Invariants
 ///
-/// It holds a reference to a sock that `ulp_sock_create` has made.
+/// It holds a reference to a sock that `ulp_sock_create` has made, or to a program's TCP sock.
 #[doc(alias = "sock")]
 pub struct Handle(NonNull<sys::sock>);
 
@@ -80,6 +80,15 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
+    /// # Safety
+    ///
+    /// The caller gives up a reference to a sock of either kind.
+    #[inline]
+    pub(crate) unsafe fn from_counted(raw: NonNull<sys::sock>) -> Self {
+        // INVARIANT: The caller guarantees it.
+        Self(raw)
+    }
+
     #[inline]
     pub(crate) fn raw(&self) -> *mut sys::sock {
         self.0.as_ptr()
@@ -176,7 +185,7 @@ pub struct Socket(ManuallyDrop<Handle>);
 impl Socket {
     /// # Safety
     ///
-    /// `socket` has a sock that `ulp_sock_create` has made, and outlives the result.
+    /// `socket` has a sock of a kind that a [`Handle`] may hold, and outlives the result.
     #[inline]
     pub(crate) unsafe fn new(socket: *mut sys::socket) -> Self {
         // SAFETY: The caller guarantees that `socket` is valid and that `sk` is not null.
@@ -185,7 +194,7 @@ impl Socket {
         Self(ManuallyDrop::new(Handle(sock)))
     }
 
-    /// A handle to keep. It holds the module until it is dropped.
+    /// A handle to keep. Unless the socket is TCP's, it holds the module until it is dropped.
     pub fn handle(&self) -> Handle {
         (*self.0).clone()
     }
@@ -202,14 +211,6 @@ impl Socket {
     pub fn set_listening(&self, listening: bool) {
         // SAFETY: `self` holds a reference to its sock (type invariant).
         unsafe { sys::ulp_sock_set_listening(self.raw(), listening) };
-    }
-
-    /// Has `poll`, `accept` and `shutdown` also serve the calling task's TCP listener `descriptor`.
-    /// It fails with `EBUSY` the second time.
-    pub fn also_accept(&self, descriptor: i32) -> Result {
-        // SAFETY: The socket is not yet released (type invariant), so its release will drop the
-        // reference to the listener.
-        to_result(unsafe { sys::ulp_sock_set_companion(self.raw(), descriptor) })
     }
 
     /// `SO_SNDTIMEO`, unless the call is not to wait.

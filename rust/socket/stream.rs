@@ -43,6 +43,20 @@ impl Flags {
         self.0 & sys::MSG_OOB != 0
     }
 
+    /// `MSG_MORE`.
+    #[inline]
+    pub fn more(self) -> bool {
+        self.0 & sys::MSG_MORE != 0
+    }
+
+    /// Sends the calling task `SIGPIPE`, unless `MSG_NOSIGNAL` is set.
+    pub(crate) fn raise_sigpipe(self) {
+        if self.0 & sys::MSG_NOSIGNAL == 0 {
+            // SAFETY: The current task is alive.
+            unsafe { sys::send_sig(sys::SIGPIPE as c_int, current!().as_ptr(), 0) };
+        }
+    }
+
     /// `MSG_PEEK`.
     #[inline]
     pub fn peek(self) -> bool {
@@ -78,6 +92,19 @@ pub struct Shut {
     pub read: bool,
     /// Sending.
     pub write: bool,
+}
+
+impl Shut {
+    /// Reads the argument of `shutdown`.
+    pub(crate) fn parse(how: c_int) -> Option<Self> {
+        let (read, write) = match how as sys::sock_shutdown_cmd {
+            sys::sock_shutdown_cmd_SHUT_RD => (true, false),
+            sys::sock_shutdown_cmd_SHUT_WR => (false, true),
+            sys::sock_shutdown_cmd_SHUT_RDWR => (true, true),
+            _ => return None,
+        };
+        Some(Self { read, write })
+    }
 }
 
 /// An ioctl that answers with a number.
@@ -154,9 +181,6 @@ pub trait Stream: Send + Sync + Sized + 'static {
 
     /// Takes a connection that waits for `accept`, if there is one.
     fn take_connection(&self) -> Result<Option<Self>>;
-
-    /// Notes that `accept` has taken a connection of the listener from [`Socket::also_accept`].
-    fn accepted_tcp(&self) {}
 
     /// `getsockname`.
     fn local_address(&self) -> SocketAddr;

@@ -23,6 +23,13 @@ impl<I: Io> Engine<I> {
         }
     }
 
+    /// The same, for the next attempt of the socket that has had `last`.
+    pub fn for_tcp_after(last: &Self) -> Self {
+        let mut this = Self::for_tcp();
+        this.ways.uncounted = last.ways.uncounted;
+        this
+    }
+
     /// Whether it is from [`Engine::for_tcp`].
     #[inline]
     pub fn is_for_tcp(&self) -> bool {
@@ -77,6 +84,11 @@ impl<I: Io> Engine<I> {
 
     pub(crate) fn ways_mut(&mut self) -> &mut Ways {
         &mut self.ways
+    }
+
+    /// Whether the peer's Switch waits for bytes that have yet to arrive by TCP.
+    pub fn awaits_tcp(&self) -> bool {
+        self.peer_switches_at().is_some()
     }
 
     pub(crate) fn peer_switches_at(&self) -> Option<u32> {

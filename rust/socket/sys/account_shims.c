@@ -14,14 +14,24 @@ static struct proto account_proto = {
 	.obj_size = sizeof(struct sock),
 };
 
-struct sock *ulp_account_alloc(void)
+/* Its cgroup is that of `like`, or with NULL the calling task's. */
+struct sock *ulp_account_alloc(struct sock *like)
 {
 	struct sock *sk = sk_alloc(&init_net, AF_UNSPEC, GFP_KERNEL_ACCOUNT,
 				   &account_proto, 1);
 
+	if (!sk)
+		return NULL;
 	/* The protocol keeps its own totals. */
-	if (sk)
-		sk->sk_bypass_prot_mem = 1;
+	sk->sk_bypass_prot_mem = 1;
+#ifdef CONFIG_MEMCG
+	if (like) {
+		mem_cgroup_put(sk->sk_memcg);
+		sk->sk_memcg = like->sk_memcg;
+		if (sk->sk_memcg)
+			css_get(&sk->sk_memcg->css);
+	}
+#endif
 	return sk;
 }
 

@@ -7,7 +7,7 @@
 
 struct sock;
 
-struct sock *ulp_account_alloc(void);
+struct sock *ulp_account_alloc(struct sock *like);
 void ulp_account_free(struct sock *account);
 size_t ulp_account_limit(struct sock *account, u64 *cgroup);
 bool ulp_account_is_under_pressure(struct sock *account);

@@ -5,3 +5,6 @@
 
 #include "account_shims.h"
 #include "socket_shims.h"
+#include "tcp_policy_shims.h"
+#include "tcp_stream_shims.h"
+#include "tcp_ulp_shims.h"

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/delay.h>
-#include <linux/file.h>
 #include <linux/module.h>
 #include <linux/pipe_fs_i.h>
 #include <linux/security.h>
@@ -19,21 +18,11 @@
 struct ulp_sock {
 	struct sock sk;
 	void *data;
-	/* A TCP listener whose file is held. It is set once. */
-	struct socket *companion;
-	/* On the companion's wait queue. */
-	struct wait_queue_entry companion_entry;
 };
 
 static struct ulp_sock *ulp_sock(struct sock *sk)
 {
 	return container_of(sk, struct ulp_sock, sk);
-}
-
-static struct socket *companion_of(struct sock *sk)
-{
-	/* Pairs with the exchange that sets it. */
-	return smp_load_acquire(&ulp_sock(sk)->companion);
 }
 
 struct proto *ulp_proto_register(const char *name, struct module *owner)
@@ -141,13 +130,7 @@ int ulp_sock_inherit(struct socket *socket, struct sock *listener)
 void ulp_sock_release(struct socket *socket)
 {
 	struct sock *sk = socket->sk;
-	struct socket *companion = companion_of(sk);
 
-	if (companion) {
-		remove_wait_queue(&companion->wq.wait,
-				  &ulp_sock(sk)->companion_entry);
-		sockfd_put(companion);
-	}
 	sock_orphan(sk);
 	socket->sk = NULL;
 	sock_put(sk);
@@ -199,7 +182,9 @@ void ulp_sock_set_buffers(struct sock *sk, int send, int receive)
 
 void ulp_sock_set_listening(struct sock *sk, bool listening)
 {
-	WRITE_ONCE(sk->sk_state, listening ? TCP_LISTEN : TCP_CLOSE);
+	/* A TCP sock's state is TCP's alone. */
+	if (!sk_is_tcp(sk))
+		WRITE_ONCE(sk->sk_state, listening ? TCP_LISTEN : TCP_CLOSE);
 }
 
 long ulp_sock_timeout(struct sock *sk, bool send)
@@ -267,19 +252,10 @@ int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 	return error;
 }
 
-/* Returns the events that are not the protocol's to know. */
-unsigned int ulp_sock_poll_wait(struct file *file, struct socket *socket,
-				struct poll_table_struct *table)
+void ulp_sock_poll_wait(struct file *file, struct socket *socket,
+			struct poll_table_struct *table)
 {
-	struct socket *companion;
-	__poll_t events = 0;
-
 	sock_poll_wait(file, socket, table);
-	companion = companion_of(socket->sk);
-	if (companion)
-		events = vfs_poll(companion->file, NULL) &
-			 (EPOLLIN | EPOLLRDNORM);
-	return (__force unsigned int)events;
 }
 
 /* Sets an option at SOL_SOCKET, unless it would be stored and then ignored. */
@@ -393,78 +369,6 @@ ssize_t ulp_sock_splice_read(struct socket *socket, loff_t *position,
 int ulp_copy_from_sockptr(void *to, sockptr_t from, size_t len)
 {
 	return copy_from_sockptr(to, from, len) ? -EFAULT : 0;
-}
-
-/* Passes a companion's wake-up on, because AIO cannot poll a file that has two wait queues. */
-static int forward_wake(struct wait_queue_entry *entry, unsigned int mode,
-			int sync, void *key)
-{
-	struct wait_queue_head *ours = entry->private;
-	unsigned long flags;
-
-	/* The companion's queue is locked, and all sockets' queues have one lock class. */
-	spin_lock_irqsave_nested(&ours->lock, flags, SINGLE_DEPTH_NESTING);
-	__wake_up_locked_key(ours, mode, key);
-	spin_unlock_irqrestore(&ours->lock, flags);
-	return 0;
-}
-
-int ulp_sock_set_companion(struct sock *sk, int fd)
-{
-	struct wait_queue_entry *entry = &ulp_sock(sk)->companion_entry;
-	int error;
-	struct socket *socket = sockfd_lookup(fd, &error);
-
-	if (!socket)
-		return error;
-	if (!sk_is_tcp(socket->sk) ||
-	    READ_ONCE(socket->sk->sk_state) != TCP_LISTEN ||
-	    !net_eq(sock_net(socket->sk), sock_net(sk)))
-		error = -EINVAL;
-	else if (cmpxchg(&ulp_sock(sk)->companion, NULL, socket))
-		error = -EBUSY;
-	else
-		error = 0;
-	if (error) {
-		sockfd_put(socket);
-		return error;
-	}
-	init_waitqueue_func_entry(entry, forward_wake);
-	entry->private = sk_sleep(sk);
-	add_wait_queue(&socket->wq.wait, entry);
-	/* It may have connections already. */
-	wake_up_all(sk_sleep(sk));
-	return 0;
-}
-
-/* Makes `socket`, which has no sock yet, a TCP one. */
-int ulp_sock_accept_companion(struct sock *sk, struct socket *socket,
-			      struct proto_accept_arg *arg)
-{
-	struct proto_accept_arg own_arg = { .flags = O_NONBLOCK,
-					    .kern = arg->kern };
-	const struct proto_ops *ours = socket->ops, *theirs;
-	struct socket *companion = companion_of(sk);
-
-	/* kernel_accept gives the socket its operations afterwards, and they would be ours. */
-	if (!companion || !ours)
-		return -EAGAIN;
-	theirs = READ_ONCE(companion->ops);
-	socket->ops = theirs;
-	if (theirs->accept(companion, socket, &own_arg)) {
-		socket->ops = ours;
-		return -EAGAIN;
-	}
-	/* The listener holds both modules meanwhile. */
-	__module_get(theirs->owner);
-	module_put(ours->owner);
-	return 0;
-}
-
-void ulp_sock_shut_companion(struct sock *sk, int how)
-{
-	if (companion_of(sk))
-		kernel_sock_shutdown(companion_of(sk), how);
 }
 
 bool ulp_accept_is_nonblocking(struct proto_accept_arg *arg)

@@ -55,7 +55,7 @@ void ulp_sock_wake(struct sock *sk, unsigned int events);
 void ulp_sock_signal_urgent(struct sock *sk);
 int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 		  bool (*ready)(void *), void *context);
-unsigned int ulp_sock_poll_wait(struct file *file, struct socket *socket,
+void ulp_sock_poll_wait(struct file *file, struct socket *socket,
 				struct poll_table_struct *table);
 int ulp_sock_set_option(struct socket *socket, int name, sockptr_t value,
 			unsigned int len);
@@ -64,10 +64,6 @@ ssize_t ulp_sock_splice_read(struct socket *socket, loff_t *position,
 			     unsigned int flags);
 int ulp_copy_from_sockptr(void *to, sockptr_t from, size_t len);
 
-int ulp_sock_set_companion(struct sock *sk, int fd);
-int ulp_sock_accept_companion(struct sock *sk, struct socket *socket,
-			      struct proto_accept_arg *arg);
-void ulp_sock_shut_companion(struct sock *sk, int how);
 bool ulp_accept_is_nonblocking(struct proto_accept_arg *arg);
 
 int ulp_probe_address(struct net *net, struct sockaddr *address,

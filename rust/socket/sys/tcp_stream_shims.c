@@ -264,8 +264,3 @@ void ulp_tcp_abort(struct sock *sk, int error)
 {
 	tcp_abort(sk, -error);
 }
-
-void ulp_tcp_reset_on_close(struct sock *sk)
-{
-	sock_no_linger(sk);
-}

@@ -40,6 +40,5 @@ bool ulp_tcp_wants_notice(struct socket *socket, struct msghdr *message);
 
 void ulp_tcp_shutdown(struct sock *sk, bool read, bool write);
 void ulp_tcp_abort(struct sock *sk, int error);
-void ulp_tcp_reset_on_close(struct sock *sk);
 
 #endif

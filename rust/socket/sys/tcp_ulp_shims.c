@@ -41,11 +41,6 @@ static struct proto *native_proto(bool ipv6)
 	return IS_ENABLED(CONFIG_IPV6) && ipv6 ? &tcpv6_prot : &tcp_prot;
 }
 
-const struct proto_ops *ulp_tcp_native_ops(struct socket *socket)
-{
-	return native_ops(is_ipv6(socket->sk));
-}
-
 static bool is_ours(const struct sock *sk)
 {
 	return READ_ONCE(inet_csk(sk)->icsk_ulp_ops) == &ulp_tcp_ops;
@@ -73,6 +68,40 @@ struct ulp_tcp *ulp_tcp_get(struct sock *sk)
 		hooks.get(ulp);
 	read_unlock_bh(&sk->sk_callback_lock);
 	return ulp;
+}
+
+void ulp_tcp_put(struct ulp_tcp *ulp)
+{
+	hooks.put(ulp);
+}
+
+int ulp_tcp_native_ioctl(struct sock *sk, int command, int *answer)
+{
+	return tcp_prot.ioctl(sk, command, answer);
+}
+
+int ulp_tcp_native_setsockopt(struct socket *socket, int level, int name,
+			      sockptr_t value, unsigned int len)
+{
+	if (level == SOL_SOCKET)
+		return sock_setsockopt(socket, level, name, value, len);
+	/* It would replace the socket's operations, and so its release would not come here. */
+	if (level == SOL_IPV6 && name == IPV6_ADDRFORM &&
+	    is_ipv6(socket->sk) && is_ours(socket->sk))
+		return -EBUSY;
+	return sock_common_setsockopt(socket, level, name, value, len);
+}
+
+ssize_t ulp_tcp_native_splice_read(struct socket *socket, loff_t *position,
+				   struct pipe_inode_info *pipe, size_t len,
+				   unsigned int flags)
+{
+	return inet_stream_ops.splice_read(socket, position, pipe, len, flags);
+}
+
+void ulp_tcp_native_splice_eof(struct socket *socket)
+{
+	inet_stream_ops.splice_eof(socket);
 }
 
 static void attach(struct socket *socket, struct ulp_tcp *ulp)
@@ -126,7 +155,7 @@ static int init(struct sock *sk)
 	/* If the module's init function fails, it is freed whatever holds it. */
 	if (!ulp_module_await_live(THIS_MODULE))
 		return -ENOENT;
-	ulp = hooks.create(socket);
+	ulp = hooks.create(sk);
 	if (IS_ERR(ulp))
 		return PTR_ERR(ulp);
 	attach(socket, ulp);
@@ -188,12 +217,11 @@ static int watch(struct wait_queue_entry *entry, unsigned int mode, int sync,
 static int ioctl(struct sock *sk, int command, int *answer)
 {
 	struct ulp_tcp *ulp = ulp_tcp_get(sk);
-	int error = tcp_prot.ioctl(sk, command, answer);
+	int error;
 
 	if (!ulp)
-		return error;
-	if (!error)
-		hooks.ioctl(ulp, sk, command, answer);
+		return tcp_prot.ioctl(sk, command, answer);
+	error = hooks.ioctl(ulp, sk, command, answer);
 	hooks.put(ulp);
 	return error;
 }
@@ -367,11 +395,6 @@ int ulp_tcp_register(const char *name, const struct ulp_tcp_hooks *given)
 		ops->recvmsg = hooks.ops.recvmsg;
 		ops->splice_read = hooks.ops.splice_read;
 		ops->splice_eof = hooks.ops.splice_eof;
-		/* Their callers, such as KCM, would go round the protocol. They refuse a socket without them. */
-		ops->read_sock = NULL;
-		ops->read_skb = NULL;
-		ops->peek_len = NULL;
-		ops->sendmsg_locked = NULL;
 
 		our_protos[ipv6] = *native_proto(ipv6);
 		our_protos[ipv6].ioctl = ioctl;
@@ -381,11 +404,14 @@ int ulp_tcp_register(const char *name, const struct ulp_tcp_hooks *given)
 	return tcp_register_ulp(&ulp_tcp_ops);
 }
 
-void ulp_tcp_unregister(void)
+/* Returns whether nothing holds the module. */
+bool ulp_tcp_unregister(void)
 {
 	tcp_unregister_ulp(&ulp_tcp_ops);
-	if (ulp_module_await_unheld(THIS_MODULE))
-		cancel_delayed_work_sync(&reaper);
+	if (!ulp_module_await_unheld(THIS_MODULE))
+		return false;
+	cancel_delayed_work_sync(&reaper);
+	return true;
 }
 
 /* Returns the connection with a reference, NULL if it has not got the protocol, or -EAGAIN if it may yet get it. */

@@ -20,13 +20,12 @@ struct ulp_tcp_hooks {
 	/* Only the calls that are set here are taken from TCP. */
 	struct proto_ops ops;
 	/* The socket is locked. Returns an ERR_PTR, or a reference for the socket to keep. */
-	struct ulp_tcp *(*create)(struct socket *socket);
+	struct ulp_tcp *(*create)(struct sock *sk);
 	void (*get)(struct ulp_tcp *ulp);
 	void (*put)(struct ulp_tcp *ulp);
 	/* It may not sleep. */
 	void (*wake)(struct ulp_tcp *ulp, bool is_data);
-	/* Gets TCP's answer in `answer`. */
-	void (*ioctl)(struct ulp_tcp *ulp, struct sock *sk, int command,
+	int (*ioctl)(struct ulp_tcp *ulp, struct sock *sk, int command,
 		      int *answer);
 };
 
@@ -41,8 +40,15 @@ enum ulp_tcp_constant {
 extern struct tcp_ulp_ops ulp_tcp_ops;
 
 int ulp_tcp_register(const char *name, const struct ulp_tcp_hooks *hooks);
-void ulp_tcp_unregister(void);
-const struct proto_ops *ulp_tcp_native_ops(struct socket *socket);
+bool ulp_tcp_unregister(void);
+
+int ulp_tcp_native_ioctl(struct sock *sk, int command, int *answer);
+int ulp_tcp_native_setsockopt(struct socket *socket, int level, int name,
+			      sockptr_t value, unsigned int len);
+ssize_t ulp_tcp_native_splice_read(struct socket *socket, loff_t *position,
+				   struct pipe_inode_info *pipe, size_t len,
+				   unsigned int flags);
+void ulp_tcp_native_splice_eof(struct socket *socket);
 
 void ulp_tcp_adopt(struct socket *socket, struct ulp_tcp *ulp);
 void ulp_tcp_engage(struct sock *sk);
@@ -54,6 +60,7 @@ void ulp_tcp_keep(struct socket *socket, struct socket *keeper);
 void ulp_tcp_release_keeper(struct socket *keeper);
 
 struct ulp_tcp *ulp_tcp_get(struct sock *sk);
+void ulp_tcp_put(struct ulp_tcp *ulp);
 struct sock *ulp_tcp_lookup(struct net *net, const struct sockaddr *local,
 			    const struct sockaddr *remote, int interface);
 struct sock *ulp_tcp_next(struct net *net, unsigned int *bucket,

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts the calls that are inside TCP's code for one direction, and turns new ones away.
+//!
+//! It uses the atomics of `core`, since each of the kernel's is a function call on most kernels.
+
+use core::sync::atomic::{AtomicU32, Ordering};
+
+const DIVERTED: u32 = 1 << 31;
+
+#[derive(Default)]
+pub(super) struct Gate(AtomicU32);
+
+impl Gate {
+    #[inline]
+    pub(super) fn is_diverted(&self) -> bool {
+        self.0.load(Ordering::Acquire) & DIVERTED != 0
+    }
+
+    /// Whether new calls are turned away, and none is left inside.
+    pub(super) fn is_clear(&self) -> bool {
+        self.0.load(Ordering::Acquire) == DIVERTED
+    }
+
+    pub(super) fn set_diverted(&self, is_diverted: bool) {
+        if is_diverted {
+            self.0.fetch_or(DIVERTED, Ordering::AcqRel);
+        } else {
+            self.0.fetch_and(!DIVERTED, Ordering::AcqRel);
+        }
+    }
+
+    /// Counts a call, even one that is turned away. Returns whether it may go on.
+    #[inline]
+    pub(super) fn enter(&self) -> bool {
+        self.0.fetch_add(1, Ordering::AcqRel) & DIVERTED == 0
+    }
+
+    /// Follows each [`Gate::enter`]. Returns whether the gate has become clear.
+    #[inline]
+    pub(super) fn leave(&self) -> bool {
+        self.0.fetch_sub(1, Ordering::AcqRel) == DIVERTED + 1
+    }
+}

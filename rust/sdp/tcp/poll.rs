@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `poll` and the ioctls: TCP's answers, mended for the directions that are away.
+
+use super::mover::Mover;
+use super::TcpEnd;
+use crate::send_buf::Resend;
+use kernel::prelude::*;
+use sdp_proto::ways::{Inbound, Outbound};
+use socket::events::{HANG_UP, READABLE, READ_HANG_UP, WRITABLE};
+use socket::tcp::{Query, TcpSock};
+
+pub(super) fn events(mover: &Mover, sock: &TcpSock, native: impl Fn() -> u32) -> u32 {
+    let mut state = mover.connection().lock();
+    let mut ready = native();
+    let inbound = state.engine.inbound();
+    // Until the end of the stream, what TCP has may be only a Resume record and duplicates.
+    if inbound != Inbound::Tcp && ready & READ_HANG_UP == 0 {
+        ready &= !READABLE;
+        if inbound == Inbound::Pulling || state.sock.recv_buf.unread() != 0 {
+            ready |= READABLE;
+        }
+    }
+    let outbound = state.engine.outbound();
+    if outbound != Outbound::Tcp && ready & HANG_UP == 0 {
+        ready &= !WRITABLE;
+        if outbound != Outbound::Rdma {
+            state.sock.send_buf.set_blocked_writer(true);
+        } else if state.poll_writable() {
+            ready |= WRITABLE;
+        }
+    }
+    let deferred = state.sock.tcp.deferred;
+    if deferred.read {
+        ready |= READABLE | READ_HANG_UP;
+    }
+    if deferred.write {
+        ready |= WRITABLE;
+    }
+    if ready & READ_HANG_UP != 0 && (deferred.write || sock.state().is_write_shut) {
+        ready |= HANG_UP;
+    }
+    ready
+}
+
+pub(super) fn query(
+    end: &TcpEnd,
+    mover: &Mover,
+    sock: &TcpSock,
+    query: Query,
+    native: impl FnOnce() -> Result<usize>,
+) -> Result<usize> {
+    mover.catch_up(end, sock);
+    let connection = mover.connection();
+    if matches!(query, Query::Unread | Query::AtMark) {
+        let _reader = connection.wait_for_reader();
+        let state = connection.lock();
+        if state.engine.inbound() != Inbound::Tcp {
+            let unread = state.sock.recv_buf.unread();
+            return Ok(if query == Query::Unread { unread } else { 0 });
+        }
+        drop(state);
+        return native();
+    }
+    let _writer = connection.wait_for_writer();
+    let by_tcp = native()? + mover.lock_resend().as_ref().map_or(0, Resend::len);
+    let state = &mut *connection.lock();
+    if query == Query::Unsent || state.engine.outbound() == Outbound::Tcp {
+        return Ok(by_tcp + state.sock.send_buf.len());
+    }
+    state.engine.confirm_delivery(&mut state.sock);
+    Ok(by_tcp + state.undelivered())
+}

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `sendmsg`, and the sending direction's way to RDMA and back.
+
+use super::mover::{wake_returned, Mover};
+use super::{Call, TcpEnd};
+use crate::send_buf::Resend;
+use crate::writer;
+use kernel::prelude::*;
+use kernel::sync::MutexGuard;
+use sdp_proto::inbound::Progress;
+use sdp_proto::src_avail::ZcopyBackoff;
+use sdp_proto::stay::Stay;
+use sdp_proto::ways::Outbound;
+use socket::tcp::{Outgoing, TcpSock};
+use socket::{events, Patience, Timeout};
+
+/// TCP is given a blocking write in parts of this size, so that the rest of it can go by RDMA.
+const PART: usize = 1 << 20;
+
+/// A call is inside TCP's sending code, so the direction cannot go over.
+pub(super) struct Inside<'a>(&'a TcpEnd);
+
+impl Drop for Inside<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.senders.leave();
+    }
+}
+
+#[inline]
+fn enter(end: &TcpEnd) -> Option<Inside<'_>> {
+    if end.senders.is_diverted() {
+        return None;
+    }
+    let may_go_on = end.senders.enter();
+    let inside = Inside(end);
+    may_go_on.then_some(inside)
+}
+
+/// Where a write goes now.
+pub(super) enum Way<'a> {
+    Tcp(Inside<'a>),
+    Rdma,
+    /// Earlier bytes are still on their way back to TCP.
+    Blocked,
+    /// The same, and the program has shut the direction down.
+    Shut,
+}
+
+/// Gives TCP what has not been acknowledged by RDMA, if the link has ended.
+pub(super) fn resend(
+    mover: &Mover,
+    sock: &TcpSock,
+    _writer: &MutexGuard<'_, ZcopyBackoff>,
+) -> Progress {
+    let mut slot = mover.lock_resend();
+    let mut state = mover.connection().lock();
+    let Outbound::Returning(record) = state.engine.outbound() else {
+        return Progress::Idle;
+    };
+    let bytes = slot.get_or_insert_with(|| Resend::new(record, &mut state.sock.send_buf));
+    drop(state);
+    let sent = bytes.write(|bytes| sock.force_send(bytes));
+    sock.push();
+    if sent.is_err_and(|error| error != EPIPE) {
+        return Progress::Starved;
+    }
+    *slot = None;
+    let mut state = mover.connection().lock();
+    state.engine.outbound_returned();
+    let has_waiter = state.sock.send_buf.has_blocked_writer();
+    state.sock.send_buf.set_blocked_writer(false);
+    drop(state);
+    wake_returned(sock, events::WRITABLE, has_waiter);
+    Progress::Idle
+}
+
+/// Finds the way for a write. If it `may_switch`, and the peer is ready, that is RDMA from now on.
+pub(super) fn find_way<'a>(end: &'a TcpEnd, sock: &TcpSock, may_switch: bool) -> Way<'a> {
+    let mover = match (enter(end), end.mover()) {
+        (Some(inside), _) => return Way::Tcp(inside),
+        (None, Some(mover)) => mover,
+        (None, None) => return Way::Blocked,
+    };
+    let writer = mover.connection().wait_for_writer();
+    if resend(mover, sock, &writer) == Progress::Starved {
+        mover.schedule();
+    }
+    let mut guard = mover.connection().lock();
+    let state = &mut *guard;
+    mover.follow(end, state);
+    match state.engine.outbound() {
+        _ if state.sock.tcp.deferred.write => return Way::Shut,
+        Outbound::Rdma => return Way::Rdma,
+        Outbound::Returning(_) => return Way::Blocked,
+        Outbound::Tcp => {}
+    }
+    if may_switch && state.engine.may_switch() && end.senders.is_clear() {
+        let tcp = sock.state();
+        // Otherwise each move would let a program whose peer reads nothing fill another buffer.
+        if tcp.takes_data() && tcp.has_room {
+            state.engine.switch_at(&mut state.sock, tcp.write_seq);
+            drop(guard);
+            sock.push();
+            return Way::Rdma;
+        }
+    }
+    end.senders.enter();
+    Way::Tcp(Inside(end))
+}
+
+/// One call that does not simply go to TCP.
+struct Send<'a, 'b> {
+    end: &'a TcpEnd,
+    call: &'a Call<'a>,
+    message: &'a mut Outgoing<'b>,
+    /// Why it must go by TCP, and as a whole.
+    needs_tcp: Option<Stay>,
+    done: usize,
+}
+
+impl Send<'_, '_> {
+    /// Returns whether the call is over.
+    #[inline]
+    fn by_rdma(&mut self, mover: &Mover) -> Result<bool> {
+        let flags = self.message.flags();
+        let lets_go = mover.hold(flags.more());
+        let (done, outcome) = writer::copy_in(
+            mover.connection(),
+            self.call.socket(),
+            self.message.bytes(),
+            flags,
+        );
+        self.done += done;
+        if lets_go {
+            mover.flush();
+        }
+        match outcome {
+            Err(error) if error == EPIPE => Ok(false),
+            Err(error) if error == ENOMEM => {
+                mover.return_to_tcp(Stay::Limit);
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    /// Returns whether the call is over.
+    fn by_tcp(&mut self) -> Result<bool> {
+        let Self { end, call, .. } = *self;
+        let left = self.message.len();
+        // Each part would have all of `SO_SNDTIMEO`.
+        let timeout = call.socket().send_timeout(self.message.flags().dont_wait());
+        let part = match (self.needs_tcp, timeout) {
+            (None, Timeout::ENDLESS) => left.min(PART),
+            _ => left,
+        };
+        let sent = call.send_part(self.message, part, self.done == 0);
+        // TCP leaves the connection's error to the next call, if this one has sent anything.
+        let own = [EPIPE, EAGAIN, EINTR, ERESTARTSYS, EFAULT, ENOMEM, ENOBUFS];
+        match sent {
+            Err(error) if self.done != 0 && !own.contains(&error) => call.set_error(error),
+            _ => {}
+        }
+        let sent = end.count(call, sent)?;
+        self.done += sent;
+        Ok(sent < part || part == left)
+    }
+
+    fn await_return(&self, mover: &Mover) -> Result {
+        let socket = self.call.socket();
+        let mut timeout = socket.send_timeout(self.message.flags().dont_wait());
+        socket.wait(Patience::Interruptible, &mut timeout, || {
+            let mut state = mover.connection().lock();
+            let is_returning = matches!(state.engine.outbound(), Outbound::Returning(_));
+            if is_returning {
+                state.sock.send_buf.set_blocked_writer(true);
+            }
+            !is_returning || state.sock.tcp.deferred.write
+        })
+    }
+
+    #[inline]
+    fn run(&mut self) -> Result {
+        let Self { end, call, .. } = *self;
+        if let (Some(mover), true) = (end.mover(), end.senders.is_diverted()) {
+            mover.catch_up(end, call);
+            if self.needs_tcp.is_none() && self.by_rdma(mover)? {
+                return Ok(());
+            }
+        }
+        self.run_slowly()
+    }
+
+    #[cold]
+    fn run_slowly(&mut self) -> Result {
+        let Self { end, call, .. } = *self;
+        loop {
+            let way = find_way(end, call, self.needs_tcp.is_none());
+            let is_over = match (way, end.mover(), self.needs_tcp) {
+                (Way::Tcp(_inside), ..) => self.by_tcp()?,
+                (Way::Rdma, Some(mover), None) => self.by_rdma(mover)?,
+                (Way::Rdma, Some(mover), Some(why)) => {
+                    mover.return_to_tcp(why);
+                    false
+                }
+                (Way::Blocked, Some(mover), _) => self.await_return(mover).map(|()| false)?,
+                _ if self.done == 0 => return Err(self.message.broken_pipe()),
+                _ => true,
+            };
+            if is_over {
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[inline]
+pub(super) fn send(end: &TcpEnd, call: &Call<'_>, message: &mut Outgoing<'_>) -> Result<usize> {
+    if let (..=PART, Some(_inside)) = (message.len(), enter(end)) {
+        return end.count(call, call.send(message));
+    }
+    send_diverted(end, call, message)
+}
+
+#[inline(never)]
+fn send_diverted(end: &TcpEnd, call: &Call<'_>, message: &mut Outgoing<'_>) -> Result<usize> {
+    let mut needs_tcp = message.flags().urgent().then_some(Stay::Urgent);
+    if call.needs_tcp(message) {
+        needs_tcp = Some(Stay::Option);
+        // A program that asks for notices goes on doing so.
+        super::offers::stay_for_good(end, Stay::Option);
+    }
+    let mut send = Send {
+        end,
+        call,
+        message,
+        needs_tcp,
+        done: 0,
+    };
+    match send.run() {
+        Err(error) if send.done == 0 => Err(error),
+        _ => Ok(send.done),
+    }
+}
