@@ -8,6 +8,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+/// Unicode's mandatory line breaks. A comment would swallow the rules after one that is missed.
+const LINE_BREAKS: [char; 7] = ['\n', '\r', '\x0b', '\x0c', '\u{85}', '\u{2028}', '\u{2029}'];
+/// A byte order mark, which joining files leaves inside the text, and DOS's end of file.
+const MARKS: [char; 2] = ['\u{feff}', '\x1a'];
+
 /// Unlike `parse`, takes no sign.
 fn number<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
@@ -83,6 +88,11 @@ impl FromStr for Pattern {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        ensure!(
+            text.bytes().all(|byte| byte.is_ascii_graphic()),
+            "`{}` has a character that no pattern has",
+            text.escape_default()
+        );
         let (network, range) = match (text.strip_prefix('['), text.split_once(':')) {
             (Some(rest), _) => match rest.split_once(']') {
                 Some((network, "")) => (Some(network), None),
@@ -145,6 +155,10 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn is_empty(&self) -> bool {
+        self.sdp.is_empty() && self.tcp.is_empty()
+    }
+
     /// A listener on every address gets SDP if some of its addresses could.
     pub fn exclusion(&self, server: SocketAddr) -> Option<Exclusion<'_>> {
         let server = Server {
@@ -175,7 +189,8 @@ impl FromStr for Rules {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut rules = Self::default();
-        for (number, line) in (1u64..).zip(text.lines()) {
+        let text = text.replace("\r\n", "\n").replace(MARKS, "");
+        for (number, line) in (1u64..).zip(text.split(LINE_BREAKS)) {
             rules.add(line).with_context(|| format!("line {number}"))?;
         }
         Ok(rules)
@@ -231,6 +246,17 @@ mod tests {
     }
 
     #[test]
+    fn every_line_ending_ends_a_comment_and_counts_once() {
+        for end in ["\n", "\r\n", "\r", "\u{85}", "\u{2028}"] {
+            let text = ["# ssh", "tcp :22", "\u{feff}sdp :80", "\x1a"].join(end);
+            let rules: Rules = text.parse().unwrap();
+            assert_eq!(rules.to_string(), "sdp :80\ntcp :22\n", "{end:?}");
+            let error = format!("{text}{end}udp").parse::<Rules>().unwrap_err();
+            assert_eq!(error.to_string(), "line 5", "{end:?}");
+        }
+    }
+
+    #[test]
     fn a_tcp_rule_wins_and_is_named() {
         for text in [
             "sdp 192.0.2.0/24\ntcp :22",
@@ -271,7 +297,8 @@ mod tests {
             ("sdp 2001:db8::/32:80", "from 0 to 128"),
             ("sdp ::ffff:192.0.2.1", "as 192.0.2.1"),
             ("sdp [::1", "brackets"),
-            ("sdp [::1]é", "brackets"),
+            ("sdp [::1]x", "brackets"),
+            ("sdp :8\x1b0", "`:8\\u{1b}0` has a character"),
             ("sdp :", "not a port"),
             ("sdp :0", "not a port"),
             ("sdp :+1", "not a port"),
