@@ -3,7 +3,7 @@
 # Usage, in the toolchain root: lint.sh
 # Runs every linter but the kernel's clippy, goes on after a failure, and fails if any did.
 set -uo pipefail
-UNSAFE_ALLOWED='^(rust/(sys|kernel_ext|rdma|rds|socket)/|tools/rds-socket/|tools/sdp-preload/src/ffi\.rs$)'
+UNSAFE_ALLOWED='^(rust/(sys|kernel_ext|rdma|rds|socket)/|tools/rds-socket/|tools/sdp-(preload/src|socket/src|run/src/bin/sdp-run)/ffi\.rs$)'
 failed=()
 
 # Without git, which a source archive lacks, and which may distrust a checkout of another owner.

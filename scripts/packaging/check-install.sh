@@ -47,7 +47,7 @@ wait $!
 grep -q sdp-run "$prefix/share/man/man1/sdp-run.1"
 modprobe sdp
 said=$("$prefix/bin/sdp-run" --verbose python3 -c "import socket; socket.create_server(('$ADDR_B', 4000))" 2>&1)
-[[ $said == *"listen $ADDR_B:4000 over SDP and TCP" ]]
+[[ $said == *"listen $ADDR_B:4000 may move to SDP" ]]
 rmmod sdp
 
 make_prebuilt uninstall

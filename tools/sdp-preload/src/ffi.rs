@@ -1,52 +1,77 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The C functions that we take over, and safe forms of the calls that the rest needs.
+//! The C functions that we take over. Each calls the C library's with the caller's arguments.
 //!
-//! A thread can be cancelled in `connect` or `accept`, which unwinds through us. So those are
-//! `C-unwind`, and nothing with a destructor is alive while the C library's version runs.
+//! A thread can be cancelled in most of them, which unwinds through us. So those are `C-unwind`,
+//! and nothing with a destructor is alive while the C library's version runs.
 
 #![allow(unsafe_code)]
 
-use crate::memory::{self, Interest};
-use crate::options::{self, Name};
-use libc::{c_int, c_void, epoll_event, sockaddr, socklen_t};
-use socket2::{SockAddr, SockAddrStorage};
+use crate::Setup;
+use libc::{c_char, c_int, c_uint, c_void, mmsghdr, msghdr, pid_t, sockaddr, socklen_t};
+use sdp_run::marker::Marker;
+use sdp_run::program::{self, PATH_MAX};
+use sdp_run::socket::{descriptors, parse_address, ADDRESS_BYTES};
+use smallvec::SmallVec;
 use std::cell::Cell;
-use std::io;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::ffi::CStr;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::{mem, ptr};
+use std::{io, mem, ptr, slice};
+
+/// `argv` or `envp`: C strings, up to a null pointer.
+type Strings = *const *const c_char;
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    static mut environ: Strings;
 }
 
 /// Defines, in `next`, the functions that the program would have called without us.
 macro_rules! next {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         mod next {
             use super::*;
+
+            #[allow(non_camel_case_types)]
+            enum Index { $($name),* }
+            const NAMES: &[&str] = &[$(concat!(stringify!($name), "\0")),*];
+            static FOUND: [AtomicPtr<c_void>; NAMES.len()] =
+                [const { AtomicPtr::new(ptr::null_mut()) }; NAMES.len()];
+
+            fn find(index: usize) -> *mut c_void {
+                if FOUND[index].load(Relaxed).is_null() {
+                    // SAFETY: Each of `NAMES` ends with a zero byte.
+                    let found = unsafe { libc::dlsym(libc::RTLD_NEXT, NAMES[index].as_ptr().cast()) };
+                    FOUND[index].store(found, Relaxed);
+                }
+                FOUND[index].load(Relaxed)
+            }
+
+            /// `dlsym` takes a lock, so a signal handler or a child of `vfork` must not need it.
+            pub fn find_all() {
+                for index in 0..NAMES.len() {
+                    find(index);
+                }
+            }
+
             $(
                 /// # Safety
                 ///
                 /// As for the C function of this name.
-                pub unsafe fn $name($($argument: $type),*) -> c_int {
-                    type Function = unsafe extern "C-unwind" fn($($type),*) -> c_int;
-                    static FOUND: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-                    if FOUND.load(Relaxed).is_null() {
-                        let name = concat!(stringify!($name), "\0").as_ptr().cast();
-                        // SAFETY: `name` ends with a zero byte.
-                        FOUND.store(unsafe { libc::dlsym(libc::RTLD_NEXT, name) }, Relaxed);
-                    }
-                    let found = FOUND.load(Relaxed);
+                pub unsafe fn $name($($argument: $type),*) -> $result {
+                    type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+                    let found = find(Index::$name as usize);
                     // SAFETY: It is null, which is `None`, or the C function of this signature.
                     match unsafe { mem::transmute::<*mut c_void, Option<Function>>(found) } {
                         // SAFETY: The caller keeps that function's contract.
                         Some(function) => unsafe { function($($argument),*) },
-                        None => fail(libc::ENOSYS),
+                        None => {
+                            set_errno(libc::ENOSYS);
+                            -1
+                        }
                     }
                 }
             )*
@@ -55,63 +80,64 @@ macro_rules! next {
 }
 
 next! {
-    connect(fd: c_int, to: *const sockaddr, size: socklen_t);
-    listen(fd: c_int, backlog: c_int);
-    accept(fd: c_int, from: *mut sockaddr, size: *mut socklen_t);
-    accept4(fd: c_int, from: *mut sockaddr, size: *mut socklen_t, flags: c_int);
-    setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, size: socklen_t);
-    getsockopt(fd: c_int, level: c_int, name: c_int, value: *mut c_void, size: *mut socklen_t);
-    epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: *mut epoll_event);
+    socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
+    connect(fd: c_int, to: *const sockaddr, size: socklen_t) -> c_int;
+    sendto(fd: c_int, data: *const c_void, length: usize, flags: c_int, to: *const sockaddr,
+           size: socklen_t) -> isize;
+    sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize;
+    sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int;
+    listen(fd: c_int, backlog: c_int) -> c_int;
+    accept(fd: c_int, from: *mut sockaddr, size: *mut socklen_t) -> c_int;
+    accept4(fd: c_int, from: *mut sockaddr, size: *mut socklen_t, flags: c_int) -> c_int;
+    recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize;
+    recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int,
+             timeout: *mut c_void) -> c_int;
+    close(fd: c_int) -> c_int;
+    execve(path: *const c_char, argv: Strings, envp: Strings) -> c_int;
+    execvpe(name: *const c_char, argv: Strings, envp: Strings) -> c_int;
+    posix_spawn(pid: *mut pid_t, path: *const c_char, actions: *const c_void,
+                attributes: *const c_void, argv: Strings, envp: Strings) -> c_int;
+    posix_spawnp(pid: *mut pid_t, name: *const c_char, actions: *const c_void,
+                 attributes: *const c_void, argv: Strings, envp: Strings) -> c_int;
 }
 
-fn errno() -> c_int {
-    io::Error::last_os_error().raw_os_error().unwrap_or(0)
-}
-
-fn fail(code: c_int) -> c_int {
+fn set_errno(code: c_int) {
     // SAFETY: This is the address of the calling thread's `errno`.
     unsafe { *libc::__errno_location() = code };
-    -1
-}
-
-fn checked(result: c_int) -> io::Result<c_int> {
-    match result {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(result),
-    }
-}
-
-fn returned(result: io::Result<c_int>) -> c_int {
-    result.unwrap_or_else(|error| fail(error.raw_os_error().unwrap_or(libc::EIO)))
 }
 
 thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
+    /// The socket that this thread made last, if it got the ULP then and has not been used since.
+    static MARKED: Cell<Option<RawFd>> = const { Cell::new(None) };
 }
 
 /// Runs our own code, which cannot be cancelled and leaves `errno` as it was. The calls that it
 /// makes, and those of a signal handler meanwhile, get `None` here and so pass straight through.
-fn inside<T>(work: impl FnOnce(&'static crate::Setup) -> Option<T>) -> Option<T> {
+fn inside<T>(work: impl FnOnce(&'static Setup) -> T) -> Option<T> {
     if INSIDE.replace(true) {
         return None;
     }
-    let (code, mut state) = (errno(), 0);
+    let code = io::Error::last_os_error().raw_os_error().unwrap_or(0);
+    let mut state = 0;
     // SAFETY: `state` can be written.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
-    let result = crate::setup().and_then(work);
+    let result = Setup::get().map(work);
     // SAFETY: As above.
     unsafe { pthread_setcancelstate(state, &mut state) };
-    fail(code);
+    set_errno(code);
     INSIDE.set(false);
     result
 }
 
-/// Lends `work` a descriptor of the program's, if it is open.
-fn borrow<T>(fd: RawFd, work: impl FnOnce(BorrowedFd<'_>) -> Option<T>) -> Option<T> {
-    // SAFETY: This request has no argument and changes nothing.
-    checked(unsafe { libc::fcntl(fd, libc::F_GETFD) }).ok()?;
-    // SAFETY: It is open, and the program has handed it to the call that we are part of.
-    work(unsafe { BorrowedFd::borrow_raw(fd) })
+fn borrow<T>(fd: RawFd, work: impl FnOnce(BorrowedFd<'_>) -> T) -> Option<T> {
+    // SAFETY: It is not -1. The program lends it for this call, and `work` neither closes nor keeps
+    // it. If it is not open, each of our calls on it fails with EBADF, as the program's does.
+    (fd >= 0).then(|| work(unsafe { BorrowedFd::borrow_raw(fd) }))
+}
+
+fn mark<T>(fd: RawFd, work: impl FnOnce(Marker<'_>, BorrowedFd<'_>) -> T) -> Option<T> {
+    inside(|setup| borrow(fd, |fd| setup.with_marker(|marker| work(marker, fd))))?
 }
 
 /// Runs before `main`, as some programs clear their environment or give up their rights.
@@ -120,72 +146,130 @@ fn borrow<T>(fd: RawFd, work: impl FnOnce(BorrowedFd<'_>) -> Option<T>) -> Optio
 static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn at_load() {
-    inside(|_| Some(()));
-    // SAFETY: The handlers are safe functions, and are removed if this library is unloaded.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
+    inside(|_| next::find_all());
 }
 
-extern "C" fn before_fork() {
-    if !INSIDE.replace(true) {
-        INSIDE.set(memory::hold());
+/// Many programs leave their connections for `exit` to close.
+#[used]
+#[link_section = ".fini_array"]
+static AT_EXIT: extern "C" fn() = at_exit;
+
+extern "C" fn at_exit() {
+    if Setup::is_logging() {
+        for fd in inside(|_| descriptors("self")).unwrap_or_default() {
+            mark(fd, |marker, fd| marker.closing(fd));
+        }
     }
 }
 
-extern "C" fn after_fork() {
-    if memory::release() {
-        INSIDE.set(false);
-    }
+#[no_mangle]
+extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
+    // SAFETY: It takes no pointer.
+    let fd = unsafe { next::socket(domain, kind, protocol) };
+    let is_tcp = [libc::AF_INET, libc::AF_INET6].contains(&domain)
+        && kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM
+        && [0, libc::IPPROTO_TCP].contains(&protocol);
+    let marked = is_tcp && mark(fd, |marker, fd| marker.created(fd)) == Some(true);
+    MARKED.set(marked.then_some(fd));
+    fd
 }
 
 /// # Safety
 ///
-/// `address` is null, or points at `size` readable bytes.
-unsafe fn internet(address: *const sockaddr, size: socklen_t) -> Option<SocketAddr> {
-    let (mut copy, length) = (SockAddrStorage::zeroed(), size as usize);
-    if address.is_null() || length > size_of::<SockAddrStorage>() {
-        return None;
+/// `to` is null, or points at `size` readable bytes.
+unsafe fn connecting(fd: RawFd, to: *const sockaddr, size: socklen_t) {
+    // Saves the usual client a system call.
+    if to.is_null() || (MARKED.take() == Some(fd) && !Setup::is_logging()) {
+        return;
     }
-    // SAFETY: The caller vouches for the source, and `copy` has room and is all integers.
-    unsafe { ptr::copy_nonoverlapping(address.cast::<u8>(), (&raw mut copy).cast(), length) };
-    // SAFETY: All of `copy` is initialised, whichever family it names.
-    let found = unsafe { SockAddr::new(copy, size) }.as_socket()?;
-    (size >= SockAddr::from(found).len()).then_some(found)
+    let size = ADDRESS_BYTES.min(size as usize);
+    // SAFETY: `to` is not null, so the caller vouches for at least `size` bytes.
+    let peer = || parse_address(unsafe { slice::from_raw_parts(to.cast(), size) });
+    mark(fd, |marker, fd| marker.connecting(fd, peer));
+}
+
+/// # Safety
+///
+/// `message` is null, or is valid as for `sendmsg`.
+unsafe fn sending(fd: RawFd, message: *const msghdr, flags: c_int) {
+    if flags & libc::MSG_FASTOPEN != 0 && !message.is_null() {
+        // SAFETY: It is not null, so the caller vouches for it and for the address in it.
+        unsafe { connecting(fd, (*message).msg_name.cast(), (*message).msg_namelen) };
+    }
 }
 
 #[no_mangle]
 unsafe extern "C-unwind" fn connect(fd: c_int, to: *const sockaddr, size: socklen_t) -> c_int {
-    let by_sdp = inside(|setup| {
-        // SAFETY: The caller keeps the contract of `connect`.
-        let peer = unsafe { internet(to, size) }?;
-        borrow(fd, |fd| Some(crate::connect::by_sdp(setup, fd, peer)))
-    });
-    if by_sdp == Some(true) {
-        return 0;
+    // SAFETY: The caller keeps the contract of `connect`.
+    unsafe {
+        connecting(fd, to, size);
+        next::connect(fd, to, size)
     }
-    // SAFETY: These are the caller's arguments.
-    unsafe { next::connect(fd, to, size) }
+}
+
+#[no_mangle]
+unsafe extern "C-unwind" fn sendto(
+    fd: c_int,
+    data: *const c_void,
+    length: usize,
+    flags: c_int,
+    to: *const sockaddr,
+    size: socklen_t,
+) -> isize {
+    // SAFETY: The caller keeps the contract of `sendto`.
+    unsafe {
+        if flags & libc::MSG_FASTOPEN != 0 {
+            connecting(fd, to, size);
+        }
+        next::sendto(fd, data, length, flags, to, size)
+    }
+}
+
+#[no_mangle]
+unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
+    // SAFETY: The caller keeps the contract of `sendmsg`.
+    unsafe {
+        sending(fd, message, flags);
+        next::sendmsg(fd, message, flags)
+    }
+}
+
+#[no_mangle]
+unsafe extern "C-unwind" fn sendmmsg(
+    fd: c_int,
+    messages: *mut mmsghdr,
+    count: c_uint,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: The caller keeps the contract of `sendmmsg`, and an `mmsghdr` starts with a `msghdr`.
+    unsafe {
+        if count > 0 {
+            sending(fd, messages.cast(), flags);
+        }
+        next::sendmmsg(fd, messages, count, flags)
+    }
 }
 
 #[no_mangle]
 extern "C" fn listen(fd: c_int, backlog: c_int) -> c_int {
-    let fresh = inside(|_| borrow(fd, |fd| Some(options::is_unused_tcp(fd))));
+    MARKED.set(None);
+    // Before, so that no client comes first. And after, for a port that `listen` has chosen, and so
+    // that whoever waits for the log's line can connect.
+    mark(fd, |marker, fd| marker.quiet().listening(fd));
     // SAFETY: It takes no pointer.
     let result = unsafe { next::listen(fd, backlog) };
-    if result == 0 && fresh == Some(true) {
-        inside(|setup| borrow(fd, |fd| crate::listen::add_sdp(setup, fd, backlog)));
+    if result == 0 {
+        mark(fd, |marker, fd| marker.listening(fd));
     }
     result
 }
 
 fn accepted(listener: RawFd, fd: RawFd) -> c_int {
-    inside(|setup| {
-        if !crate::listen::attends_accepts(setup) {
-            return None;
-        }
-        borrow(listener, |listener| {
-            borrow(fd, |fd| crate::listen::accepted(setup, listener, fd))
-        })
-    });
+    if Setup::is_logging() {
+        mark(fd, |marker, fd| {
+            borrow(listener, |listener| marker.accepted(listener, fd))
+        });
+    }
     fd
 }
 
@@ -206,111 +290,182 @@ unsafe extern "C-unwind" fn accept4(
     accepted(fd, unsafe { next::accept4(fd, from, size, flags) })
 }
 
-#[no_mangle]
-unsafe extern "C" fn setsockopt(
-    fd: c_int,
-    level: c_int,
-    name: c_int,
-    value: *const c_void,
-    size: socklen_t,
-) -> c_int {
-    // SAFETY: `value` and `size` are the caller's.
-    let call = |fd| unsafe { next::setsockopt(fd, level, name, value, size) };
-    let set = |fd: BorrowedFd<'_>| checked(call(fd.as_raw_fd()));
-    inside(|_| borrow(fd, |fd| Some(options::on_set(fd, (level, name), set))))
-        .map_or_else(|| call(fd), returned)
-}
-
-#[no_mangle]
-unsafe extern "C" fn getsockopt(
-    fd: c_int,
-    level: c_int,
-    name: c_int,
-    value: *mut c_void,
-    size: *mut socklen_t,
-) -> c_int {
-    // SAFETY: `value` and `size` are the caller's.
-    let call = |fd| unsafe { next::getsockopt(fd, level, name, value, size) };
-    let result = call(fd);
-    if result == 0 || !options::means_missing(&io::Error::last_os_error()) {
-        return result;
+/// Adopts the descriptors that came with a message.
+///
+/// # Safety
+///
+/// The kernel has just filled in `message`.
+unsafe fn received(message: *const msghdr) {
+    // SAFETY: The kernel has set `msg_controllen` to what it wrote. The CMSG functions stay within
+    // that, and each header's `cmsg_len` covers only the descriptors that fitted.
+    unsafe {
+        let mut control = libc::CMSG_FIRSTHDR(message);
+        while !control.is_null() {
+            let header = control.read_unaligned();
+            if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let bytes = header.cmsg_len - libc::CMSG_LEN(0) as usize;
+                let first = libc::CMSG_DATA(control).cast::<RawFd>();
+                for index in 0..bytes / size_of::<RawFd>() {
+                    let fd = first.add(index).read_unaligned();
+                    mark(fd, |marker, fd| marker.adopted(fd));
+                }
+            }
+            control = libc::CMSG_NXTHDR(message, control);
+        }
     }
-    inside(|_| {
-        let stand_in = borrow(fd, |fd| options::stand_in(fd, level))?;
-        Some(checked(call(stand_in.as_raw_fd())))
-    })
-    .map_or(result, returned)
 }
 
 #[no_mangle]
-unsafe extern "C" fn epoll_ctl(
-    epoll: c_int,
-    operation: c_int,
-    fd: c_int,
-    event: *mut epoll_event,
-) -> c_int {
+unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
     // SAFETY: These are the caller's arguments.
-    let result = unsafe { next::epoll_ctl(epoll, operation, fd, event) };
-    if result == 0 {
-        let interest = (operation != libc::EPOLL_CTL_DEL).then(|| {
-            // SAFETY: The kernel has just read it, as it does for all but a deletion.
-            let epoll_event { events, u64: data } = unsafe { event.read_unaligned() };
-            Interest { events, data }
-        });
-        inside(|_| memory::lock().note_interest(fd, epoll, interest));
+    let result = unsafe { next::recvmsg(fd, message, flags) };
+    if result >= 0 {
+        // SAFETY: The call has succeeded.
+        unsafe { received(message) };
     }
     result
 }
 
-/// Reads an option that is plain data into `value`, and returns the part that it fills.
-pub fn option<'a>(fd: BorrowedFd<'_>, name: Name, value: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    let (start, mut size) = (value.as_mut_ptr().cast(), value.len() as socklen_t);
-    // SAFETY: `start` points at `size` writable bytes.
-    checked(unsafe { next::getsockopt(fd.as_raw_fd(), name.0, name.1, start, &mut size) })?;
-    Ok(&value[..value.len().min(size as usize)])
+#[no_mangle]
+unsafe extern "C-unwind" fn recvmmsg(
+    fd: c_int,
+    messages: *mut mmsghdr,
+    count: c_uint,
+    flags: c_int,
+    timeout: *mut c_void,
+) -> c_int {
+    // SAFETY: These are the caller's arguments.
+    let result = unsafe { next::recvmmsg(fd, messages, count, flags, timeout) };
+    for index in 0..usize::try_from(result).unwrap_or(0) {
+        // SAFETY: The call has filled in `result` messages.
+        unsafe { received(&raw const (*messages.add(index)).msg_hdr) };
+    }
+    result
 }
 
-pub fn set_option(fd: BorrowedFd<'_>, name: Name, value: &[u8]) -> io::Result<()> {
-    let (start, size) = (value.as_ptr().cast(), value.len() as socklen_t);
-    // SAFETY: `start` points at `size` readable bytes.
-    checked(unsafe { next::setsockopt(fd.as_raw_fd(), name.0, name.1, start, size) }).map(drop)
+#[no_mangle]
+unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
+    if Setup::is_logging() {
+        mark(fd, |marker, fd| marker.closing(fd));
+    }
+    // SAFETY: The descriptor is the caller's to close.
+    unsafe { next::close(fd) }
 }
 
-/// Whether an error waits to be collected. Unlike `SO_ERROR`, this leaves it there.
-pub fn has_error(fd: BorrowedFd<'_>) -> bool {
-    let mut entry = libc::pollfd {
-        fd: fd.as_raw_fd(),
-        events: 0,
-        revents: 0,
+/// # Safety
+///
+/// `list` is null, or is as [`Strings`] says and unchanged for `'a`.
+unsafe fn strings<'a>(list: Strings) -> impl Iterator<Item = &'a CStr> {
+    (0..).map_while(move |index| {
+        // SAFETY: No earlier entry was null, so the list has this one.
+        let entry = (!list.is_null()).then(|| unsafe { *list.add(index) })?;
+        // SAFETY: An entry that is not null is a C string.
+        (!entry.is_null()).then(|| unsafe { CStr::from_ptr(entry) })
+    })
+}
+
+#[derive(PartialEq)]
+enum Lookup {
+    AsGiven,
+    InPath,
+}
+
+/// Calls `start` with the path and the arguments of `sdp-run --launch`, and returns whether it
+/// returned 0. Does nothing for a program that will have this library.
+///
+/// # Safety
+///
+/// `name`, `argv` and `envp` are valid as for `execve`, or null.
+unsafe fn launched(
+    name: *const c_char,
+    lookup: Lookup,
+    argv: Strings,
+    envp: Strings,
+    start: impl FnOnce(*const c_char, Strings) -> c_int,
+) -> bool {
+    if name.is_null() {
+        return false;
+    }
+    let mut room = [0; PATH_MAX];
+    let found = inside(|setup| {
+        // SAFETY: It is not null, so the caller vouches for it.
+        let mut path = unsafe { CStr::from_ptr(name) };
+        if lookup == Lookup::InPath {
+            // SAFETY: The C library keeps `environ` such a list, and its own search reads it too.
+            let mut own = unsafe { strings(environ) };
+            let directories = own.find_map(|it| it.to_bytes().strip_prefix(b"PATH="));
+            path = program::search(path, directories, &mut room)?;
+        }
+        // SAFETY: The caller vouches for `envp`.
+        let launcher = setup.launcher_for(path, unsafe { strings(envp) })?;
+        Some([launcher, sdp_run::LAUNCH, path].map(CStr::as_ptr))
+    });
+    let Some(prefix) = found.flatten() else {
+        return false;
     };
-    // SAFETY: `entry` is one writable entry.
-    unsafe { libc::poll(&mut entry, 1, 0) };
-    entry.revents & libc::POLLERR != 0
+    // What a child of `vfork` allocates, its parent never gets back.
+    let mut words = SmallVec::<[_; 256]>::from_slice(&prefix);
+    // SAFETY: The caller vouches for `argv`.
+    words.extend(unsafe { strings(argv) }.map(CStr::as_ptr));
+    words.push(ptr::null());
+    start(words[0], words.as_ptr()) == 0
 }
 
-/// Puts `fd` into an epoll set, or with `None` takes it out.
-pub fn watch(epoll: RawFd, fd: BorrowedFd<'_>, interest: Option<Interest>) -> io::Result<()> {
-    let (operation, Interest { events, data }) = match interest {
-        Some(interest) => (libc::EPOLL_CTL_ADD, interest),
-        None => (libc::EPOLL_CTL_DEL, Interest::default()),
+#[no_mangle]
+unsafe extern "C" fn execve(path: *const c_char, argv: Strings, envp: Strings) -> c_int {
+    // SAFETY: The caller keeps the contract of `execve`, and `launched` passes valid strings.
+    unsafe {
+        let start = |path, argv| next::execve(path, argv, envp);
+        launched(path, Lookup::AsGiven, argv, envp, start);
+        start(path, argv)
+    }
+}
+
+#[no_mangle]
+unsafe extern "C" fn execvpe(name: *const c_char, argv: Strings, envp: Strings) -> c_int {
+    // SAFETY: The caller keeps the contract of `execvpe`, and `launched` passes valid strings.
+    unsafe {
+        let start = |path, argv| next::execve(path, argv, envp);
+        launched(name, Lookup::InPath, argv, envp, start);
+        next::execvpe(name, argv, envp)
+    }
+}
+
+#[no_mangle]
+unsafe extern "C" fn execv(path: *const c_char, argv: Strings) -> c_int {
+    // SAFETY: This is what `execv` is defined to do.
+    unsafe { execve(path, argv, environ) }
+}
+
+#[no_mangle]
+unsafe extern "C" fn execvp(name: *const c_char, argv: Strings) -> c_int {
+    // SAFETY: This is what `execvp` is defined to do.
+    unsafe { execvpe(name, argv, environ) }
+}
+
+macro_rules! spawn {
+    ($function:ident, $lookup:expr) => {
+        #[no_mangle]
+        unsafe extern "C" fn $function(
+            pid: *mut pid_t,
+            name: *const c_char,
+            actions: *const c_void,
+            attributes: *const c_void,
+            argv: Strings,
+            envp: Strings,
+        ) -> c_int {
+            // SAFETY: The caller keeps the function's contract, and `launched` passes valid strings.
+            unsafe {
+                let start =
+                    |name, argv| next::$function(pid, name, actions, attributes, argv, envp);
+                if launched(name, $lookup, argv, envp, start) {
+                    return 0;
+                }
+                start(name, argv)
+            }
+        }
     };
-    let mut event = epoll_event { events, u64: data };
-    // SAFETY: `event` can be read.
-    checked(unsafe { next::epoll_ctl(epoll, operation, fd.as_raw_fd(), &mut event) }).map(drop)
 }
 
-/// Makes `old` a descriptor of `new`'s file, with the flags and the owner that it had.
-pub fn replace(old: BorrowedFd<'_>, new: impl AsFd) -> io::Result<()> {
-    let (old, new) = (old.as_raw_fd(), new.as_fd().as_raw_fd());
-    // SAFETY: Each request below takes an integer or nothing.
-    let control = |fd, request, value: c_int| unsafe { libc::fcntl(fd, request, value) };
-    checked(control(
-        new,
-        libc::F_SETFL,
-        checked(control(old, libc::F_GETFL, 0))?,
-    ))?;
-    control(new, libc::F_SETOWN, control(old, libc::F_GETOWN, 0));
-    let closes = checked(control(old, libc::F_GETFD, 0))? & libc::FD_CLOEXEC != 0;
-    // SAFETY: `old` stays open throughout, and is the program's: no Rust value owns it.
-    checked(unsafe { libc::dup3(new, old, if closes { libc::O_CLOEXEC } else { 0 }) }).map(drop)
-}
+spawn!(posix_spawn, Lookup::AsGiven);
+spawn!(posix_spawnp, Lookup::InPath);

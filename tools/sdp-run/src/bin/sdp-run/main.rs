@@ -1,22 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs a program with the preload library in it.
+//! Runs a program with the preload library in it, and under a supervisor if it would bypass that.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
+#![cfg_attr(not(test), no_main)]
+
+mod ffi;
+mod filter;
+mod hello;
+mod keeper;
+mod launch;
+mod supervisor;
+mod task;
 
 use anyhow::{ensure, Context, Result};
 use clap::{CommandFactory, Parser};
+use hello::Hello;
+use sdp_run::log::{self, Log};
+use sdp_run::marker::Marker;
 use sdp_run::rules::{Pattern, Rules};
 use sdp_run::settings::{self, Settings};
-use std::ffi::OsString;
+use sdp_run::{program, LAUNCH, LIBRARY};
+use std::ffi::{CStr, CString, OsString};
 use std::fs::File;
-use std::os::unix::process::CommandExt;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, ExitCode};
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fmt, fs, io};
 
-const LIBRARY: &str = "libsdp_preload.so";
 /// The rules travel in one environment variable, of which Linux takes 128 KiB.
 const MAX_RULES_BYTES: usize = 100_000;
 
@@ -29,8 +41,8 @@ sdp-run itself fails, 126 if the program cannot be run and 127 if it is not foun
 
 /// Run an unmodified TCP program over SDP
 ///
-/// Each connect tries SDP, and falls back to TCP if the peer or the route has none. Each listener
-/// takes both kinds. Programs that are statically linked or set-user-ID stay on TCP.
+/// Each connection starts as TCP, and the program keeps its TCP socket. If both ends are under
+/// sdp-run and have RDMA, the kernel moves the bytes of a long connection onto it.
 /// The administrator must have loaded the module, with `modprobe sdp`.
 #[derive(Parser)]
 #[command(version, after_help = NOTES)]
@@ -44,10 +56,10 @@ struct Arguments {
     /// Read more rules, one on each line: `sdp PATTERN` or `tcp PATTERN`
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
-    /// How long a connect waits for SDP; a host that stays silent gets TCP for the next minute
-    #[arg(long, value_name = "SECONDS", default_value = settings::DEFAULT_TIMEOUT,
-          value_parser = settings::parse_seconds)]
-    timeout: Duration,
+    /// How long an offer of RDMA waits for an answer; a host that stays silent gets TCP for the next
+    /// minute [default: net.sdp.connect_timeout_ms]
+    #[arg(long, value_name = "SECONDS", value_parser = settings::parse_seconds)]
+    timeout: Option<Duration>,
     /// Say on standard error which way each connection went, and why
     #[arg(short, long)]
     verbose: bool,
@@ -65,12 +77,17 @@ struct Arguments {
 fn read_rules(path: &Path) -> Result<Rules> {
     // Room for comments, but an end to what is no list of rules.
     let limit = 10 * MAX_RULES_BYTES;
-    let text = io::read_to_string(io::Read::take(File::open(path)?, limit as u64))?;
-    ensure!(text.len() < limit, "the file is too long");
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(limit as u64)
+        .read_to_end(&mut bytes)?;
+    ensure!(bytes.len() < limit, "the file is too long");
+    // This heeds a byte order mark. Only a comment has any use for more than ASCII.
+    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     text.parse()
 }
 
-fn settings(arguments: &Arguments) -> Result<Settings> {
+fn settings(arguments: &Arguments, launcher: &Path) -> Result<Settings> {
     let mut rules = match &arguments.rules {
         Some(path) => read_rules(path).with_context(|| path.display().to_string())?,
         None => Rules::default(),
@@ -82,20 +99,19 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
         "the rules take more than {MAX_RULES_BYTES} bytes"
     );
     if let Some(path) = &arguments.log {
-        let opened = File::options().append(true).create(true).open(path);
-        opened.with_context(|| format!("cannot write to {}", path.display()))?;
+        log::append_to(path).with_context(|| format!("cannot write to {}", path.display()))?;
     }
     Ok(Settings {
         rules,
         timeout: arguments.timeout,
         log: arguments.log.as_ref().map(path::absolute).transpose()?,
         verbose: arguments.verbose,
+        launcher: Some(launcher.into()),
     })
 }
 
 /// The library is beside this program where it was built, and under `lib` once installed.
-fn library() -> Result<PathBuf> {
-    let program = env::current_exe().context("cannot find where sdp-run is")?;
+fn library(program: &Path) -> Result<PathBuf> {
     let built = program.with_file_name(LIBRARY);
     let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
     let installed = prefix.join("lib/sdp-run").join(LIBRARY);
@@ -109,17 +125,28 @@ fn library() -> Result<PathBuf> {
     Ok(found)
 }
 
-fn prepare(arguments: &Arguments) -> Result<Command> {
-    let settings = settings(arguments)?;
-    let mut preload = library()?.into_os_string();
+/// Sets up the environment and the sockets that the program inherits.
+fn prepare(arguments: &Arguments) -> Result<()> {
+    let launcher = env::current_exe().context("cannot find where sdp-run is")?;
+    let settings = settings(arguments, &launcher)?;
+    let mut preload = library(&launcher)?.into_os_string();
     if let Some(others) = env::var_os("LD_PRELOAD").filter(|it| !it.is_empty()) {
         preload.extend([":".into(), others]);
     }
-    let (program, rest) = arguments.command.split_first().context("give a program")?;
-    let mut command = Command::new(program);
-    command.args(rest).envs(settings.environment());
-    command.env("LD_PRELOAD", preload);
-    Ok(command)
+    env::set_var("LD_PRELOAD", preload);
+    for (name, value) in settings.environment() {
+        env::set_var(name, value);
+    }
+    Hello::Nested.send();
+
+    let log = Log::open(&settings);
+    let say = |text: fmt::Arguments<'_>| log.say(text);
+    let marker = Marker {
+        settings: &settings,
+        log: Some(&say),
+    };
+    ffi::for_each_inherited(|fd| marker.adopted(fd));
+    Ok(())
 }
 
 /// `/sys/module` would not show SDP if it is built in, or in a container.
@@ -128,26 +155,62 @@ fn lacks_sdp() -> bool {
     protocols.is_ok_and(|list| !list.lines().any(|line| line.starts_with("SDP ")))
 }
 
-fn run(arguments: &Arguments) -> Result<ExitCode> {
+fn c_strings(words: &[OsString]) -> Result<Vec<CString>> {
+    let convert = |word: &OsString| Ok(CString::new(word.as_bytes())?);
+    words.iter().map(convert).collect()
+}
+
+/// Returns the exit status.
+fn cannot_run(program: &CStr, error: io::Error) -> u8 {
+    let program = program.to_string_lossy();
+    eprintln!("sdp-run: cannot run {}: {error}", program.escape_debug());
+    match error.kind() {
+        io::ErrorKind::NotFound => 127,
+        _ => 126,
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<u8> {
     if arguments.manual {
         clap_mangen::Man::new(Arguments::command()).render(&mut io::stdout())?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
-    let mut command = prepare(arguments)?;
+    prepare(arguments)?;
     if lacks_sdp() {
         eprintln!("sdp-run: sdp is not loaded, so TCP is used: run `modprobe sdp` as root");
     }
-    let error = command.exec();
-    let program = Path::new(command.get_program()).display();
-    eprintln!("sdp-run: cannot run {program}: {error}");
-    let missing = error.kind() == io::ErrorKind::NotFound;
-    Ok(ExitCode::from(if missing { 127 } else { 126 }))
+    let argv = c_strings(&arguments.command)?;
+    let name = argv.first().context("give a program")?;
+    let directories = env::var_os("PATH");
+    let mut room = [0; program::PATH_MAX];
+    let path = program::search(
+        name,
+        directories.as_ref().map(|it| it.as_bytes()),
+        &mut room,
+    );
+    let error = match path {
+        Some(path) if program::bypass(path).is_some() => launch::exec(path, &argv),
+        _ => ffi::execvp(name, &argv),
+    };
+    Ok(cannot_run(name, error))
 }
 
-fn main() -> ExitCode {
-    run(&Arguments::parse()).unwrap_or_else(|error| {
+fn dispatch() -> Result<u8> {
+    let words: Vec<_> = env::args_os().skip(1).collect();
+    match &c_strings(&words)?[..] {
+        [mode, path, argv @ ..] if **mode == *LAUNCH => {
+            Ok(cannot_run(path, launch::exec(path, argv)))
+        }
+        [_] if words[0] == keeper::SUPERVISE => keeper::run().map(|()| 0),
+        _ => run(&Arguments::parse()),
+    }
+}
+
+/// Returns the exit status, unless the program has taken our place.
+fn start() -> u8 {
+    dispatch().unwrap_or_else(|error| {
         eprintln!("sdp-run: {error:#}");
-        ExitCode::from(125)
+        125
     })
 }
 
@@ -180,6 +243,24 @@ mod tests {
             "--vrebose true",
         ] {
             assert!(parse(line).is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn rules_are_read_in_the_usual_encodings() {
+        let text = "\u{feff}# Zürich\r\ntcp :22\r\n";
+        let wide = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+        let path = env::temp_dir().join(format!("sdp-run-rules-{}", std::process::id()));
+        for bytes in [
+            text.into(),
+            wide(u16::to_le_bytes),
+            wide(u16::to_be_bytes),
+            b"# Z\xfcrich\ntcp :22".to_vec(),
+        ] {
+            fs::write(&path, &bytes).unwrap();
+            let rules = read_rules(&path);
+            fs::remove_file(&path).unwrap();
+            assert_eq!(rules.unwrap().to_string(), "tcp :22\n", "{bytes:?}");
         }
     }
 

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Says which way each connection went.
+//! The log of `--verbose` and `--log`.
+//!
+//! Writing a line takes no lock and no memory, as `close` may be called by a signal handler.
 
-use sdp_run::settings::Settings;
+use crate::settings::Settings;
 use std::fmt::Arguments;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process;
+
+const MAX_LINE: usize = 512;
 
 pub struct Log {
     verbose: bool,
@@ -18,7 +23,7 @@ pub struct Log {
     early: Option<(&'static File, (u64, u64))>,
 }
 
-fn append_to(path: &Path) -> io::Result<File> {
+pub fn append_to(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
 }
 
@@ -26,21 +31,19 @@ fn identity(file: &File) -> Option<(u64, u64)> {
     file.metadata().ok().map(|it| (it.dev(), it.ino()))
 }
 
-fn line(text: Arguments<'_>) -> String {
-    format!("sdp-run[{}]: {text}\n", std::process::id())
-}
-
 /// One write, so that the lines of several processes do not mix. A log that fails must not
 /// disturb the program.
-fn put(mut file: &File, text: Arguments<'_>) {
-    let _ = file.write_all(line(text).as_bytes());
+fn put(file: impl AsFd, pid: u32, text: Arguments<'_>) {
+    let mut line = [b'\n'; MAX_LINE];
+    let mut room = &mut line[..MAX_LINE - 1];
+    let _ = write!(room, "sdp-run[{pid}]: {text}");
+    let length = MAX_LINE - room.len();
+    let _ = rustix::io::retry_on_intr(|| rustix::io::write(&file, &line[..length]));
 }
 
-/// Does without the lock of `io::stderr`, which a fork could leave taken.
+/// Writes on standard error, whatever the settings.
 pub fn complain(text: Arguments<'_>) {
-    if let Ok(copy) = io::stderr().as_fd().try_clone_to_owned() {
-        put(&copy.into(), text);
-    }
+    put(rustix::stdio::stderr(), process::id(), text);
 }
 
 impl Log {
@@ -59,12 +62,17 @@ impl Log {
     }
 
     pub fn say(&self, text: Arguments<'_>) {
-        if self.verbose {
-            complain(text);
+        self.say_for(process::id(), Some(rustix::stdio::stderr()), text);
+    }
+
+    /// Logs in the name of a process, whose standard error is `stderr`.
+    pub fn say_for(&self, pid: u32, stderr: Option<BorrowedFd<'_>>, text: Arguments<'_>) {
+        if let (true, Some(stderr)) = (self.verbose, stderr) {
+            put(stderr, pid, text);
         }
         match (self.early, &self.path) {
-            (Some((file, was)), _) if identity(file) == Some(was) => put(file, text),
-            (_, Some(path)) => append_to(path).iter().for_each(|file| put(file, text)),
+            (Some((file, was)), _) if identity(file) == Some(was) => put(file, pid, text),
+            (_, Some(path)) => append_to(path).iter().for_each(|it| put(it, pid, text)),
             _ => {}
         }
     }
