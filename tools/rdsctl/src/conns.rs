@@ -136,6 +136,7 @@ fn table(all: &[Connection]) -> String {
 enum Entry<'a> {
     Rds(&'a Connection),
     Sdp(&'a sdp::Socket),
+    Tcp(&'a sdp::TcpConnection),
 }
 
 pub fn run(json: bool) -> Result<()> {
@@ -143,12 +144,18 @@ pub fn run(json: bool) -> Result<()> {
     if sdp.is_none() && sdp::loaded() {
         eprintln!("rdsctl: SDP's sockets are left out, as they need root and debugfs");
     }
+    let tcp = sdp::tcp_connections();
     if json {
         let rds = rds.iter().flatten().map(Entry::Rds);
-        let all: Vec<_> = rds.chain(sdp.iter().flatten().map(Entry::Sdp)).collect();
+        let sdp = sdp.iter().flatten().map(Entry::Sdp);
+        let all: Vec<_> = rds.chain(sdp).chain(tcp.iter().map(Entry::Tcp)).collect();
         return output::json(&all);
     }
-    let tables = [rds.as_deref().map(table), sdp.as_deref().map(sdp::table)];
+    let tables = [
+        rds.as_deref().map(table),
+        sdp.as_deref().map(sdp::table),
+        (!tcp.is_empty()).then(|| sdp::tcp_table(&tcp)),
+    ];
     output::line(
         tables
             .into_iter()

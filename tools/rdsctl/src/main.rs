@@ -54,7 +54,7 @@ enum Command {
         #[arg(long)]
         sdp: bool,
     },
-    /// List RDS's connections and SDP's sockets, with the reason for the last drop of each
+    /// List RDS's connections, SDP's sockets, and which way each TCP connection under sdp-run goes
     Conns,
     /// Show the counters, or their rates
     Stats(stats::Arguments),

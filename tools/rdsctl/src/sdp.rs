@@ -71,6 +71,21 @@ pub fn sockets() -> Result<Vec<Socket>> {
     Ok(parse_sockets(&read("sockets")?))
 }
 
+/// Each column is a heading, and the key whose values it shows.
+fn tabulate<'a, const N: usize>(
+    columns: [(&str, &str); N],
+    lines: impl Iterator<Item = &'a Details>,
+) -> String {
+    let row = |details: &Details| {
+        columns.map(|(_, key)| match details.get(key).map(String::as_str) {
+            None | Some("none") => "-".into(),
+            Some("0") if key == "id" => "-".into(),
+            Some(value) => value.into(),
+        })
+    };
+    output::table(columns.map(|(heading, _)| heading), lines.map(row))
+}
+
 pub fn table(sockets: &[Socket]) -> String {
     let columns = [
         ("LOCAL", "local"),
@@ -84,13 +99,60 @@ pub fn table(sockets: &[Socket]) -> String {
         ("DEVICE", "device"),
         ("LAST-DROP", "last_drop"),
     ];
-    let row = |socket: &Socket| {
-        columns.map(|(_, key)| {
-            let value = socket.details.get(key).filter(|&it| it != "none");
-            value.map_or("-".into(), String::clone)
-        })
-    };
-    output::table(columns.map(|(heading, _)| heading), sockets.iter().map(row))
+    tabulate(columns, sockets.iter().map(|it| &it.details))
+}
+
+/// A TCP connection with the ULP. While it has an RDMA connection, a [`Socket`] has the same id.
+#[derive(Serialize)]
+pub struct TcpConnection {
+    local: String,
+    remote: String,
+    /// Not `tcp`, which is a transport of RDS.
+    transport: &'static str,
+    state: &'static str,
+    way: String,
+    why: Option<String>,
+    details: Details,
+}
+
+impl TcpConnection {
+    fn new(details: Details) -> Self {
+        let word = |key: &str| details.get(key).cloned();
+        Self {
+            local: word("local").unwrap_or_default(),
+            remote: word("remote").unwrap_or_default(),
+            transport: "sdp-ulp",
+            state: "connected",
+            way: word("way").unwrap_or_default(),
+            why: word("why").filter(|it| it != "none"),
+            details,
+        }
+    }
+}
+
+fn parse_tcp(text: &str) -> Vec<TcpConnection> {
+    let lines = debugfs::parse(text).into_iter();
+    lines.map(TcpConnection::new).collect()
+}
+
+/// Empty where [`sockets`] fails, which says why.
+pub fn tcp_connections() -> Vec<TcpConnection> {
+    parse_tcp(&read("tcp").unwrap_or_default())
+}
+
+pub fn tcp_table(connections: &[TcpConnection]) -> String {
+    let columns = [
+        ("TCP-LOCAL", "local"),
+        ("TCP-REMOTE", "remote"),
+        ("SDP-ID", "id"),
+        ("WAY", "way"),
+        ("WHY", "why"),
+        ("MOVES", "moves"),
+        ("RETURNS", "returns"),
+        ("RDMA-TX", "sent"),
+        ("RDMA-RX", "received"),
+    ];
+    tabulate(columns, connections.iter().map(|it| &it.details))
 }
 
 fn parse_counters(text: &str) -> Result<Vec<(String, u64)>> {
@@ -146,6 +208,11 @@ pub fn reset(choice: Choice) -> Result<()> {
 mod tests {
     use super::*;
 
+    fn rows(table: &str) -> Vec<String> {
+        let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        table.lines().skip(1).map(words).collect()
+    }
+
     #[test]
     fn listeners_and_connections_share_a_table() {
         let text = table(&parse_sockets(
@@ -153,15 +220,28 @@ mod tests {
             local=[::2]:80 remote=[::3]:9 state=closed id=7 device=rxe0 send_queue=1 recv_queue=2 \
             credits=16 last_drop=reset",
         ));
-        let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
         let expected = [
             "0.0.0.0:80 - - listen 0/128 - - - - -",
             "[::2]:80 [::3]:9 7 closed - 2 1 16 rxe0 reset",
         ];
-        assert_eq!(
-            text.lines().skip(1).map(words).collect::<Vec<_>>(),
-            expected
+        assert_eq!(rows(&text), expected);
+    }
+
+    #[test]
+    fn a_tcp_connection_shows_its_way_and_why() {
+        let all = parse_tcp(
+            "local=[::2]:80 remote=[::3]:9 id=7 way=rdma why=none moves=2 returns=1 sent=5 received=6
+            local=[::2]:80 remote=[::3]:8 id=0 way=tcp why=new_word moves=0 returns=0 sent=0 \
+            received=0 netns=4",
         );
+        let expected = [
+            "[::2]:80 [::3]:9 7 rdma - 2 1 5 6",
+            "[::2]:80 [::3]:8 - tcp new_word 0 0 0 0",
+        ];
+        assert_eq!(rows(&tcp_table(&all)), expected);
+        let json = serde_json::to_value(&all).unwrap();
+        assert!(json[0]["way"] == "rdma" && json[0]["why"].is_null());
+        assert!(json[1]["why"] == "new_word" && json[1]["details"]["netns"] == "4");
     }
 
     #[test]
