@@ -41,10 +41,10 @@ both_protocols() {
 	rdsctl bench socket run --size 8K --count 200 --check all "$ADDR_B"
 	wait $!
 	[ "$(rdsctl stats sdp_rx_bytes | awk 'NR == 2 { print $2 }')" -gt $((200 << 13)) ]
-	sdp-run rdsctl bench socket serve --family tcp --port 4791 "$ADDR_B" &
-	until [[ $(</sys/kernel/debug/sdp/sockets) == *"$ADDR_B:4791 remote=none state=listen"* ]]; do kill -0 $!; done
-	kill $!
-	wait $! || true
+	sdp-run rdsctl bench socket serve --family unmoved --port 4791 "$ADDR_B" &
+	until ss -Hltn 'sport = 4791' | grep -q .; do kill -0 $!; done
+	sdp-run rdsctl bench socket run --family unmoved --port 4791 --connect --count 5 "$ADDR_B"
+	wait $!
 	modprobe -r sdp
 }
 

@@ -245,6 +245,15 @@ class Benchmark(unittest.TestCase):
         self.assertRegex(tables.render(entries), r"stream-64 +\| +330 \| +400 \| +300 \| +10 \| +1.10 \| missed 1.05")
         self.assertRegex(tables.render(entries[:1]), r"330 \| +- \| +- \| +- \| +- \| +1.05")
 
+    def test_tcp_under_sdp_run_is_held_to_tcp_or_to_sdp(self):
+        costs = {("unmoved", "connect"): 114, ("tcp", "connect"): 100, ("unmoved", "stream-64"): 208,
+                 ("tcp", "stream-64"): 200, ("moved", "stream-64"): 312, ("sdp", "stream-64"): 300}
+        text = tables.render([Entry(rows.socket_row(*row), {"reference": [{"ns_per_message": cost}]})
+                              for row, cost in costs.items()])
+        self.assertRegex(text, r"unmoved/connect +\| +114 \| +TCP \| +100 \| +1.140 \| +1.15")
+        self.assertRegex(text, r"unmoved/stream-64 +\| +208 \| +TCP \| +200 \| +1.040 \| missed 1.03")
+        self.assertRegex(text, r" moved/stream-64 +\| +312 \| +SDP \| +300 \| +1.040 \| +1.05")
+
     def test_each_module_and_stage_has_its_own_boot(self):
         chosen = rows.select(["stream-64", "no-extensions/stream-64", "siw/stream-64"], "ROWS")
         wanted = [source for row in chosen for source in benchmark.sources(row, ["c", "rust"], {}).values()]

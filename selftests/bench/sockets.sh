@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# As rows.sh, for `rdsctl bench socket run`. A row's flags begin with --family, and those before --size go to both ends.
+# As rows.sh, for `rdsctl bench socket run`. A row's flags begin with --family, and those before --count go to both ends.
 set -euo pipefail
+THRESHOLD=/proc/sys/net/sdp/move_after_bytes
 
 # With one processor, polling only keeps the peer from running.
 mkdir -p /etc/rdma/rsocket
@@ -14,7 +15,7 @@ status=0
 read -ra wrapper <<<"${BENCH_WRAPPER:-}"
 while read -r name flags; do
 	read -ra words <<<"$flags"
-	read -ra link <<<"${flags%%--size*}"
+	read -ra link <<<"${flags%%--count*}"
 	preload=() client=() server=()
 	case ${link[1]} in
 	sdp)
@@ -26,10 +27,21 @@ while read -r name flags; do
 	smc)
 		[ -d /sys/module/smc ] || { modprobe smc && selftests/bench/smc_eid.py; }
 		;&
-	tcp)
+	tcp | moved | unmoved)
+		# Between two local addresses, TCP would take the loopback.
 		client=(--interface "$NETDEV_A") server=(--interface "$NETDEV_B")
 		;;
 	esac
+	if [[ ${link[1]} == *moved ]]; then
+		modprobe sdp
+		preload=(sdp-run)
+		: "${usual_threshold:=$(<$THRESHOLD)}"
+		if [[ ${link[1]} == unmoved && $flags != *--connect* ]]; then
+			echo $((1 << 30))
+		else
+			echo "$usual_threshold"
+		fi >$THRESHOLD
+	fi
 	# A port that was used before may not be free yet.
 	port=$((${port:-4800} + 1))
 	exec 3< <(exec "${preload[@]}" rdsctl bench socket serve --port $port "${link[@]}" "${server[@]}" "$ADDR_B")

@@ -59,17 +59,25 @@ SOCKETS = Stage(transport="socket")
 # Each kind of stream socket, and its heading. Ours is first, and all but the last use RDMA.
 FAMILIES = {"sdp": "SDP", "rsockets": "rsockets", "smc": "SMC-R", "tcp": "TCP"}
 SOCKET_LOADS = {
-    "round-trip-64": "--size 64 --count 2000 --round-trip",
-    "stream-64": "--size 64 --count 40000",
-    "stream-64k": "--size 64k --count 800",
-    "stream-1m": "--size 1m --count 50",
+    "round-trip-64": "--count 2000 --size 64 --round-trip",
+    "stream-64": "--count 40000 --size 64",
+    "stream-64k": "--count 800 --size 64k",
+    "stream-1m": "--count 50 --size 1m",
 }
 # The most that SDP should cost, as a multiple of the cheapest other that uses RDMA.
 SOCKET_GOAL = 1.05
+CONNECT = "connect"
+# TCP under sdp-run: its kind and load, the kind that it is held to, and the most that it should cost beside that.
+ULP_GOALS = [
+    ("unmoved", CONNECT, "tcp", 1.15),
+    *(("unmoved", load, "tcp", 1.03) for load in SOCKET_LOADS),
+    *(("moved", load, "sdp", 1.05) for load in SOCKET_LOADS),
+]
 
 
 def socket_row(family: str, load: str) -> Row:
-    return Row(f"socket/{family}/{load}", f"--family {family} --buffers 4m {SOCKET_LOADS[load]}", SOCKETS)
+    flags = "--count 1000 --connect" if load == CONNECT else f"--buffers 4m {SOCKET_LOADS[load]}"
+    return Row(f"socket/{family}/{load}", f"--family {family} {flags}", SOCKETS)
 
 
 BURSTS = Stage(apart="bursts")
@@ -105,7 +113,9 @@ ALL = [
     *moved("tcp", Stage(transport="tcp"), MESSAGES),
     *moved("loopback", Stage(transport="loopback"), MESSAGES),
     *moved("verbs", Stage(transport="verbs"), [row.name for row in MAIN if not row.name.startswith("rdma")]),
-    *(socket_row(family, load) for family in FAMILIES for load in SOCKET_LOADS),
+    *(socket_row(family, load) for family in (*FAMILIES, "unmoved", "moved") for load in SOCKET_LOADS),
+    # Last, as they leave sockets in TIME-WAIT.
+    *(socket_row(family, CONNECT) for family in ("tcp", "unmoved")),
     MEMORY,
     *moved("wall", Stage(wall_clock=True), MESSAGES),
 ]

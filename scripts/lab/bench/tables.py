@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from .measure import Measurement
 from .results import Entry
-from .rows import BURST_GOAL, FAMILIES, MEMORY, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, socket_row
+from .rows import BURST_GOAL, FAMILIES, MEMORY, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, ULP_GOALS, socket_row
 
 Figure = Callable[[Measurement], float]
 MEMORY_LINES = {
@@ -93,6 +93,23 @@ def socket_lines(entries: Sequence[Entry]) -> list[list[str]]:
     return lines
 
 
+def ulp_lines(entries: Sequence[Entry]) -> list[list[str]]:
+    """A line for each row of TCP under sdp-run, beside the kind that it is held to."""
+    by_row = {entry.row: entry for entry in entries}
+    lines = []
+    for family, load, base, most in ULP_GOALS:
+        rows = socket_row(family, load), socket_row(base, load)
+        if rows[0] not in by_row:
+            continue
+        found = [by_row.get(row, Entry(row, {})) for row in rows]
+        ours, theirs = (entry.instructions("reference") for entry in found)
+        ratio = ours / theirs if ours and theirs else None
+        costs = [cell(entry, "reference", field("ns_per_message")) for entry in found]
+        lines.append([f"{family}/{load}", costs[0], FAMILIES[base], costs[1], f"{ratio:.3f}" if ratio else "-",
+                      f"{'missed ' if ratio and ratio > most else ''}{most}"])
+    return lines
+
+
 def render(entries: Sequence[Entry]) -> str:
     cost = field("ns_per_message")
     counted = [entry for entry in entries if entry.counted and entry.row.stage != SOCKETS]
@@ -106,6 +123,8 @@ def render(entries: Sequence[Entry]) -> str:
               [[entry.row.name, cell(entry, "reference", cost)] for entry in counted if "reference" in entry.runs]),
         table(["Stream sockets, instructions", *FAMILIES.values(), "SDP ÷ best RDMA rival", "At most"],
               socket_lines(entries)),
+        table(["TCP under sdp-run", "Instructions", "Beside", "Its instructions", "Ratio", "At most"],
+              ulp_lines(entries)),
         table(["Kernel memory", "C", "Rust", "C ÷ Rust"],
               [comparison(entry, label, field(key, unit=unit))
                for entry in entries if entry.row == MEMORY for key, (label, unit) in MEMORY_LINES.items()]),

@@ -5,7 +5,6 @@
 pub mod info;
 pub mod rdma;
 mod socket;
-pub mod stream;
 
 pub use socket::{Socket, Transport};
 

@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Context, Result};
 use libc::c_int;
-use rds_socket::stream::option;
+use sdp_socket::{option, Status};
 use socket2::{Domain, Protocol, Socket, Type};
 use std::net::SocketAddr;
 
@@ -23,6 +23,10 @@ pub enum Family {
     Smc,
     /// Plain TCP
     Tcp,
+    /// TCP with sdp.ko's ULP, as under sdp-run, measured once its bytes have moved to RDMA
+    Moved,
+    /// TCP with that ULP, which stays below net.sdp.move_after_bytes
+    Unmoved,
 }
 
 impl Family {
@@ -30,16 +34,28 @@ impl Family {
         match self {
             Self::Sdp => AF_SDP.into(),
             Self::Smc => AF_SMC.into(),
-            Self::Rsockets | Self::Tcp => Domain::for_address(address),
+            _ => Domain::for_address(address),
         }
     }
 
-    pub fn open(self, address: SocketAddr) -> Result<Socket> {
+    pub fn has_ulp(self) -> bool {
+        matches!(self, Self::Moved | Self::Unmoved)
+    }
+
+    /// A socket with no ULP of our setting, and no proof of its kind.
+    pub fn open_bare(self, address: SocketAddr) -> Result<Socket> {
         let smc_over_ipv6 = self == Self::Smc && address.is_ipv6();
         let protocol = smc_over_ipv6.then_some(Protocol::from(1));
         // With a flag in the type, librspreload would make a TCP socket.
-        let socket = Socket::new_raw(self.domain(address), Type::STREAM, protocol)
-            .context("cannot make a socket of this family")?;
+        Socket::new_raw(self.domain(address), Type::STREAM, protocol)
+            .context("cannot make a socket of this family")
+    }
+
+    pub fn open(self, address: SocketAddr) -> Result<Socket> {
+        let socket = self.open_bare(address)?;
+        if self.has_ulp() && Status::of(&socket).is_err() {
+            sdp_socket::attach(&socket).context("cannot set the ULP: is sdp loaded?")?;
+        }
         self.confirm(&socket, address)?;
         Ok(socket)
     }

@@ -4,6 +4,7 @@
 
 mod burst;
 mod client;
+mod connect;
 mod control;
 pub mod family;
 mod messages;
@@ -11,6 +12,7 @@ pub mod payload;
 mod rdma;
 mod server;
 mod socket;
+mod ulp;
 mod workload;
 
 use crate::endpoint::{self, Transport};
@@ -27,7 +29,7 @@ pub enum Command {
     Serve(server::Arguments),
     /// Run a workload against `rdsctl bench serve`
     Run(client::Arguments),
-    /// The same on a stream socket: SDP, or rsockets, SMC or TCP to compare it with
+    /// The same on a stream socket: SDP, TCP that may move onto it, or rsockets, SMC or plain TCP
     #[command(subcommand)]
     Socket(socket::Command),
 }

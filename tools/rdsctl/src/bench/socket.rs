@@ -3,15 +3,18 @@
 //! `rdsctl bench socket`: the stream and the round trips, on a stream socket.
 //!
 //! The client sends the workload's length and JSON. Each message is then one write, and is read on
-//! its own. The server confirms the workload, and each phase, with a byte.
+//! its own. The server confirms the workload, and each phase, with a byte. With `--connect`,
+//! this connection carries only that, and each exchange has one of its own.
 
 use super::client::{timed, Measurement};
 use super::family::Family;
 use super::payload::{self, Check};
 use super::workload::{self, Pattern, Workload};
+use super::{connect, ulp};
 use crate::endpoint::{self, with_port};
 use crate::output;
 use anyhow::{ensure, Context, Result};
+use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use std::io::{Read, Write};
 use std::net::SocketAddr;
@@ -48,10 +51,14 @@ pub struct Load {
     /// Have the server send each message back before the next, instead of a stream
     #[arg(long)]
     round_trip: bool,
+    /// Connect, send a byte each way and close, instead of a stream; for `--family unmoved`, both
+    /// ends must be under sdp-run
+    #[arg(long, conflicts_with_all = ["round_trip", "sizes", "check", "buffers", "nodelay"])]
+    connect: bool,
     /// Bytes in a write, from 8 to 1M; of several, each write takes one at random
     #[arg(long = "size", default_value = "64", value_delimiter = ',', value_parser = workload::parse_size)]
     sizes: Vec<usize>,
-    /// Writes or round trips to measure
+    /// Writes, round trips or connections to measure
     #[arg(long, default_value_t = 10_000)]
     count: u64,
     /// How much of each message to check
@@ -59,10 +66,19 @@ pub struct Load {
     check: Check,
 }
 
-impl From<Load> for Workload {
+#[derive(Serialize, Deserialize)]
+struct Request {
+    #[serde(flatten)]
+    workload: Workload,
+    /// An older client sends none.
+    #[serde(default)]
+    connect: bool,
+}
+
+impl From<Load> for Request {
     fn from(load: Load) -> Self {
-        Self {
-            pattern: if load.round_trip {
+        let workload = Workload {
+            pattern: if load.round_trip || load.connect {
                 Pattern::RoundTrip
             } else {
                 Pattern::Stream
@@ -73,6 +89,10 @@ impl From<Load> for Workload {
             connections: 1,
             sockets: 1,
             check: load.check,
+        };
+        Self {
+            workload,
+            connect: load.connect,
         }
     }
 }
@@ -117,6 +137,19 @@ impl Link {
         socket
             .bind(&local.into())
             .with_context(|| format!("cannot bind to {local}"))?;
+        Ok(socket)
+    }
+
+    /// A socket for one exchange. It gets no call that it can do without, as each would be measured.
+    fn brief_socket(&self, local: SocketAddr) -> Result<Socket> {
+        let socket = self.family.open_bare(local)?;
+        match &self.interface {
+            Some(name) => socket.bind_device(Some(name.as_bytes()))?,
+            None => socket.bind(&local.into())?,
+        }
+        if self.family != Family::Rsockets {
+            socket.set_read_timeout(Some(self.timeout))?;
+        }
         Ok(socket)
     }
 
@@ -213,7 +246,7 @@ impl<'a> End<'a> {
 fn serve(local: SocketAddr, link: &Link) -> Result<()> {
     let local = with_port(local, link.port);
     let listener = link.socket(local)?;
-    listener.listen(1)?;
+    listener.listen(16)?;
     output::line(format!("listening on {local}"))?;
     // librspreload has no `accept4`.
     let (socket, _) = listener.accept_raw()?;
@@ -227,13 +260,24 @@ fn serve(local: SocketAddr, link: &Link) -> Result<()> {
     (&socket)
         .read_exact(&mut request)
         .context("no request came")?;
-    let workload: Workload =
+    let Request { workload, connect } =
         serde_json::from_slice(&request).context("the request is not a workload")?;
     workload.validate()?;
     let mut end = End::new(&socket, link, &workload);
     end.confirm()?;
+    if link.family == Family::Moved {
+        ulp::answer_until_moved(&socket)?;
+    }
+    if connect && link.family != Family::Rsockets {
+        // This limits `accept`, and accepted sockets inherit it.
+        listener.set_read_timeout(Some(link.timeout))?;
+    }
     for numbers in workload.phases() {
-        end.answer(numbers)?;
+        if connect {
+            connect::answer(&listener, numbers)?;
+        } else {
+            end.answer(numbers)?;
+        }
         end.confirm()?;
     }
     // Whoever closes first could cut off the other's last read.
@@ -244,26 +288,69 @@ fn serve(local: SocketAddr, link: &Link) -> Result<()> {
 fn measure(
     local: SocketAddr,
     server: SocketAddr,
-    workload: &Workload,
+    request: &Request,
     link: &Link,
     json: bool,
 ) -> Result<()> {
+    let workload = &request.workload;
     workload.validate()?;
+    ensure!(
+        !request.connect || link.family != Family::Moved,
+        "a connection of two bytes does not move: use --family unmoved"
+    );
     let socket = link.socket(local)?;
     socket.connect(&server.into()).with_context(|| {
         format!("cannot connect to {server}: is `rdsctl bench socket serve` running there?")
     })?;
     link.ready(&socket, local)?;
-    let request = serde_json::to_vec(workload)?;
-    (&socket).write_all(&[&u16::try_from(request.len())?.to_be_bytes(), &request[..]].concat())?;
+    let text = serde_json::to_vec(request)?;
+    (&socket).write_all(&[&u16::try_from(text.len())?.to_be_bytes(), &text[..]].concat())?;
     let mut end = End::new(&socket, link, workload);
     end.await_confirmation()?;
+    if request.connect {
+        return measure_connects(local, server, &mut end, json);
+    }
+    if link.family == Family::Moved {
+        ulp::send_until_moved(&socket, link.timeout)?;
+    }
 
     let [warm_up, measured] = workload.phases();
     end.drive(warm_up)?;
+    let proof = ulp::Proof::begin(link.family, &socket)?;
     let started = Instant::now();
     let times = end.drive(measured)?;
-    Measurement::new(workload, started.elapsed(), times).print(json)
+    let elapsed = started.elapsed();
+    proof.check(&socket, workload)?;
+    Measurement::new(workload, elapsed, times).print(json)
+}
+
+fn measure_connects(
+    local: SocketAddr,
+    server: SocketAddr,
+    end: &mut End,
+    json: bool,
+) -> Result<()> {
+    let link = end.link;
+    let exchange = |number| connect::exchange(link.brief_socket(local)?, server, number);
+    let [warm_up, measured] = end.workload.phases();
+    // The proofs are made here, where their system calls do not count.
+    for number in warm_up {
+        let socket = exchange(number)?;
+        link.family.confirm(&socket, local)?;
+        if link.family.has_ulp() {
+            ulp::check_unmoved(&socket)?;
+        }
+    }
+    end.await_confirmation()?;
+    let started = Instant::now();
+    let times = timed(measured, |number| exchange(number).map(drop))?;
+    end.await_confirmation()?;
+    let elapsed = started.elapsed();
+    let workload = Workload {
+        sizes: vec![1],
+        ..end.workload.clone()
+    };
+    Measurement::new(&workload, elapsed, times).print(json)
 }
 
 pub fn run(command: Command, json: bool) -> Result<()> {
