@@ -41,7 +41,7 @@ done
 
 copy . $CODE Kbuild Kconfig rust samples/kernel
 copy selftests $TESTS Makefile config settings excused.yaml run.py soak.py compare.py lib rdma rds sdp \
-	listen_early.c verbs_peer.c
+	listen_early.c tcp_echo.c verbs_peer.c
 for ((at = 0; at < ${#HOOKS[@]}; at += 3)); do
 	file=$tree/${HOOKS[at]}
 	grep -qxF "${HOOKS[at + 2]}" "$file" || sed -i "\|${HOOKS[at + 1]}|a ${HOOKS[at + 2]}" "$file"

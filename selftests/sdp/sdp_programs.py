@@ -1,101 +1,34 @@
 # SPDX-License-Identifier: GPL-2.0
 """Unmodified programs over SDP, and the tools that put them there and watch them."""
-import contextlib
 import errno
 import hashlib
 import json
 import os
 import random
 import re
-import select
-import socket
-import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator
+import time
 
 from lib import system
-from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
+from lib.checks import PATIENCE, SLOWDOWN, check, check_equal, during, wait_for
 from lib.host import Host
 from lib.ksft import KsftNamedVariant, ksft_pr, ksft_variants
+from lib.programs import (MAY_MOVE, Program, check_outcome, echo_client, echo_server, move_at_once, scratch,
+                          serving)
 from lib.registry import test
-from lib.remote import Remote
-from lib.sdp import AF_SDP
 
 APART = ["two guests", "lab", "sdp"]
 PORT, QPERF_PORT = 4100, 19765
 MIB = 1 << 20
-NO_LISTENER = "TCP: the peer has no SDP listener there"
 NGINX = """
 daemon off; pid {home}/pid; events {{}}
 http {{
-    access_log off; sendfile on;
+    access_log off; sendfile on; limit_rate 2m;
     client_body_temp_path {home}/t; proxy_temp_path {home}/t; fastcgi_temp_path {home}/t;
     uwsgi_temp_path {home}/t; scgi_temp_path {home}/t;
     server {{ listen {port}; root {home}; }}
 }}
 """
-
-
-def scratch(host: Host) -> str:
-    home = tempfile.mkdtemp()
-    # The workers of nginx are not root.
-    os.chmod(home, 0o755)
-    host.run_afterwards(f"rm -r {home}")
-    return home
-
-
-class Program(Remote):
-    """A running command. With `options`, even none, it is under sdp-run."""
-
-    def __init__(self, host: Host, command: list[object], options: list[object] | None = None) -> None:
-        home = scratch(host)
-        self.log_path, self.output_path = f"{home}/log", f"{home}/output"
-        if options is not None:
-            command = ["sdp-run", "--log", self.log_path, *options, *command]
-        self.command = [str(word) for word in command]
-        with open(self.output_path, "wb") as output:
-            self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-
-    def output(self) -> str:
-        return system.read(self.output_path)
-
-    def log(self) -> list[str]:
-        text = system.read(self.log_path) if os.path.exists(self.log_path) else ""
-        return re.findall(r"^sdp-run\[\d+\]: (.*)$", text, re.MULTILINE)
-
-    def ways(self, call: str) -> list[str]:
-        return [line.partition(" over ")[2] for line in self.log() if line.startswith(call)]
-
-    def listens(self, port: int) -> bool:
-        check(self.process.poll() is None, f"{self.command} has ended: {self.output()}")
-        if self.command[0] == "sdp-run":
-            return any(re.match(rf"listen \S+:{port} ", line) for line in self.log())
-        return bool(re.search(rf":{port:04X} 0+:0000 0A", system.read("/proc/net/tcp") + system.read("/proc/net/tcp6")))
-
-    def finish(self) -> str:
-        status = self.process.wait(3 * PATIENCE)
-        check(status == 0, f"{self.command} exited with {status}: {self.output()[-2000:]} {self.log()}")
-        return self.output()
-
-    def stop(self) -> None:
-        self.process.terminate()
-        self.process.wait(PATIENCE)
-
-
-@contextlib.contextmanager
-def serving(host: Host, port: int, command: list[object], options: list[object] | None = None) -> Iterator[Program]:
-    server = host.call(Program, command, options)
-    try:
-        wait_for(lambda: server.listens(port), f"{command[0]} to listen")
-        yield server
-    finally:
-        server.stop()
-
-
-def patient(*options: object) -> list[object]:
-    """Options with which a slow guest does not pass for one without SDP."""
-    return ["--timeout", PATIENCE, *options]
 
 
 @test(needs=APART)
@@ -110,30 +43,33 @@ def qperf(a: Host, b: Host) -> None:
     ksft_pr(f"qperf: {results}")
 
 
+# Each of these takes some seconds, as what is sent before the move goes by TCP.
 class Iperf3:
-    least_bytes = 2 * MIB
+    SIZE = 4 * MIB
+    least_bytes = SIZE // 4
 
     def server(self, b: Host, port: int) -> list[object]:
         return ["iperf3", "--server", "--port", port]
 
     def client(self, a: Host, address: str, port: int) -> list[object]:
         # With --no-delay the server makes its listener anew, while it has a connection on that port.
-        return ["iperf3", "--client", address, "--port", port, "--bytes", self.least_bytes, "--no-delay", "--json"]
+        return ["iperf3", "--client", address, "--port", port, "--bytes", self.SIZE, "--bitrate", "16M", "--no-delay",
+                "--json"]
 
     def verify(self, a: Host, b: Host, output: str) -> None:
         report = json.loads(output)
-        check("error" not in report and report["end"]["sum_sent"]["bytes"] >= self.least_bytes, output[-2000:])
+        check("error" not in report and report["end"]["sum_sent"]["bytes"] >= self.SIZE, output[-2000:])
 
 
 class Redis:
-    REQUESTS, VALUE = 100, 1000
-    least_bytes = 2 * REQUESTS * VALUE
+    REQUESTS, VALUE = 1000, 1000
+    least_bytes = REQUESTS * VALUE // 4
 
     def server(self, b: Host, port: int) -> list[object]:
         return ["redis-server", "--port", port, "--protected-mode", "no", "--save", ""]
 
     def client(self, a: Host, address: str, port: int) -> list[object]:
-        return ["redis-benchmark", "-h", address, "-p", port, "-c", 4, "-n", self.REQUESTS, "-d", self.VALUE,
+        return ["redis-benchmark", "-h", address, "-p", port, "-c", 2, "-n", self.REQUESTS, "-d", self.VALUE,
                 "-t", "set,get", "--csv"]
 
     def verify(self, a: Host, b: Host, output: str) -> None:
@@ -154,10 +90,11 @@ def digest(host: Host, path: str) -> tuple[int, str]:
 
 
 class Nginx:
-    least_bytes = 8 * MIB + 1
+    SIZE = 6 * MIB + 1
+    least_bytes = SIZE // 4
 
     def server(self, b: Host, port: int) -> list[object]:
-        self.site = b.call(make_site, port, self.least_bytes)
+        self.site = b.call(make_site, port, self.SIZE)
         return ["nginx", "-e", "stderr", "-c", f"{self.site}/nginx.conf"]
 
     def client(self, a: Host, address: str, port: int) -> list[object]:
@@ -171,173 +108,138 @@ class Nginx:
 @test(needs=APART, seconds=240, tags=["closes-tcp-listener"])
 @ksft_variants([KsftNamedVariant("iperf3", Iperf3), KsftNamedVariant("redis", Redis), KsftNamedVariant("nginx", Nginx)])
 def under_sdp_run(a: Host, b: Host, kind: type[Iperf3 | Redis | Nginx]) -> None:
-    def counts() -> tuple[int, int, int]:
-        return a.sdp_count("connects"), b.sdp_count("accepts"), b.sdp_count("tcp_accepts")
-
-    def exchange(port: int, client_options: list[object] | None,
-                 server_options: list[object] | None) -> tuple[list[str], list[str]]:
+    def exchange(port: int, client_options: list[object] | None, server_options: list[object] | None) -> Program:
         pair = kind()
-        with serving(b, port, pair.server(b, port), server_options) as server:
+        with serving(b, port, pair.server(b, port), server_options):
             client = a.call(Program, pair.client(a, b.address, port), client_options)
             pair.verify(a, b, client.finish())
-        return client.ways("connect"), server.ways("accept")
+        return client
 
+    def moved() -> int:
+        return a.sdp_count("tx_bytes") + a.sdp_count("rx_bytes")
+
+    move_at_once(a, b)
     with during("both under sdp-run"):
-        connects, accepts = exchange(PORT, patient(), [])
-        check_equal((set(connects), set(accepts)), ({"SDP"}, {"SDP"}), "the ways that were logged")
-        check_equal(a.sdp_count("connects"), len(connects), "connects")
-        moved = a.sdp_count("tx_bytes") + a.sdp_count("rx_bytes")
-        check(moved >= kind.least_bytes, f"only {moved} bytes went over SDP")
-    by_sdp = counts()[:2]
+        client = exchange(PORT, [], [])
+        check_equal(set(client.verdicts("connect")), {MAY_MOVE}, "the connects that were logged")
+        check(any(way.startswith("over SDP: ") for way in client.verdicts("close")), f"the log: {client.log()}")
+        check(moved() >= kind.least_bytes, f"only {moved()} bytes went over SDP")
+    before = moved()
     with during("a plain client"):
-        _, accepts = exchange(PORT + 1, None, [])
-        check_equal(set(accepts), {"TCP: the peer came by TCP"}, "the ways that were logged")
-        check(counts()[2] >= len(accepts), "the TCP connections were not counted")
+        exchange(PORT + 1, None, [])
     with during("a plain server"):
-        connects, _ = exchange(PORT + 2, patient(), None)
-        check_equal(set(connects), {NO_LISTENER}, "the ways that were logged")
-    check_equal(counts()[:2], by_sdp, "SDP's connects and accepts after the fallbacks")
+        ways = exchange(PORT + 2, [], None).verdicts("close")
+        check(ways and all(way.startswith("over TCP: ") for way in ways), f"the ways that were logged: {ways}")
+    check_equal(moved(), before, "the bytes over SDP after the plain peers")
 
 
-def python(function: object, *args: object) -> list[object]:
-    """The command that calls a function of this file in a process of its own."""
-    name, home = function.__name__, os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    return [sys.executable, "-c", f"import sys; sys.path[0] = {home!r}; from {__name__} import {name}; {name}(*{args})"]
+GREETER = """
+import select, socket, sys
+listeners = [socket.create_server(("::", int(port)), family=socket.AF_INET6, dualstack_ipv6=True)
+             for port in sys.argv[1:]]
+while True:
+    select.select(listeners, [], [])[0][0].accept()[0].close()
+"""
+# By the time that it closes a connection, that has been shut down both ways, and getpeername() fails.
+CALLER = """
+import socket, sys
+for address, port in zip(sys.argv[1::2], sys.argv[2::2]):
+    with socket.create_connection((address, port)) as stream:
+        stream.shutdown(socket.SHUT_WR)
+        stream.recv(1)
+socket.socket(type=socket.SOCK_DGRAM).connect((address, int(port)))
+"""
 
 
-def report_family(*ports: int) -> None:
-    """Tells each client the family and TCP_NODELAY of its own end."""
-    epoll, listeners = select.epoll(), {}
-    for port in ports:
-        listener = socket.socket(socket.AF_INET6)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(("::", port))
-        epoll.register(listener, select.EPOLLIN)
-        listener.listen()
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        listeners[listener.fileno()] = listener
-    while True:
-        for fd, _ in epoll.poll():
-            with listeners[fd].accept()[0] as stream:
-                stream.sendall(bytes([family_of(stream), stream.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)]))
-                stream.recv(1)
-
-
-def family_of(stream: socket.socket) -> int:
-    return stream.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN)
-
-
-def check_report(stream: socket.socket) -> None:
-    family, nodelay = stream.recv(2, socket.MSG_WAITALL)
-    check_equal(family == AF_SDP, family_of(stream) == AF_SDP, "whether the server's end is SDP")
-    check_equal(nodelay, 1, "the option that was set on the listener")
-
-
-def print_families(*servers: tuple[str, int]) -> None:
-    for server in servers:
-        with socket.create_connection(server) as stream:
-            check_report(stream)
-            print("SDP" if family_of(stream) == AF_SDP else "TCP")
-
-
-def demanding_client(local: str, netdev: str, server: tuple[str, int]) -> None:
-    kept = {(socket.IPPROTO_TCP, socket.TCP_NODELAY): 1, (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE): 77,
-            (socket.SOL_SOCKET, socket.SO_RCVBUF): 100_000}
-    for inheritable in False, True:
-        with socket.socket() as stream, select.epoll() as epoll, select.epoll() as left:
-            for option, value in kept.items():
-                stream.setsockopt(*option, value)
-            stream.bind((local, 0))
-            stream.setblocking(inheritable)
-            stream.set_inheritable(inheritable)
-            for each in epoll, left:
-                each.register(stream, select.EPOLLOUT)
-            epoll.modify(stream, select.EPOLLIN | select.EPOLLET)
-            left.unregister(stream)
-
-            def state() -> list[object]:
-                return [stream.getsockname(), os.get_blocking(stream.fileno()), stream.get_inheritable(),
-                        *(stream.getsockopt(*option) for option in kept)]
-            before = state()
-            stream.connect(server)
-            check_equal((family_of(stream), state()), (AF_SDP, before), "the family and the state")
-            check_equal(epoll.poll(PATIENCE), [(stream.fileno(), select.EPOLLIN)], "the events")
-            check_equal(left.poll(0), [], "the events of a set that it had left")
-            check_report(stream)
-            check_equal(stream.connect_ex(server), errno.EISCONN, "a second connect")
-
-            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000)
-            check(stream.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16)[0], "no congestion control is named")
-            with fails_with(errno.EINVAL):
-                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, -1)
-            with fails_with(errno.ENOPROTOOPT):
-                stream.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, netdev.encode())
-    with socket.socket() as stream:
-        stream.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, netdev.encode())
-        stream.connect(server)
-        check_report(stream)
-    # This one has the number of the last, and must not inherit its tie to TCP.
-    print_families(server)
-    with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
-        datagrams.connect(server)
-    os.unshare(os.CLONE_NEWNET)
-    socket.create_server(("", server[1])).close()
-
-
-@test(needs=APART)
-def descriptor_survives(a: Host, b: Host) -> None:
-    with serving(b, PORT, python(report_family, PORT), []):
-        client = a.call(Program, python(demanding_client, a.address, a.netdev, (b.address, PORT)), patient())
-        client.finish()
-    check_equal(client.ways(""), ["SDP", "SDP", "TCP: the program has set SO_BINDTODEVICE", "SDP",
-                                  "TCP: this kernel or network namespace has no SDP"], "the log")
-
-
-@test(needs=APART)
+@test(needs=["lab", "sdp"])
 def rules_and_log(a: Host, b: Host) -> None:
-    control = os.environ["CONTROL_PEER_ADDR"]
     rules = f"{a.call(scratch)}/rules"
-    a.write(rules, f"# The fabric\nsdp {b.address}/24\nsdp [{b.address6}/64]:{PORT}\nsdp {control}")
+    a.write(rules, f"\ufeff# The fabric\rsdp {b.address}/24\r\nsdp [{b.address6}/64]:{PORT}")
     expected = {
-        (b.address, PORT): "SDP",
-        (b.address6, PORT): "SDP",
-        (b.address6, PORT + 1): "TCP: no `sdp` rule matches",
-        (b.address, PORT + 1): f"TCP: the rule `tcp {b.address}:{PORT + 1}` matches",
-        (b.address, PORT + 2): NO_LISTENER,
-        (control, PORT): "TCP: the route has no RDMA device",
+        (b.address, PORT): MAY_MOVE,
+        (b.address6, PORT): MAY_MOVE,
+        (b.address6, PORT + 1): "stays on TCP: no `sdp` rule matches",
+        (b.address, PORT + 1): f"stays on TCP: the rule `tcp {b.address}:{PORT + 1}` matches",
+        (b.address, PORT + 2): MAY_MOVE,
     }
-    command = python(report_family, PORT, PORT + 1, PORT + 2)
+    command = [sys.executable, "-c", GREETER, PORT, PORT + 1, PORT + 2]
     with serving(b, PORT + 2, command, ["--tcp", f":{PORT + 2}-65535"]) as server:
-        options = patient("--verbose", "--rules", rules, "--tcp", f"{b.address}:{PORT + 1}")
-        client = a.call(Program, python(print_families, *expected), options)
+        options = ["--verbose", "--rules", rules, "--tcp", f"{b.address}:{PORT + 1}"]
+        client = a.call(Program, [sys.executable, "-c", CALLER, *sum(expected, ())], options)
         output = client.finish()
-    check_equal(client.ways("connect"), list(expected.values()), "the client's log")
-    check_equal(client.log()[0], f"connect {b.address}:{PORT} over SDP", "its first line")
+    check_equal(client.verdicts("connect"), list(expected.values()), "the client's log")
+    check_equal(client.log()[0], f"connect {b.address}:{PORT} {MAY_MOVE}", "its first line")
+    closes = re.findall(r"^close \S+ with (\S+) over TCP: \w+$", "\n".join(client.log()), re.MULTILINE)
+    check_equal(closes, [f"{b.address}:{PORT}", f"[{b.address6}]:{PORT}", f"{b.address}:{PORT + 2}"], "its closes")
     check_equal(re.findall(r"\]: (.*)", output), client.log(), "its standard error")
-    check_equal(re.findall(r"^(SDP|TCP)$", output, re.MULTILINE), [way[:3] for way in expected.values()], "its sockets")
-    check_equal(server.ways("listen"), ["SDP and TCP"] * 2 + [f"TCP: the rule `tcp :{PORT + 2}-65535` matches"],
-                "the server's listeners")
-    by_tcp = "TCP: the peer came by TCP"
-    check_equal(server.ways("accept"), ["SDP", "SDP", by_tcp, by_tcp, "TCP: the listener has no SDP", by_tcp],
-                "the server's connections")
-    check_equal(a.sdp_count("connects"), 2, "connects")
+    by_rule = f"stays on TCP: the rule `tcp :{PORT + 2}-65535` matches"
+    check_equal(server.verdicts("listen"), [MAY_MOVE] * 2 + [by_rule], "the server's listeners")
+    check_equal(server.verdicts("accept"), [MAY_MOVE] * 4 + [by_rule], "the server's connections")
+    check_equal(a.sdp_count("moves"), 0, "moves of short connections")
+
+    move_at_once(a, b)
+    with serving(b, PORT + 3, echo_server(b, PORT + 3), []) as server:
+        client = check_outcome(a, "rdma", echo_client(a, b, PORT + 3), [])
+        for end in client, server:
+            (way,) = wait_for(lambda: end.verdicts("close"), "the close to be logged")
+            check(re.match(r"over SDP: \d{5,} bytes sent and \d{5,} received", way), way)
 
     a.write(rules, "sdp :80\ntcp :99999")
     for command, status, complaint in ((f"--rules {rules} true", 125, "rules: line 2: `99999` is not a port"),
-                                       ("--sdp 80 true", 2, "as in :80"), ("nonesuch", 127, "cannot run nonesuch")):
+                                       ("--sdp 80 true", 2, "as in :80"), ("nonesuch", 127, "cannot run nonesuch"),
+                                       (rules, 126, "Permission denied")):
         found, output = a.attempt(f"sdp-run {command}")
         check(found == status and complaint in output, f"sdp-run {command} exited with {found}: {output}")
 
 
 @test(needs=[*APART, "rxe"])
-def silent_peer_is_remembered(a: Host, b: Host) -> None:
-    with serving(b, PORT, python(report_family, PORT), []):
-        check_equal(a.call(Program, python(print_families, (b.address, PORT)), patient()).finish(), "SDP", "the way")
+def timeout_limits_an_offer(a: Host, b: Host) -> None:
+    move_at_once(a, b)
+    a.sdp_tune(connect_timeout_ms=3_600_000)
+    with serving(b, PORT, echo_server(b, PORT), []):
+        check_outcome(a, "rdma", echo_client(a, b, PORT), [])
         b.delete_device()
-        client = a.call(Program, python(print_families, (b.address, PORT), (b.address, PORT)), ["--timeout", 0.2])
-        client.finish()
-    check_equal(client.ways("connect"), ["TCP: the peer did not answer SDP within 200ms",
-                                         "TCP: the peer did not answer SDP in the last 60s"], "the log")
+        start = time.monotonic()
+        client = check_outcome(a, "no_answer", echo_client(a, b, PORT), ["--timeout", 0.2])
+        # The connection manager would give up by itself, but much later.
+        check(time.monotonic() - start < 10 * SLOWDOWN, "the offer has waited for longer than --timeout")
+    check_equal(client.verdicts("close"), ["over TCP: no_answer"], "the log")
+
+
+@test(needs=["lab", "sdp"])
+def rdsctl_tells_the_way(a: Host, b: Host) -> None:
+    def connection() -> dict:
+        listed = json.loads(a.run("rdsctl --json conns"))
+        return next((it for it in listed if (it["transport"], it["remote"]) == ("sdp-ulp", remote)), {})
+
+    remote = f"{b.address}:4790"
+    for family, threshold, way, why in ("unmoved", 1 << 30, "tcp", "short"), ("moved", 0, "rdma", None):
+        a.sdp_tune(move_after_bytes=threshold)
+        with during(family), serving(b, 4790, ["rdsctl", "bench", "socket", "serve", "--family", family, b.address]):
+            client = a.call(Program, ["rdsctl", "bench", "socket", "run", "--family", family, "--round-trip",
+                                      "--count", 10_000_000, "--local", a.address, b.address])
+            wait_for(lambda: connection().get("way") == way, f"a connection by {way}")
+            check_equal(connection()["why"], why, "the reason")
+            table = a.run("rdsctl conns")
+            check(re.search(rf" {remote} +\S+ +{way} +{why or '-'} ", table), table)
+            client.stop()
+
+
+@test(needs=["lab", "sdp"])
+def bench_proves_its_kind(a: Host, b: Host) -> None:
+    def bench(family: str, flags: str, options: list[object] | None = None, status: int = 0) -> str:
+        command = ["rdsctl", "bench", "socket"]
+        with serving(b, 4790, [*command, "serve", "--family", family, b.address], options):
+            run = [*command, "run", "--family", family, "--count", 20, *flags.split(), "--local", a.address, b.address]
+            return a.call(Program, run, options).finish(status)
+
+    bench("unmoved", "--connect", [])
+    check("under sdp-run" in bench("unmoved", "--connect", status=1), "it has measured plain TCP")
+    bench("unmoved", "--round-trip")
+    move_at_once(a, b)
+    check("raise net.sdp.move_after_bytes" in bench("unmoved", "--size 8k", status=1), "it has measured a move")
+    bench("moved", "--size 8k")
+    check(a.sdp_count("tx_bytes") >= 20 * 8192, "the stream has not gone by RDMA")
 
 
 @test(needs=APART)
