@@ -31,7 +31,7 @@ fi
 modprobe sdp
 if [ "$ROLE" = b ]; then
 	mkdir /tmp/site
-	head -c 4M /dev/urandom >/tmp/site/file
+	head -c 32M /dev/urandom >/tmp/site/file
 	(cd /tmp/site && md5sum file) >"$SHARE/demo.md5"
 	sdp-run --log /tmp/log python3 -m http.server --bind "$LOCAL_ADDR" --directory /tmp/site 8080 &>/tmp/server &
 	until grep -qs listen /tmp/log; do
@@ -42,11 +42,11 @@ if [ "$ROLE" = b ]; then
 else
 	until [ -e "$SHARE/demo.ready" ]; do sleep 0.2; done
 	echo
-	echo "Over SDP, curl fetches 4 MiB from Python's web server, both unmodified:"
+	echo "curl fetches 32 MiB from Python's web server, both unmodified. The stream starts on TCP and moves to SDP:"
 	cd /tmp
-	sdp-run --verbose --timeout 30 curl --silent --show-error --fail --remote-name "http://$PEER_ADDR:8080/file" 2>&1
+	sdp-run --verbose curl --silent --show-error --fail --remote-name "http://$PEER_ADDR:8080/file" 2>&1
 	md5sum --check "$SHARE/demo.md5"
 	rm "$SHARE"/demo.{md5,ready}
-	rdsctl stats sdp_connects sdp_rx_bytes
+	rdsctl stats sdp_moves sdp_rx_bytes
 	[ "$(rdsctl stats sdp_rx_bytes | awk 'NR == 2 { print $2 }')" -gt $((4 << 20)) ]
 fi

@@ -3,11 +3,14 @@
 import contextlib
 import errno
 import os
+import random
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from . import moving, sdp as sdp_module, system
 from .checks import check, wait_for
 from .ksft import KsftFailEx
 from .stream import TCP_CLOSE, Address, Stream
@@ -37,8 +40,8 @@ def appearance(sock: Stream) -> tuple[Any, ...]:
 class Trial:
     """One run of a script. The one on SDP is given the transcript of the one on TCP."""
 
-    def __init__(self, address: str, address6: str, expected: list[Any] | None = None) -> None:
-        self.address, self.address6, self.expected = address, address6, expected
+    def __init__(self, address: str, address6: str, expected: list[Any] | None = None, stirs: bool = False) -> None:
+        self.address, self.address6, self.expected, self.stirs = address, address6, expected, stirs
         self.on_sdp = expected is not None
         self.transcript: list[Any] = []
         self.differences: list[str] = []
@@ -57,7 +60,15 @@ class Trial:
 
     def join(self, listener: Stream, name: Address | None = None, **options: int) -> tuple[Stream, Stream]:
         name = name or listener.getsockname()
-        return self.socket(":" in name[0], **options).connect_to(name), self.keep(listener.accept_one())
+        ends = self.socket(":" in name[0], **options).connect_to(name), self.keep(listener.accept_one())
+        self.prepare(*ends)
+        return ends
+
+    def prepare(self, left: Stream, right: Stream) -> None:
+        """Is given each new connection."""
+
+    def stir(self) -> None:
+        """Is called before each step that is compared."""
 
     def pair(self, **options: int) -> tuple[Stream, Stream]:
         with self.listener(TCP_NODELAY=1, **options) as listener:
@@ -71,6 +82,7 @@ class Trial:
 
     def see(self, function: Callable[..., Any], *args: Any, sdp: Any = SAME, **options: Any) -> Any:
         """Makes a call whose outcome must be as on TCP, or else the documented one that `sdp` gives."""
+        self.stir()
         value = outcome(function, *args, **options)
         self.record(value, sdp)
         return value
@@ -83,6 +95,7 @@ class Trial:
         if self.expected is None:
             return True
         on_tcp = self.expected[len(self.transcript) - 1]
+        sdp = sdp if self.on_sdp else SAME
         if value == on_tcp if sdp is SAME else value == sdp != on_tcp:
             return True
         frame = sys._getframe(2)
@@ -110,18 +123,45 @@ class Trial:
                 sock.abort()
 
 
+class MovedTrial(Trial):
+    """The second run is on TCP sockets too, whose bytes have moved. No difference is allowed."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.is_second, self.on_sdp = self.on_sdp, False
+        self.rng = random.Random(len(self.expected or ()))
+
+    def socket(self, ipv6: bool = False, **options: int) -> Stream:
+        sock = super().socket(ipv6, **options)
+        return sock.with_ulp() if self.is_second else sock
+
+    def prepare(self, left: Stream, right: Stream) -> None:
+        if self.is_second and not left.getsockname()[0].endswith(("127.0.0.1", "::1")):
+            moving.move(left, right)
+
+    def stir(self) -> None:
+        if not (self.is_second and self.stirs):
+            return
+        chance = self.rng.random()
+        if chance < 0.15:
+            system.write(f"{sdp_module.DEBUGFS}/return", "all")
+        elif chance < 0.4:
+            # Time for the next offer, or for a part of it.
+            time.sleep(self.rng.choice((0.005, 0.03, 0.08)))
+
+
 def tcp_is_quiet(sock: Stream) -> bool:
     sock.set(TCP_QUICKACK=1)
     return sock.state() in (TCP_CLOSE, TCP_LISTEN) or sock.unsent() == 0
 
 
-def compare(host: Any, scripts: Iterable[Callable[[Trial], None]]) -> int:
+def compare(host: Any, scripts: Iterable[Callable[[Trial], None]], kind: Callable[..., Trial] = Trial) -> int:
     """Fails with the differences of all the scripts. Returns how many outcomes were compared."""
     differences, compared = [], 0
     for script in scripts:
-        with contextlib.closing(Trial(host.address, host.address6)) as tcp:
+        with contextlib.closing(kind(host.address, host.address6)) as tcp:
             script(tcp)
-        with contextlib.closing(Trial(host.address, host.address6, tcp.transcript)) as sdp:
+        with contextlib.closing(kind(host.address, host.address6, tcp.transcript)) as sdp:
             try:
                 script(sdp)
                 check(len(sdp.transcript) == len(tcp.transcript) > 0, "the transcripts differ in length")

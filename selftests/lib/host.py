@@ -54,6 +54,10 @@ class Host(Remote):
         """A new SDP socket."""
         return Stream(ipv6=ipv6).set(**options)
 
+    def tcp_stream(self, ipv6=False, **options):
+        """A new TCP socket whose bytes may move to RDMA."""
+        return Stream(sdp=False, ipv6=ipv6).with_ulp().set(**options)
+
     def buffer(self, size, path=None):
         return Buffer(size, path)
 
@@ -153,8 +157,8 @@ class Host(Remote):
     def sdp_count(self, name):
         return counter_value(sdp.counters(), name)
 
-    def sdp_sockets(self):
-        return sdp.sockets()
+    def sdp_sockets(self, file="sockets"):
+        return sdp.sockets(file)
 
     def sdp_tune(self, **sysctls):
         """Sets net.sdp.* until sdp.ko is unloaded, as it is after each test."""
@@ -163,6 +167,9 @@ class Host(Remote):
 
     def sdp_reset(self, which="all"):
         system.write(f"{sdp.DEBUGFS}/reset", which)
+
+    def sdp_return(self, which="all"):
+        system.write(f"{sdp.DEBUGFS}/return", which)
 
     def sdp_load(self, **parameters):
         module.load(parameters, "sdp")

@@ -4,7 +4,7 @@ from . import module, system
 from .checks import wait_for
 
 AF_SDP = 27
-SOL_SDP, ALSO_ACCEPT = 1027, 1
+SOL_SDP, SDP_STATUS, SDP_OFFER_TIMEOUT, SDP_STAY = 1027, 2, 3, 4
 SYSCTLS = "/proc/sys/net/sdp"
 DEBUGFS = "/sys/kernel/debug/sdp"
 # The parameters of rds_rdma that sdp has too.
@@ -36,8 +36,8 @@ def counters() -> dict[str, int]:
     return {name: int(value) for name, value in map(str.split, system.read(f"{DEBUGFS}/counters").splitlines())}
 
 
-def sockets() -> list[dict[str, str]]:
-    lines = system.read(f"{DEBUGFS}/sockets").splitlines()
+def sockets(file: str = "sockets") -> list[dict[str, str]]:
+    lines = system.read(f"{DEBUGFS}/{file}").splitlines()
     return [dict(word.split("=", 1) for word in line.split()) for line in lines]
 
 
@@ -46,4 +46,5 @@ def state() -> list[str]:
     if not loaded():
         return []
     counted = " ".join(f"{name}={value}" for name, value in counters().items() if value)
-    return [*system.read(f"{DEBUGFS}/sockets").splitlines()[:8], f"sdp: {counted}"]
+    lines = [line for file in ("sockets", "tcp") for line in system.read(f"{DEBUGFS}/{file}").splitlines()[:8]]
+    return [*lines, f"sdp: {counted}"]

@@ -11,19 +11,31 @@ import struct
 import termios
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import system
 from .checks import PATIENCE, check, check_equal, wait_for
 from .pattern import NOISE, STARTS, check_bytes
 from .remote import Remote
-from .sdp import AF_SDP
+from .sdp import AF_SDP, SDP_STATUS, SOL_SDP
 from .uapi import KIB
 
 SIOCATMARK = 0x8905
 EVENTS = {name: getattr(select, f"POLL{name}") for name in ("IN", "OUT", "PRI", "RDHUP", "HUP", "ERR")}
 TCP_CLOSE = 7
+TCP_ULP = 31
 Address = tuple[Any, ...]
+
+
+class Status(NamedTuple):
+    """struct sdp_status"""
+    sent: int
+    received: int
+    moves: int
+    returns: int
+    sending: bool
+    receiving: bool
+    why: str
 
 
 @functools.cache
@@ -57,6 +69,14 @@ class Stream(socket.socket, Remote):
         self.sent = self.received = self.send_seed = self.receive_seed = 0
         if fd is None:
             self.limit_waits(PATIENCE)
+
+    def with_ulp(self) -> "Stream":
+        self.setsockopt(socket.IPPROTO_TCP, TCP_ULP, b"sdp")
+        return self
+
+    def status(self) -> Status:
+        *numbers, why = struct.unpack("QQII??30s", self.getsockopt(SOL_SDP, SDP_STATUS, 56))
+        return Status._make([*numbers, why.rstrip(b"\0").decode()])
 
     def limit_waits(self, seconds: float) -> None:
         for option in socket.SO_RCVTIMEO, socket.SO_SNDTIMEO:

@@ -1,18 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The same calls on TCP and on SDP."""
+"""The same calls on TCP, on SDP, and on TCP sockets whose bytes move."""
 import functools
 import os
 import random
 from collections.abc import Callable
 from socket import MSG_DONTWAIT, MSG_OOB, MSG_PEEK, MSG_WAITALL, SHUT_RD, SHUT_RDWR, SHUT_WR
 
-from lib.checks import figures, rounds
-from lib.differential import Trial, compare
+from lib.checks import check, figures, rounds
+from lib.differential import MovedTrial, Trial, compare
 from lib.host import Host
 from lib.ksft import KsftNamedVariant, ksft_variants
+from lib.moving import move_at_once
 from lib.registry import test
 
-from .like_tcp import connections, data, endings, names
+from .like_tcp import connections, data, endings, names, only_tcp
 
 GROUPS = {"names": names, "connections": connections, "data": data, "endings": endings}
 
@@ -43,8 +44,32 @@ def scripted(a: Host, scripts: list[Callable[[Trial], None]]) -> None:
     figures(outcomes_compared=a.call(compare, scripts))
 
 
-@test(needs=["sdp"], seconds=600)
-def seeded(a: Host) -> None:
+def seeded_scripts() -> list[Callable[[Trial], None]]:
     """SDP_SEEDS=FIRST:END chooses other sequences."""
     seeds = range(*map(int, os.environ.get("SDP_SEEDS", f"0:{rounds(24)}").split(":")))
-    figures(outcomes_compared=a.call(compare, [functools.partial(random_calls, seed) for seed in seeds]))
+    return [functools.partial(random_calls, seed) for seed in seeds]
+
+
+@test(needs=["sdp"], seconds=600)
+def seeded(a: Host) -> None:
+    figures(outcomes_compared=a.call(compare, seeded_scripts()))
+
+
+@test(needs=["sdp"], seconds=300, tags=["closes-tcp-listener"])
+@ksft_variants([KsftNamedVariant(f"{name}{'_returning' * stirs}", group.SCRIPTS, stirs)
+                for name, group in (GROUPS | {"only_tcp": only_tcp}).items() for stirs in (False, True)
+                if name != "names" or not stirs])
+def moved(a: Host, scripts: list[Callable[[Trial], None]], stirs: bool) -> None:
+    """Each connection is on RDMA before the script gets it. With `stirs` it returns and moves at random."""
+    move_at_once(a)
+    figures(outcomes_compared=a.call(compare, scripts, functools.partial(MovedTrial, stirs=stirs)),
+            moves=a.sdp_count("moves"), returns=a.sdp_count("returns"))
+    check(a.sdp_count("moves"), "nothing has moved")
+
+
+@test(needs=["sdp"], seconds=600)
+def moved_seeded(a: Host) -> None:
+    move_at_once(a)
+    figures(outcomes_compared=a.call(compare, seeded_scripts(), functools.partial(MovedTrial, stirs=True)),
+            moves=a.sdp_count("moves"), returns=a.sdp_count("returns"))
+    check(a.sdp_count("moves") > 2 * len(seeded_scripts()), "no connection has moved a second time")

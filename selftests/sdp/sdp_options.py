@@ -70,16 +70,15 @@ def accepted_socket_gets_a_label(a: Host) -> None:
 
 def poll_by_aio(a: Host) -> None:
     setup, destroy, submit, get_events = AIO_CALLS[os.uname().machine]
-    listener, beside = listen(a), Stream(sdp=False).listen_on(a.address)
-    listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, beside.fileno())
+    listener = listen(a)
     context, event = ctypes.c_ulong(), ctypes.create_string_buffer(32)
     checked(system.libc.syscall(setup, 1, ctypes.byref(context)))
     request = ctypes.create_string_buffer(
         struct.pack("=QIIHhIQ32x", 0, 0, 0, IOCB_CMD_POLL, 0, listener.fileno(), select.POLLIN))
-    for client, name in (Stream(sdp=False), beside.getsockname()), (a.stream(), listener.getsockname()):
+    for client in a.stream(), a.stream():
         checked(system.libc.syscall(submit, context, 1, ctypes.byref(ctypes.c_void_p(ctypes.addressof(request)))))
         check_equal(system.libc.syscall(get_events, context, 0, 1, event, None), 0, "events before a client")
-        client.connect_to(name)
+        client.connect_to(listener.getsockname())
         check_equal(system.libc.syscall(get_events, context, 1, 1, event, struct.pack("ll", PATIENCE, 0)), 1, "events")
         check_equal(struct.unpack("QQqq", event.raw)[2] & select.POLLIN, select.POLLIN, "the event")
         ping_pong(client, listener.accept_one())
@@ -87,7 +86,7 @@ def poll_by_aio(a: Host) -> None:
 
 
 @test(needs=["sdp"])
-def aio_polls_a_listener_of_both_kinds(a: Host) -> None:
+def aio_polls_a_listener(a: Host) -> None:
     a.call(poll_by_aio)
 
 

@@ -50,39 +50,3 @@ def privileged_iwarp_port(a: Host, b: Host) -> None:
     listener = listen(b)
     check(f":{PRIVILEGED_PORT:04X} " in b.read("/proc/net/tcp"), "TCP has no listener on that port")
     ping_pong(*join(a, listener))
-
-
-def check_both_kinds(host: Host) -> None:
-    plain = Stream(sdp=False).listen_on(host.address)
-    name = plain.getsockname()
-    listener = Stream().listen_on("0.0.0.0", plain.port())
-    with Stream(sdp=False) as idle, Stream().listen_on("0.0.0.0") as other, open("/dev/null") as file:
-        for wrong in idle.fileno(), other.fileno(), listener.fileno(), file.fileno(), -1:
-            with fails_with(errno.EINVAL, errno.ENOTSOCK, errno.EBADF):
-                listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, wrong)
-    listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, plain.fileno())
-    with fails_with(errno.EINVAL, errno.EBUSY):
-        listener.setsockopt(sdp.SOL_SDP, sdp.ALSO_ACCEPT, plain.fileno())
-    plain.close()
-    for on_sdp, domain in (False, socket.AF_INET), (True, sdp.AF_SDP):
-        with during(f"a client of domain {domain}"), select.epoll() as poller:
-            poller.register(listener, select.EPOLLIN | select.EPOLLET)
-            check_equal(listener.events(), "", "events of an idle listener")
-            client = Stream(on_sdp).connect_to(name)
-            check(poller.poll(PATIENCE), "epoll missed a connection")
-            server = listener.accept_one()
-            check_equal(server.get("SO_DOMAIN"), domain, "SO_DOMAIN")
-            ping_pong(client, server)
-            waiting = Blocked(listener, "accept_one")
-            ping_pong(Stream(on_sdp).connect_to(name), waiting.result())
-    with fails_with(errno.EAGAIN):
-        listener.blocking(False).accept_one()
-    check_equal((host.sdp_count("tcp_accepts"), host.sdp_count("accepts")), (2, 2), "connections of each kind")
-    listener.close()
-    with fails_with(errno.ECONNREFUSED):
-        Stream(sdp=False).connect_to(name)
-
-
-@test(needs=["sdp"], tags=["sample-rxe"])
-def also_accept(a: Host) -> None:
-    a.call(check_both_kinds)
