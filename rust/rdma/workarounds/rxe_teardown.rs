@@ -76,9 +76,15 @@ unsafe fn refuse_packets(qp: *mut sys::ib_qp, sgid: &sys::ib_gid_attr) {
     path.grh.sgid_attr = sgid;
     path.grh.sgid_index = sgid.index as u8;
     path.grh.dgid.bindgen_union_field = [u64::MAX; 2];
-    // SAFETY: `qp` is live and holds `sgid` (caller's guarantee). rxe takes a path in any state if
+    // `rdma_update_sgid_attr()` puts the old entry before it holds the new one. If the address has
+    // been deleted, the QP's reference can be the last.
+    // SAFETY: `qp` holds `sgid` (caller's guarantee).
+    unsafe { sys::rdma_hold_gid_attr(sgid) };
+    // SAFETY: `qp` is live (caller's guarantee), and `sgid` is held. rxe takes a path in any state if
     // the state is not set with it, and has accepted `sgid` before, so this cannot fail.
     unsafe { sys::ib_modify_qp(qp, &mut attr, sys::IB_QP_AV as c_int) };
+    // SAFETY: This is the reference that was taken above. `qp` still has its own.
+    unsafe { sys::rdma_put_gid_attr(sgid) };
 }
 
 /// Makes `qp` safe to destroy. It sleeps for a grace period.
