@@ -41,6 +41,7 @@
   command: >
     selftests/run.py --link rxe --link siw adapters dma messages.sizes messages.two_way transfers atomics
     regions.use_once_* connections.dropped_under_traffic sdp_protocol.sizes sdp_zero_copy
+    sdp_namespaces.exclusive_mode
 
 - name: bounce-c
   variables: {GUESTS: 1, ADAPTER: generic, DMA: bounce, MODULE: c}
