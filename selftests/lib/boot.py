@@ -49,6 +49,7 @@ def offered(on_link):
         "failslab": kernel == "debug",
         "stock kernel": kernel == "stock",
         "cgroups": kernel in ("stock", "debug"),
+        "nftables": kernel in ("stock", "debug"),
     }
 
 
