@@ -286,33 +286,23 @@ impl Reader {
         self.discard(delivery.skipped);
     }
 
+    /// All its unread bytes.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = self.offset;
+        let unread = move |chunk| <[u8]>::get(chunk, core::mem::take(&mut start)..);
+        self.chunks.iter().map(|chunk| &**chunk).filter_map(unread)
+    }
+
     /// Copies `len` bytes, from `ahead` on. Returns how many, which are fewer after a fault.
     #[inline]
     pub(crate) fn copy(&self, ahead: usize, len: usize, to: &mut IovIterDest<'_>) -> usize {
-        self.copy_with(ahead, len, |piece| to.copy_to_iter(piece))
-    }
-
-    /// Fills `to` with its bytes from `ahead` on.
-    pub(crate) fn copy_to_slice(&self, ahead: usize, to: &mut [u8]) {
-        let mut done = 0;
-        self.copy_with(ahead, to.len(), |piece| {
-            if let Some(place) = to.get_mut(done..done + piece.len()) {
-                place.copy_from_slice(piece);
-            }
-            done += piece.len();
-            piece.len()
-        });
-    }
-
-    #[inline(always)]
-    fn copy_with(&self, ahead: usize, len: usize, mut copy: impl FnMut(&[u8]) -> usize) -> usize {
         let mut start = self.offset + ahead;
         let mut left = len;
         for chunk in self.chunks.iter() {
             let piece = chunk.get(start..).unwrap_or_default();
             let piece = piece.get(..left).unwrap_or(piece);
             start = start.saturating_sub(chunk.len());
-            let copied = copy(piece);
+            let copied = to.copy_to_iter(piece);
             left -= copied;
             if left == 0 || copied < piece.len() {
                 break;

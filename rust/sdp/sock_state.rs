@@ -23,7 +23,7 @@ use sdp_proto::io::{self, Event, Keepalive, Millis, Purpose};
 use sdp_proto::reason::Reason;
 use sdp_proto::Counter;
 use socket::trace::Label;
-use socket::{events, Account, Options, Shut};
+use socket::{events, Account, Handle, Options, Shut};
 
 /// The address of a socket that is not bound, or not connected.
 pub(crate) const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -39,6 +39,9 @@ pub(crate) struct ForTcp {
     pub(crate) expects_link: bool,
     /// A cork or `MSG_MORE` keeps a partial segment from being sent.
     pub(crate) holds_back: bool,
+    /// What TCP has been given that is not the program's, or that the peer's host has had: the
+    /// sequence number after it, and its length.
+    pub(crate) repeated: (u32, usize),
     /// `TCP_INQ`.
     pub(crate) wants_inq: bool,
     /// `SO_SNDBUF`, where the options have the lower `TCP_NOTSENT_LOWAT`.
@@ -231,13 +234,13 @@ impl io::Socket for SockState {
         match event {
             Event::StateChanged(state) => {
                 self.label.state(state.name());
-                self.waiters.wake_all();
+                self.waiters.announce(Handle::wake_all);
             }
             Event::Writable => {
                 self.send_buf.set_blocked_writer(false);
                 self.waiters.wake(events::WRITABLE);
             }
-            Event::WrFinished => self.waiters.wake(events::PRIVATE),
+            Event::WrFinished => self.waiters.announce(|socket| socket.wake(events::PRIVATE)),
             Event::SourceAlive => self.source_alive_at = Time::now(),
             Event::NeedsWorker => self.waiters.wake_worker(),
             Event::NeedsTcpWorker => self.waiters.wake_tcp_worker(),

@@ -181,7 +181,7 @@ impl Ulp for TcpEnd {
     #[inline]
     fn receive(&self, call: &Call<'_>, message: &mut Incoming<'_>) -> Result<usize> {
         match receive::enter(self) {
-            Some(_inside) => self.count(call, call.receive(message, false)),
+            Some(_inside) => self.count(call, call.receive(message)),
             None => receive::diverted(self, call, message),
         }
     }

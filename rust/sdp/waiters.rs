@@ -6,7 +6,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::time::Msecs;
 use kernel_ext::job::Trigger;
-use socket::{events, Handle, Socket};
+use socket::{Handle, Socket};
 
 struct Jobs {
     worker: Arc<Trigger>,
@@ -68,12 +68,11 @@ impl Waiters {
         }
     }
 
-    /// The program of a TCP socket is not to notice, so only calls that sleep in this module do.
-    pub(crate) fn wake_all(&self) {
-        match &self.socket {
-            Some(socket) if self.tcp_worker.is_some() => socket.wake(events::PRIVATE),
-            Some(socket) => socket.wake_all(),
-            None => {}
+    /// Wakes for a change in the engine. No call on a TCP socket waits for one, and a needless
+    /// wake-up can make a read inside TCP take too few bytes for `SO_RCVLOWAT` ever to be met.
+    pub(crate) fn announce(&self, wake: impl FnOnce(&Handle)) {
+        if let (Some(socket), None) = (&self.socket, &self.tcp_worker) {
+            wake(socket);
         }
     }
 

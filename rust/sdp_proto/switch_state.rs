@@ -91,10 +91,12 @@ impl SwitchState {
         self.outbound = Outbound::SwitchDue(sequence);
     }
 
+    pub(crate) fn owes_ready(&self) -> bool {
+        self.inbound == Inbound::NotReady && self.is_proved()
+    }
+
     pub(crate) fn announce_ready(&mut self) {
-        if self.inbound == Inbound::NotReady && self.is_proved() {
-            self.inbound = Inbound::ReadyDue;
-        }
+        self.inbound = Inbound::ReadyDue;
     }
 
     /// Where the peer's bytes on TCP end, while its Switch is unanswered.

@@ -109,7 +109,7 @@ impl DeliveryTimer {
         let is_closing = life.is_write_shut() && !link.close_state().is_disconn_delivered();
         let is_sending = socket.unsent() != 0 || unconfirmed != 0 || is_closing;
         // A peer that has returned to TCP drops what its device has taken, and waits for it there.
-        let awaits_ack = is_for_tcp && link.sdp().data_unacknowledged() != 0;
+        let awaits_ack = is_for_tcp && (link.sdp().data_unacknowledged() != 0 || link.is_probing());
         let is_waiting = is_sending || is_transferring || link.holds_unsignaled() || awaits_ack;
 
         // Probe at once if the answer would confirm data or free memory. Otherwise only the peer's

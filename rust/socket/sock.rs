@@ -46,6 +46,15 @@ impl Timeout {
         Self(msecs_to_jiffies(time).min(c_long::MAX as c_ulong) as c_long)
     }
 
+    /// Fails as a call with this much time left does, if the task has a signal pending.
+    pub fn check_signals(self) -> Result {
+        match self {
+            _ if !current!().signal_pending() => Ok(()),
+            Self::ENDLESS => Err(ERESTARTSYS),
+            _ => Err(EINTR),
+        }
+    }
+
     /// The time that is left, unless it does not fit.
     pub fn as_millis(self) -> Option<Msecs> {
         (self.0.checked_mul(1000)? / msecs_to_jiffies(1000) as c_long)

@@ -136,8 +136,9 @@ class MovedTrial(Trial):
         return sock.with_ulp() if self.is_second else sock
 
     def prepare(self, left: Stream, right: Stream) -> None:
-        if self.is_second and not left.getsockname()[0].endswith(("127.0.0.1", "::1")):
+        if self.is_second and not {left.status().why, right.status().why} & {"no_device", "option"}:
             moving.move(left, right)
+            wait_for(lambda: not left.unsent() + right.unsent(), "the bytes that have moved it to arrive")
 
     def stir(self) -> None:
         if not (self.is_second and self.stirs):

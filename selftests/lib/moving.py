@@ -90,7 +90,7 @@ def rdma_blocked(a: Host, b: Host) -> Iterator[None]:
     rules = "".join(f"{match} drop; " for match in matches)
     for host in one_for_each_kernel(a, b):
         host.run_afterwards("nft delete table inet stall")
-        host.run(f"nft 'table inet stall {{ chain in {{ type filter hook input priority 0; {rules}}}; }}'")
+        host.run(["nft", f"table inet stall {{ chain in {{ type filter hook input priority 0; {rules}}}; }}"])
     yield
     for host in one_for_each_kernel(a, b):
         host.run("nft delete table inet stall")

@@ -202,6 +202,7 @@ fn put_off(end: &TcpEnd, mover: &Mover, control: &mut Control, why: Stay) {
 
 /// Starts the engine afresh, for an attempt.
 fn begin(end: &TcpEnd, mover: &Mover, history: &mut History, sock: &TcpSock, phase: Phase) {
+    sock.engage();
     super::options::reload(mover, sock);
     let [local, remote] = sock.addresses();
     let mut state = mover.connection().lock();

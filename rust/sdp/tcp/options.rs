@@ -67,16 +67,17 @@ fn hold_on_tcp<'a>(end: &'a TcpEnd, call: &Call<'_>, why: Stay) -> Result<Pinned
     Ok(pinned)
 }
 
-/// Gives the socket back to TCP for good.
-fn retire(end: &TcpEnd, call: &Call<'_>, why: Stay) -> Result {
-    let _pinned = hold_on_tcp(end, call, why)?;
-    offers::stay_for_good(end, why);
+/// Gives the socket to another upper-layer protocol.
+fn make_way(end: &TcpEnd, call: &Call<'_>, option: SetOption<'_>) -> Result {
+    option.try_other_ulp()?;
+    let _pinned = hold_on_tcp(end, call, Stay::Ulp)?;
+    offers::stay_for_good(end, Stay::Ulp);
     if let Some(mover) = end.mover() {
         mover.update_tcp_info(call);
     }
-    call.retire();
+    option.retire_ulp();
     ending::finish(end);
-    Ok(())
+    option.native()
 }
 
 pub(super) fn set(end: &TcpEnd, call: &Call<'_>, option: SetOption<'_>) -> Result {
@@ -100,13 +101,7 @@ pub(super) fn set(end: &TcpEnd, call: &Call<'_>, option: SetOption<'_>) -> Resul
     match option.kind() {
         OptionKind::Ordinary => {}
         OptionKind::NeedsQueues => _pinned = Some(hold_on_tcp(end, call, Stay::Option)?),
-        OptionKind::OtherUlp => {
-            option.try_other_ulp()?;
-            return retire(end, call, Stay::Ulp).and_then(|()| option.native());
-        }
-        OptionKind::NewFamily => {
-            return retire(end, call, Stay::Option).and_then(|()| option.native());
-        }
+        OptionKind::OtherUlp => return make_way(end, call, option),
     }
     option.native()?;
     let Some(mover) = end.mover() else {

@@ -63,9 +63,13 @@ pub(super) fn query(
         return native();
     }
     let _writer = connection.wait_for_writer();
-    let by_tcp = native()? + mover.lock_resend().as_ref().map_or(0, Resend::len);
+    let queued = native()?;
+    let waiting = mover.lock_resend().as_ref().map_or(0, Resend::len);
     let state = &mut *connection.lock();
-    if query == Query::Unsent || state.engine.outbound() == Outbound::Tcp {
+    let (repeated_end, repeated) = state.sock.tcp.repeated;
+    let later = sock.state().write_seq.wrapping_sub(repeated_end) as usize;
+    let by_tcp = queued - queued.saturating_sub(later).min(repeated) + waiting;
+    if query == Query::Unsent || state.engine.outbound() != Outbound::Rdma {
         return Ok(by_tcp + state.sock.send_buf.len());
     }
     state.engine.confirm_delivery(&mut state.sock);

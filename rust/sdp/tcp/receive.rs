@@ -114,10 +114,19 @@ impl Receiver for Queues<'_> {
             (buffer.hand_over(), buffer.unread())
         });
         self.reader.accept(delivery);
-        let mut done = 0;
-        self.is_restored = self.sock.put_back(len, |part| {
-            self.reader.copy_to_slice(done, part);
-            done += part.len();
+        let mut pieces = self.reader.pieces();
+        let mut piece: &[u8] = &[];
+        self.is_restored = self.sock.put_back(len, |mut to| {
+            while !to.is_empty() {
+                if piece.is_empty() {
+                    let Some(next) = pieces.next() else { return };
+                    piece = next;
+                }
+                let (head, rest) = piece.split_at(piece.len().min(to.len()));
+                let (place, room) = core::mem::take(&mut to).split_at_mut(head.len());
+                place.copy_from_slice(head);
+                (piece, to) = (rest, room);
+            }
         });
         self.is_restored
     }
@@ -217,14 +226,15 @@ impl Read<'_, '_> {
                 return Ok(tcp.is_at_mark || has_ended(tcp));
             }
         }
-        match self
-            .end
-            .count(self.call, self.call.receive(self.message, true))
-        {
+        // With `MSG_TRUNC` the buffer does not shrink as it is used.
+        let read = self.call.receive_part(self.message, self.len - self.done);
+        match self.end.count(self.call, read) {
             Err(error) if error == EAGAIN => Ok(false),
             Ok(0) => Ok(true),
             read => {
                 self.done += read?;
+                let state = &mut *self.mover.connection().lock();
+                state.engine.tcp_data_read(&mut state.sock);
                 Ok(self.message.flags().peek() || self.done >= self.target())
             }
         }
@@ -234,7 +244,11 @@ impl Read<'_, '_> {
     fn is_ready(&self, least: usize) -> bool {
         let state = self.mover.connection().lock();
         if state.engine.inbound() != Inbound::Tcp {
-            return state.sock.recv_buf.unread() >= least || state.sock.tcp.deferred.read;
+            let is_pulling = state.engine.inbound() == Inbound::Pulling;
+            // Nothing wakes it when the pull ends, but the reader's mutex lets it wait for that.
+            return is_pulling
+                || state.sock.recv_buf.unread() >= least
+                || state.sock.tcp.deferred.read;
         }
         let tcp = self.call.state();
         let peeks = self.message.flags().peek();
@@ -261,6 +275,7 @@ impl Read<'_, '_> {
             let timeout = timeout.insert(socket.receive_timeout(false));
             let waited = socket.wait(Patience::Interruptible, timeout, || {
                 self.mover.catch_up(self.end, self.call);
+                let _reader = self.mover.connection().wait_for_reader();
                 self.is_ready(least)
             });
             if waited.is_err() {
@@ -276,6 +291,8 @@ impl Read<'_, '_> {
                 return Err(EAGAIN);
             }
             let timeout = timeout.get_or_insert_with(|| socket.receive_timeout(false));
+            // TCP does not pass an urgent mark while a signal is pending, however ready it looks.
+            timeout.check_signals()?;
             socket.wait(Patience::Interruptible, timeout, || self.is_ready(1))?;
         }
     }

@@ -59,7 +59,12 @@ pub(super) fn resend(
     let Outbound::Returning(record) = state.engine.outbound() else {
         return Progress::Idle;
     };
-    let bytes = slot.get_or_insert_with(|| Resend::new(record, &mut state.sock.send_buf));
+    let bytes = slot.get_or_insert_with(|| {
+        let bytes = Resend::new(record, &mut state.sock.send_buf);
+        let len = bytes.len().saturating_sub(state.undelivered()) + record.map_or(0, |it| it.len());
+        state.sock.tcp.repeated = (sock.state().write_seq.wrapping_add(len as u32), len);
+        bytes
+    });
     drop(state);
     let sent = bytes.write(|bytes| sock.force_send(bytes));
     sock.push();

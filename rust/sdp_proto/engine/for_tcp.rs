@@ -115,7 +115,19 @@ impl<I: Io> Engine<I> {
     /// No call of the program is inside TCP's receiving code, and none will wait there while the
     /// link lasts. So the peer may switch. Until the link is open and proved, it does nothing.
     pub fn announce_ready(&mut self, socket: &mut I::Socket) {
-        self.change_switch(socket, SwitchState::announce_ready);
+        // A needless pump would ask for a tick, and so keep an idle link from falling silent.
+        if self.switch_state().is_some_and(SwitchState::owes_ready) {
+            self.change_switch(socket, SwitchState::announce_ready);
+        }
+    }
+
+    /// The program has read bytes that came by TCP. A peer that goes on sending so may have
+    /// returned without our hearing of it. It then waits for our Resume record, which a probe that
+    /// fails brings about.
+    pub fn tcp_data_read(&mut self, socket: &mut I::Socket) {
+        if self.outbound() == Outbound::Rdma {
+            self.probe(socket);
+        }
     }
 
     /// Whether the peer is ready for [`Engine::switch_at`].

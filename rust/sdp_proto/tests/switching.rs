@@ -503,6 +503,8 @@ fn an_idle_link_acknowledges_all_and_falls_silent() {
         }
     }
     run.world.run_for(10_000);
+    run.world.ends[0].socket.is_tcp_worker_awake = true;
+    run.run_tcp_worker(0);
     let socket = &run.world.ends[0].socket;
     assert!(socket.written != 0 && socket.acknowledged == socket.written);
     assert_eq!(run.world.next_timer(), None);

@@ -46,8 +46,6 @@ enum ulp_tcp_option_kind ulp_tcp_option_kind(int level, int name,
 
 	if (level == SOL_TCP && name == TCP_ULP)
 		return ULP_TCP_OTHER_ULP;
-	if (level == SOL_IPV6 && name == IPV6_ADDRFORM)
-		return ULP_TCP_NEW_FAMILY;
 	if (level == SOL_SOCKET && name == SO_RCVLOWAT)
 		off = 1;
 	else if (level == SOL_SOCKET && name == SO_PEEK_OFF)

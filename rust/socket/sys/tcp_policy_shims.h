@@ -21,7 +21,6 @@ enum ulp_tcp_option_kind {
 	ULP_TCP_ORDINARY,
 	ULP_TCP_NEEDS_QUEUES,
 	ULP_TCP_OTHER_ULP,
-	ULP_TCP_NEW_FAMILY,
 };
 
 struct ulp_tcp_options {

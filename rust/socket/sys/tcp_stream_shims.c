@@ -7,14 +7,21 @@
 
 DEFINE_GUARD(ulp_sock, struct sock *, lock_sock(_T), release_sock(_T))
 
-/* Whether a locked sock still has the protocol's data. Such a one has a socket, which is not being freed. */
+/*
+ * Whether a locked sock still has the protocol's data, and the connection for which that was engaged. Such a sock has a
+ * socket, which is not being freed. A connect() that reports an error dissolves a connection too.
+ */
 static bool is_attached(struct sock *sk)
 {
-	return inet_csk(sk)->icsk_ulp_ops == &ulp_tcp_ops &&
-	       rcu_access_pointer(inet_csk(sk)->icsk_ulp_data);
+	const struct ulp_tcp *ulp = (__force void *)inet_csk(sk)->icsk_ulp_data;
+
+	return inet_csk(sk)->icsk_ulp_ops == &ulp_tcp_ops && ulp &&
+	       READ_ONCE(ulp->disconnects) == sk->sk_disconnects &&
+	       sk->sk_socket->state != SS_UNCONNECTED &&
+	       !((1 << sk->sk_state) & (TCPF_LISTEN | TCPF_SYN_SENT));
 }
 
-/* Without `lock` the fields may not agree, and a wake-up follows each change. */
+/* Without `lock` the fields may not agree, and a wake-up follows each change. With it, see is_attached(). */
 void ulp_tcp_state(struct sock *sk, bool lock, struct ulp_tcp_state *state)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
@@ -41,8 +48,11 @@ void ulp_tcp_state(struct sock *sk, bool lock, struct ulp_tcp_state *state)
 	state->is_at_mark = state->has_urgent &&
 			    READ_ONCE(tp->urg_seq) == copied;
 	state->hidden += state->is_at_mark && !sock_flag(sk, SOCK_URGINLINE);
-	if (lock)
-		release_sock(sk);
+	if (!lock)
+		return;
+	if (!is_attached(sk))
+		*state = (struct ulp_tcp_state){ .state = TCP_CLOSE };
+	release_sock(sk);
 }
 
 /* The sequence numbers of the first byte sent, in the high half, and of the first received. TCP keeps neither. */
@@ -142,8 +152,10 @@ bool ulp_tcp_put_back(struct sock *sk, size_t len,
 		__skb_queue_tail(&skbs, skb);
 	}
 	lock_sock(sk);
-	is_done = is_attached(sk) && __sk_rmem_schedule(sk, memory, false);
-	if (is_done) {
+	/* Bytes of a dissolved connection are dropped, as TCP's own have been. */
+	is_done = !is_attached(sk);
+	if (!is_done && __sk_rmem_schedule(sk, memory, false)) {
+		is_done = true;
 		/* Otherwise TCP would drop segments for which it has offered a window. */
 		if (!(sk->sk_userlocks & SOCK_RCVBUF_LOCK) &&
 		    sk->sk_rcvbuf < most)
@@ -175,14 +187,14 @@ int ulp_tcp_force_send(struct sock *sk, const u8 *bytes, size_t len)
 		.msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE,
 	};
 	struct tcp_sock *tp = tcp_sk(sk);
-	int sndbuf, sent;
+	int sndbuf, error, sent;
 	u32 lowat;
 
 	guard(ulp_sock)(sk);
 	if (!is_attached(sk) || !((1 << sk->sk_state) & SENDING_STATES))
 		return -EPIPE;
-	if (sk->sk_err)
-		return -EAGAIN;
+	/* With IP_RECVERR a connection that goes on can have one. */
+	error = xchg(&sk->sk_err, 0);
 	sndbuf = sk->sk_sndbuf;
 	lowat = tp->notsent_lowat;
 	WRITE_ONCE(sk->sk_sndbuf, INT_MAX);
@@ -191,6 +203,8 @@ int ulp_tcp_force_send(struct sock *sk, const u8 *bytes, size_t len)
 	sent = tcp_sendmsg_locked(sk, &message, len);
 	WRITE_ONCE(sk->sk_sndbuf, sndbuf);
 	WRITE_ONCE(tp->notsent_lowat, lowat);
+	if (error)
+		cmpxchg(&sk->sk_err, 0, error);
 	return sent;
 }
 
@@ -252,8 +266,7 @@ void ulp_tcp_shutdown(struct sock *sk, bool read, bool write)
 	int how = (read ? RCV_SHUTDOWN : 0) | (write ? SEND_SHUTDOWN : 0);
 
 	guard(ulp_sock)(sk);
-	if (!is_attached(sk) ||
-	    (1 << sk->sk_state) & (TCPF_LISTEN | TCPF_SYN_SENT))
+	if (!is_attached(sk))
 		return;
 	WRITE_ONCE(sk->sk_shutdown, sk->sk_shutdown | how);
 	tcp_prot.shutdown(sk, how);
@@ -262,5 +275,10 @@ void ulp_tcp_shutdown(struct sock *sk, bool read, bool write)
 
 void ulp_tcp_abort(struct sock *sk, int error)
 {
+	scoped_guard(ulp_sock, sk)
+	{
+		if (!is_attached(sk))
+			return;
+	}
 	tcp_abort(sk, -error);
 }

@@ -14,6 +14,8 @@
 #include "tcp_ulp_shims.h"
 
 #define REAP_PERIOD (2 * HZ)
+/* In a socket's flags, far above the kernel's own. */
+#define SOCK_RETIRED 31
 
 static struct ulp_tcp_hooks hooks;
 /* For IPv4 and for IPv6. */
@@ -44,6 +46,11 @@ static struct proto *native_proto(bool ipv6)
 static bool is_ours(const struct sock *sk)
 {
 	return READ_ONCE(inet_csk(sk)->icsk_ulp_ops) == &ulp_tcp_ops;
+}
+
+static bool has_our_ops(const struct socket *socket)
+{
+	return READ_ONCE(socket->ops) == &our_ops[is_ipv6(socket->sk)];
 }
 
 /* The caller holds sk_callback_lock, or the socket's lock. */
@@ -85,10 +92,9 @@ int ulp_tcp_native_setsockopt(struct socket *socket, int level, int name,
 {
 	if (level == SOL_SOCKET)
 		return sock_setsockopt(socket, level, name, value, len);
-	/* It would replace the socket's operations, and so its release would not come here. */
-	if (level == SOL_IPV6 && name == IPV6_ADDRFORM &&
-	    is_ipv6(socket->sk) && is_ours(socket->sk))
-		return -EBUSY;
+	/* Kernel TLS would copy our operations into a table for all its sockets. */
+	if (level == SOL_TCP && name == TCP_ULP && has_our_ops(socket))
+		return -EEXIST;
 	return sock_common_setsockopt(socket, level, name, value, len);
 }
 
@@ -97,6 +103,18 @@ ssize_t ulp_tcp_native_splice_read(struct socket *socket, loff_t *position,
 				   unsigned int flags)
 {
 	return inet_stream_ops.splice_read(socket, position, pipe, len, flags);
+}
+
+int ulp_tcp_native_listen(struct socket *socket, int backlog)
+{
+	struct sock *sk = socket->sk;
+
+	/* Its children would point into the module for longer than they hold it, as in TIME-WAIT. */
+	write_lock_bh(&sk->sk_callback_lock);
+	if (is_ours(sk) && READ_ONCE(sk->sk_state) == TCP_CLOSE)
+		WRITE_ONCE(sk->sk_prot, native_proto(is_ipv6(sk)));
+	write_unlock_bh(&sk->sk_callback_lock);
+	return inet_listen(socket, backlog);
 }
 
 void ulp_tcp_native_splice_eof(struct socket *socket)
@@ -149,6 +167,9 @@ static int init(struct sock *sk)
 	    socket->ops != native_ops(is_ipv6(sk)) ||
 	    sk->sk_prot != native_proto(is_ipv6(sk)))
 		return -EOPNOTSUPP;
+	/* Each round would leave more for the reaper. */
+	if (test_bit(SOCK_RETIRED, &socket->flags))
+		return -EEXIST;
 	/* A call could already be asleep inside TCP, where nothing would count it. */
 	if (sk->sk_state != TCP_CLOSE && sk->sk_state != TCP_LISTEN)
 		return -EISCONN;
@@ -171,6 +192,7 @@ static void clone(const struct request_sock *request, struct sock *child,
 	__module_get(THIS_MODULE);
 	set_ulp(child, NULL);
 	child->sk_prot = native_proto(is_ipv6(child));
+	child->sk_prot_creator = child->sk_prot;
 }
 
 struct tcp_ulp_ops ulp_tcp_ops = {
@@ -197,6 +219,11 @@ void ulp_tcp_adopt(struct socket *socket, struct ulp_tcp *ulp)
 		smp_store_release(&inet_csk(sk)->icsk_ulp_ops, &ulp_tcp_ops);
 	} else {
 		hooks.put(ulp);
+	}
+	/* The listener holds the module meanwhile. */
+	if (!is_ours(sk) && has_our_ops(socket)) {
+		WRITE_ONCE(socket->ops, native_ops(is_ipv6(sk)));
+		module_put(THIS_MODULE);
 	}
 	release_sock(sk);
 }
@@ -233,7 +260,7 @@ static int recvmsg(struct sock *sk, struct msghdr *message, size_t len,
 	return tcp_prot.recvmsg(sk, message, len, flags);
 }
 
-/* Starts to call the hooks `wake` and `ioctl`. It does not take the socket's lock. */
+/* Starts to call the hooks `wake` and `ioctl`, and notes which connection the socket has. It does not take the socket's lock. */
 void ulp_tcp_engage(struct sock *sk)
 {
 	struct ulp_tcp *ulp;
@@ -243,6 +270,9 @@ void ulp_tcp_engage(struct sock *sk)
 	if (ulp && !ulp->watch.func) {
 		init_waitqueue_func_entry(&ulp->watch, watch);
 		add_wait_queue(sk_sleep(sk), &ulp->watch);
+	}
+	if (ulp) {
+		WRITE_ONCE(ulp->disconnects, READ_ONCE(sk->sk_disconnects));
 		WRITE_ONCE(sk->sk_prot, &our_protos[is_ipv6(sk)]);
 	}
 	write_unlock_bh(&sk->sk_callback_lock);
@@ -282,6 +312,7 @@ void ulp_tcp_retire(struct socket *socket)
 	lock_sock(sk);
 	if (ulp_of(sk)) {
 		ulp = detach(sk);
+		set_bit(SOCK_RETIRED, &socket->flags);
 		clear_bit(SOCK_CUSTOM_SOCKOPT, &socket->flags);
 		WRITE_ONCE(socket->ops, native_ops(is_ipv6(sk)));
 	}
@@ -418,7 +449,6 @@ bool ulp_tcp_unregister(void)
 struct sock *ulp_tcp_lookup(struct net *net, const struct sockaddr *local,
 			    const struct sockaddr *remote, int interface)
 {
-	const struct sockaddr_in6 *to6 = (void *)local, *from6 = (void *)remote;
 	const struct sockaddr_in *to = (void *)local, *from = (void *)remote;
 	struct sock *sk = NULL;
 	bool is_early;
@@ -430,12 +460,18 @@ struct sock *ulp_tcp_lookup(struct net *net, const struct sockaddr *local,
 					       to->sin_addr.s_addr,
 					       ntohs(to->sin_port), interface,
 					       0);
-	else if (IS_ENABLED(CONFIG_IPV6))
+#if IS_ENABLED(CONFIG_IPV6)
+	if (local->sa_family == AF_INET6) {
+		const struct sockaddr_in6 *to6 = (void *)local;
+		const struct sockaddr_in6 *from6 = (void *)remote;
+
 		sk = __inet6_lookup_established(net, &from6->sin6_addr,
 						from6->sin6_port,
 						&to6->sin6_addr,
 						ntohs(to6->sin6_port),
 						interface, 0);
+	}
+#endif
 	rcu_read_unlock();
 	if (!sk || (sk_fullsock(sk) && is_ours(sk)))
 		return sk;

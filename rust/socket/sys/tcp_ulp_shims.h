@@ -11,6 +11,8 @@
 struct ulp_tcp {
 	/* On the socket's wait queue if `func` is set. sk_callback_lock covers it. */
 	struct wait_queue_entry watch;
+	/* sk_disconnects at the last ulp_tcp_engage(). */
+	int disconnects;
 	/* Once the socket has gone to another protocol. */
 	struct list_head retired;
 	struct sock *sk;
@@ -48,6 +50,7 @@ int ulp_tcp_native_setsockopt(struct socket *socket, int level, int name,
 ssize_t ulp_tcp_native_splice_read(struct socket *socket, loff_t *position,
 				   struct pipe_inode_info *pipe, size_t len,
 				   unsigned int flags);
+int ulp_tcp_native_listen(struct socket *socket, int backlog);
 void ulp_tcp_native_splice_eof(struct socket *socket);
 
 void ulp_tcp_adopt(struct socket *socket, struct ulp_tcp *ulp);

@@ -105,24 +105,29 @@ impl<'a, U: Ulp> Call<'a, U> {
         message.may_need_tcp() && unsafe { sys::ulp_tcp_wants_notice(self.raw, message.raw()) }
     }
 
-    /// Has TCP fill the message. With `dont_wait` it does not sleep, whatever the message's flags.
+    /// Has TCP fill the message.
     #[inline]
-    pub fn receive(&self, message: &mut Incoming<'_>, dont_wait: bool) -> Result<usize> {
-        let mut flags = message.flags().0;
-        if dont_wait {
-            flags |= sys::MSG_DONTWAIT;
-            message.rewind_control();
-        }
-        let len = message.room();
-        // SAFETY: `raw` is a live TCP socket (type invariant), and `message` has room for `len`.
-        count(unsafe { sys::inet_recvmsg(self.raw, message.raw(), len, flags as c_int) })
+    pub fn receive(&self, message: &mut Incoming<'_>) -> Result<usize> {
+        self.receive_with(message, usize::MAX, 0)
     }
 
-    /// Takes the protocol off the socket. Its state is dropped some seconds after the socket's last
-    /// `close`, and without [`Ulp::release`].
-    pub fn retire(&self) {
-        // SAFETY: `raw` is a live TCP socket (type invariant).
-        unsafe { sys::ulp_tcp_retire(self.raw) };
+    /// The same for up to `max_len` bytes that are there, in a call that takes several steps.
+    pub fn receive_part(&self, message: &mut Incoming<'_>, max_len: usize) -> Result<usize> {
+        message.rewind_control();
+        self.receive_with(message, max_len, sys::MSG_DONTWAIT)
+    }
+
+    #[inline]
+    fn receive_with(
+        &self,
+        message: &mut Incoming<'_>,
+        max_len: usize,
+        more_flags: u32,
+    ) -> Result<usize> {
+        let flags = message.flags().0 | more_flags;
+        let len = message.room().min(max_len);
+        // SAFETY: `raw` is a live TCP socket (type invariant), and `message` has room for `len`.
+        count(unsafe { sys::inet_recvmsg(self.raw, message.raw(), len, flags as c_int) })
     }
 }
 

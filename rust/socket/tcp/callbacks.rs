@@ -174,7 +174,7 @@ unsafe extern "C" fn listen<U: Ulp>(socket: *mut sys::socket, backlog: c_int) ->
         call.ulp().listen(&call);
     }
     // SAFETY: The arguments are the kernel's (the hook contract).
-    unsafe { sys::inet_listen(socket, backlog) }
+    unsafe { sys::ulp_tcp_native_listen(socket, backlog) }
 }
 
 unsafe extern "C" fn poll<U: Ulp>(

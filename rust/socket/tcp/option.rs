@@ -17,8 +17,6 @@ pub enum OptionKind {
     NeedsQueues,
     /// `TCP_ULP`: the protocol must also be off the socket.
     OtherUlp,
-    /// `IPV6_ADDRFORM`: likewise.
-    NewFamily,
 }
 
 /// A call of `setsockopt`.
@@ -73,7 +71,6 @@ impl SetOption<'_> {
         match unsafe { sys::ulp_tcp_option_kind(self.level, self.name, self.start, self.len) } {
             sys::ULP_TCP_NEEDS_QUEUES => OptionKind::NeedsQueues,
             sys::ULP_TCP_OTHER_ULP => OptionKind::OtherUlp,
-            sys::ULP_TCP_NEW_FAMILY => OptionKind::NewFamily,
             _ => OptionKind::Ordinary,
         }
     }
@@ -84,7 +81,14 @@ impl SetOption<'_> {
         to_result(unsafe { sys::ulp_tcp_try_other(self.socket, self.start, self.len) })
     }
 
-    /// Has TCP carry it out. `IPV6_ADDRFORM` fails with `EBUSY` while the socket has the protocol.
+    /// Takes the protocol off the socket for good. Its state is dropped some seconds after the
+    /// socket's last `close`, and without [`Ulp::release`](super::Ulp::release).
+    pub fn retire_ulp(&self) {
+        // SAFETY: `socket` is a TCP socket that is not being released (type invariant).
+        unsafe { sys::ulp_tcp_retire(self.socket) };
+    }
+
+    /// Has TCP carry it out.
     pub fn native(self) -> Result {
         let Self {
             socket,

@@ -115,9 +115,11 @@ pub enum Obstacle {
     KernelUser,
 }
 
-/// A TCP sock that has, or has had, the protocol. Once that is off it, the methods that would change
-/// it do nothing, or fail. A method that *locks* the socket sleeps, for as long as a program's call
-/// that holds the lock waits for a page.
+/// A TCP sock that has, or has had, the protocol.
+///
+/// A method that *locks* the socket sleeps, for as long as a program's call that holds the lock
+/// waits for a page. Those that use its queues are about the connection that it had at the last
+/// [`TcpSock::engage`]. Once that is dissolved, or the protocol is off, they find it closed and empty.
 ///
 /// # Invariants
 ///
@@ -231,7 +233,8 @@ impl TcpSock {
         unsafe { sys::ulp_tcp_add_bytes(self.raw(), sent, received) };
     }
 
-    /// Has [`Ulp::wake`](super::Ulp::wake) and [`Ulp::query`](super::Ulp::query) called from now on.
+    /// Has [`Ulp::wake`](super::Ulp::wake) and [`Ulp::query`](super::Ulp::query) called from now on,
+    /// and notes which connection it has.
     pub fn engage(&self) {
         // SAFETY: `self` holds a TCP sock (type invariant).
         unsafe { sys::ulp_tcp_engage(self.raw()) };

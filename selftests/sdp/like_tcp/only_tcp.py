@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """What TCP has and an SDP socket lacks. A TCP socket whose bytes have moved has it all the same."""
+import ctypes
+import fcntl
 import os
 import select
+import signal
 import socket
 import struct
 import time
@@ -9,12 +12,13 @@ from socket import IPPROTO_TCP, MSG_DONTWAIT, MSG_ERRQUEUE, MSG_MORE, MSG_PEEK, 
 
 from lib.checks import wait_for
 from lib.differential import Trial, outcome
-from lib.stream import Blocked, Stream
+from lib.stream import TCP_ULP, Blocked, Stream
 from lib.uapi import KIB, MIB
 
-from .common import SMALL_BUFFERS, fill_for_good, sockaddr
+from .common import SMALL_BUFFERS, fill_for_good, handling, sockaddr
 
 SIOCOUTQNSD = 0x894b
+F_SETOWN_EX, F_OWNER_TID = 15, 0
 SO_TIMESTAMPNS, SO_TIMESTAMPING, SO_PEEK_OFF, SO_ZEROCOPY = 35, 37, 42, 60
 TCP_REPAIR, TCP_ZEROCOPY_RECEIVE, TCP_INQ = 19, 35, 36
 MSG_ZEROCOPY = 0x400_0000
@@ -52,7 +56,7 @@ def every_option(t: Trial) -> None:
     # Those that end or rewrite the connection, or have it ignore its peer; and SO_RCVLOWAT, which `data` has.
     harmful = {SOL_SOCKET: {18, 25, 62}, IPPROTO_TCP: {TCP_REPAIR, TCP_ZEROCOPY_RECEIVE}, socket.IPPROTO_IP: set()}
     # Those whose value is this socket's own, or changes by itself.
-    unsteady = {SOL_SOCKET: {7, 8, 28, 49, 55, 57}, IPPROTO_TCP: {2, 10, 11, 12, 26, 31}, socket.IPPROTO_IP: set()}
+    unsteady = {SOL_SOCKET: {7, 8, 28, 49, 55, 57}, IPPROTO_TCP: {2, 10, 11, 12, 24, 26, 31}, socket.IPPROTO_IP: {52}}
     for level, count in (SOL_SOCKET, 90), (IPPROTO_TCP, 50), (socket.IPPROTO_IP, 55):
         for first in range(0, count, 10):
             left, right = with_unread(t)
@@ -62,7 +66,7 @@ def every_option(t: Trial) -> None:
                     t.see(right.getsockopt, level, name, 16)
                 old = outcome(right.getsockopt, level, name)
                 t.see(right.setsockopt, level, name, 1)
-                if isinstance(old, int):
+                if isinstance(old, int) and (level, name) != (IPPROTO_TCP, TCP_ULP):
                     t.see(right.setsockopt, level, name, old)
             t.see(right.read_all, left.sent - right.received)
             left.write(100)
@@ -193,22 +197,30 @@ def dissolving(t: Trial) -> None:
     goes_on(t, *again)
 
 
-def new_family(t: Trial) -> None:
-    listener = t.listener()
-    left = t.socket(ipv6=True).connect_to((f"::ffff:{t.address}", listener.port()))
-    right = t.keep(listener.accept_one())
-    t.prepare(left, right)
-    right.write(5000)
+def discarding(t: Trial) -> None:
+    """Each part of such a read may come another way."""
+    left, right = t.pair()
+    reader = Blocked(right, "raw", "recv", None, 100, socket.MSG_TRUNC | socket.MSG_WAITALL)
+    left.send(bytes(60))
     t.settle(left)
-    t.see(left.setsockopt, socket.IPPROTO_IPV6, 1, socket.AF_INET)
-    t.see(left.get, "SO_DOMAIN")
-    goes_on(t, left, right)
+    left.send(bytes(40) + b"rest!", socket.MSG_OOB)
+    t.see(reader.result)
+    t.see(right.recv, 100)
+
+
+def urgent_signal_ends_a_read(t: Trial) -> None:
+    left, right = t.pair()
+    with handling(signal.SIGURG):
+        reader = Blocked(right, "raw", "recv", ctypes.create_string_buffer(10), 10, 0)
+        fcntl.fcntl(right, F_SETOWN_EX, struct.pack("ii", F_OWNER_TID, reader.thread.native_id))
+        left.send(b"!", socket.MSG_OOB)
+        t.see(reader.result)
 
 
 def splice_waits(t: Trial) -> None:
     left, right = t.pair()
     out, into = os.pipe()
-    call = Blocked(right, lambda sock: os.splice(sock.fileno(), into, 100))
+    call = Blocked(right, os.splice, right.fileno(), into, 100)
     left.send(b"late")
     t.see(call.result)
     t.see(os.read, out, 100)
@@ -220,4 +232,4 @@ def splice_waits(t: Trial) -> None:
 
 
 SCRIPTS = [every_option, peek_offset, repair, notices, unread_hint, byte_counts, corks, unsent_limit, user_timeout,
-           dissolving, new_family, splice_waits]
+           dissolving, discarding, urgent_signal_ends_a_read, splice_waits]
