@@ -9,7 +9,7 @@ make shell               the same, interactive
 make bench [ROWS=...]    measure RDS beside the C module, and SDP beside its rivals
 make profile ROW=name    profile one row of the benchmark
 make matrix [CHECKS=..]  the graft, other kernels, the packages and the models (about four hours)
-make soak [DURATION=s]   random faults under traffic
+make soak [DURATION=s]   random faults under traffic; TRAFFIC=rds|streams
 make fuzz [DURATION=s]   fuzz the parsers of the wire formats
 make lint                run every linter
 make modules             build the modules for the lab's kernel

@@ -40,7 +40,7 @@ for ((at = 0; at < ${#HOOKS[@]}; at += 3)); do
 done
 
 copy . $CODE Kbuild Kconfig rust samples/kernel
-copy selftests $TESTS Makefile config settings excused.yaml run.py soak.py compare.py lib rdma rds sdp \
+copy selftests $TESTS Makefile config settings excused.yaml run.py soak.py soak_streams.py compare.py lib rdma rds sdp \
 	listen_early.c tcp_echo.c verbs_peer.c
 for ((at = 0; at < ${#HOOKS[@]}; at += 3)); do
 	file=$tree/${HOOKS[at]}

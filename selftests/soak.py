@@ -117,9 +117,9 @@ def check_logs():
         check(not complaints, f"{role}'s kernel: {' '.join(complaints[:3])}")
 
 
-def soak(seed, seconds, a, b):
+def soak(kind, seed, seconds, a, b):
     ksft_pr(f"seed {seed}, {seconds} s")
-    run, start, reports = Soak(a, b, seed), time.monotonic(), 1
+    run, start, reports = kind(a, b, seed), time.monotonic(), 1
     while time.monotonic() < start + seconds:
         run.round()
         if time.monotonic() > start + reports * REPORT_SECONDS:
@@ -129,17 +129,17 @@ def soak(seed, seconds, a, b):
     run.finish()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(kind, needs, description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seconds", type=int, required=True, help="how long to go on")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="repeats the choice of faults")
     options = parser.parse_args()
     if options.seconds < 1:
         parser.error("--seconds must be at least 1")
-    test = registry.Test("soak", functools.partial(soak, options.seed, options.seconds), 2, "ab", NEEDS, {},
-                         options.seconds + 10 * PATIENCE)
+    test = registry.Test("soak", functools.partial(soak, kind, options.seed, options.seconds), 2, "ab", needs, {},
+                         options.seconds + 15 * PATIENCE)
     runner.run(runner.schedule([test]), {})
 
 
 if __name__ == "__main__":
-    main()
+    main(Soak, NEEDS, __doc__)

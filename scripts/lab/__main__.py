@@ -14,6 +14,8 @@ from .build import BUILD, Workshop, inside
 from .report import LabError, say, short_step
 from .settings import Settings, Variables, number, switch
 
+SOAKS = {"rds": "soak.py", "streams": "soak_streams.py"}
+
 
 def required_command(variables: Variables, target: str) -> str:
     if not variables.get("CMD", "").strip():
@@ -42,8 +44,14 @@ def demo(variables: Variables) -> int:
 def soak(variables: Variables) -> int:
     seconds = number(variables, "DURATION", 1800, 1, 1_000_000)
     seed = variables.get("SEED") or str(random.randrange(1 << 32))
-    fixed = {"GUESTS": "2", "RELAY": "1", "BUILD": "test", "SEED": seed, "TIMEOUT": str(seconds + 600)}
-    return in_guests({**variables, **fixed}, f'selftests/soak.py --seconds {seconds} --seed "$SEED"')
+    traffic = variables.get("TRAFFIC") or "rds"
+    if traffic not in SOAKS:
+        raise LabError(f"TRAFFIC must be one of {', '.join(SOAKS)}, not {traffic!r}")
+    # Streams need no relay, so one guest will do.
+    guests = "1" if (traffic, variables.get("GUESTS")) == ("streams", "1") else "2"
+    fixed = {"GUESTS": guests, "RELAY": "1" if guests == "2" else "0", "BUILD": "test", "SEED": seed,
+             "TIMEOUT": str(seconds + 1200)}
+    return in_guests({**variables, **fixed}, f'selftests/{SOAKS[traffic]} --seconds {seconds} --seed "$SEED"')
 
 
 def fuzz(variables: Variables) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from .checks import wait_for
+from .checks import PATIENCE, wait_for
 from .host import Host, one_for_each_kernel
 from .stream import Stream
 from .uapi import KIB
@@ -32,9 +32,9 @@ def join(host: Host, listener: Stream, **options: int) -> tuple[Stream, Stream]:
     return client.connect_to(name), listener.accept_one()
 
 
-def await_all(condition: Callable[[], object], what: str, *socks: Stream) -> None:
+def await_all(condition: Callable[[], object], what: str, *socks: Stream, seconds: float = PATIENCE) -> None:
     try:
-        wait_for(condition, what)
+        wait_for(condition, what, seconds)
     except Exception as error:
         error.add_note(", ".join(str(sock.status()) for sock in socks))
         raise
@@ -68,14 +68,14 @@ def await_tcp(*socks: Stream) -> None:
     await_all(lambda: all(sock.status().why != "none" for sock in socks), "the return to TCP", *socks)
 
 
-def await_rdma(*socks: Stream) -> None:
+def await_rdma(*socks: Stream, seconds: float = PATIENCE) -> None:
     """Waits until each receives more by RDMA."""
     before = [sock.status().received for sock in socks]
 
     def has_received() -> bool:
         statuses = [sock.status() for sock in socks]
         return all(status.receiving and status.received > old for status, old in zip(statuses, before))
-    await_all(has_received, "bytes by RDMA", *socks)
+    await_all(has_received, "bytes by RDMA", *socks, seconds=seconds)
 
 
 def id_of(host: Host, sock: Stream) -> str:

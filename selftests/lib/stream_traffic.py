@@ -3,6 +3,7 @@
 import errno
 import itertools
 import socket
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,7 +91,7 @@ def ending(error: OSError) -> int:
     return error.errno
 
 
-def keep_writing(sock: Stream, sizes: Sequence[int], count: int | None) -> int | None:
+def keep_writing(sock: Stream, sizes: Sequence[int], count: int | None, pause: float = 0) -> int | None:
     """A job that writes count times or until stopped, and shuts down. Returns the errno that cut it short."""
     job = Job.current()
     try:
@@ -100,6 +101,8 @@ def keep_writing(sock: Stream, sizes: Sequence[int], count: int | None) -> int |
             while size:
                 size -= sock.write(size)
             job.progress = sock.sent
+            if pause:
+                time.sleep(pause)
     except OSError as error:
         return ending(error)
     try:
@@ -124,10 +127,10 @@ class Duplex:
     """Traffic both ways on one connection: count writes each, or until finish()."""
 
     def __init__(self, left: Stream, right: Stream, count: int | None = None, writes: Sequence[int] = WRITES,
-                 reads: Sequence[int] = READS) -> None:
+                 reads: Sequence[int] = READS, pause: float = 0) -> None:
         self.ends = left, right
         self.readers = [end.start(drain, reads) for end in self.ends]
-        self.writers = [end.start(keep_writing, writes, count) for end in self.ends]
+        self.writers = [end.start(keep_writing, writes, count, pause) for end in self.ends]
 
     def advance(self, seconds: float = PATIENCE) -> None:
         """Waits, in each direction, for bytes that have not been written yet."""
