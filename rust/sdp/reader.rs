@@ -85,14 +85,6 @@ impl Read<'_> {
             .unwrap_or_else(|| self.socket.receive_timeout(false))
     }
 
-    /// Whether it can wait for the peer's memory to be read into its own.
-    fn suits_zero_copy(&self) -> bool {
-        let Self { flags, len, .. } = *self;
-        !(flags.dont_wait() || flags.peek() || flags.discard())
-            && len >= MIN_LEN
-            && Deadline::after(self.timeout()).is_distant()
-    }
-
     /// Says what to do when there is nothing to read.
     #[inline]
     fn find_nothing(&self, state: &State) -> Result<Progress> {
@@ -142,7 +134,7 @@ impl Read<'_> {
             return Ok(Progress::Done);
         };
         if run == 0 && state.has_src_avail() {
-            if !self.suits_zero_copy() {
+            if !sink::suits(self.flags, self.len, self.timeout()) {
                 state.decline_src_avail();
             } else if !self.has_enough(state) || self.len - self.done >= MIN_LEN {
                 drop(guard);

@@ -13,6 +13,7 @@ use kernel::prelude::*;
 use kernel::sync::{Arc, UniqueArc};
 use kernel_ext::bytes::{Bytes, CHUNK};
 use kernel_ext::fifo::{Fifo, Node};
+use kernel_ext::memory::Memory;
 use sdp_proto::io;
 use sdp_proto::ways::RECORD_LEN;
 
@@ -43,6 +44,12 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    pub(crate) fn copy_of(memory: &impl Memory, len: usize) -> Result<Node<Self>> {
+        let mut segment = Node::new(Self::default(), GFP_KERNEL)?;
+        segment.bytes.append_memory(memory, len, GFP_KERNEL)?;
+        Ok(segment)
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.bytes.len()

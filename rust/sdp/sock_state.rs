@@ -23,7 +23,7 @@ use sdp_proto::io::{self, Event, Keepalive, Millis, Purpose};
 use sdp_proto::reason::Reason;
 use sdp_proto::Counter;
 use socket::trace::Label;
-use socket::{events, Account, Handle, Options, Shut};
+use socket::{events, Account, Options, Shut};
 
 /// The address of a socket that is not bound, or not connected.
 pub(crate) const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -97,6 +97,11 @@ impl SockState {
         }
     }
 
+    /// Whether a zero-copy call is under way.
+    fn is_lending(&self) -> bool {
+        self.write_turn.is_long() || self.read_turn.is_long()
+    }
+
     /// Whether the source of a SrcAvail has shown just now that it is alive.
     pub(crate) fn is_source_alive(&self) -> bool {
         self.source_alive_at.elapsed().as_micros_ceil() <= FRESH_US
@@ -165,9 +170,10 @@ impl io::Socket for SockState {
 
     #[inline]
     fn take_segment(&mut self, full_only: bool) -> Option<io::Segment<Self::Buffer>> {
-        // A writer that waits for room could never fill the segment.
-        let holds_back =
-            self.tcp.holds_back && self.send_buf.has_ample_room(self.options.send_buffer);
+        // A writer that waits for room, or with a SrcAvail, would never fill the segment.
+        let holds_back = self.tcp.holds_back
+            && !self.write_turn.is_long()
+            && self.send_buf.has_ample_room(self.options.send_buffer);
         let segment = self.send_buf.take(full_only || holds_back)?;
         if self.send_buf.keeps_sent() {
             self.count(Counter::TxBytes, segment.len);
@@ -234,13 +240,21 @@ impl io::Socket for SockState {
         match event {
             Event::StateChanged(state) => {
                 self.label.state(state.name());
-                self.waiters.announce(Handle::wake_all);
+                // A needless wake-up can make a read inside TCP take too few bytes for
+                // `SO_RCVLOWAT` ever to be met.
+                if !self.send_buf.keeps_sent() {
+                    self.waiters.wake_all();
+                } else if self.is_lending() {
+                    self.waiters.wake(events::PRIVATE);
+                }
             }
             Event::Writable => {
                 self.send_buf.set_blocked_writer(false);
                 self.waiters.wake(events::WRITABLE);
             }
-            Event::WrFinished => self.waiters.announce(|socket| socket.wake(events::PRIVATE)),
+            // On a TCP socket only a zero-copy call waits for that.
+            Event::WrFinished if self.send_buf.keeps_sent() && !self.is_lending() => {}
+            Event::WrFinished => self.waiters.wake(events::PRIVATE),
             Event::SourceAlive => self.source_alive_at = Time::now(),
             Event::NeedsWorker => self.waiters.wake_worker(),
             Event::NeedsTcpWorker => self.waiters.wake_tcp_worker(),

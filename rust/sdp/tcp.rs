@@ -39,7 +39,7 @@ use mover::Mover;
 use sdp_proto::offer::Key;
 use service::Service;
 use socket::tcp::{
-    Closing, GetOption, Incoming, Outgoing, Query, SetOption, SpliceFrom, TcpSock, Ulp,
+    Closing, Direction, GetOption, Incoming, Outgoing, Query, SetOption, SpliceFrom, TcpSock, Ulp,
 };
 use socket::Shut;
 
@@ -47,6 +47,8 @@ use socket::Shut;
 const MIN_CALL_BYTES: usize = 256;
 /// In place of the bytes until an offer: they are not counted.
 const NOT_COUNTING: isize = isize::MAX;
+/// Far enough below that for the calls which count by mistake, just as it is set.
+const MAX_COUNT: isize = isize::MAX / 2;
 
 type Call<'a> = socket::tcp::Call<'a, TcpEnd>;
 
@@ -103,15 +105,28 @@ impl TcpEnd {
         self.until_offer.store(bytes as isize, Relaxed);
     }
 
-    /// Notes the result of a call that TCP has carried out.
-    #[inline]
+    /// No call is inside TCP's receiving code any more, so the peer can be told that we are ready.
+    #[cold]
+    #[inline(never)]
+    fn readers_left(&self) {
+        if let Some(mover) = self.mover() {
+            mover.schedule();
+        }
+    }
+
+    /// Counts the bytes of a call that TCP has carried out. Returns whether an offer is due.
+    #[inline(always)]
+    fn count_down(&self, bytes: usize) -> bool {
+        if self.until_offer.load(Relaxed) > MAX_COUNT || bytes == 0 {
+            return false;
+        }
+        let bytes = bytes.max(MIN_CALL_BYTES) as isize;
+        self.until_offer.fetch_sub(bytes, Relaxed) <= bytes
+    }
+
     fn count(&self, call: &Call<'_>, result: Result<usize>) -> Result<usize> {
-        if let (Ok(bytes @ 1..), true) = (result, self.until_offer.load(Relaxed) < NOT_COUNTING / 2)
-        {
-            let bytes = bytes.max(MIN_CALL_BYTES) as isize;
-            if self.until_offer.fetch_sub(bytes, Relaxed) <= bytes {
-                offers::want(self, call, false);
-            }
+        if self.count_down(result.unwrap_or(0)) {
+            offers::want(self, call, false);
         }
         result
     }
@@ -167,6 +182,28 @@ impl Ulp for TcpEnd {
         }
     }
 
+    #[inline(always)]
+    fn enter(&self, direction: Direction, len: usize) -> bool {
+        match direction {
+            Direction::Send => len <= send::PART && self.senders.try_enter(|| {}),
+            Direction::Receive => self.receivers.try_enter(|| self.readers_left()),
+        }
+    }
+
+    #[inline(always)]
+    fn leave(&self, direction: Direction, bytes: usize) -> bool {
+        match direction {
+            Direction::Send => _ = self.senders.leave(),
+            Direction::Receive if self.receivers.leave() => self.readers_left(),
+            Direction::Receive => {}
+        }
+        self.count_down(bytes)
+    }
+
+    fn follow_up(&self, call: &Call<'_>) {
+        offers::want(self, call, false);
+    }
+
     #[inline]
     fn send(&self, call: &Call<'_>, message: &mut Outgoing<'_>) -> Result<usize> {
         send::send(self, call, message)
@@ -180,10 +217,7 @@ impl Ulp for TcpEnd {
 
     #[inline]
     fn receive(&self, call: &Call<'_>, message: &mut Incoming<'_>) -> Result<usize> {
-        match receive::enter(self) {
-            Some(_inside) => self.count(call, call.receive(message)),
-            None => receive::diverted(self, call, message),
-        }
+        receive::receive(self, call, message)
     }
 
     fn splice(
@@ -191,10 +225,14 @@ impl Ulp for TcpEnd {
         call: &Call<'_>,
         splice: impl FnOnce(SpliceFrom) -> Result<usize>,
     ) -> Result<usize> {
-        match receive::enter(self) {
-            Some(_inside) => self.count(call, splice(SpliceFrom::Tcp)),
-            None => splice(SpliceFrom::Ulp),
+        if !self.enter(Direction::Receive, 0) {
+            return splice(SpliceFrom::Ulp);
         }
+        let spliced = splice(SpliceFrom::Tcp);
+        if self.leave(Direction::Receive, spliced.unwrap_or(0)) {
+            self.follow_up(call);
+        }
+        spliced
     }
 
     #[inline]

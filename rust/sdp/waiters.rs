@@ -68,11 +68,9 @@ impl Waiters {
         }
     }
 
-    /// Wakes for a change in the engine. No call on a TCP socket waits for one, and a needless
-    /// wake-up can make a read inside TCP take too few bytes for `SO_RCVLOWAT` ever to be met.
-    pub(crate) fn announce(&self, wake: impl FnOnce(&Handle)) {
-        if let (Some(socket), None) = (&self.socket, &self.tcp_worker) {
-            wake(socket);
+    pub(crate) fn wake_all(&self) {
+        if let Some(socket) = &self.socket {
+            socket.wake_all();
         }
     }
 

@@ -250,12 +250,15 @@ impl Worker {
         let mut guard = self.connection.lock();
         let state = &mut *guard;
         state.engine.drain(&mut state.sock);
-        // From here on, a socket whose attempt has failed can start another.
-        state.sock.waiters.release_jobs();
+        // From here on, a socket whose attempt has failed can start another. A TCP socket would
+        // have a new engine by the time that its QP is destroyed, so it waits for that.
+        let is_for_tcp = state.engine.is_for_tcp();
+        if !is_for_tcp {
+            state.sock.waiters.release_jobs();
+        }
         let queues = state.engine.detach(&mut state.sock);
         // Unread data stays charged until `close`. Otherwise the charge ends once the QP is gone.
         // That of a TCP socket lasts until all its bytes are back on TCP.
-        let is_for_tcp = state.engine.is_for_tcp();
         let charge = if state.sock.recv_buf.unread() == 0 && !is_for_tcp {
             state.sock.memory.take_charge()
         } else {
@@ -280,6 +283,9 @@ impl Worker {
             None => drop(stopped),
         }
         drop(charge);
+        if is_for_tcp {
+            self.connection.lock().sock.waiters.release_jobs();
+        }
         self.host.connections().remove(self.key);
     }
 

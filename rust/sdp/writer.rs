@@ -35,8 +35,15 @@ fn is_open_for_writing(state: &State) -> Result<bool> {
 }
 
 /// The fast path: adds a small write to a segment that is held back anyway. Returns whether it has.
-#[inline]
-fn join_waiting(connection: &Connection, from: &mut IovIterSource<'_>, len: usize) -> bool {
+#[inline(always)]
+pub(crate) fn join_waiting(
+    connection: &Connection,
+    from: &mut IovIterSource<'_>,
+    len: usize,
+) -> bool {
+    if len > SMALL {
+        return false;
+    }
     let State { engine, sock, .. } = &mut *connection.lock();
     let nagle = sock.tuning.nagle();
     let Some(link) = engine.link() else {
@@ -55,7 +62,7 @@ struct Write<'a> {
     flags: Flags,
     len: usize,
     done: usize,
-    /// The socket is TCP's. So the call lends no pages, and does not wait for memory.
+    /// The socket is TCP's. So the call does not wait for memory.
     is_for_tcp: bool,
     /// Once zero copy has been tried, which uses some of its time.
     deadline: Option<Deadline>,
@@ -146,8 +153,7 @@ impl Write<'_> {
         let Some(mut backoff) = self.connection.lock_writer() else {
             return Ok(false);
         };
-        let may_advertise =
-            is_first && !self.is_for_tcp && !self.flags.dont_wait() && !self.flags.urgent();
+        let may_advertise = is_first && !self.flags.dont_wait() && !self.flags.urgent();
         if may_advertise && source::is_large(self.connection, self.len) && backoff.allows() {
             let deadline = Deadline::after(self.socket.send_timeout(false));
             self.deadline = Some(deadline);
@@ -230,9 +236,6 @@ fn write(
     is_for_tcp: bool,
 ) -> (usize, Result) {
     let len = from.len();
-    if len <= SMALL && !flags.urgent() && join_waiting(connection, from, len) {
-        return (len, Ok(()));
-    }
     let mut write = Write {
         connection,
         socket,
@@ -264,6 +267,11 @@ pub(crate) fn send(
     from: &mut IovIterSource<'_>,
     flags: Flags,
 ) -> Result<usize> {
+    let len = from.len();
+    if !flags.urgent() && join_waiting(connection, from, len) {
+        connection.stats().add(Counter::TxBytes, len);
+        return Ok(len);
+    }
     match write(connection, socket, from, flags, false) {
         (0, Err(error)) if error == EPIPE => socket.take_error().and(Err(EPIPE)),
         (0, Err(error)) => Err(error),

@@ -274,14 +274,24 @@ impl<I: Io> Engine<I> {
 
 /// Zero copy, as the source. One writer at a time makes these calls.
 impl<I: Io> Engine<I> {
+    /// Whether the socket takes data by a SrcAvail. That of a TCP connection does only after its
+    /// first Data message, from which the peer takes the first byte.
+    pub fn may_advertise(&self) -> bool {
+        let has_begun = |link: &Link<I>| link.first_bytes().sent.is_some();
+        self.life.is_open()
+            && !self.life.is_write_shut()
+            && (!self.is_for_tcp() || self.link.as_ref().is_some_and(has_begun))
+    }
+
     /// Starts to advertise a buffer. It gives the MR back if the socket takes no more data.
     pub fn start_src_avail(
         &mut self,
         socket: &mut I::Socket,
         offer: Offer<Mr<I>>,
     ) -> Result<(), Mr<I>> {
+        let may_advertise = self.may_advertise();
         match &mut self.link {
-            Some(link) if self.life.is_open() && !self.life.is_write_shut() => {
+            Some(link) if may_advertise => {
                 link.tx_mut().mark_bulky();
                 self.transfers.source.start(offer);
                 self.pump(socket);
@@ -301,6 +311,17 @@ impl<I: Io> Engine<I> {
         self.transfers
             .source
             .taken(self.link.as_ref().map(Link::sdp))
+    }
+
+    /// Ends a SrcAvail that is no longer pending, and returns how much of it the peer has taken. If
+    /// the link of a TCP connection has ended meanwhile that is not known, and all of the buffer
+    /// must go by TCP.
+    pub fn finish_src_avail(&mut self, socket: &I::Socket) -> Option<usize> {
+        if self.is_for_tcp() {
+            self.finish_lending(socket)
+        } else {
+            Some(self.src_avail_taken())
+        }
     }
 
     /// Asks for the buffer back, although the peer may not have read all of it.
@@ -361,7 +382,7 @@ impl<I: Io> Engine<I> {
             .sdp_mut()
             .sink_mut()
             .begin_read(max_len)?;
-        self.transfers.sink.start(make_wr(part));
+        self.transfers.sink.start(make_wr(part), part.len as usize);
         self.pump(socket);
         Some(part.len as usize)
     }
@@ -372,8 +393,12 @@ impl<I: Io> Engine<I> {
     }
 
     /// Ends a read that is no longer pending. Returns whether it has succeeded.
-    pub fn finish_rdma_read(&mut self) -> bool {
-        self.transfers.sink.finish()
+    pub fn finish_rdma_read(&mut self, socket: &I::Socket) -> bool {
+        let read = self.transfers.sink.finish();
+        if let (Some(len), true) = (read, self.is_for_tcp()) {
+            self.note_received(socket, len);
+        }
+        read.is_some()
     }
 }
 

@@ -72,6 +72,11 @@ impl<I: Io> Link<I> {
         self.sdp.carry_tcp(confirm);
     }
 
+    /// The part of [`Link::sent`] that has gone by SrcAvail.
+    pub(crate) fn lent(&self) -> u64 {
+        self.sent().wrapping_sub(self.sdp.data_sent())
+    }
+
     pub(crate) fn first_bytes(&self) -> Bytes<Option<u8>> {
         Bytes {
             sent: self.tx.first(),

@@ -8,6 +8,7 @@ use crate::reason::BrokenInvariant;
 pub(crate) struct RdmaRead<R> {
     /// The WR, until the send queue has room for it.
     unposted: Option<R>,
+    len: usize,
     step: Step,
 }
 
@@ -22,11 +23,13 @@ impl<R> RdmaRead<R> {
     pub(crate) fn new() -> Self {
         Self {
             unposted: None,
+            len: 0,
             step: Step::Idle,
         }
     }
 
-    pub(crate) fn start(&mut self, read: R) {
+    pub(crate) fn start(&mut self, read: R, len: usize) {
+        self.len = len;
         self.unposted = Some(read);
         self.step = Step::Pending;
     }
@@ -58,8 +61,9 @@ impl<R> RdmaRead<R> {
         }
     }
 
-    /// Makes ready for the next read. Returns whether this one has succeeded.
-    pub(crate) fn finish(&mut self) -> bool {
-        core::mem::replace(self, Self::new()).step == Step::Succeeded
+    /// Makes ready for the next read. Returns the length of this one, if it has succeeded.
+    pub(crate) fn finish(&mut self) -> Option<usize> {
+        let Self { len, step, .. } = core::mem::replace(self, Self::new());
+        (step == Step::Succeeded).then_some(len)
     }
 }

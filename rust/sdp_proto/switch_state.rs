@@ -51,6 +51,8 @@ pub(crate) struct SwitchState {
     confirm: Option<Confirm>,
     outbound: Outbound,
     inbound: Inbound,
+    /// A Data message with payload has arrived.
+    has_data: bool,
 }
 
 impl SwitchState {
@@ -65,6 +67,7 @@ impl SwitchState {
             confirm,
             outbound,
             inbound,
+            has_data: false,
         }
     }
 
@@ -116,7 +119,9 @@ impl SwitchState {
     pub(crate) fn receive(&mut self, frame: &Frame) -> Result<(), Fault> {
         match frame.message {
             _ if frame.urgent_pending => return Err(Fault::BadSwitch),
-            Message::Data { urgent: false } if self.inbound == Inbound::Rdma => {}
+            Message::Data { urgent: false } if self.inbound == Inbound::Rdma => {
+                self.has_data |= frame.payload != 0;
+            }
             Message::Data { .. } if frame.payload == 0 => {}
             Message::AbortConn => {}
             Message::Confirm(proof) if self.confirm == Some(Confirm::Expect(proof)) => {
@@ -132,8 +137,10 @@ impl SwitchState {
             Message::Switched if self.outbound == Outbound::AwaitsSwitched => {
                 self.outbound = Outbound::Rdma;
             }
+            Message::SrcAvail(_) if self.has_data => {}
+            Message::RdmaRdCompl(_) | Message::SendSm | Message::SrcAvailCancel => {}
             Message::ChRcvBuf(_) | Message::ChRcvBufAck(_) => {}
-            // Urgent data and the end of the stream go by TCP, and there is no zero copy.
+            // Urgent data and the end of the stream go by TCP.
             _ => return Err(Fault::BadSwitch),
         }
         Ok(())

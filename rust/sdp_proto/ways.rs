@@ -70,7 +70,12 @@ pub(crate) struct Ways {
     /// Why this end has chosen to return.
     pub(crate) why: Option<Stay>,
     pub(crate) by_rdma: Bytes<u64>,
+    /// The bytes of Data that the peer has acknowledged.
     pub(crate) acknowledged: u64,
+    /// Those that it has taken from SrcAvails: when the link ended, and as the writer was last told.
+    /// The message that ends a SrcAvail also acknowledges all Data before it.
+    pub(crate) lent: u64,
+    pub(crate) lent_reported: u64,
     /// What TCP's statistics lack, or have too much, of the program's bytes.
     pub(crate) uncounted: Bytes<i64>,
 }
@@ -90,6 +95,8 @@ impl Ways {
             why: None,
             by_rdma: Bytes::default(),
             acknowledged: 0,
+            lent: 0,
+            lent_reported: 0,
             uncounted: Bytes::default(),
         }
     }
@@ -98,8 +105,9 @@ impl Ways {
     pub(crate) fn link_ended(&mut self, first: Bytes<Option<u8>>) {
         if self.outbound == Outbound::Rdma {
             let mut record = None;
-            if let (Some(first), 1..) = (first.sent, self.acknowledged) {
-                let [a, b, c, d, e, f, g, h] = self.acknowledged.to_be_bytes();
+            let offset = self.acknowledged.wrapping_add(self.lent);
+            if let (Some(first), 1..) = (first.sent, offset) {
+                let [a, b, c, d, e, f, g, h] = offset.to_be_bytes();
                 record = Some([!first, a, b, c, d, e, f, g, h]);
                 self.uncounted.sent = self.uncounted.sent.wrapping_sub(RECORD_LEN as i64);
             }

@@ -40,6 +40,14 @@ pub enum Query {
     Unsent,
 }
 
+/// The direction of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Direction {
+    Send,
+    Receive,
+}
+
 /// Where `splice` takes its bytes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpliceFrom {
@@ -80,13 +88,23 @@ pub trait Ulp: Send + Sync + Sized + 'static {
         native: impl FnOnce() -> Result,
     ) -> Result;
 
-    /// `sendmsg`, and whatever else writes.
+    /// Whether TCP may carry out a send or a receive of `len` bytes, with no further call of the
+    /// protocol than [`Ulp::leave`]. It is on the path of every such call.
+    fn enter(&self, direction: Direction, len: usize) -> bool;
+
+    /// TCP has moved `bytes` for a call that has entered. Returns whether [`Ulp::follow_up`] is due.
+    fn leave(&self, direction: Direction, bytes: usize) -> bool;
+
+    /// See [`Ulp::leave`].
+    fn follow_up(&self, call: &Call<'_, Self>);
+
+    /// `sendmsg`, and whatever else writes, unless it has entered.
     fn send(&self, call: &Call<'_, Self>, message: &mut Outgoing<'_>) -> Result<usize>;
 
     /// `sendfile` or `splice` has nothing more to write, although its last write said `MSG_MORE`.
     fn splice_ended(&self);
 
-    /// `recvmsg`, and whatever else reads but `splice`.
+    /// `recvmsg`, and whatever else reads but `splice`, unless it has entered.
     fn receive(&self, call: &Call<'_, Self>, message: &mut Incoming<'_>) -> Result<usize>;
 
     /// `splice` from the socket.

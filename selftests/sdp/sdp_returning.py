@@ -12,7 +12,7 @@ from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.stream import Stream
 from lib.stream_traffic import Duplex, await_no_connections
-from lib.uapi import KIB
+from lib.uapi import KIB, MIB
 
 # Short queues keep each reader close behind its writer.
 SMALL = {"SO_SNDBUF": 128 * KIB, "SO_RCVBUF": 128 * KIB}
@@ -40,6 +40,22 @@ def at_random(a: Host, b: Host) -> None:
     await_no_connections(a, b)
 
 
+@test(needs=["sdp", "regions"], tags=["sample-rxe", "sample-siw"])
+def under_zero_copy(a: Host, b: Host) -> None:
+    """The writer cannot know how much of its buffer the reader has had."""
+    rng = random.Random(2)
+    left, right = moving.moved_pair(a, b, **SMALL)
+    for end in left, right:
+        end.limit_waits(0)
+    traffic = Duplex(left, right, writes=(MIB, 300 * KIB), reads=(MIB, 70 * KIB))
+    for _ in range(rounds(10)):
+        before = a.sdp_count("tx_zero_copy_bytes")
+        wait_for(lambda: a.sdp_count("tx_zero_copy_bytes") > before, "zero copy")
+        time.sleep(rng.uniform(0, 0.03))
+        rng.choice((a, b)).sdp_return()
+    traffic.finish()
+
+
 @test(needs=["sdp"])
 @ksft_variants(SIDES)
 def device_removed(a: Host, b: Host, side: int) -> None:
@@ -60,11 +76,12 @@ def path_stalls(a: Host, b: Host) -> None:
     traffic, left, right = busy_pair(a, b)
     for host in a, b:
         host.sdp_tune(connect_timeout_ms=2000)
-    start = time.monotonic()
     with moving.rdma_blocked(a, b):
+        start = time.monotonic()
         moving.await_tcp(left, right)
+        returned = time.monotonic()
         traffic.advance()
-        figures(stall_s=time.monotonic() - start)
+        figures(noticed_s=returned - start, moving_again_s=time.monotonic() - start)
     moving.await_rdma(left, right)
     traffic.finish()
 

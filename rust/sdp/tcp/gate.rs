@@ -30,13 +30,25 @@ impl Gate {
         }
     }
 
-    /// Counts a call, even one that is turned away. Returns whether it may go on.
-    #[inline]
-    pub(super) fn enter(&self) -> bool {
-        self.0.fetch_add(1, Ordering::AcqRel) & DIVERTED == 0
+    /// Counts a call, unless it is turned away. If that leaves the gate clear it calls `cleared`.
+    #[inline(always)]
+    pub(super) fn try_enter(&self, cleared: impl FnOnce()) -> bool {
+        if self.is_diverted() {
+            return false;
+        }
+        let is_open = self.0.fetch_add(1, Ordering::AcqRel) & DIVERTED == 0;
+        if !is_open && self.leave() {
+            cleared();
+        }
+        is_open
     }
 
-    /// Follows each [`Gate::enter`]. Returns whether the gate has become clear.
+    /// Counts a call that has been turned away, and has found that it must go to TCP after all.
+    pub(super) fn enter(&self) {
+        self.0.fetch_add(1, Ordering::AcqRel);
+    }
+
+    /// Follows each entry. Returns whether the gate has become clear.
     #[inline]
     pub(super) fn leave(&self) -> bool {
         self.0.fetch_sub(1, Ordering::AcqRel) == DIVERTED + 1

@@ -175,7 +175,7 @@ impl Mover {
         }
         let inbound = receive::advance(&self.connection, &mut reader, sock);
         drop(reader);
-        let outbound = send::resend(self, sock, &self.connection.wait_for_writer());
+        let outbound = send::resend(self, sock);
         self.apply_shutdown(sock);
 
         let state = &mut *self.connection.lock();
@@ -253,6 +253,13 @@ impl Mover {
 
 /// `TCP_CORK` and `MSG_MORE`.
 impl Mover {
+    /// Whether a write need neither catch up nor change what is held back.
+    #[inline]
+    pub(super) fn is_steady(&self, has_more: bool) -> bool {
+        let holds = has_more || self.is_corked.load(Ordering::Relaxed);
+        !self.has_news() && holds == self.is_holding.load(Ordering::Relaxed)
+    }
+
     /// Has the next write held back, or not. Returns whether that lets go of an earlier one.
     #[inline]
     pub(super) fn hold(&self, has_more: bool) -> bool {

@@ -19,6 +19,9 @@ pub(super) fn events(mover: &Mover, sock: &TcpSock, native: impl Fn() -> u32) ->
         ready &= !READABLE;
         if inbound == Inbound::Pulling || state.sock.recv_buf.unread() != 0 {
             ready |= READABLE;
+        } else if state.has_src_avail() {
+            // A program that polls will not read until the data is here.
+            state.decline_src_avail();
         }
     }
     let outbound = state.engine.outbound();
@@ -62,9 +65,9 @@ pub(super) fn query(
         drop(state);
         return native();
     }
-    let _writer = connection.wait_for_writer();
+    let resend = mover.lock_resend();
+    let waiting = resend.as_ref().map_or(0, Resend::len);
     let queued = native()?;
-    let waiting = mover.lock_resend().as_ref().map_or(0, Resend::len);
     let state = &mut *connection.lock();
     let (repeated_end, repeated) = state.sock.tcp.repeated;
     let later = sock.state().write_seq.wrapping_sub(repeated_end) as usize;

@@ -12,6 +12,8 @@ use crate::connection::{Connection, Kernel};
 use crate::reader;
 use crate::recv_buf::{Reader, RecvBuf};
 use crate::sock_state::SockState;
+use crate::zero_copy::sink;
+use crate::zero_copy::wait::Deadline;
 use kernel::prelude::*;
 use kernel_ext::bytes::CHUNK;
 use kernel_ext::chunk::Chunk;
@@ -21,34 +23,10 @@ use sdp_proto::io::Purpose;
 use sdp_proto::ways::Inbound;
 use sdp_proto::Engine;
 use socket::tcp::{Incoming, State, TcpSock};
-use socket::{events, Patience};
+use socket::{events, Patience, Timeout};
 
 /// TCP takes one segment of up to this size even into a tiny buffer.
 const MAX_SEGMENT: usize = 64 << 10;
-
-/// A call is inside TCP's receiving code, so the peer cannot be told that we are ready.
-pub(super) struct Inside<'a>(&'a TcpEnd);
-
-impl Drop for Inside<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.0.receivers.leave() {
-            if let Some(mover) = self.0.mover() {
-                mover.schedule();
-            }
-        }
-    }
-}
-
-#[inline]
-pub(super) fn enter(end: &TcpEnd) -> Option<Inside<'_>> {
-    if end.receivers.is_diverted() {
-        return None;
-    }
-    let may_go_on = end.receivers.enter();
-    let inside = Inside(end);
-    may_go_on.then_some(inside)
-}
 
 /// The socket, while its readers are kept waiting.
 struct Queues<'a> {
@@ -169,6 +147,8 @@ struct Read<'a, 'b> {
     message: &'a mut Incoming<'b>,
     len: usize,
     done: usize,
+    /// What is left of `SO_RCVTIMEO`, once that has been needed.
+    timeout: Option<Timeout>,
 }
 
 impl Read<'_, '_> {
@@ -182,7 +162,7 @@ impl Read<'_, '_> {
     }
 
     /// Takes what is there. Returns whether the call is over, whatever its target.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self) -> Result<bool> {
         let connection = self.mover.connection();
         let flags = self.message.flags();
@@ -196,8 +176,12 @@ impl Read<'_, '_> {
                 return self.step_on_tcp();
             }
             run = state.sock.recv_buf.unread();
+            if run == 0 && state.has_src_avail() {
+                drop(state);
+                return Ok(self.take_advertised());
+            }
             if run == 0 {
-                return Ok(state.sock.tcp.deferred.read);
+                return Ok(state.sock.tcp.deferred.read || self.has_enough());
             }
             let delivery = state.sock.recv_buf.hand_over();
             drop(state);
@@ -205,17 +189,57 @@ impl Read<'_, '_> {
         }
         let wanted = run.min(left);
         let to = self.message.buffer();
-        let (copied, state) = reader::copy_out(connection, &mut reader, flags, 0..wanted, run, to);
+        let (copied, mut state) = reader::copy_out(connection, &mut reader, flags, 0..wanted, run, to);
         let unread = state.sock.recv_buf.unread();
         let wants_inq = state.sock.tcp.wants_inq;
+        let is_more_offered = self.done + copied != self.len && state.has_src_avail();
+        if is_more_offered && flags.dont_wait() {
+            state.decline_src_avail();
+        }
         drop(state);
         self.done += copied;
         if copied != wanted {
             return Err(EFAULT);
         }
         self.message.report_unread(unread, wants_inq);
-        // `SO_RCVLOWAT` is 1, or the stream would not be here.
-        Ok(self.done == self.len || flags.peek() || !flags.wait_all())
+        Ok(self.done == self.len || flags.peek() || (self.has_enough() && !is_more_offered))
+    }
+
+    /// For a stream that is away, whose `SO_RCVLOWAT` is therefore 1.
+    #[inline]
+    fn has_enough(&self) -> bool {
+        self.done != 0 && !self.message.flags().wait_all()
+    }
+
+    /// Reads what the peer advertises, or has it sent as Data. Returns whether the call is over.
+    fn take_advertised(&mut self) -> bool {
+        let connection = self.mover.connection();
+        let socket = self.call.socket();
+        let timeout = self.timeout();
+        if sink::suits(self.message.flags(), self.len - self.done, timeout) {
+            let deadline = Deadline::after(timeout);
+            self.done += sink::read(connection, socket, self.message.buffer(), deadline);
+            self.timeout = Some(deadline.timeout());
+            let wants_inq = connection.lock().sock.tcp.wants_inq;
+            self.message.report_unread(0, wants_inq);
+        } else {
+            connection.lock().decline_src_avail();
+        }
+        (self.done == self.len && self.len != 0) || self.has_enough()
+    }
+
+    fn timeout(&self) -> Timeout {
+        let whole = || self.call.socket().receive_timeout(false);
+        self.timeout.unwrap_or_else(whole)
+    }
+
+    /// Sleeps until `is_ready`.
+    fn wait(&mut self, is_ready: impl Fn(&Self) -> bool) -> Result {
+        let mut timeout = self.timeout();
+        let socket = self.call.socket();
+        let waited = socket.wait(Patience::Interruptible, &mut timeout, || is_ready(self));
+        self.timeout = Some(timeout);
+        waited
     }
 
     fn step_on_tcp(&mut self) -> Result<bool> {
@@ -223,7 +247,7 @@ impl Read<'_, '_> {
             // A second call of TCP's would pass the mark, and take the error that is the next call's.
             let tcp = self.call.state();
             if tcp.is_at_mark || tcp.unread == 0 {
-                return Ok(tcp.is_at_mark || has_ended(tcp));
+                return Ok(tcp.is_at_mark || has_ended(tcp) || self.done >= self.target());
             }
         }
         // With `MSG_TRUNC` the buffer does not shrink as it is used.
@@ -242,16 +266,19 @@ impl Read<'_, '_> {
 
     /// Whether `least` bytes are there, or no more will come.
     fn is_ready(&self, least: usize) -> bool {
-        let state = self.mover.connection().lock();
+        let peeks = self.message.flags().peek();
+        let mut state = self.mover.connection().lock();
         if state.engine.inbound() != Inbound::Tcp {
-            let is_pulling = state.engine.inbound() == Inbound::Pulling;
-            // Nothing wakes it when the pull ends, but the reader's mutex lets it wait for that.
-            return is_pulling
+            if peeks && state.has_src_avail() {
+                state.decline_src_avail();
+            }
+            // Nothing wakes it when a pull ends, but the reader's mutex lets it wait for that.
+            return state.engine.inbound() == Inbound::Pulling
                 || state.sock.recv_buf.unread() >= least
+                || state.has_src_avail()
                 || state.sock.tcp.deferred.read;
         }
         let tcp = self.call.state();
-        let peeks = self.message.flags().peek();
         let unread = tcp
             .unread
             .saturating_sub(if peeks { tcp.hidden } else { 0 });
@@ -264,42 +291,45 @@ impl Read<'_, '_> {
         unread >= least || has_ended(tcp) || (tcp.is_at_mark && self.done != 0)
     }
 
+    /// A peek cannot go on where it has stopped, so it first waits for all that it wants.
+    #[cold]
+    fn await_peek(&mut self) -> Result {
+        let least = self.target().max(1);
+        self.wait(|this| {
+            this.mover.catch_up(this.end, this.call);
+            let _reader = this.mover.connection().wait_for_reader();
+            this.is_ready(least)
+        })
+    }
+
     #[inline]
     fn run(&mut self) -> Result {
         let flags = self.message.flags();
-        let socket = self.call.socket();
-        let mut timeout = None;
-        // A peek cannot go on where it has stopped, so it first waits for all that it wants.
+        let mut waited = Ok(());
         if flags.peek() && !flags.dont_wait() {
-            let least = self.target().max(1);
-            let timeout = timeout.insert(socket.receive_timeout(false));
-            let waited = socket.wait(Patience::Interruptible, timeout, || {
-                self.mover.catch_up(self.end, self.call);
-                let _reader = self.mover.connection().wait_for_reader();
-                self.is_ready(least)
-            });
-            if waited.is_err() {
-                return self.step().and(waited);
-            }
+            waited = self.await_peek();
         }
         loop {
             self.mover.catch_up(self.end, self.call);
             if self.step()? {
                 return Ok(());
             }
+            waited?;
             if flags.dont_wait() {
                 return Err(EAGAIN);
             }
-            let timeout = timeout.get_or_insert_with(|| socket.receive_timeout(false));
             // TCP does not pass an urgent mark while a signal is pending, however ready it looks.
-            timeout.check_signals()?;
-            socket.wait(Patience::Interruptible, timeout, || self.is_ready(1))?;
+            self.timeout().check_signals()?;
+            // With enough it goes on only for a SrcAvail, and does not wait for that.
+            if self.done < self.target().max(1) {
+                self.wait(|this| this.is_ready(1))?;
+            }
         }
     }
 }
 
-#[inline(never)]
-pub(super) fn diverted(end: &TcpEnd, call: &Call<'_>, message: &mut Incoming<'_>) -> Result<usize> {
+#[inline]
+pub(super) fn receive(end: &TcpEnd, call: &Call<'_>, message: &mut Incoming<'_>) -> Result<usize> {
     let mut read = Read {
         end,
         mover: end.mover().ok_or(EINVAL)?,
@@ -307,6 +337,7 @@ pub(super) fn diverted(end: &TcpEnd, call: &Call<'_>, message: &mut Incoming<'_>
         len: message.room(),
         message,
         done: 0,
+        timeout: None,
     };
     match read.run() {
         Err(error) if read.done == 0 => Err(error),

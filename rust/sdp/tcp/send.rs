@@ -7,16 +7,14 @@ use super::{Call, TcpEnd};
 use crate::send_buf::Resend;
 use crate::writer;
 use kernel::prelude::*;
-use kernel::sync::MutexGuard;
 use sdp_proto::inbound::Progress;
-use sdp_proto::src_avail::ZcopyBackoff;
 use sdp_proto::stay::Stay;
 use sdp_proto::ways::Outbound;
 use socket::tcp::{Outgoing, TcpSock};
 use socket::{events, Patience, Timeout};
 
 /// TCP is given a blocking write in parts of this size, so that the rest of it can go by RDMA.
-const PART: usize = 1 << 20;
+pub(super) const PART: usize = 1 << 20;
 
 /// A call is inside TCP's sending code, so the direction cannot go over.
 pub(super) struct Inside<'a>(&'a TcpEnd);
@@ -26,16 +24,6 @@ impl Drop for Inside<'_> {
     fn drop(&mut self) {
         self.0.senders.leave();
     }
-}
-
-#[inline]
-fn enter(end: &TcpEnd) -> Option<Inside<'_>> {
-    if end.senders.is_diverted() {
-        return None;
-    }
-    let may_go_on = end.senders.enter();
-    let inside = Inside(end);
-    may_go_on.then_some(inside)
 }
 
 /// Where a write goes now.
@@ -49,11 +37,13 @@ pub(super) enum Way<'a> {
 }
 
 /// Gives TCP what has not been acknowledged by RDMA, if the link has ended.
-pub(super) fn resend(
-    mover: &Mover,
-    sock: &TcpSock,
-    _writer: &MutexGuard<'_, ZcopyBackoff>,
-) -> Progress {
+pub(super) fn resend(mover: &Mover, sock: &TcpSock) -> Progress {
+    let connection = mover.connection();
+    // Otherwise a zero-copy write could keep the mutex for long.
+    if !matches!(connection.lock().engine.outbound(), Outbound::Returning(_)) {
+        return Progress::Idle;
+    }
+    let _writer = connection.wait_for_writer();
     let mut slot = mover.lock_resend();
     let mut state = mover.connection().lock();
     let Outbound::Returning(record) = state.engine.outbound() else {
@@ -83,13 +73,13 @@ pub(super) fn resend(
 
 /// Finds the way for a write. If it `may_switch`, and the peer is ready, that is RDMA from now on.
 pub(super) fn find_way<'a>(end: &'a TcpEnd, sock: &TcpSock, may_switch: bool) -> Way<'a> {
-    let mover = match (enter(end), end.mover()) {
-        (Some(inside), _) => return Way::Tcp(inside),
-        (None, Some(mover)) => mover,
-        (None, None) => return Way::Blocked,
+    if end.senders.try_enter(|| {}) {
+        return Way::Tcp(Inside(end));
+    }
+    let Some(mover) = end.mover() else {
+        return Way::Blocked;
     };
-    let writer = mover.connection().wait_for_writer();
-    if resend(mover, sock, &writer) == Progress::Starved {
+    if resend(mover, sock) == Progress::Starved {
         mover.schedule();
     }
     let mut guard = mover.connection().lock();
@@ -223,14 +213,20 @@ impl Send<'_, '_> {
 
 #[inline]
 pub(super) fn send(end: &TcpEnd, call: &Call<'_>, message: &mut Outgoing<'_>) -> Result<usize> {
-    if let (..=PART, Some(_inside)) = (message.len(), enter(end)) {
-        return end.count(call, call.send(message));
+    let len = message.len();
+    let is_ordinary = !message.flags().urgent() && !call.needs_tcp(message);
+    if let (Some(mover), true) = (end.mover(), is_ordinary) {
+        if mover.is_steady(message.flags().more())
+            && writer::join_waiting(mover.connection(), message.bytes(), len)
+        {
+            return Ok(len);
+        }
     }
-    send_diverted(end, call, message)
+    send_in_steps(end, call, message)
 }
 
 #[inline(never)]
-fn send_diverted(end: &TcpEnd, call: &Call<'_>, message: &mut Outgoing<'_>) -> Result<usize> {
+fn send_in_steps(end: &TcpEnd, call: &Call<'_>, message: &mut Outgoing<'_>) -> Result<usize> {
     let mut needs_tcp = message.flags().urgent().then_some(Stay::Urgent);
     if call.needs_tcp(message) {
         needs_tcp = Some(Stay::Option);

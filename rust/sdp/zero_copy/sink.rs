@@ -2,7 +2,7 @@
 
 //! The reader's side: an RDMA read of the buffer that the peer's SrcAvail advertises.
 
-use super::wait::{await_peer, Deadline, LivenessCheck, MAX_LEN};
+use super::wait::{await_peer, Deadline, LivenessCheck, MAX_LEN, MIN_LEN};
 use crate::connection::Connection;
 use crate::tx_queue::WrMemory;
 use kernel::iov::IovIterDest;
@@ -11,7 +11,14 @@ use kernel_ext::pinned::PinnedPages;
 use rdma_ulp::{Direction, Local, RdmaRw, RemoteAddr};
 use sdp_proto::frame::SrcAvail;
 use sdp_proto::Counter;
-use socket::{events, Socket};
+use socket::{events, Flags, Socket, Timeout};
+
+/// Whether a call can wait for the peer's memory to be read into its own.
+pub(crate) fn suits(flags: Flags, len: usize, timeout: Timeout) -> bool {
+    !(flags.dont_wait() || flags.peek() || flags.discard())
+        && len >= MIN_LEN
+        && Deadline::after(timeout).is_distant()
+}
 
 /// Returns how many bytes it has read, if any.
 fn rdma_read(
@@ -60,7 +67,8 @@ fn rdma_read(
     await_peer(connection, socket, deadline, |state| {
         !state.engine.is_rdma_read_pending()
     });
-    if !connection.lock().engine.finish_rdma_read() {
+    let state = &mut *connection.lock();
+    if !state.engine.finish_rdma_read(&state.sock) {
         return None;
     }
     connection.stats().add(Counter::RxZeroCopyBytes, len);

@@ -3,11 +3,12 @@
 //! The writer's side: pins its pages, has them advertised by SrcAvail, and waits for the sink.
 
 use super::wait::{await_peer, Deadline, LivenessCheck, MAX_LEN, MIN_LEN};
-use crate::connection::Connection;
+use crate::connection::{Connection, State};
+use crate::send_buf::Segment;
 use kernel::iov::IovIterSource;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel::time::Msecs;
+use kernel::time::{delay::fsleep, Delta, Msecs};
 use kernel::types::ScopeGuard;
 use kernel_ext::bytes::LARGE_CHUNK;
 use kernel_ext::chunk::Chunk;
@@ -16,6 +17,7 @@ use kernel_ext::pinned::PinnedPages;
 use rdma_ulp::{Access, Device, FastRegMr};
 use sdp_proto::frame::SrcAvail;
 use sdp_proto::src_avail::{Offer, ZcopyBackoff, INLINE_LEN};
+use sdp_proto::timers::ALLOCATION_RETRY;
 use sdp_proto::Counter;
 use socket::{Patience, Socket, Timeout};
 
@@ -95,6 +97,21 @@ fn await_reader(connection: &Connection, socket: &Socket, deadline: Deadline) ->
     }
 }
 
+/// Copies all that was advertised to the send buffer, and returns how much that is. The peer may have
+/// given any of it to its program, so none can be left unwritten, however short memory is.
+#[cold]
+fn keep_for_tcp(connection: &Connection, pages: &PinnedPages) -> usize {
+    let len = pages.bytes();
+    loop {
+        if let Ok(segment) = Segment::copy_of(pages, len) {
+            let send_buf = &mut connection.lock().sock.send_buf;
+            send_buf.put(segment, len, true, false);
+            return len;
+        }
+        fsleep(Delta::from_millis(ALLOCATION_RETRY));
+    }
+}
+
 /// Has the peer read the next bytes of a write. Returns how many it took, and whether that was all
 /// that it was offered.
 fn advertise(
@@ -140,17 +157,18 @@ fn advertise(
     }
 
     let mut state = connection.lock();
-    let taken = state.engine.src_avail_taken();
-    let mr = state.engine.take_mr();
+    let State { engine, sock, .. } = &mut *state;
+    let known = engine.finish_src_avail(sock);
+    let mr = engine.take_mr();
     drop(state);
     if let Some(mut mr) = mr {
         if mr.unmap().is_ok() {
             connection.lock().engine.keep_mr(mr);
         }
     }
-    connection
-        .stats()
-        .add(Counter::TxZeroCopyBytes, taken.saturating_sub(INLINE_LEN));
+    let lent = known.unwrap_or(0).saturating_sub(INLINE_LEN);
+    connection.stats().add(Counter::TxZeroCopyBytes, lent);
+    let taken = known.unwrap_or_else(|| keep_for_tcp(connection, &pages));
     from.advance(taken);
     Ok((taken, taken == pages.bytes()))
 }
@@ -167,8 +185,7 @@ pub(crate) fn write(
     let mut done = 0;
     while is_large(connection, from.len()) && deadline.is_distant() {
         let mut state = connection.lock();
-        let takes_data = state.life().is_open() && !state.life().is_write_shut();
-        if !takes_data || !state.sock.write_turn.begin_long() {
+        if !state.engine.may_advertise() || !state.sock.write_turn.begin_long() {
             break;
         }
         let liveness = LivenessCheck::start(&mut state, done == 0);

@@ -181,22 +181,44 @@ impl<I: Io> Engine<I> {
         }
     }
 
+    #[inline]
+    pub(super) fn note_received(&mut self, socket: &I::Socket, len: usize) {
+        let Ways {
+            by_rdma, uncounted, ..
+        } = &mut self.ways;
+        by_rdma.received = by_rdma.received.wrapping_add(len as u64);
+        uncounted.received = uncounted.received.wrapping_add(len as i64);
+        socket.count(Counter::RxBytes, len);
+    }
+
+    /// The bytes that the peer has taken from SrcAvails, by the time that it has ended each.
+    fn lent(&self) -> u64 {
+        match &self.link {
+            Some(link) if self.life.phase() != Phase::Ended => link.lent(),
+            _ => self.ways.lent,
+        }
+    }
+
+    pub(super) fn finish_lending(&mut self, socket: &I::Socket) -> Option<usize> {
+        let lent = self.lent();
+        let taken = lent.wrapping_sub(core::mem::replace(&mut self.ways.lent_reported, lent));
+        self.ways.uncounted.sent = self.ways.uncounted.sent.wrapping_add(taken as i64);
+        socket.count(Counter::TxBytes, taken as usize);
+        (taken != 0 || self.life.is_open()).then_some(taken as usize)
+    }
+
     /// Notes what a batch of frames has brought: `payload` bytes, and acknowledgements.
     #[inline]
     pub(super) fn note_frames(&mut self, socket: &mut I::Socket, payload: usize) {
+        self.note_received(socket, payload);
         let Some(link) = &self.link else {
             return;
         };
         let Ways {
-            by_rdma,
             acknowledged,
             uncounted,
             ..
         } = &mut self.ways;
-        by_rdma.received = by_rdma.received.wrapping_add(payload as u64);
-        uncounted.received = uncounted.received.wrapping_add(payload as i64);
-        socket.count(Counter::RxBytes, payload);
-
         let sdp = link.sdp();
         let total = sdp
             .data_sent()
@@ -223,6 +245,7 @@ impl<I: Io> Engine<I> {
     pub(super) fn begin_return(&mut self, socket: &mut I::Socket) {
         if let Some(link) = &self.link {
             self.ways.by_rdma.sent = link.sent();
+            self.ways.lent = link.lent();
             self.ways.link_ended(link.first_bytes());
         }
         socket.notify(Event::NeedsTcpWorker);

@@ -33,7 +33,9 @@ pub struct End {
     pub is_disconnected: bool,
     pub worker_at: Option<Millis>,
     pub torn_down_at: Option<Millis>,
-    is_reading: bool,
+    /// While an RDMA read is under way, how much had been read before.
+    pub reading_from: Option<usize>,
+    advertised: usize,
     last_rkey: u32,
 }
 
@@ -79,7 +81,8 @@ impl End {
             is_disconnected: false,
             worker_at: None,
             torn_down_at: None,
-            is_reading: false,
+            reading_from: None,
+            advertised: 0,
             last_rkey: 0,
         }
     }
@@ -137,6 +140,7 @@ impl End {
             inline: STREAM[start..][..INLINE_LEN].try_into().unwrap(),
         };
         self.socket.is_advertising = true;
+        self.advertised = len;
         assert!(self.engine.start_src_avail(&mut self.socket, offer).is_ok());
     }
 
@@ -149,17 +153,26 @@ impl End {
         let is_reachable = self.is_up() && self.qp.borrow().has_valid_rkey();
         assert!(!is_reachable, "the peer can still read the writer's pages");
         self.socket.is_advertising = false;
-        self.socket.written += self.engine.src_avail_taken();
+        self.socket.is_writer_awake = true;
+        let taken = self.engine.finish_src_avail(&self.socket);
+        self.socket.written += taken.unwrap_or(self.advertised);
+        self.socket.acknowledged += taken.unwrap_or(0);
         self.engine.pump(&mut self.socket);
     }
 
     /// Reads up to `len` bytes, or blocks the reader.
     pub fn read(&mut self, len: usize, is_zero_copy: bool) {
         let Self { engine, socket, .. } = self;
-        if self.is_reading {
-            self.is_reading = engine.is_rdma_read_pending();
-            socket.is_reader_awake = !self.is_reading;
-            assert!(self.is_reading || engine.finish_rdma_read());
+        if let Some(before) = self.reading_from {
+            socket.is_reader_awake = !engine.is_rdma_read_pending();
+            if socket.is_reader_awake {
+                self.reading_from = None;
+                if !engine.finish_rdma_read(socket) {
+                    assert!(engine.is_for_tcp());
+                    socket.read = before;
+                    socket.received = before;
+                }
+            }
         } else if socket.unread() != 0 {
             socket.read += len.min(socket.unread());
             engine.data_read(socket);
@@ -169,7 +182,7 @@ impl End {
             assert!(engine
                 .start_rdma_read(socket, len as u32, |part| part)
                 .is_some());
-            self.is_reading = true;
+            self.reading_from = Some(socket.read);
         } else {
             engine.decline_src_avail(socket);
         }

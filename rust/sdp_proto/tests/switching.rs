@@ -220,6 +220,10 @@ impl Run {
         let Outbound::Returning(record) = end.engine.outbound() else {
             return;
         };
+        // The writer has its mutex until the QP is gone.
+        if end.socket.is_advertising {
+            return;
+        }
         if record.is_none() && end.engine.bytes_by_rdma().sent != 0 {
             self.seen.insert("no record, although data was sent");
         }
@@ -231,8 +235,11 @@ impl Run {
     }
 
     fn run_tcp_worker(&mut self, side: usize) -> bool {
-        let is_awake = &mut self.world.ends[side].socket.is_tcp_worker_awake;
-        if self.tcp[side].is_released || !std::mem::take(is_awake) {
+        let end = &mut self.world.ends[side];
+        let is_blocked = end.reading_from.is_some()
+            || (end.socket.is_advertising && end.engine.outbound() != Outbound::Rdma);
+        let is_awake = &mut end.socket.is_tcp_worker_awake;
+        if self.tcp[side].is_released || is_blocked || !std::mem::take(is_awake) {
             return false;
         }
         if inbound::advance(&mut Side(self, side)) == Progress::Starved {
@@ -268,6 +275,18 @@ impl Run {
         if self.programs[side].has_shut_down {
             return false;
         }
+        let end = &mut self.world.ends[side];
+        if end.socket.is_advertising {
+            if self.rng.u8(..20) == 0 {
+                end.engine.cancel_src_avail(&mut end.socket);
+            }
+            end.finish_advertising();
+            self.programs[side].written = end.socket.written;
+            if !end.socket.is_advertising && end.engine.outbound() != Outbound::Rdma {
+                self.seen.insert("a return under a SrcAvail");
+            }
+            return !end.socket.is_advertising;
+        }
         let is_urgent = self.fails_now(40);
         let is_last = written == total || self.tcp[side].is_reset;
         if (is_last || is_urgent) && self.world.ends[side].engine.outbound() != Outbound::Tcp {
@@ -294,6 +313,7 @@ impl Run {
                 tcp.write(&STREAM[written..][..len], is_urgent);
                 self.programs[side].written += len;
             }
+            Outbound::Rdma if len > 2 * SIZE && end.engine.may_advertise() => end.advertise(len),
             Outbound::Rdma if end.socket.is_writer_awake => {
                 end.write(len, false);
                 self.programs[side].written = end.socket.written;
@@ -312,10 +332,17 @@ impl Run {
         }
         if end.engine.inbound() != Inbound::Tcp {
             assert!(!program.sleeps_in_tcp, "the reader is never woken");
-            let has_data = end.socket.unread() != 0;
-            end.read(len, false);
-            program.read = end.socket.read;
-            return has_data;
+            let can_go_on = match end.reading_from {
+                Some(_) => !end.engine.is_rdma_read_pending(),
+                None => end.socket.unread() != 0 || end.engine.offered().is_some(),
+            };
+            end.read(len, len > 1);
+            if end.reading_from.is_none() {
+                program.read = end.socket.read;
+            } else if !end.engine.wants_link() {
+                self.seen.insert("a return under an RDMA read");
+            }
+            return can_go_on;
         }
         let len = len.min(tcp.unread.len());
         assert!(tcp.read(len) == STREAM[program.read..][..len], "wrong data");
@@ -457,6 +484,8 @@ fn without_failures_no_timer_is_needed() {
 fn no_failure_loses_or_repeats_a_byte() {
     let expected = [
         "a record",
+        "a return under a SrcAvail",
+        "a return under an RDMA read",
         "a stall",
         "data by RDMA",
         "data by a later link",

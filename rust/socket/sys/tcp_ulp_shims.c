@@ -8,6 +8,7 @@
 #include <linux/module.h>
 #include <net/inet6_hashtables.h>
 #include <net/ipv6.h>
+#include <net/rps.h>
 #include <net/transp_v6.h>
 
 #include "socket_shims.h"
@@ -80,6 +81,26 @@ struct ulp_tcp *ulp_tcp_get(struct sock *sk)
 void ulp_tcp_put(struct ulp_tcp *ulp)
 {
 	hooks.put(ulp);
+}
+
+/* These two are what inet_sendmsg() and inet_recvmsg() come to for TCP, and cost less. */
+int ulp_tcp_native_sendmsg(struct socket *socket, struct msghdr *message,
+			   size_t len)
+{
+	struct sock *sk = socket->sk;
+	const struct proto *proto = READ_ONCE(sk->sk_prot);
+
+	sock_rps_record_flow(sk);
+	return INDIRECT_CALL_1(proto->sendmsg, tcp_sendmsg, sk, message, len);
+}
+
+int ulp_tcp_native_recvmsg(struct socket *socket, struct msghdr *message,
+			   size_t len, int flags)
+{
+	struct sock *sk = socket->sk;
+
+	sock_rps_record_flow(sk);
+	return READ_ONCE(sk->sk_prot)->recvmsg(sk, message, len, flags);
 }
 
 int ulp_tcp_native_ioctl(struct sock *sk, int command, int *answer)

@@ -44,6 +44,10 @@ extern struct tcp_ulp_ops ulp_tcp_ops;
 int ulp_tcp_register(const char *name, const struct ulp_tcp_hooks *hooks);
 bool ulp_tcp_unregister(void);
 
+int ulp_tcp_native_sendmsg(struct socket *socket, struct msghdr *message,
+			   size_t len);
+int ulp_tcp_native_recvmsg(struct socket *socket, struct msghdr *message,
+			   size_t len, int flags);
 int ulp_tcp_native_ioctl(struct sock *sk, int command, int *answer);
 int ulp_tcp_native_setsockopt(struct socket *socket, int level, int name,
 			      sockptr_t value, unsigned int len);

@@ -77,14 +77,6 @@ impl<'a, U: Ulp> Call<'a, U> {
         &self.socket
     }
 
-    /// Has TCP send the message.
-    #[inline]
-    pub fn send(&self, message: &mut Outgoing<'_>) -> Result<usize> {
-        let len = message.len();
-        // SAFETY: `raw` is a live TCP socket (type invariant), and `message` is one to send.
-        count(unsafe { sys::inet_sendmsg(self.raw, message.raw(), len) })
-    }
-
     /// Has TCP send the next `max_len` bytes of the message, or fewer. Unless they are its first,
     /// it raises no `SIGPIPE`.
     pub fn send_part(
@@ -105,26 +97,10 @@ impl<'a, U: Ulp> Call<'a, U> {
         message.may_need_tcp() && unsafe { sys::ulp_tcp_wants_notice(self.raw, message.raw()) }
     }
 
-    /// Has TCP fill the message.
-    #[inline]
-    pub fn receive(&self, message: &mut Incoming<'_>) -> Result<usize> {
-        self.receive_with(message, usize::MAX, 0)
-    }
-
-    /// The same for up to `max_len` bytes that are there, in a call that takes several steps.
+    /// Has TCP put up to `max_len` bytes that are there into the message. It does not sleep for more.
     pub fn receive_part(&self, message: &mut Incoming<'_>, max_len: usize) -> Result<usize> {
         message.rewind_control();
-        self.receive_with(message, max_len, sys::MSG_DONTWAIT)
-    }
-
-    #[inline]
-    fn receive_with(
-        &self,
-        message: &mut Incoming<'_>,
-        max_len: usize,
-        more_flags: u32,
-    ) -> Result<usize> {
-        let flags = message.flags().0 | more_flags;
+        let flags = message.flags().0 | sys::MSG_DONTWAIT;
         let len = message.room().min(max_len);
         // SAFETY: `raw` is a live TCP socket (type invariant), and `message` has room for `len`.
         count(unsafe { sys::inet_recvmsg(self.raw, message.raw(), len, flags as c_int) })

@@ -13,7 +13,7 @@
 use super::attachment::Attached;
 use super::message::count;
 use super::{registration, Call, Closing, GetOption, Incoming, Outgoing, SetOption};
-use super::{Query, SpliceFrom, TcpSock, Ulp};
+use super::{Direction, Query, SpliceFrom, TcpSock, Ulp};
 use crate::callbacks::byte_count;
 use crate::{Flags, Shut};
 use core::mem::ManuallyDrop;
@@ -236,7 +236,69 @@ unsafe extern "C" fn getsockopt<U: Ulp>(
     })
 }
 
+/// Has `native` carry a call out if the protocol lets it enter, and otherwise `divert`.
+///
+/// # Safety
+///
+/// The hook contract.
+#[inline(always)]
+unsafe fn pass<U: Ulp>(
+    socket: *mut sys::socket,
+    (direction, len): (Direction, usize),
+    native: impl FnOnce() -> c_int,
+    divert: impl FnOnce() -> c_int,
+) -> c_int {
+    // SAFETY: The hook contract is what `Call::new` asks for.
+    let call = unsafe { Call::<U>::new(socket) };
+    let Some(call) = call.filter(|call| call.ulp().enter(direction, len)) else {
+        return divert();
+    };
+    let result = native();
+    if call.ulp().leave(direction, result.max(0) as usize) {
+        // SAFETY: The hook contract holds.
+        unsafe { follow_up::<U>(socket) };
+    }
+    result
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn follow_up<U: Ulp>(socket: *mut sys::socket) {
+    // SAFETY: The hook contract is what `Call::new` asks for.
+    if let Some(call) = unsafe { Call::<U>::new(socket) } {
+        call.ulp().follow_up(&call);
+    }
+}
+
 unsafe extern "C" fn sendmsg<U: Ulp>(
+    socket: *mut sys::socket,
+    message: *mut sys::msghdr,
+    len: usize,
+) -> c_int {
+    // SAFETY: The arguments are the kernel's (the hook contract).
+    unsafe {
+        let native = || sys::ulp_tcp_native_sendmsg(socket, message, len);
+        let divert = || divert_sendmsg::<U>(socket, message, len);
+        pass::<U>(socket, (Direction::Send, len), native, divert)
+    }
+}
+
+unsafe extern "C" fn recvmsg<U: Ulp>(
+    socket: *mut sys::socket,
+    message: *mut sys::msghdr,
+    len: usize,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: The arguments are the kernel's (the hook contract).
+    unsafe {
+        let native = || sys::ulp_tcp_native_recvmsg(socket, message, len, flags);
+        let divert = || divert_recvmsg::<U>(socket, message, len, flags);
+        pass::<U>(socket, (Direction::Receive, len), native, divert)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn divert_sendmsg<U: Ulp>(
     socket: *mut sys::socket,
     message: *mut sys::msghdr,
     len: usize,
@@ -251,7 +313,8 @@ unsafe extern "C" fn sendmsg<U: Ulp>(
     byte_count(call.ulp().send(&call, &mut message), len)
 }
 
-unsafe extern "C" fn recvmsg<U: Ulp>(
+#[inline(never)]
+unsafe extern "C" fn divert_recvmsg<U: Ulp>(
     socket: *mut sys::socket,
     message: *mut sys::msghdr,
     len: usize,
