@@ -205,7 +205,12 @@ impl Connection {
         guard.or_else(|| self.await_turn(&self.reader, |sock| &mut sock.read_turn))
     }
 
-    /// Becomes the one writer, where no turn can be long.
+    #[inline]
+    pub(crate) fn try_lock_reader(&self) -> Option<MutexGuard<'_, Reader>> {
+        self.reader.try_lock()
+    }
+
+    /// Becomes the one writer, however long that takes.
     pub(crate) fn wait_for_writer(&self) -> MutexGuard<'_, ZcopyBackoff> {
         self.writer.lock()
     }

@@ -168,41 +168,29 @@ impl Read<'_, '_> {
         let flags = self.message.flags();
         let left = self.len - self.done;
         let mut reader = connection.wait_for_reader();
-        let mut run = reader.plain();
-        if run <= left {
-            let mut state = connection.lock();
-            if state.engine.inbound() == Inbound::Tcp {
-                drop(state);
-                return self.step_on_tcp();
-            }
-            run = state.sock.recv_buf.unread();
-            if run == 0 && state.has_src_avail() {
-                drop(state);
-                return Ok(self.take_advertised());
-            }
-            if run == 0 {
-                return Ok(state.sock.tcp.deferred.read || self.has_enough());
-            }
-            let delivery = state.sock.recv_buf.hand_over();
+        let mut state = connection.lock();
+        if state.engine.inbound() == Inbound::Tcp {
             drop(state);
-            reader.accept(delivery);
+            return self.step_on_tcp();
         }
-        let wanted = run.min(left);
-        let to = self.message.buffer();
-        let (copied, mut state) = reader::copy_out(connection, &mut reader, flags, 0..wanted, run, to);
-        let unread = state.sock.recv_buf.unread();
-        let wants_inq = state.sock.tcp.wants_inq;
-        let is_more_offered = self.done + copied != self.len && state.has_src_avail();
-        if is_more_offered && flags.dont_wait() {
-            state.decline_src_avail();
+        let run = state.sock.recv_buf.unread();
+        if run == 0 && state.has_src_avail() {
+            drop(state);
+            return Ok(self.take_advertised());
         }
+        if run == 0 {
+            return Ok(state.sock.tcp.deferred.read || self.has_enough());
+        }
+        let delivery = state.sock.recv_buf.hand_over();
         drop(state);
-        self.done += copied;
-        if copied != wanted {
-            return Err(EFAULT);
-        }
-        self.message.report_unread(unread, wants_inq);
-        Ok(self.done == self.len || flags.peek() || (self.has_enough() && !is_more_offered))
+        reader.accept(delivery);
+        let (copied, is_more_offered) = take(connection, &mut reader, self.message, run, left);
+        self.done += copied?;
+        let has_faulted = copied != Ok(run.min(left));
+        Ok(has_faulted
+            || self.done == self.len
+            || flags.peek()
+            || (self.has_enough() && !is_more_offered))
     }
 
     /// For a stream that is away, whose `SO_RCVLOWAT` is therefore 1.
@@ -328,11 +316,58 @@ impl Read<'_, '_> {
     }
 }
 
+/// Takes what it can of a `run` of bytes that the reader has. Returns how many, and whether the peer
+/// advertises more that the call could take.
+#[inline(always)]
+fn take(
+    connection: &Connection,
+    reader: &mut Reader,
+    message: &mut Incoming<'_>,
+    run: usize,
+    left: usize,
+) -> (Result<usize>, bool) {
+    let flags = message.flags();
+    let wanted = run.min(left);
+    let to = message.buffer();
+    let (copied, mut state) = reader::copy_out(connection, reader, flags, 0..wanted, run, to);
+    if copied == 0 && wanted != 0 {
+        return (Err(EFAULT), false);
+    }
+    let unread = state.sock.recv_buf.unread();
+    let wants_inq = state.sock.tcp.wants_inq;
+    let is_more_offered = copied != left && copied == wanted && state.has_src_avail();
+    if is_more_offered && flags.dont_wait() {
+        state.decline_src_avail();
+    }
+    drop(state);
+    message.report_unread(unread, wants_inq);
+    (Ok(copied), is_more_offered)
+}
+
 #[inline]
 pub(super) fn receive(end: &TcpEnd, call: &Call<'_>, message: &mut Incoming<'_>) -> Result<usize> {
+    let mover = end.mover().ok_or(EINVAL)?;
+    let connection = mover.connection();
+    let len = message.room();
+    if let Some(mut reader) = connection.try_lock_reader() {
+        let run = reader.plain();
+        if run > len {
+            return take(connection, &mut reader, message, run, len).0;
+        }
+    }
+    receive_in_steps(end, mover, call, message)
+}
+
+#[inline(never)]
+fn receive_in_steps(
+    end: &TcpEnd,
+    mover: &Mover,
+    call: &Call<'_>,
+    message: &mut Incoming<'_>,
+) -> Result<usize> {
     let mut read = Read {
         end,
-        mover: end.mover().ok_or(EINVAL)?,
+        mover,
         call,
         len: message.room(),
         message,
