@@ -148,11 +148,14 @@ struct next_hop {
 static struct next_hop next_hop_of(struct dst_entry *dst)
 {
 	struct net_device *device = dst_dev_rcu(dst);
+	/* Until a policy has its SA, packets are queued, or go to a black hole on the loopback device. */
+	bool awaits_sa = dst->flags & DST_XFRM_QUEUE ||
+			 READ_ONCE(dst->output) == dst_discard_out;
 
 	return (struct next_hop){
 		.interface = dst->error ? 0 : device->ifindex,
 		.is_local = device->flags & IFF_LOOPBACK,
-		.is_transformed = dst_xfrm(dst),
+		.is_transformed = dst_xfrm(dst) || awaits_sa,
 		.is_encapsulated = dst->lwtstate,
 	};
 }
