@@ -127,7 +127,7 @@ impl Receiver for Queues<'_> {
     }
 
     fn reset(&mut self) {
-        self.sock.abort(ECONNRESET);
+        self.sock.abort_damaged();
     }
 }
 

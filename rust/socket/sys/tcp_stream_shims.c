@@ -264,3 +264,19 @@ void ulp_tcp_abort(struct sock *sk, int error)
 {
 	tcp_abort(sk, -error);
 }
+
+/* Resets a connection whose stream has lost bytes. A reader is not told of an error that follows FIN, so FIN goes too. */
+void ulp_tcp_abort_damaged(struct sock *sk)
+{
+	struct tcp_sock *tp = tcp_sk(sk);
+
+	tcp_abort(sk, ECONNRESET);
+	guard(ulp_sock)(sk);
+	if (!is_attached(sk) || !sock_flag(sk, SOCK_DONE))
+		return;
+	__skb_queue_purge(&sk->sk_receive_queue);
+	WRITE_ONCE(tp->copied_seq, tp->rcv_nxt);
+	sock_reset_flag(sk, SOCK_DONE);
+	WRITE_ONCE(sk->sk_err, ECONNRESET);
+	sk_error_report(sk);
+}

@@ -40,5 +40,6 @@ bool ulp_tcp_wants_notice(struct socket *socket, struct msghdr *message);
 
 void ulp_tcp_shutdown(struct sock *sk, bool read, bool write);
 void ulp_tcp_abort(struct sock *sk, int error);
+void ulp_tcp_abort_damaged(struct sock *sk);
 
 #endif

@@ -300,6 +300,12 @@ impl TcpSock {
         unsafe { sys::ulp_tcp_abort(self.raw(), error.to_errno()) };
     }
 
+    /// Resets the connection. A reader gets `ECONNRESET`, even if FIN has arrived. It locks.
+    pub fn abort_damaged(&self) {
+        // SAFETY: `self` holds a TCP sock (type invariant).
+        unsafe { sys::ulp_tcp_abort_damaged(self.raw()) };
+    }
+
     /// Has its closing reset the connection, as `SO_LINGER` with no time does. It locks.
     pub fn reset_on_close(&self) {
         // SAFETY: `self` holds a sock (type invariant).
