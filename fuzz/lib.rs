@@ -10,3 +10,4 @@ pub mod handshake;
 pub mod packs;
 pub mod sdp_frames;
 pub mod sdp_hello;
+pub mod sdp_offer;

@@ -12,7 +12,7 @@ use rds_proto::Fault;
 use sdp_proto::frame::{Frame, Message, SrcAvail};
 use sdp_proto::hello::Hello;
 use std::collections::BTreeSet;
-use wire_fuzz::{frames, handshake, packs, sdp_frames, sdp_hello};
+use wire_fuzz::{frames, handshake, packs, sdp_frames, sdp_hello, sdp_offer};
 
 const RUNS: u64 = 20_000;
 
@@ -145,15 +145,29 @@ fn sdp_private_data(rng: &mut Rng) -> Vec<u8> {
     }
 }
 
+fn sdp_offer_or_answer(rng: &mut Rng) -> Vec<u8> {
+    let (mut offer, key, buffers) = (sdp_offer::OFFER, sdp_offer::KEY, sdp_frames::BUFFERS);
+    if rng.bool() {
+        return offer.answer(key, buffers, rng.u64(..)).0.to_vec();
+    }
+    if rng.bool() {
+        offer.source = "[2001:db8::1]:1".parse().unwrap();
+        offer.destination = "[2001:db8::2]:2".parse().unwrap();
+    }
+    offer.number = rng.u32(..);
+    offer.nonce = rng.u64(..);
+    offer.encode(key, buffers).to_vec()
+}
+
 fn sdp_stream(rng: &mut Rng) -> Vec<u8> {
-    let mut input = Vec::new();
+    let mut input = vec![rng.u8(..)];
     for mseq in 1..rng.u32(2..10) {
         let src_avail = SrcAvail {
             len: rng.u32(..100),
             rkey: 1,
             va: rng.u64(..),
         };
-        let (message, payload) = match rng.u8(..12) {
+        let (message, payload) = match rng.u8(..18) {
             0 => (Message::SrcAvail(src_avail), rng.usize(..20)),
             1 => (Message::RdmaRdCompl(rng.u32(..1200)), 0),
             2 => (Message::SendSm, 0),
@@ -161,12 +175,16 @@ fn sdp_stream(rng: &mut Rng) -> Vec<u8> {
             4 => (Message::ChRcvBuf(rng.u32(..500)), 0),
             5 => (Message::ChRcvBufAck(rng.u32(..500)), 0),
             6 => (Message::DisConn, 0),
+            7 => (Message::Confirm(sdp_frames::PROOF), 0),
+            8 => (Message::Ready, 0),
+            9 => (Message::Switch(rng.u32(..)), 0),
+            10 => (Message::Switched, 0),
             _ => (Message::Data { urgent: rng.bool() }, rng.usize(..48)),
         };
         let frame = Frame {
             message,
             payload,
-            urgent_pending: rng.bool(),
+            urgent_pending: rng.u8(..8) == 0,
             bufs: rng.u16(..10),
             mseq,
             mseq_ack: 1,
@@ -183,6 +201,13 @@ fn sdp_stream(rng: &mut Rng) -> Vec<u8> {
 fn fuzz_sdp_hello() {
     let reached = verdicts(sdp_private_data, sdp_hello::check);
     assert_eq!(reached, ["accepted", "refused"]);
+}
+
+#[test]
+fn fuzz_sdp_offer() {
+    let reached = verdicts(sdp_offer_or_answer, sdp_offer::check);
+    let expected = ["accepted", "bad_answer", "bad_hello", "bad_proof"];
+    assert_eq!(reached, expected);
 }
 
 #[test]
