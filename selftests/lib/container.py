@@ -18,12 +18,12 @@ def netns_inode():
     return os.stat("/proc/thread-self/ns/net").st_ino
 
 
-def ip_batch(*commands):
+def ip_batch(*commands, options=""):
     """Starting a program takes long in a guest."""
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("\n".join(commands) + "\n")
         file.flush()
-        system.run(f"ip -batch {file.name}")
+        system.run(f"ip {options} -batch {file.name}")
 
 
 def find_neighbour(_place, address):
@@ -78,6 +78,9 @@ class Container(Remote):
     def stream(self, ipv6=False, on_sdp=True, **options):
         return self.inside(Stream, on_sdp, ipv6).set(**options)
 
+    def tcp_stream(self, ipv6=False, **options):
+        return self.stream(ipv6, on_sdp=False).with_ulp().set(**options)
+
     def write(self, path, value):
         self.inside(system.write, path, value)
 
@@ -85,11 +88,24 @@ class Container(Remote):
         for name, value in sysctls.items():
             self.write(f"{sdp.SYSCTLS}/{name}", value)
 
-    def sdp_sockets(self):
-        return self.inside(sdp.sockets)
+    def sdp_sockets(self, file="sockets"):
+        return self.inside(sdp.sockets, file)
 
     def sdp_reset(self, which="all"):
         self.write(f"{sdp.DEBUGFS}/reset", which)
+
+
+def two_containers(a):
+    """They are joined by a veth pair, with an rxe device at each end."""
+    pair = Container(a, "left", "10.87.4.1", "fd87:4::1"), Container(a, "right", "10.87.4.2", "fd87:4::2")
+    a.run(f"ip link add {NETDEV} netns left mtu 9000 type veth peer name {NETDEV} netns right mtu 9000")
+    for container in pair:
+        container.bring_up()
+    for container in pair:
+        container.add_device("rxe")
+    for address in pair[1].address, pair[1].address6:
+        pair[0].inside(find_neighbour, pair[0], address)
+    return pair
 
 
 def set_netns_mode(mode):

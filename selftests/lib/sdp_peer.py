@@ -15,6 +15,7 @@ from .remote import Remote
 IWARP_PORT = 18635
 HELLO, HELLO_ACK, DISCONN, ABORT_CONN, SEND_SM, RDMA_RD_COMPL = 0x00, 0x01, 0x02, 0x03, 0x04, 0x06
 SRC_AVAIL_CANCEL, CH_RCV_BUF, CH_RCV_BUF_ACK, SRC_AVAIL, DATA = 0x08, 0x0b, 0x0c, 0xfe, 0xff
+CONFIRM, READY, SWITCH, SWITCHED = 0x40, 0x41, 0x42, 0x43
 BUSY, REFUSED = b"sdp:busy", b"sdp:refused"
 URGENT_PRESENT, URGENT_PENDING = 0x01, 0x02
 BSDH, WORD, ADVERT = struct.Struct("!BBHIII"), struct.Struct("!I"), struct.Struct("!IIQ")
@@ -49,6 +50,7 @@ class Link(Remote):
     def __init__(self, endpoint: verbs.Endpoint) -> None:
         self.endpoint = endpoint
         self.theirs: Any = None
+        self.their_data = b""
         self.ended = False
         self.sent = self.received = self.their_ack = self.their_bufs = 0
         self.bufs, self.size, self.granted_up_to = BUFFERS, SIZE, BUFFERS
@@ -57,9 +59,13 @@ class Link(Remote):
     def handshake(self) -> Any:
         return self.theirs
 
+    def private_data(self) -> bytes:
+        return self.their_data
+
     def await_reply(self) -> bool:
         event = self.endpoint.event()
         check(event, "a connect request got no answer")
+        self.their_data = event.data
         if event.type != verbs.ESTABLISHED:
             self.theirs = event.data
             self.close()
@@ -220,6 +226,7 @@ class Peer(Remote):
             return None
         check_equal(event.type, verbs.CONNECT_REQUEST, "CM event")
         link = Link(event.request)
+        link.their_data = event.data
         link.theirs = Hello(*HELLO_LAYOUT.unpack_from(event.data))
         link.their_bufs = link.theirs.bufs
         return link

@@ -5,7 +5,7 @@ import os
 
 from lib import network, sdp, system, undo
 from lib.checks import check, check_equal, during, fails_with, wait_for
-from lib.container import NETDEV, Container, find_neighbour, ip_batch, netns_inode, set_netns_mode
+from lib.container import NETDEV, Container, find_neighbour, ip_batch, netns_inode, set_netns_mode, two_containers
 from lib.host import Host
 from lib.limits import USER, acting_as
 from lib.registry import test
@@ -18,19 +18,6 @@ RXE = ["sdp", "rxe"]
 PORT, IWARP_PORT = 7000, 18635
 HOST_WIDE = {"max_connections", "max_memory"}
 IPV4 = "/proc/sys/net/ipv4"
-
-
-def two_containers(a: Host) -> tuple[Container, Container]:
-    """They are joined by a veth pair, with an rxe device at each end."""
-    pair = Container(a, "left", "10.87.4.1", "fd87:4::1"), Container(a, "right", "10.87.4.2", "fd87:4::2")
-    a.run(f"ip link add {NETDEV} netns left mtu 9000 type veth peer name {NETDEV} netns right mtu 9000")
-    for container in pair:
-        container.bring_up()
-    for container in pair:
-        container.add_device("rxe")
-    for address in pair[1].address, pair[1].address6:
-        pair[0].inside(find_neighbour, pair[0], address)
-    return pair
 
 
 def check_refused(server: Host, client: Stream, name: tuple, reason: str) -> None:
