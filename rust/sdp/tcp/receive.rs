@@ -114,7 +114,7 @@ impl Receiver for Queues<'_> {
     }
 
     fn reset(&mut self) {
-        self.sock.abort(ECONNRESET);
+        self.sock.abort_damaged();
     }
 }
 
