@@ -17,6 +17,7 @@ from lib.uapi import KIB
 NEEDS = frozenset(["sdp", "test build", "nftables"])
 # The longest back-off, and an offer that finds no answer.
 RETURN_SECONDS = 90 * SLOWDOWN
+COUNTERS = "moves", "returns", "rx_bytes", "rx_zero_copy_bytes", "tick_rescues"
 BUFFERS = {}, {"SO_SNDBUF": 64 * KIB, "SO_RCVBUF": 32 * KIB, "TCP_NODELAY": 1}
 
 
@@ -46,7 +47,7 @@ class Soak:
         ends = moving.join(client, self.listeners[server][buffers], **BUFFERS[buffers])
         for end in ends:
             end.limit_waits(self.rng.choice((0, 10 * PATIENCE)))
-        return Duplex(*ends, writes=moving.WRITES, pause=pause)
+        return Duplex(*ends, writes=(*moving.WRITES, 300 * KIB), pause=pause)
 
     def operator(self, host: Host) -> None:
         for _ in range(self.rng.randrange(1, 4)):
@@ -111,7 +112,7 @@ class Soak:
 
     def report(self) -> None:
         figures(**self.counts, longest_pause_s=self.longest_pause,
-                **{name: self.total(name) for name in ("moves", "returns", "rx_bytes", "tick_rescues")})
+                **{name: self.total(name) for name in COUNTERS})
 
     def finish(self) -> None:
         for traffic in self.lasting:

@@ -21,6 +21,7 @@ mod mover;
 pub(crate) mod offers;
 mod options;
 mod poll;
+mod queues;
 mod receive;
 mod send;
 mod service;
@@ -32,11 +33,14 @@ use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use gate::Gate;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex, MutexGuard, SetOnce};
-use kernel_ext::job::Job;
+use kernel::time::Msecs;
+use kernel_ext::job::{Job, Trigger};
 use kernel_ext::owner::Ref;
 use kernel_ext::user::User;
 use mover::Mover;
+use sdp_proto::inbound::Progress;
 use sdp_proto::offer::Key;
+use sdp_proto::timers::ALLOCATION_RETRY;
 use service::Service;
 use socket::tcp::{
     Closing, Direction, GetOption, Incoming, Outgoing, Query, SetOption, SpliceFrom, TcpSock, Ulp,
@@ -103,6 +107,25 @@ impl TcpEnd {
     /// Has an offer made once `bytes` more have gone by TCP.
     fn offer_after(&self, bytes: usize) {
         self.until_offer.store(bytes as isize, Relaxed);
+    }
+
+    /// One run of the mover's job.
+    fn run_job(&self, sock: &TcpSock, again: &Trigger) {
+        let Some(mover) = self.mover() else {
+            return;
+        };
+        mover.watch_route(sock);
+        let is_starved = mover.try_advance(self, sock) == Progress::Starved;
+        mover.update_tcp_info(sock);
+        let delays = [
+            is_starved.then_some(ALLOCATION_RETRY),
+            mover.limit_hold(),
+            offers::step(self, mover, sock),
+            ending::linger(self, mover, sock),
+        ];
+        if let Some(delay) = delays.into_iter().flatten().min() {
+            again.schedule_after(delay.clamp(1, Msecs::MAX.into()) as Msecs);
+        }
     }
 
     /// No call is inside TCP's receiving code any more, so the peer can be told that we are ready.

@@ -44,6 +44,8 @@ def at_random(a: Host, b: Host) -> None:
 def under_zero_copy(a: Host, b: Host) -> None:
     """The writer cannot know how much of its buffer the reader has had."""
     rng = random.Random(2)
+    for host in a, b:
+        host.sdp_tune(zero_copy_wait_ms=PATIENCE * 1000)
     left, right = moving.moved_pair(a, b, **SMALL)
     for end in left, right:
         end.limit_waits(0)

@@ -2,15 +2,14 @@
 """What an SDP socket has that a TCP socket has not."""
 import errno
 import os
-import select
 import socket
 import struct
 
 from lib import module, sdp, system
-from lib.checks import PATIENCE, check, check_equal, during, fails_with
+from lib.checks import check, check_equal, during, fails_with
 from lib.host import Host, one_for_each_kernel
 from lib.registry import test
-from lib.stream import Blocked, Stream, checked
+from lib.stream import Stream, checked
 from lib.stream_traffic import join, listen, ping_pong
 
 PRIVILEGED_PORT = 635

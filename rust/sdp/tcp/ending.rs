@@ -6,7 +6,7 @@
 use super::control::{Life, Pinned};
 use super::mover::Mover;
 use super::send::{self, Way};
-use super::{Call, TcpEnd};
+use super::{offers, Call, TcpEnd};
 use crate::recv_buf::{Reader, RecvBuf};
 use crate::send_buf::SendBuf;
 use kernel::prelude::*;
@@ -83,7 +83,7 @@ pub(super) fn finish(end: &TcpEnd) {
     let life = core::mem::replace(&mut control.life, Life::Gone);
     let parts = (control.job.take(), control.keeper.take());
     if let Some(mover) = end.mover() {
-        super::offers::conclude(end, mover, &mut control);
+        offers::conclude(end, mover, &mut control);
         mover.connection().lock().sock.waiters.release_socket();
     }
     // Every other reason has been counted when it arose.

@@ -1,26 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a TCP socket has from its first offer on, and the steps that take its bytes between TCP's
-//! queues and SDP's buffers. Its job takes them, and so does any call that needs them taken now.
+//! What a TCP socket has from its first offer on.
 
 use super::control::{self, Control};
-use super::{ending, offers, options, receive, send, TcpEnd};
+use super::TcpEnd;
 use crate::connection::{Connection, State};
 use crate::send_buf::Resend;
 use core::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex, MutexGuard};
 use kernel::time::Msecs;
+use kernel_ext::bytes::CHUNK;
 use kernel_ext::drop_queue::Deferred;
 use kernel_ext::job::{Context, Trigger};
 use kernel_ext::system::Time;
-use sdp_proto::inbound::Progress;
 use sdp_proto::io::Millis;
 use sdp_proto::stay::Stay;
-use sdp_proto::timers::ALLOCATION_RETRY;
 use sdp_proto::ways::{Inbound, Outbound};
 use socket::tcp::{Attachment, Keeper, TcpSock};
-use socket::{events, Account, Shut};
+use socket::Account;
 
 /// How long a cork or `MSG_MORE` holds data back, as in TCP.
 const MAX_HOLD: Millis = 200;
@@ -63,17 +61,13 @@ impl Mover {
         let keeper = Keeper::new()?;
         let mover = KBox::new(Self::new(end, sock, job.trigger())?, GFP_KERNEL_ACCOUNT)?;
         let (job_end, job_sock) = (end.clone(), sock.clone());
-        job.start(move |again| {
-            if let Some(mover) = job_end.mover() {
-                mover.run(&job_end, &job_sock, again);
-            }
-        })?;
+        job.start(move |again| job_end.run_job(&job_sock, again))?;
         end.mover.populate(mover);
         control.job = Some(job);
         control.keeper = Some(keeper);
         sock.engage();
         let mover = end.mover().ok_or(EINVAL)?;
-        options::reload(mover, sock);
+        mover.reload_options(sock);
         Ok(mover)
     }
 
@@ -127,6 +121,38 @@ impl Mover {
         self.has_news.load(Ordering::Acquire)
     }
 
+    /// Before a look at TCP, so that no event after it is missed.
+    pub(super) fn clear_news(&self) {
+        self.has_news.swap(false, Ordering::AcqRel);
+    }
+
+    /// Takes the socket's options over. Returns whether its type of service has changed.
+    pub(super) fn reload_options(&self, sock: &TcpSock) -> bool {
+        let settings = self.connection().settings();
+        let mut state = self.connection().lock();
+        let mut options = sock.options();
+        let tcp = sock.tcp_options();
+        // TCP would grow the buffers that the program has not set.
+        if !tcp.has_own_sndbuf {
+            options.send_buffer = settings.send_buffer.get();
+        }
+        if !tcp.has_own_rcvbuf {
+            options.receive_buffer = options.receive_buffer.max(settings.receive_buffer.get());
+        }
+        state.sock.tcp.max_in_flight = options.send_buffer;
+        options.send_buffer = options.send_buffer.min(tcp.notsent_lowat.max(CHUNK));
+        // TCP sends its own probes.
+        options.keepalive = false;
+        state.sock.options = options;
+        state.sock.tcp.wants_inq = tcp.wants_inq;
+        let has_new_tos = state.sock.tuning.tos() != tcp.tos;
+        state.sock.tuning.follow(&tcp);
+        state.pump();
+        drop(state);
+        self.set_corked(tcp.cork);
+        has_new_tos
+    }
+
     /// Gives up the RDMA connection, or the attempt at one. It does not sleep.
     pub(super) fn return_to_tcp(&self, why: Stay) {
         let state = &mut *self.connection.lock();
@@ -149,64 +175,6 @@ impl Mover {
             .store(is_away || engine.awaits_tcp(), Ordering::Relaxed);
     }
 
-    /// Does what TCP's news call for, if there are any.
-    #[inline]
-    pub(super) fn catch_up(&self, end: &TcpEnd, sock: &TcpSock) {
-        if self.has_news() {
-            self.advance(end, sock);
-        }
-    }
-
-    /// Takes each direction as far as it can go now.
-    #[cold]
-    pub(super) fn advance(&self, end: &TcpEnd, sock: &TcpSock) {
-        if self.try_advance(end, sock) == Progress::Starved {
-            self.schedule();
-        }
-    }
-
-    fn try_advance(&self, end: &TcpEnd, sock: &TcpSock) -> Progress {
-        let mut reader = self.connection.wait_for_reader();
-        self.has_news.swap(false, Ordering::AcqRel);
-        self.follow(end, &self.connection.lock());
-        // Only TCP's own calls report its error.
-        if sock.state().has_error {
-            self.return_to_tcp(Stay::Peer);
-        }
-        let inbound = receive::advance(&self.connection, &mut reader, sock);
-        drop(reader);
-        let outbound = send::resend(self, sock);
-        self.apply_shutdown(sock);
-
-        let state = &mut *self.connection.lock();
-        self.follow(end, state);
-        if end.receivers.is_clear() {
-            state.engine.announce_ready(&mut state.sock);
-        }
-        if inbound == Progress::Starved {
-            inbound
-        } else {
-            outbound
-        }
-    }
-
-    /// Tells TCP of a `shutdown` that has waited for its direction to come back.
-    fn apply_shutdown(&self, sock: &TcpSock) {
-        let state = self.connection.lock();
-        let Shut { read, write } = state.sock.tcp.deferred;
-        let how = Shut {
-            read: read && state.engine.inbound() == Inbound::Tcp,
-            write: write && state.engine.outbound() == Outbound::Tcp,
-        };
-        drop(state);
-        if how != Shut::default() {
-            sock.shut_down(how);
-            let deferred = &mut self.connection.lock().sock.tcp.deferred;
-            deferred.read &= !how.read;
-            deferred.write &= !how.write;
-        }
-    }
-
     /// Has `TCP_INFO` count the program's bytes, whichever way they went.
     pub(super) fn update_tcp_info(&self, sock: &TcpSock) {
         let bytes = self.connection.lock().engine.take_uncounted();
@@ -215,23 +183,8 @@ impl Mover {
         }
     }
 
-    fn run(&self, end: &TcpEnd, sock: &TcpSock, again: &Trigger) {
-        self.watch_route(sock);
-        let is_starved = self.try_advance(end, sock) == Progress::Starved;
-        self.update_tcp_info(sock);
-        let delays = [
-            is_starved.then_some(ALLOCATION_RETRY),
-            self.limit_hold(),
-            offers::step(end, self, sock),
-            ending::linger(end, self, sock),
-        ];
-        if let Some(delay) = delays.into_iter().flatten().min() {
-            again.schedule_after(delay.clamp(1, Msecs::MAX.into()) as Msecs);
-        }
-    }
-
     /// The ticks of a busy link have the job run.
-    fn watch_route(&self, sock: &TcpSock) {
+    pub(super) fn watch_route(&self, sock: &TcpSock) {
         let now = self.now();
         let is_due = |last: &AtomicI64, period| {
             let is_due = now - last.load(Ordering::Relaxed) >= period;
@@ -301,7 +254,8 @@ impl Mover {
         }
     }
 
-    fn limit_hold(&self) -> Option<Millis> {
+    /// Returns how soon it must be called again.
+    pub(super) fn limit_hold(&self) -> Option<Millis> {
         if !self.is_holding.load(Ordering::Relaxed) {
             return None;
         }
@@ -311,9 +265,4 @@ impl Mover {
         }
         (left > 0).then_some(left)
     }
-}
-
-/// Wakes those who have waited while a direction was away. `ready` is what they can do now.
-pub(super) fn wake_returned(sock: &TcpSock, ready: u32, is_ready: bool) {
-    sock.wake(if is_ready { ready } else { events::PRIVATE });
 }

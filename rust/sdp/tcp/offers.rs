@@ -164,7 +164,11 @@ pub(super) fn conclude(end: &TcpEnd, mover: &Mover, control: &mut Control) {
     history.by_rdma.sent += by_rdma.sent;
     history.by_rdma.received += by_rdma.received;
     if !is_open {
-        history.why = why;
+        // Its own closing is no reason for staying.
+        if why == Stay::Shutdown {
+            history.why = why;
+        }
+        history.stay(connection.shared(), why);
         return;
     }
     if has_moved {
@@ -203,7 +207,7 @@ fn put_off(end: &TcpEnd, mover: &Mover, control: &mut Control, why: Stay) {
 /// Starts the engine afresh, for an attempt.
 fn begin(end: &TcpEnd, mover: &Mover, history: &mut History, sock: &TcpSock, phase: Phase) {
     sock.engage();
-    super::options::reload(mover, sock);
+    mover.reload_options(sock);
     let [local, remote] = sock.addresses();
     let mut state = mover.connection().lock();
     state.engine = Engine::for_tcp_after(&state.engine);

@@ -9,7 +9,6 @@ use super::{ending, offers, Call, TcpEnd};
 use crate::tuning::{OptionId, TCP_CORK, TCP_INFO, TCP_NODELAY};
 use kernel::prelude::*;
 use kernel::time::Msecs;
-use kernel_ext::bytes::CHUNK;
 use sdp_proto::stay::Stay;
 use socket::tcp::{GetOption, OptionKind, SetOption, TcpSock};
 use socket::{Patience, Timeout};
@@ -19,33 +18,6 @@ const TCP_ZEROCOPY_RECEIVE: OptionId = (6, 35);
 const SDP_STATUS: OptionId = (1027, 2);
 const SDP_OFFER_TIMEOUT: OptionId = (1027, 3);
 const SDP_STAY: OptionId = (1027, 4);
-
-/// Takes the socket's options over. Returns whether its type of service has changed.
-pub(super) fn reload(mover: &Mover, sock: &TcpSock) -> bool {
-    let settings = mover.connection().settings();
-    let mut state = mover.connection().lock();
-    let mut options = sock.options();
-    let tcp = sock.tcp_options();
-    // TCP would grow the buffers that the program has not set.
-    if !tcp.has_own_sndbuf {
-        options.send_buffer = settings.send_buffer.get();
-    }
-    if !tcp.has_own_rcvbuf {
-        options.receive_buffer = options.receive_buffer.max(settings.receive_buffer.get());
-    }
-    state.sock.tcp.max_in_flight = options.send_buffer;
-    options.send_buffer = options.send_buffer.min(tcp.notsent_lowat.max(CHUNK));
-    // TCP sends its own probes.
-    options.keepalive = false;
-    state.sock.options = options;
-    state.sock.tcp.wants_inq = tcp.wants_inq;
-    let has_new_tos = state.sock.tuning.tos() != tcp.tos;
-    state.sock.tuning.follow(&tcp);
-    state.pump();
-    drop(state);
-    mover.set_corked(tcp.cork);
-    has_new_tos
-}
 
 /// Brings both directions back, and keeps them on TCP while the result lives.
 fn hold_on_tcp<'a>(end: &'a TcpEnd, call: &Call<'_>, why: Stay) -> Result<Pinned<'a>> {
@@ -107,7 +79,7 @@ pub(super) fn set(end: &TcpEnd, call: &Call<'_>, option: SetOption<'_>) -> Resul
     let Some(mover) = end.mover() else {
         return Ok(());
     };
-    let has_new_tos = reload(mover, call);
+    let has_new_tos = mover.reload_options(call);
     match id {
         TCP_NODELAY if call.tcp_options().no_delay => mover.flush(),
         // Programs set these for each message, and none is an obstacle.

@@ -1,143 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `recvmsg`, and the receiving direction's way to RDMA and back.
+//! `recvmsg`.
 //!
 //! Only TCP's own bytes wake a call that sleeps inside TCP. So while there is an RDMA connection,
 //! or may soon be one, a call asks TCP only for what is there and does its waiting here.
 
-use super::mover::{wake_returned, Mover};
+use super::mover::Mover;
+use super::queues::has_ended;
 use super::{Call, TcpEnd};
-use crate::budget::Direction;
-use crate::connection::{Connection, Kernel};
+use crate::connection::Connection;
 use crate::reader;
-use crate::recv_buf::{Reader, RecvBuf};
-use crate::sock_state::SockState;
+use crate::recv_buf::Reader;
 use crate::zero_copy::sink;
 use crate::zero_copy::wait::Deadline;
 use kernel::prelude::*;
-use kernel_ext::bytes::CHUNK;
-use kernel_ext::chunk::Chunk;
-use kernel_ext::fifo::Node;
-use sdp_proto::inbound::{self, Progress, Receiver, TcpQueue};
-use sdp_proto::io::Purpose;
 use sdp_proto::ways::Inbound;
-use sdp_proto::Engine;
-use socket::tcp::{Incoming, State, TcpSock};
-use socket::{events, Patience, Timeout};
-
-/// TCP takes one segment of up to this size even into a tiny buffer.
-const MAX_SEGMENT: usize = 64 << 10;
-
-/// The socket, while its readers are kept waiting.
-struct Queues<'a> {
-    connection: &'a Connection,
-    reader: &'a mut Reader,
-    sock: &'a TcpSock,
-    is_restored: bool,
-}
-
-impl Queues<'_> {
-    fn pull_chunk(&self, len: usize) -> Result {
-        let mut chunk = Node::new(Chunk::with_capacity(CHUNK, GFP_KERNEL)?, GFP_KERNEL)?;
-        chunk.extend_with(len, 0, GFP_KERNEL)?;
-        if !self.sock.read(&mut chunk) {
-            return Err(EFAULT);
-        }
-        self.connection.lock().sock.recv_buf.push(chunk);
-        Ok(())
-    }
-}
-
-impl Receiver for Queues<'_> {
-    type Io = Kernel;
-
-    fn lock<R>(&mut self, call: impl FnOnce(&mut Engine<Kernel>, &mut SockState) -> R) -> R {
-        let state = &mut *self.connection.lock();
-        call(&mut state.engine, &mut state.sock)
-    }
-
-    fn queue(&mut self) -> TcpQueue {
-        let state = self.sock.exact_state();
-        TcpQueue {
-            end: state.rcv_end,
-            unread: state.unread,
-            has_urgent: state.has_urgent,
-            has_fin: state.has_fin,
-            is_closed: state.is_closed(),
-        }
-    }
-
-    fn read(&mut self, bytes: &mut [u8]) -> bool {
-        self.sock.read(bytes)
-    }
-
-    fn discard(&mut self, len: usize) -> bool {
-        self.sock.discard(len)
-    }
-
-    fn pull(&mut self, len: usize) -> bool {
-        let is_allowed = self.lock(|_, sock| {
-            // Otherwise each move would let a peer add to what a program does not read.
-            let memory = sock.memory.reserved(Direction::Receive) + len + len / 64;
-            len <= 2 * sock.options.receive_buffer + MAX_SEGMENT
-                && (sock.memory).reserve(Direction::Receive, memory, Purpose::Speed)
-        });
-        let mut starts = (0..len).step_by(CHUNK);
-        is_allowed && starts.all(|at| self.pull_chunk(CHUNK.min(len - at)).is_ok())
-    }
-
-    fn restore(&mut self) -> bool {
-        let (delivery, len) = self.lock(|_, sock| {
-            let buffer = &mut sock.recv_buf;
-            (buffer.hand_over(), buffer.unread())
-        });
-        self.reader.accept(delivery);
-        let mut pieces = self.reader.pieces();
-        let mut piece: &[u8] = &[];
-        self.is_restored = self.sock.put_back(len, |mut to| {
-            while !to.is_empty() {
-                if piece.is_empty() {
-                    let Some(next) = pieces.next() else { return };
-                    piece = next;
-                }
-                let (head, rest) = piece.split_at(piece.len().min(to.len()));
-                let (place, room) = core::mem::take(&mut to).split_at_mut(head.len());
-                place.copy_from_slice(head);
-                (piece, to) = (rest, room);
-            }
-        });
-        self.is_restored
-    }
-
-    fn clear(sock: &mut SockState) {
-        sock.recv_buf = RecvBuf::default();
-    }
-
-    fn reset(&mut self) {
-        self.sock.abort_damaged();
-    }
-}
-
-pub(super) fn advance(connection: &Connection, reader: &mut Reader, sock: &TcpSock) -> Progress {
-    let mut queues = Queues {
-        connection,
-        reader,
-        sock,
-        is_restored: false,
-    };
-    let progress = inbound::advance(&mut queues);
-    if queues.is_restored {
-        *reader = Reader::default();
-        let tcp = sock.state();
-        wake_returned(sock, events::READABLE, tcp.unread != 0 || has_ended(tcp));
-    }
-    progress
-}
-
-/// Whether a read on TCP that finds nothing returns at once.
-fn has_ended(tcp: State) -> bool {
-    tcp.is_read_shut || tcp.has_error || tcp.is_closed()
-}
+use socket::tcp::Incoming;
+use socket::{Patience, Timeout};
 
 /// One call.
 struct Read<'a, 'b> {

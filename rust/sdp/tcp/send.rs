@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `sendmsg`, and the sending direction's way to RDMA and back.
+//! `sendmsg`, which is also where the sending direction goes over to RDMA.
 
-use super::mover::{wake_returned, Mover};
-use super::{Call, TcpEnd};
-use crate::send_buf::Resend;
+use super::mover::Mover;
+use super::queues::resend;
+use super::{offers, Call, TcpEnd};
 use crate::writer;
 use kernel::prelude::*;
 use sdp_proto::inbound::Progress;
 use sdp_proto::stay::Stay;
 use sdp_proto::ways::Outbound;
 use socket::tcp::{Outgoing, TcpSock};
-use socket::{events, Patience, Timeout};
+use socket::{Patience, Timeout};
 
 /// TCP is given a blocking write in parts of this size, so that the rest of it can go by RDMA.
 pub(super) const PART: usize = 1 << 20;
@@ -34,41 +34,6 @@ pub(super) enum Way<'a> {
     Blocked,
     /// The same, and the program has shut the direction down.
     Shut,
-}
-
-/// Gives TCP what has not been acknowledged by RDMA, if the link has ended.
-pub(super) fn resend(mover: &Mover, sock: &TcpSock) -> Progress {
-    let connection = mover.connection();
-    // Otherwise a zero-copy write could keep the mutex for long.
-    if !matches!(connection.lock().engine.outbound(), Outbound::Returning(_)) {
-        return Progress::Idle;
-    }
-    let _writer = connection.wait_for_writer();
-    let mut slot = mover.lock_resend();
-    let mut state = mover.connection().lock();
-    let Outbound::Returning(record) = state.engine.outbound() else {
-        return Progress::Idle;
-    };
-    let bytes = slot.get_or_insert_with(|| {
-        let bytes = Resend::new(record, &mut state.sock.send_buf);
-        let len = bytes.len().saturating_sub(state.undelivered()) + record.map_or(0, |it| it.len());
-        state.sock.tcp.repeated = (sock.state().write_seq.wrapping_add(len as u32), len);
-        bytes
-    });
-    drop(state);
-    let sent = bytes.write(|bytes| sock.force_send(bytes));
-    sock.push();
-    if sent.is_err_and(|error| error != EPIPE) {
-        return Progress::Starved;
-    }
-    *slot = None;
-    let mut state = mover.connection().lock();
-    state.engine.outbound_returned();
-    let has_waiter = state.sock.send_buf.has_blocked_writer();
-    state.sock.send_buf.set_blocked_writer(false);
-    drop(state);
-    wake_returned(sock, events::WRITABLE, has_waiter);
-    Progress::Idle
 }
 
 /// Finds the way for a write. If it `may_switch`, and the peer is ready, that is RDMA from now on.
@@ -231,7 +196,7 @@ fn send_in_steps(end: &TcpEnd, call: &Call<'_>, message: &mut Outgoing<'_>) -> R
     if call.needs_tcp(message) {
         needs_tcp = Some(Stay::Option);
         // A program that asks for notices goes on doing so.
-        super::offers::stay_for_good(end, Stay::Option);
+        offers::stay_for_good(end, Stay::Option);
     }
     let mut send = Send {
         end,

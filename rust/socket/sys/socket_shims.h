@@ -56,7 +56,7 @@ void ulp_sock_signal_urgent(struct sock *sk);
 int ulp_sock_wait(struct sock *sk, unsigned int state, long *timeout,
 		  bool (*ready)(void *), void *context);
 void ulp_sock_poll_wait(struct file *file, struct socket *socket,
-				struct poll_table_struct *table);
+			struct poll_table_struct *table);
 int ulp_sock_set_option(struct socket *socket, int name, sockptr_t value,
 			unsigned int len);
 ssize_t ulp_sock_splice_read(struct socket *socket, loff_t *position,

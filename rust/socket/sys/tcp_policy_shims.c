@@ -174,8 +174,7 @@ static struct next_hop route_ipv4(struct sock *sk, int interface)
 				     interface ? NULL : sk);
 	if (IS_ERR(route))
 		return hop;
-	scoped_guard(rcu)
-	{
+	scoped_guard(rcu) {
 		hop = next_hop_of(&route->dst);
 	}
 	if (route->rt_gw_family == AF_INET)
@@ -208,8 +207,7 @@ static struct next_hop route_ipv6(struct sock *sk, int interface)
 				  NULL);
 	if (IS_ERR(dst))
 		return hop;
-	scoped_guard(rcu)
-	{
+	scoped_guard(rcu) {
 		hop = next_hop_of(dst);
 	}
 	if (dst_rt6_info(dst)->rt6i_flags & RTF_GATEWAY)

@@ -115,7 +115,8 @@ static void prepend(struct sock *sk, struct sk_buff_head *skbs, size_t len)
 	struct sk_buff *skb;
 
 	WRITE_ONCE(tp->copied_seq, seq);
-	skb_queue_walk(skbs, skb) {
+	skb_queue_walk(skbs, skb)
+	{
 		TCP_SKB_CB(skb)->seq = seq;
 		seq += skb->len;
 		TCP_SKB_CB(skb)->end_seq = seq;
@@ -214,8 +215,7 @@ void ulp_tcp_push(struct sock *sk)
 	/* tcp_push() is not exported, and this reaches it. It uses nothing of a socket but its sock. */
 	struct socket stand_in = { .sk = sk };
 
-	scoped_guard(ulp_sock, sk)
-	{
+	scoped_guard(ulp_sock, sk) {
 		if (!is_attached(sk) || tcp_write_queue_empty(sk))
 			return;
 		/* The next segment that is queued clears it. */
@@ -275,8 +275,7 @@ void ulp_tcp_shutdown(struct sock *sk, bool read, bool write)
 
 void ulp_tcp_abort(struct sock *sk, int error)
 {
-	scoped_guard(ulp_sock, sk)
-	{
+	scoped_guard(ulp_sock, sk) {
 		if (!is_attached(sk))
 			return;
 	}
@@ -288,7 +287,7 @@ void ulp_tcp_abort_damaged(struct sock *sk)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
 
-	tcp_abort(sk, ECONNRESET);
+	ulp_tcp_abort(sk, -ECONNRESET);
 	guard(ulp_sock)(sk);
 	if (!is_attached(sk) || !sock_flag(sk, SOCK_DONE))
 		return;

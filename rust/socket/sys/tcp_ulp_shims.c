@@ -352,8 +352,7 @@ static void reap(struct work_struct *work)
 	struct ulp_tcp *ulp, *next;
 	LIST_HEAD(closed);
 
-	scoped_guard(mutex, &retired_lock)
-	{
+	scoped_guard(mutex, &retired_lock) {
 		list_for_each_entry_safe(ulp, next, &retired, retired) {
 			if (sock_flag(ulp->sk, SOCK_DEAD))
 				list_move(&ulp->retired, &closed);
@@ -476,21 +475,17 @@ struct sock *ulp_tcp_lookup(struct net *net, const struct sockaddr *local,
 
 	rcu_read_lock();
 	if (local->sa_family == AF_INET)
-		sk = __inet_lookup_established(net, from->sin_addr.s_addr,
-					       from->sin_port,
-					       to->sin_addr.s_addr,
-					       ntohs(to->sin_port), interface,
-					       0);
+		sk = __inet_lookup_established(
+			net, from->sin_addr.s_addr, from->sin_port,
+			to->sin_addr.s_addr, ntohs(to->sin_port), interface, 0);
 #if IS_ENABLED(CONFIG_IPV6)
 	if (local->sa_family == AF_INET6) {
 		const struct sockaddr_in6 *to6 = (void *)local;
 		const struct sockaddr_in6 *from6 = (void *)remote;
 
-		sk = __inet6_lookup_established(net, &from6->sin6_addr,
-						from6->sin6_port,
-						&to6->sin6_addr,
-						ntohs(to6->sin6_port),
-						interface, 0);
+		sk = __inet6_lookup_established(
+			net, &from6->sin6_addr, from6->sin6_port,
+			&to6->sin6_addr, ntohs(to6->sin6_port), interface, 0);
 	}
 #endif
 	rcu_read_unlock();

@@ -28,7 +28,7 @@ struct ulp_tcp_hooks {
 	/* It may not sleep. */
 	void (*wake)(struct ulp_tcp *ulp, bool is_data);
 	int (*ioctl)(struct ulp_tcp *ulp, struct sock *sk, int command,
-		      int *answer);
+		     int *answer);
 };
 
 enum ulp_tcp_constant {

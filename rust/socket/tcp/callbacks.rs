@@ -12,7 +12,7 @@
 
 use super::attachment::Attached;
 use super::message::count;
-use super::{registration, Call, Closing, GetOption, Incoming, Outgoing, SetOption};
+use super::{Call, Closing, GetOption, Incoming, Outgoing, SetOption};
 use super::{Direction, Query, SpliceFrom, TcpSock, Ulp};
 use crate::callbacks::byte_count;
 use crate::{Flags, Shut};
@@ -20,7 +20,20 @@ use core::mem::ManuallyDrop;
 use core::ptr;
 use kernel::error::{from_result, to_result};
 use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic};
 use kernel::sync::Arc;
+
+/// The leaked box of the protocol's context, or 0. The shims have room for one protocol, so this is
+/// set once for the life of the module.
+pub(super) static CONTEXT: Atomic<usize> = Atomic::new(0);
+
+/// # Safety
+///
+/// `U` is the registered protocol, and the module is held for `'a`.
+unsafe fn context<'a, U: Ulp>() -> &'a U::Context {
+    // SAFETY: `Registration::<U>::new` has set it, and it is freed only when nothing holds the module.
+    unsafe { &*(CONTEXT.load(Acquire) as *const U::Context) }
+}
 
 pub(super) fn hooks<U: Ulp>() -> sys::ulp_tcp_hooks {
     sys::ulp_tcp_hooks {
@@ -62,7 +75,7 @@ fn status(result: Result) -> c_int {
 
 unsafe extern "C" fn create<U: Ulp>(sk: *mut sys::sock) -> *mut sys::ulp_tcp {
     // SAFETY: `sk` is getting the protocol, for which the kernel holds the module (the hook contract).
-    let (context, sock) = unsafe { (registration::context::<U>(), borrow_sock(sk)) };
+    let (context, sock) = unsafe { (context::<U>(), borrow_sock(sk)) };
     let made = sock.and_then(|sock| Attached::leak(U::create(context, &sock)?));
     made.unwrap_or_else(Error::to_ptr)
 }

@@ -2,23 +2,12 @@
 
 //! A protocol's claim on its name for `TCP_ULP`.
 
-use super::{callbacks, Ulp};
+use super::callbacks::{self, CONTEXT};
+use super::Ulp;
 use core::marker::PhantomData;
 use kernel::error::to_result;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, Full};
-
-/// The leaked box of the protocol's context, or 0. The shims have room for one protocol, so this is
-/// set once for the life of the module.
-static CONTEXT: Atomic<usize> = Atomic::new(0);
-
-/// # Safety
-///
-/// `U` is the registered protocol, and the module is held for `'a`.
-pub(super) unsafe fn context<'a, U: Ulp>() -> &'a U::Context {
-    // SAFETY: `Registration::<U>::new` has set it, and it is freed only when nothing holds the module.
-    unsafe { &*(CONTEXT.load(Acquire) as *const U::Context) }
-}
+use kernel::sync::atomic::{Acquire, Full};
 
 /// Lets programs put the protocol on their sockets. A module can make one, once.
 ///
