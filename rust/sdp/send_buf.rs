@@ -230,6 +230,15 @@ impl SendBuf {
         self.memory -= memory;
     }
 
+    /// Adds a whole segment, behind all the others.
+    pub(crate) fn push(&mut self, segment: Node<Segment>) {
+        if let Some(tail) = self.tail.take() {
+            self.sealed.push(tail);
+        }
+        let len = segment.len();
+        self.put(segment, len, true, false);
+    }
+
     /// Takes the writer's segment, which has grown by `added`.
     #[inline]
     pub(crate) fn put(

@@ -151,7 +151,8 @@ impl Write<'_> {
     #[inline]
     fn advance(&mut self, from: &mut IovIterSource<'_>, is_first: bool) -> Result<bool> {
         let Some(mut backoff) = self.connection.lock_writer() else {
-            return Ok(false);
+            // That turn can outlast the connection, and then there is no room to wait for.
+            return is_open_for_writing(&self.connection.lock()).map(|_| false);
         };
         let may_advertise = is_first && !self.flags.dont_wait() && !self.flags.urgent();
         if may_advertise && source::is_large(self.connection, self.len) && backoff.allows() {

@@ -76,6 +76,7 @@ pub(crate) struct Ways {
     /// The message that ends a SrcAvail also acknowledges all Data before it.
     pub(crate) lent: u64,
     pub(crate) lent_reported: u64,
+    pub(crate) repeated: usize,
     /// What TCP's statistics lack, or have too much, of the program's bytes.
     pub(crate) uncounted: Bytes<i64>,
 }
@@ -97,6 +98,7 @@ impl Ways {
             acknowledged: 0,
             lent: 0,
             lent_reported: 0,
+            repeated: 0,
             uncounted: Bytes::default(),
         }
     }
@@ -108,6 +110,7 @@ impl Ways {
             let offset = self.acknowledged.wrapping_add(self.lent);
             if let (Some(first), 1..) = (first.sent, offset) {
                 let [a, b, c, d, e, f, g, h] = offset.to_be_bytes();
+                self.repeated = self.repeated.saturating_add(RECORD_LEN);
                 record = Some([!first, a, b, c, d, e, f, g, h]);
                 self.uncounted.sent = self.uncounted.sent.wrapping_sub(RECORD_LEN as i64);
             }

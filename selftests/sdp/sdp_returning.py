@@ -10,7 +10,7 @@ from lib.failing_allocations import ALLOCATORS, Injector, failing
 from lib.host import Host, one_for_each_kernel
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
-from lib.stream import Stream
+from lib.stream import Blocked, Stream
 from lib.stream_traffic import Duplex, await_no_connections
 from lib.uapi import KIB, MIB
 
@@ -56,6 +56,21 @@ def under_zero_copy(a: Host, b: Host) -> None:
         time.sleep(rng.uniform(0, 0.03))
         rng.choice((a, b)).sdp_return()
     traffic.finish()
+
+
+@test(needs=["sdp", "regions"])
+def zero_copy_behind_unsent_bytes(a: Host, b: Host) -> None:
+    """Its bytes must follow those in the send buffer."""
+    a.sdp_tune(zero_copy_wait_ms=PATIENCE * 1000)
+    left, right = moving.moved_pair(a, b, SO_RCVBUF=32 * KIB)
+    left.limit_waits(0)
+    left.write_all(*[10_001] * 30)
+    writer = left.call(Blocked, "write", 300 * KIB)
+    wait_for(a.pinned_pages, "the write to lend its pages")
+    a.sdp_return()
+    writer.result()
+    check(left.unsent() > 300 * KIB, f"SIOCOUTQ says {left.unsent()}")
+    right.read_all(left.totals()[0])
 
 
 @test(needs=["sdp"])

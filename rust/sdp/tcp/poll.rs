@@ -56,7 +56,12 @@ pub(super) fn query(
     mover.catch_up(end, sock);
     let connection = mover.connection();
     if matches!(query, Query::Unread | Query::AtMark) {
-        let _reader = connection.wait_for_reader();
+        // The mutex keeps bytes from being pulled meanwhile. Later a zero-copy read can hold it.
+        let may_pull = matches!(
+            connection.lock().engine.inbound(),
+            Inbound::Tcp | Inbound::Pulling
+        );
+        let _reader = may_pull.then(|| connection.wait_for_reader());
         let state = connection.lock();
         if state.engine.inbound() != Inbound::Tcp {
             let unread = state.sock.recv_buf.unread();

@@ -139,21 +139,23 @@ pub(super) fn has_ended(tcp: State) -> bool {
 /// Gives TCP what has not been acknowledged by RDMA, if the link has ended.
 pub(super) fn resend(mover: &Mover, sock: &TcpSock) -> Progress {
     let connection = mover.connection();
-    // Otherwise a zero-copy write could keep the mutex for long.
+    // Otherwise it would cut a zero-copy write short for nothing.
     if !matches!(connection.lock().engine.outbound(), Outbound::Returning(_)) {
         return Progress::Idle;
     }
-    let _writer = connection.wait_for_writer();
+    // The end of a long turn has the job run.
+    let Some(_writer) = connection.lock_writer() else {
+        return Progress::Idle;
+    };
     let mut slot = mover.lock_resend();
     let mut state = mover.connection().lock();
     let Outbound::Returning(record) = state.engine.outbound() else {
         return Progress::Idle;
     };
     let bytes = slot.get_or_insert_with(|| {
-        let bytes = Resend::new(record, &mut state.sock.send_buf);
-        let len = bytes.len().saturating_sub(state.undelivered()) + record.map_or(0, |it| it.len());
+        let len = state.engine.repeated();
         state.sock.tcp.repeated = (sock.state().write_seq.wrapping_add(len as u32), len);
-        bytes
+        Resend::new(record, &mut state.sock.send_buf)
     });
     drop(state);
     let sent = bytes.write(|bytes| sock.force_send(bytes));
@@ -193,16 +195,26 @@ impl Mover {
         }
     }
 
-    pub(super) fn try_advance(&self, end: &TcpEnd, sock: &TcpSock) -> Progress {
-        let mut reader = self.connection().wait_for_reader();
+    fn try_advance_inbound(&self, end: &TcpEnd, sock: &TcpSock) -> Progress {
+        let connection = self.connection();
+        // As for `resend`, with a zero-copy read.
+        if connection.lock().engine.inbound() == Inbound::Rdma && !self.has_news() {
+            return Progress::Idle;
+        }
+        let Some(mut reader) = connection.lock_reader() else {
+            return Progress::Idle;
+        };
         self.clear_news();
-        self.follow(end, &self.connection().lock());
+        self.follow(end, &connection.lock());
         // Only TCP's own calls report its error.
         if sock.state().has_error {
             self.return_to_tcp(Stay::Peer);
         }
-        let inbound = advance_inbound(self.connection(), &mut reader, sock);
-        drop(reader);
+        advance_inbound(connection, &mut reader, sock)
+    }
+
+    pub(super) fn try_advance(&self, end: &TcpEnd, sock: &TcpSock) -> Progress {
+        let inbound = self.try_advance_inbound(end, sock);
         let outbound = resend(self, sock);
         self.apply_shutdown(sock);
 

@@ -46,7 +46,9 @@ impl Read<'_, '_> {
         let connection = self.mover.connection();
         let flags = self.message.flags();
         let left = self.len - self.done;
-        let mut reader = connection.wait_for_reader();
+        let Some(mut reader) = connection.lock_reader() else {
+            return Ok(self.has_enough());
+        };
         let mut state = connection.lock();
         if state.engine.inbound() == Inbound::Tcp {
             drop(state);
@@ -135,6 +137,9 @@ impl Read<'_, '_> {
     fn is_ready(&self, least: usize) -> bool {
         let peeks = self.message.flags().peek();
         let mut state = self.mover.connection().lock();
+        if state.sock.read_turn.is_contended() {
+            return false;
+        }
         if state.engine.inbound() != Inbound::Tcp {
             if peeks && state.has_src_avail() {
                 state.decline_src_avail();
@@ -163,8 +168,9 @@ impl Read<'_, '_> {
     fn await_peek(&mut self) -> Result {
         let least = self.target().max(1);
         self.wait(|this| {
-            this.mover.catch_up(this.end, this.call);
-            let _reader = this.mover.connection().wait_for_reader();
+            let connection = this.mover.connection();
+            let is_pulling = connection.lock().engine.inbound() == Inbound::Pulling;
+            let _reader = is_pulling.then(|| connection.wait_for_reader());
             this.is_ready(least)
         })
     }

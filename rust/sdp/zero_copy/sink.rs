@@ -96,6 +96,7 @@ pub(crate) fn read(
     let sock = &mut connection.lock().sock;
     if sock.read_turn.is_contended() {
         sock.waiters.wake(events::READABLE);
+        sock.waiters.wake_tcp_worker();
     }
     sock.read_turn.end_long();
     len.unwrap_or(0)

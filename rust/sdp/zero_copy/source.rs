@@ -104,8 +104,7 @@ fn keep_for_tcp(connection: &Connection, pages: &PinnedPages) -> usize {
     let len = pages.bytes();
     loop {
         if let Ok(segment) = Segment::copy_of(pages, len) {
-            let send_buf = &mut connection.lock().sock.send_buf;
-            send_buf.put(segment, len, true, false);
+            connection.lock().sock.send_buf.push(segment);
             return len;
         }
         fsleep(Delta::from_millis(ALLOCATION_RETRY));
@@ -198,6 +197,9 @@ pub(crate) fn write(
             backoff.record(is_whole);
         }
         let mut state = connection.lock();
+        if state.sock.write_turn.is_contended() {
+            state.sock.waiters.wake_tcp_worker();
+        }
         state.sock.write_turn.end_long();
         state.pump();
         if !is_whole {

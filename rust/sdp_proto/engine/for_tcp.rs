@@ -77,6 +77,12 @@ impl<I: Io> Engine<I> {
         }
     }
 
+    /// How many of the first bytes of [`Outbound::Returning`] are the record, or are known to have
+    /// reached the peer's host.
+    pub fn repeated(&self) -> usize {
+        self.ways.repeated
+    }
+
     /// What to add to TCP's counts of bytes, so that they count the program's.
     pub fn take_uncounted(&mut self) -> Bytes<i64> {
         core::mem::take(&mut self.ways.uncounted)
@@ -246,6 +252,8 @@ impl<I: Io> Engine<I> {
         if let Some(link) = &self.link {
             self.ways.by_rdma.sent = link.sent();
             self.ways.lent = link.lent();
+            let unacknowledged = link.sdp().data_unacknowledged() as usize;
+            self.ways.repeated = unacknowledged.saturating_sub(link.unconfirmed());
             self.ways.link_ended(link.first_bytes());
         }
         socket.notify(Event::NeedsTcpWorker);
