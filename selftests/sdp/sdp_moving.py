@@ -191,7 +191,10 @@ def set_at_wrong_times(host: Host) -> None:
     with fails_with(errno.EEXIST):
         listener.with_ulp().with_ulp()
     accepted = listener.accept_one()
-    check_equal(accepted.getsockopt(socket.IPPROTO_TCP, TCP_ULP, 4), b"sdp\0", "the name")
+    check_equal(accepted.getsockopt(socket.IPPROTO_TCP, TCP_ULP, 4), b"", "the name")
+    for sock in queued, accepted:
+        with fails_with(errno.EOPNOTSUPP, errno.ENOENT):
+            sock.setsockopt(socket.IPPROTO_TCP, TCP_ULP, b"mptcp")
     waiting = Blocked(accepted, "read", 1)
     queued.write_all(MIB)
     waiting.result()

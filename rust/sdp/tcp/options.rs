@@ -15,6 +15,7 @@ use socket::tcp::{GetOption, OptionKind, SetOption, TcpSock};
 use socket::{Patience, Timeout};
 
 const TCP_QUICKACK: OptionId = (6, 12);
+const TCP_ULP: OptionId = (6, 31);
 const TCP_ZEROCOPY_RECEIVE: OptionId = (6, 35);
 const SDP_STATUS: OptionId = (1027, 2);
 const SDP_OFFER_TIMEOUT: OptionId = (1027, 3);
@@ -141,6 +142,8 @@ pub(super) fn get(end: &TcpEnd, call: &Call<'_>, option: GetOption<'_>) -> Resul
     let mut _pinned = None;
     match (option.id(), end.mover()) {
         (SDP_STATUS, _) => return option.answer(&Status::of(end).encode()),
+        // A program may refuse a socket with a ULP that it has not set. `ss` still shows ours.
+        (TCP_ULP, _) => return option.answer(&[]),
         (TCP_ZEROCOPY_RECEIVE, _) => {
             offers::stay_for_good(end, Stay::Option);
             _pinned = Some(hold_on_tcp(end, call, Stay::Option)?);

@@ -252,13 +252,22 @@ void ulp_tcp_engage(struct sock *sk)
 int ulp_tcp_try_other(struct socket *socket, sockptr_t name, unsigned int len)
 {
 	struct sock *sk = socket->sk;
+	char copy[TCP_ULP_NAME_MAX] = {};
 	struct socket *scratch;
-	int error = sock_create_kern(sock_net(sk), sk->sk_family, SOCK_STREAM,
-				     IPPROTO_TCP, &scratch);
+	int error;
 
-	if (error)
+	if (!len)
+		return -EINVAL;
+	if (strncpy_from_sockptr(copy, name, umin(len, sizeof(copy) - 1)) < 0)
+		return -EFAULT;
+	/* MPTCP refuses a program's socket, but would take a kernel one for a subflow of its own. */
+	if (IS_ENABLED(CONFIG_MPTCP) && !strcmp(copy, "mptcp"))
+		return -EOPNOTSUPP;
+	if (sock_create_kern(sock_net(sk), sk->sk_family, SOCK_STREAM,
+			     IPPROTO_TCP, &scratch))
 		return -ENOMEM;
-	error = sock_common_setsockopt(scratch, SOL_TCP, TCP_ULP, name, len);
+	error = sock_common_setsockopt(scratch, SOL_TCP, TCP_ULP,
+				       KERNEL_SOCKPTR(copy), sizeof(copy));
 	sock_release(scratch);
 	/* That is how init() refuses a kernel socket. */
 	if (error == -EOPNOTSUPP)
