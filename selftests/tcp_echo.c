@@ -192,7 +192,8 @@ static int client(int fd, struct sockaddr_in to)
 		if (status.sent >= ENOUGH_BYTES &&
 		    status.received >= ENOUGH_BYTES)
 			return puts("rdma") < 0;
-		if (!strstr("none short offering", status.why))
+		/* An offer that comes before accept() is made again. */
+		if (!strstr("none short offering busy", status.why))
 			return puts(status.why) < 0;
 	}
 }
