@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Commands that run beside a test, under sdp-run or not."""
 import contextlib
+import hashlib
 import os
+import random
 import re
 import subprocess
 import tempfile
@@ -15,6 +17,7 @@ from .remote import Remote
 # What tcp_echo's client sends and receives by RDMA before it says "rdma".
 ECHO_BYTES = 64 << 10
 MAY_MOVE = "may move to SDP"
+NOBODY = "setpriv", "--reuid", 65534, "--regid", 65534, "--clear-groups"
 
 
 def scratch(host: Host) -> str:
@@ -23,6 +26,18 @@ def scratch(host: Host) -> str:
     os.chmod(home, 0o777)
     host.run_afterwards(f"rm -r {home}")
     return home
+
+
+def random_file(host: Host, size: int) -> str:
+    path = f"{scratch(host)}/file"
+    with open(path, "wb") as file:
+        file.write(random.Random(path).randbytes(size))
+    return path
+
+
+def digest(host: Host, path: str) -> tuple[int, str]:
+    with open(path, "rb") as file:
+        return os.path.getsize(path), hashlib.file_digest(file, "md5").hexdigest()
 
 
 class Program(Remote):
@@ -56,9 +71,12 @@ class Program(Remote):
         check(self.process.poll() is None, f"{self.command} has ended: {self.output()}")
         return bool(re.search(rf":{port:04X} 0+:0000 0A", system.read("/proc/net/tcp") + system.read("/proc/net/tcp6")))
 
-    def finish(self, expected: int = 0) -> str:
-        status = self.process.wait(3 * PATIENCE)
-        check(status == expected, f"{self.command} exited with {status}: {self.output()[-2000:]} {self.log()}")
+    def finish(self, expected: int = 0, seconds: int = 3 * PATIENCE) -> str:
+        try:
+            status = self.process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            status = f"nothing in {seconds} s"
+        check(status == expected, f"{self.command} exited with {status}: {self.output()[-2000:]} {self.log()[-20:]}")
         return self.output()
 
     def stop(self) -> None:
@@ -73,6 +91,9 @@ def serving(host: Host, port: int, command: list[object], options: list[object] 
     try:
         wait_for(lambda: server.listens(port), f"{command[0]} to listen")
         yield server
+    except Exception as error:
+        error.add_note(f"{command[0]} said: {server.output()[-1000:]}")
+        raise
     finally:
         server.stop()
 

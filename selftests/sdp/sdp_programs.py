@@ -1,34 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
 """Unmodified programs over SDP, and the tools that put them there and watch them."""
 import errno
-import hashlib
 import json
-import os
-import random
 import re
 import sys
 import time
 
-from lib import system
-from lib.checks import PATIENCE, SLOWDOWN, check, check_equal, during, wait_for
+from lib import system, web
+from lib.checks import PATIENCE, SLOWDOWN, check, check_equal, during, figures, wait_for
 from lib.host import Host
 from lib.ksft import KsftNamedVariant, ksft_pr, ksft_variants
 from lib.moving import move_at_once
-from lib.programs import MAY_MOVE, Program, check_outcome, echo_client, echo_server, scratch, serving
+from lib.programs import MAY_MOVE, Program, check_outcome, digest, echo_client, echo_server, scratch, serving
 from lib.registry import test
 
 APART = ["two guests", "lab", "sdp"]
 PORT, QPERF_PORT = 4100, 19765
 MIB = 1 << 20
-NGINX = """
-daemon off; pid {home}/pid; events {{}}
-http {{
-    access_log off; sendfile on; limit_rate 2m;
-    client_body_temp_path {home}/t; proxy_temp_path {home}/t; fastcgi_temp_path {home}/t;
-    uwsgi_temp_path {home}/t; scgi_temp_path {home}/t;
-    server {{ listen {port}; root {home}; }}
-}}
-"""
 
 
 @test(needs=APART)
@@ -76,33 +64,21 @@ class Redis:
         check_equal(re.findall(r'^"(\w+)","\d', output, re.MULTILINE), ["SET", "GET"], f"the results in {output}")
 
 
-def make_site(host: Host, port: int, size: int) -> str:
-    home = scratch(host)
-    with open(f"{home}/large", "wb") as file:
-        file.write(random.Random(port).randbytes(size))
-    system.write(f"{home}/nginx.conf", NGINX.format(home=home, port=port))
-    return home
-
-
-def digest(host: Host, path: str) -> tuple[int, str]:
-    with open(path, "rb") as file:
-        return os.path.getsize(path), hashlib.file_digest(file, "md5").hexdigest()
-
-
 class Nginx:
     SIZE = 6 * MIB + 1
     least_bytes = SIZE // 4
 
     def server(self, b: Host, port: int) -> list[object]:
-        self.site = b.call(make_site, port, self.SIZE)
-        return ["nginx", "-e", "stderr", "-c", f"{self.site}/nginx.conf"]
+        self.site = b.call(web.make_site, str(port), "limit_rate 2m;", (self.SIZE,))
+        return web.nginx(self.site)
 
     def client(self, a: Host, address: str, port: int) -> list[object]:
         self.copy = f"{a.call(scratch)}/large"
-        return ["curl", "--silent", "--show-error", "--fail", "--output", self.copy, f"http://{address}:{port}/large"]
+        url = f"http://{address}:{port}/{self.SIZE}"
+        return ["curl", "--silent", "--show-error", "--fail", "--output", self.copy, url]
 
     def verify(self, a: Host, b: Host, output: str) -> None:
-        check_equal(a.call(digest, self.copy), b.call(digest, f"{self.site}/large"), "the file")
+        check_equal(a.call(digest, self.copy), b.call(digest, f"{self.site}/{self.SIZE}"), "the file")
 
 
 @test(needs=APART, seconds=240, tags=["closes-tcp-listener"])
@@ -131,6 +107,39 @@ def under_sdp_run(a: Host, b: Host, kind: type[Iperf3 | Redis | Nginx]) -> None:
         ways = exchange(PORT + 2, [], None).verdicts("close")
         check(ways and all(way.startswith("over TCP: ") for way in ways), f"the ways that were logged: {ways}")
     check_equal(moved(), before, "the bytes over SDP after the plain peers")
+
+
+@test(needs=["lab", "sdp", "stock kernel"])
+def nginx_reloads(a: Host, b: Host) -> None:
+    """Each of its two workers has a listener of its own, and a reload calls listen() on those again."""
+    def both_workers() -> set[int]:
+        def visit() -> bool:
+            client = a.call(web.Client, b.address, PORT)
+            workers.add(client.get_by_rdma())
+            client.close()
+            return len(workers) == 2
+        workers = set()
+        wait_for(visit, "each worker to get a client")
+        return workers
+
+    def backlogs() -> list[int]:
+        return [listener.backlog for listener in web.listeners(b, PORT)]
+
+    move_at_once(a, b)
+    site = b.call(web.make_site, f"{PORT} reuseport backlog=7")
+    with serving(b, PORT, web.nginx(site), []) as server:
+        old = both_workers()
+        check_equal(backlogs(), [7, 7], "the backlogs")
+        download = a.call(web.Client, b.address, PORT)
+        download.get_by_rdma()
+        download.begin_large()
+
+        b.call(web.configure, site, f"{PORT} reuseport backlog=99")
+        b.run(f"kill -HUP {server.pid()}")
+        web.await_handover(b, PORT, old)
+        check_equal(backlogs(), [99, 99], "the backlogs after the reload")
+        check(not both_workers() & old, "an old worker still accepts")
+        figures(rdma_bytes_after_reload=download.finish_large())
 
 
 GREETER = """

@@ -9,7 +9,7 @@ from lib.checks import check, check_equal, during, wait_for
 from lib.host import Host
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.moving import move_at_once
-from lib.programs import MAY_MOVE, Program, check_outcome, echo_client, echo_server, scratch, serving
+from lib.programs import MAY_MOVE, NOBODY, Program, check_outcome, echo_client, echo_server, scratch, serving
 from lib.registry import test
 
 # The lab's other kernels have neither seccomp nor io_uring.
@@ -17,7 +17,6 @@ NEEDS = ["lab", "sdp", "stock kernel"]
 PORT = 4200
 BUILDS = [KsftNamedVariant("dynamic", ""), KsftNamedVariant("static", "_static")]
 ALLOWING, FORBIDDING = ["--sdp", f":{PORT}"], ["--tcp", f":{PORT}"]
-NOBODY = "setpriv", "--reuid", 65534, "--regid", 65534, "--clear-groups"
 PTRACE_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 
 
