@@ -48,7 +48,7 @@ avoids_kernel_debugfs() {
 	! grep -nHP '^(?:(?!//).)*\bkernel::debugfs\b' "$@"
 }
 
-check SPDX each '\.(rs|py|sh|c|h|toml|ya?ml|config|txt|lua|md|svg|mk)$|(^|/)(Makefile|Kbuild|Kconfig)$|^\.ci/run$' licensed
+check SPDX each '\.(rs|py|sh|c|h|go|toml|ya?ml|config|txt|lua|md|svg|mk)$|(^|/)(Makefile|Kbuild|Kconfig)$|^\.ci/run$' licensed
 check unsafe each '\.rs$' unsafe_is_confined
 check debugfs each '\.rs$' avoids_kernel_debugfs
 check imports each '^rust/[^/]+/lib\.rs$' scripts/import_circles.py

@@ -24,10 +24,12 @@ def main():
                         help="run on this kind of device, replacing the guest's; may be repeated")
     parser.add_argument("--parameter", action="append", metavar="NAME=VALUE", default=[],
                         help="load our module with this parameter; may be repeated")
+    parser.add_argument("--outside", action="store_true",
+                        help="choose from the tests in outside/, whose programs `make matrix` provides")
     options = parser.parse_args()
     if not all("=" in word for word in options.parameter):
         parser.error("--parameter takes NAME=VALUE")
-    registry.import_all()
+    registry.import_all(["outside"] if options.outside else registry.PACKAGES)
     patterns = [word.partition("@") for word in options.tests or ["*"]]
     if not all(link in ("", *LINKS) for _, _, link in patterns):
         parser.error(f"a link after @ is one of {', '.join(LINKS)}")

@@ -146,6 +146,17 @@ def clone(_: Root) -> None:
             raise LabError("the clone does not install")
 
 
+def outside(group: str, links: Sequence[str], _: Root) -> None:
+    """A group of selftests/outside, in a root that has its programs."""
+    root = toolchain.root("programs-packages.txt")
+    workshop = Workshop(root, kernel.kernel(root, "stock"))
+    short_step(f"building the programs of {group}",
+               workshop.command(["scripts/matrix/build-outside.sh", group, machine.ENDS["b"]["ADDR"]]))
+    options = " ".join(f"--link {link}" for link in links)
+    command = f"PATH=$PATH:$PWD/build/outside selftests/run.py --outside {options} {group}"
+    require_passes(in_guests(workshop, command, BUILD="test", TIMEOUT="3000"))
+
+
 def model(name: str, variables: dict[str, str], _: Root) -> None:
     """Every selftest that two guests can run, as in the suites `rxe` and `siw`."""
     common = {"GUESTS": "2", "BUILD": "test", "RELAY": "1", "DMA": "bounce", "TIMEOUT": "4000"}
@@ -163,6 +174,9 @@ CHECKS: dict[str, Callable[[Root], None]] = {
     "gcc-without-ipv6": gcc_without_ipv6, "arm64": arm64, "linux-7.2": linux_7_2, "defconfig": defconfig,
     "newest-rustc": newest_rustc, "cfi": cfi, "signed": signed, "other-headers": other_headers,
     "packages": packages.check, "clone": clone,
+    "services": functools.partial(outside, "services", ["rxe", "siw"]),
+    "mptcp-connect": functools.partial(outside, "mptcp_connect", ["rxe", "siw"]),
+    "cpython": functools.partial(outside, "cpython", ["rxe"]),
     **{name: functools.partial(model, name, variables) for name, variables in MODELS.items()},
 }
 

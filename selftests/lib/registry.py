@@ -67,8 +67,8 @@ def with_arguments(function, arguments, *hosts):
     function(*hosts, *arguments)
 
 
-def import_all():
-    for package in PACKAGES:
+def import_all(packages=PACKAGES):
+    for package in packages:
         for file in sorted(os.listdir(os.path.join(SELFTESTS, package))):
             if file.endswith(".py") and not file.startswith("_"):
                 importlib.import_module(f"{package}.{file[:-3]}")
