@@ -26,6 +26,8 @@ ASYNCIO = """
     test_streams test_server test_buffered_proto test_sslproto.SelectorStartTLSTests test_ssl
 """
 NOT_TCP = "(?i)unix|subprocess|pipe|pty|datagram|signal|executor|proactor"
+# Its server's thread may close the client's socket before the client has used it, on plain TCP too.
+RACY = "testSourceAddress"
 
 
 @test(needs=["sdp", "one guest"], seconds=SECONDS)
@@ -38,7 +40,7 @@ NOT_TCP = "(?i)unix|subprocess|pipe|pty|datagram|signal|executor|proactor"
 def same_results(a: Host, b: Host, module: str, parts: str, least_moved: int) -> None:
     def start(options: list[object] | None) -> tuple[Program, str]:
         home = a.call(scratch)
-        command = [sys.executable, system.built_file("unittests.py"), f"{home}/report", NOT_TCP,
+        command = [sys.executable, system.built_file("unittests.py"), f"{home}/report", f"{NOT_TCP}|{RACY}",
                    *(f"test.{module}.{part}" for part in parts.split())]
         return a.call(Program, command, options, ("env", "--chdir", home)), f"{home}/report"
 
