@@ -311,6 +311,8 @@ int ulp_tcp_try_other(struct socket *socket, sockptr_t name, unsigned int len)
 		return -EINVAL;
 	if (strncpy_from_sockptr(copy, name, umin(len, sizeof(copy) - 1)) < 0)
 		return -EFAULT;
+	if (!strcmp(copy, ulp_tcp_ops.name))
+		return -EEXIST;
 	/* MPTCP refuses a program's socket, but would take a kernel one for a subflow of its own. */
 	if (IS_ENABLED(CONFIG_MPTCP) && !strcmp(copy, "mptcp"))
 		return -EOPNOTSUPP;
@@ -320,9 +322,6 @@ int ulp_tcp_try_other(struct socket *socket, sockptr_t name, unsigned int len)
 	error = sock_common_setsockopt(scratch, SOL_TCP, TCP_ULP,
 				       KERNEL_SOCKPTR(copy), sizeof(copy));
 	sock_release(scratch);
-	/* That is how init() refuses a kernel socket. */
-	if (error == -EOPNOTSUPP)
-		return -EEXIST;
 	if (READ_ONCE(sk->sk_state) == TCP_LISTEN)
 		return error ?: -ENOTCONN;
 	if (READ_ONCE(sk->sk_state) == TCP_ESTABLISHED && error == -ENOTCONN)

@@ -12,7 +12,7 @@ from socket import IPPROTO_TCP, MSG_DONTWAIT, MSG_ERRQUEUE, MSG_MORE, MSG_PEEK, 
 
 from lib.checks import wait_for
 from lib.differential import Trial, outcome
-from lib.stream import TCP_ULP, Blocked, Stream
+from lib.stream import Blocked, Stream
 from lib.uapi import KIB, MIB
 
 from .common import SMALL_BUFFERS, fill_for_good, handling, sockaddr
@@ -56,7 +56,7 @@ def every_option(t: Trial) -> None:
     # Those that end or rewrite the connection, or have it ignore its peer; and SO_RCVLOWAT, which `data` has.
     harmful = {SOL_SOCKET: {18, 25, 62}, IPPROTO_TCP: {TCP_REPAIR, TCP_ZEROCOPY_RECEIVE}, socket.IPPROTO_IP: set()}
     # Those whose value is this socket's own, or changes by itself.
-    unsteady = {SOL_SOCKET: {7, 8, 28, 49, 55, 57}, IPPROTO_TCP: {2, 10, 11, 12, 24, 26, 31}, socket.IPPROTO_IP: {52}}
+    unsteady = {SOL_SOCKET: {7, 8, 28, 49, 55, 57}, IPPROTO_TCP: {2, 10, 11, 12, 24, 26}, socket.IPPROTO_IP: {52}}
     for level, count in (SOL_SOCKET, 90), (IPPROTO_TCP, 50), (socket.IPPROTO_IP, 55):
         for first in range(0, count, 10):
             left, right = with_unread(t)
@@ -66,7 +66,7 @@ def every_option(t: Trial) -> None:
                     t.see(right.getsockopt, level, name, 16)
                 old = outcome(right.getsockopt, level, name)
                 t.see(right.setsockopt, level, name, 1)
-                if isinstance(old, int) and (level, name) != (IPPROTO_TCP, TCP_ULP):
+                if isinstance(old, int):
                     t.see(right.setsockopt, level, name, old)
             t.see(right.read_all, left.sent - right.received)
             left.write(100)
