@@ -5,12 +5,12 @@
 # Without KVM, a `slow` one runs only if BOOT= or TEST= asks for it.
 
 - name: rxe
-  seconds: 700
+  seconds: 900
   variables: {GUESTS: 2, LINK: rxe, BUILD: test, RELAY: 1, APPEND: memmap=64M!512M, TIMEOUT: 3000}
   command: selftests/run.py
 
 - name: siw
-  seconds: 700
+  seconds: 900
   variables: {GUESTS: 2, LINK: siw, BUILD: test, RELAY: 1, APPEND: memmap=64M!512M, TIMEOUT: 3000}
   command: selftests/run.py
 

@@ -47,7 +47,8 @@ class Soak:
         ends = moving.join(client, self.listeners[server][buffers], **BUFFERS[buffers])
         for end in ends:
             end.limit_waits(self.rng.choice((0, 10 * PATIENCE)))
-        return Duplex(*ends, writes=(*moving.WRITES, 300 * KIB), pause=pause)
+        # Writers that outran the kernel would leave little time for faults.
+        return Duplex(*ends, writes=(*moving.WRITES, 300 * KIB), pause=pause * SLOWDOWN ** 2)
 
     def operator(self, host: Host) -> None:
         for _ in range(self.rng.randrange(1, 4)):
