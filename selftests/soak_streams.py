@@ -98,7 +98,8 @@ class Soak:
         with during(f"round {self.counts['rounds']}: {fault.__name__} on {host.role}"):
             brief = self.connect(self.rng.randrange(2), self.rng.randrange(2), pause=self.rng.choice((0.002, 0.03)))
             time.sleep(self.rng.uniform(0, 0.4))
-            if self.rng.random() < 0.3:
+            # TCP itself never sends a FIN whose skb it could not allocate, and the injector would reach that one.
+            if self.rng.random() < 0.3 and fault != self.fail_allocations:
                 self.rng.choice(brief.writers).ask_to_stop()
             fault(host)
             start = time.monotonic()
