@@ -2,6 +2,7 @@
 """A TCP connection outlives the RDMA connection that carries its bytes."""
 import errno
 import random
+import socket
 import time
 
 from lib import moving, sdp
@@ -71,6 +72,19 @@ def zero_copy_behind_unsent_bytes(a: Host, b: Host) -> None:
     writer.result()
     check(left.unsent() > 300 * KIB, f"SIOCOUTQ says {left.unsent()}")
     right.read_all(left.totals()[0])
+
+
+@test(needs=["sdp"])
+def full_buffer_stays_full(a: Host, b: Host) -> None:
+    """TCP adds to an unsent segment without a look at its limits."""
+    left, _ = moving.moved_pair(a, b, SO_RCVBUF=32 * KIB)
+    left.set(SO_SNDBUF=200 * KIB)
+    left.write_all(*[10_001] * 30)
+    left.set(SO_SNDBUF=16 * KIB)
+    a.sdp_return()
+    wait_for(lambda: left.status().returns, "the return")
+    with fails_with(errno.EAGAIN):
+        left.write(1, socket.MSG_DONTWAIT)
 
 
 @test(needs=["sdp"])

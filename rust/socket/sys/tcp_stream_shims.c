@@ -209,17 +209,21 @@ int ulp_tcp_force_send(struct sock *sk, const u8 *bytes, size_t len)
 	return sent;
 }
 
-/* Sends what Nagle's algorithm, a cork or MSG_MORE holds back. */
+/* Ends the last segment, and sends what Nagle's algorithm, a cork or MSG_MORE holds back. */
 void ulp_tcp_push(struct sock *sk)
 {
 	/* tcp_push() is not exported, and this reaches it. It uses nothing of a socket but its sock. */
 	struct socket stand_in = { .sk = sk };
 
 	scoped_guard(ulp_sock, sk) {
-		if (!is_attached(sk) || tcp_write_queue_empty(sk))
+		struct sk_buff *last = tcp_write_queue_tail(sk);
+
+		if (!is_attached(sk) || !last)
 			return;
 		/* The next segment that is queued clears it. */
 		tcp_sk(sk)->nonagle |= TCP_NAGLE_PUSH;
+		/* A write that joined the last segment would not be held to the send buffer's limits. */
+		TCP_SKB_CB(last)->eor = 1;
 	}
 	tcp_prot.splice_eof(&stand_in);
 }

@@ -279,7 +279,8 @@ impl TcpSock {
         count(unsafe { sys::ulp_tcp_force_send(self.raw(), bytes.as_ptr(), bytes.len()) })
     }
 
-    /// Sends what Nagle's algorithm, a cork or `MSG_MORE` holds back. It locks.
+    /// Ends the last segment, and sends what Nagle's algorithm, a cork or `MSG_MORE` holds back. It
+    /// locks.
     pub fn push(&self) {
         // SAFETY: `self` holds a TCP sock (type invariant).
         unsafe { sys::ulp_tcp_push(self.raw()) };
