@@ -42,6 +42,8 @@ pub(crate) struct ForTcp {
     /// What TCP has been given that is not the program's, or that the peer's host has had: the
     /// sequence number after it, and its length.
     pub(crate) repeated: (u32, usize),
+    /// A write would have to wait for the bytes that have left the send buffer to go back to TCP.
+    pub(crate) is_resend_in_the_way: bool,
     /// `TCP_INQ`.
     pub(crate) wants_inq: bool,
     /// `SO_SNDBUF`, where the options have the lower `TCP_NOTSENT_LOWAT`.
@@ -121,6 +123,13 @@ impl SockState {
         self.shared.stats().count(Counter::MemoryLimited);
         self.send_buf.memory_refused();
         self.memory.reserved(Direction::Send).saturating_sub(held)
+    }
+
+    /// For a direction that is on its way back to TCP. A write takes the rest of that way itself.
+    pub(crate) fn is_writable_while_returning(&self) -> bool {
+        self.send_buf.has_ample_room(self.options.send_buffer)
+            && !self.tcp.is_resend_in_the_way
+            && !self.write_turn.is_long()
     }
 }
 

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """A TCP connection outlives the RDMA connection that carries its bytes."""
 import errno
+import os
 import random
 import socket
 import time
 
-from lib import moving, sdp
+from lib import moving, sdp, system
 from lib.checks import PATIENCE, check, check_equal, fails_with, figures, rounds, wait_for
 from lib.failing_allocations import ALLOCATORS, Injector, failing
 from lib.host import Host, one_for_each_kernel
@@ -72,6 +73,22 @@ def zero_copy_behind_unsent_bytes(a: Host, b: Host) -> None:
     writer.result()
     check(left.unsent() > 300 * KIB, f"SIOCOUTQ says {left.unsent()}")
     right.read_all(left.totals()[0])
+
+
+def events_straight_after_a_return(sock: Stream) -> str:
+    """A real-time thread keeps the socket's job from running in between."""
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        system.write(f"{sdp.DEBUGFS}/return", "all")
+        return sock.events()
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@test(needs=["sdp"])
+def empty_buffer_stays_writable(a: Host, b: Host) -> None:
+    left, _ = moving.moved_pair(a, b)
+    check_equal(left.call(events_straight_after_a_return), "OUT", "the events")
 
 
 @test(needs=["sdp"])

@@ -70,6 +70,7 @@ pub(super) fn dissolve(end: &TcpEnd, call: &Call<'_>, native: impl FnOnce() -> R
     state.sock.recv_buf = RecvBuf::default();
     state.sock.send_buf = SendBuf::keeping_sent();
     state.sock.tcp.deferred = Shut::default();
+    state.sock.tcp.is_resend_in_the_way = false;
     state.engine.forget_stream();
     mover.follow(end, &state);
     drop(state);

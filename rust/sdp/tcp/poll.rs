@@ -27,10 +27,14 @@ pub(super) fn events(mover: &Mover, sock: &TcpSock, native: impl Fn() -> u32) ->
     let outbound = state.engine.outbound();
     if outbound != Outbound::Tcp && ready & HANG_UP == 0 {
         ready &= !WRITABLE;
-        if outbound != Outbound::Rdma {
-            state.sock.send_buf.set_blocked_writer(true);
-        } else if state.poll_writable() {
+        let is_writable = match outbound {
+            Outbound::Rdma => state.poll_writable(),
+            _ => state.sock.is_writable_while_returning(),
+        };
+        if is_writable {
             ready |= WRITABLE;
+        } else {
+            state.sock.send_buf.set_blocked_writer(true);
         }
     }
     let deferred = state.sock.tcp.deferred;

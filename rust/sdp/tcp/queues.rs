@@ -155,16 +155,19 @@ pub(super) fn resend(mover: &Mover, sock: &TcpSock) -> Progress {
     let bytes = slot.get_or_insert_with(|| {
         let len = state.engine.repeated();
         state.sock.tcp.repeated = (sock.state().write_seq.wrapping_add(len as u32), len);
+        state.sock.tcp.is_resend_in_the_way = !state.sock.is_writable_while_returning();
         Resend::new(record, &mut state.sock.send_buf)
     });
     drop(state);
     let sent = bytes.write(|bytes| sock.force_send(bytes));
     sock.push();
     if sent.is_err_and(|error| error != EPIPE) {
+        connection.lock().sock.tcp.is_resend_in_the_way = true;
         return Progress::Starved;
     }
     *slot = None;
     let mut state = mover.connection().lock();
+    state.sock.tcp.is_resend_in_the_way = false;
     state.engine.outbound_returned();
     let has_waiter = state.sock.send_buf.has_blocked_writer();
     state.sock.send_buf.set_blocked_writer(false);

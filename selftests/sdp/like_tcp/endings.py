@@ -7,7 +7,7 @@ from socket import MSG_NOSIGNAL, MSG_WAITALL, SHUT_RD, SHUT_RDWR, SHUT_WR
 from typing import Any
 
 from lib.checks import PATIENCE, wait_for
-from lib.differential import Trial, outcome
+from lib.differential import MovedTrial, Trial, outcome
 from lib.stream import Blocked, Stream
 from lib.uapi import KIB, MIB
 
@@ -64,7 +64,9 @@ def resets(t: Trial) -> None:
         t.settle(left)
         t.see(left.write, 10)
         t.settle(left)
-        t.see(left.unsent)
+        # A closed socket that awaits the Resume record can acknowledge bytes before it resets the connection.
+        if not isinstance(t, MovedTrial):
+            t.see(left.unsent)
 
     def write_after_shutdown(left: Stream, right: Stream) -> None:
         right.shutdown(SHUT_RDWR)
