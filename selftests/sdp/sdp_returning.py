@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """A TCP connection outlives the RDMA connection that carries its bytes."""
+import contextlib
 import errno
 import os
 import random
 import socket
 import time
+from collections.abc import Iterator
 
 from lib import moving, sdp, system
 from lib.checks import PATIENCE, check, check_equal, fails_with, figures, rounds, wait_for
@@ -13,7 +15,7 @@ from lib.host import Host, one_for_each_kernel
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.registry import test
 from lib.stream import Blocked, Stream
-from lib.stream_traffic import Duplex, await_no_connections
+from lib.stream_traffic import Duplex, await_no_connections, ping_pong
 from lib.uapi import KIB, MIB
 
 # Short queues keep each reader close behind its writer.
@@ -75,14 +77,37 @@ def zero_copy_behind_unsent_bytes(a: Host, b: Host) -> None:
     right.read_all(left.totals()[0])
 
 
-def events_straight_after_a_return(sock: Stream) -> str:
-    """A real-time thread keeps the socket's job from running in between."""
+@contextlib.contextmanager
+def ahead_of_jobs() -> Iterator[None]:
+    """A real-time thread keeps the module's jobs from running between its calls."""
     os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     try:
-        system.write(f"{sdp.DEBUGFS}/return", "all")
-        return sock.events()
+        yield
     finally:
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+def events_straight_after_a_return(sock: Stream) -> str:
+    with ahead_of_jobs():
+        system.write(f"{sdp.DEBUGFS}/return", "all")
+        return sock.events()
+
+
+def write_straight_after_a_shutdown(left: Stream, right: Stream) -> None:
+    with ahead_of_jobs():
+        right.shutdown(socket.SHUT_RDWR)
+        left.write(10)
+
+
+@test(needs=["sdp"])
+def bytes_after_a_shutdown_reset(a: Host) -> None:
+    """Although they arrive before TCP has been told that nothing more will be read."""
+    left, right = moving.moved_pair(a, a, TCP_NODELAY=1)
+    ping_pong(left, right)
+    left.call(write_straight_after_a_shutdown, right)
+    for end in left, right:
+        end.await_event("ERR")
+    check_equal((left.error(), right.error(), right.unread()), ("EPIPE", "ECONNRESET", 0), "errors, and bytes to read")
 
 
 @test(needs=["sdp"])

@@ -43,6 +43,23 @@ impl Queues<'_> {
         self.connection.lock().sock.recv_buf.push(chunk);
         Ok(())
     }
+
+    /// TCP answers bytes that follow a `shutdown` of both directions with a reset. It could not be
+    /// told of this one until the Resume record had come, so it may have taken some.
+    fn refuse_bytes_after_shutdown(&self) {
+        if !self.connection.lock().sock.tcp.deferred.read {
+            return;
+        }
+        self.sock.shut_down(Shut {
+            read: true,
+            write: false,
+        });
+        let tcp = self.sock.exact_state();
+        if tcp.unread != 0 && tcp.is_write_shut && !tcp.has_fin && !tcp.is_closed() {
+            self.sock.discard(tcp.unread);
+            self.sock.abort(ECONNRESET);
+        }
+    }
 }
 
 impl Receiver for Queues<'_> {
@@ -84,6 +101,7 @@ impl Receiver for Queues<'_> {
     }
 
     fn restore(&mut self) -> bool {
+        self.refuse_bytes_after_shutdown();
         let (delivery, len) = self.lock(|_, sock| {
             let buffer = &mut sock.recv_buf;
             (buffer.hand_over(), buffer.unread())
