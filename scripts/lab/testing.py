@@ -128,6 +128,9 @@ def run(variables: Variables) -> int:
         for suite, results in zip(order, outcomes):
             explain(suite, [result for result in results if result.verdict is Verdict.FAILED], most_lines, width)
     everything = [result for results in outcomes for result in results]
+    if failed := [f"{suite.name}: {result.name}" for suite, results in zip(order, outcomes) for result in results
+                  if result.verdict is Verdict.FAILED]:
+        print(f"failed: {'; '.join(failed)}")
     print(summary(everything))
     verdicts = {result.verdict for result in everything}
     return int(Verdict.FAILED in verdicts or Verdict.PASSED not in verdicts)
