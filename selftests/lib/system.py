@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Files, commands and system calls that the rest builds on."""
+import contextlib
 import ctypes
 import os
+from collections.abc import Iterator
 
 from .checks import check
 from .ksft import cmd
@@ -49,3 +51,13 @@ def built_file(name):
     found = [path for path in paths if os.path.isfile(path)]
     check(found, f"{name} is not built: run make in selftests/")
     return found[0]
+
+
+@contextlib.contextmanager
+def real_time() -> Iterator[None]:
+    """Keeps the kernel's workers from running on this CPU between the thread's calls."""
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The TCP ports on which a host takes RDS and SDP over iWARP."""
 import errno
-import os
 import socket
 import struct
 import time
@@ -147,14 +146,11 @@ def awaited_from_rdma_cm(a: Host, b: Host) -> None:
 
 def connect_and_close(host: Host, port: int, by_reset: bool) -> None:
     """As a port scanner does. The real-time priority keeps siw's worker from accepting before the close."""
-    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    try:
+    with system.real_time():
         for family, address in [(socket.AF_INET, host.address), (socket.AF_INET6, host.address6)] * 20:
             with socket.socket(family) as sock:
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", by_reset, 0))
                 sock.connect((address, port))
-    finally:
-        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @test(ours="ab", needs=["sdp", "siw", "two guests"])

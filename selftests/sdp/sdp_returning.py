@@ -1,12 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """A TCP connection outlives the RDMA connection that carries its bytes."""
-import contextlib
 import errno
-import os
 import random
 import socket
 import time
-from collections.abc import Iterator
 
 from lib import moving, sdp, system
 from lib.checks import PATIENCE, check, check_equal, fails_with, figures, rounds, wait_for
@@ -77,24 +74,14 @@ def zero_copy_behind_unsent_bytes(a: Host, b: Host) -> None:
     right.read_all(left.totals()[0])
 
 
-@contextlib.contextmanager
-def ahead_of_jobs() -> Iterator[None]:
-    """A real-time thread keeps the module's jobs from running between its calls."""
-    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    try:
-        yield
-    finally:
-        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-
-
 def events_straight_after_a_return(sock: Stream) -> str:
-    with ahead_of_jobs():
+    with system.real_time():
         system.write(f"{sdp.DEBUGFS}/return", "all")
         return sock.events()
 
 
 def write_straight_after_a_shutdown(left: Stream, right: Stream) -> None:
-    with ahead_of_jobs():
+    with system.real_time():
         right.shutdown(socket.SHUT_RDWR)
         left.write(10)
 
