@@ -119,6 +119,9 @@ static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 		stop_counting(qp, qp->send_cq);
 		stop_counting(qp, qp->recv_cq);
 	}
+	/* The MAD layer does not wait for a receive handler that will still post to this QP. See docs/driver-bugs.md. */
+	if (qp->qp_type == IB_QPT_GSI)
+		flush_work(&qp->recv_cq->work);
 	return base.destroy_qp(qp, udata);
 }
 
