@@ -9,6 +9,12 @@ exec 3<>/dev/virtio-ports/lab.control
 # shellcheck source=/dev/null
 . "$dir/environment"
 
+start_processors() {
+	for switch in /sys/devices/system/cpu/cpu[1-9]/online; do
+		[ ! -e "$switch" ] || echo 1 >"$switch"
+	done
+}
+
 prepare() {
 	# The host reads warnings and worse on the console.
 	echo 5 >/proc/sys/kernel/printk
@@ -22,12 +28,12 @@ prepare() {
 	ln -sfn /proc/self/fd/1 /dev/stdout
 	ln -sfn /proc/self/fd/2 /dev/stderr
 	cd /lab/project
+	# siw makes its threads for the processors that are online. The debug kernel loads modules much faster on one.
+	[ "$KERNEL" = debug ] || start_processors
 	modprobe -a "${LINK/rxe/rdma_rxe}" rdma_ucm
 	scripts/guest/network.sh
 	modprobe rds_rdma
-	for switch in /sys/devices/system/cpu/cpu[1-9]/online; do
-		[ ! -e "$switch" ] || echo 1 >"$switch"
-	done
+	start_processors
 }
 
 obey() {

@@ -123,8 +123,9 @@ def virtme_command(settings: Settings, role: str, home: str, kernel: Kernel, ter
     kernel_arguments = [
         "root=/dev/root", "rootflags=version=9p2000.L,trans=virtio,access=any,cache=loose,msize=512000",
         "loglevel=5", "printk.devkmsg=on", "no_timer_check",
-        # The debug kernel boots much faster on one processor. The agent starts the others.
-        *(["maxcpus=1"] if settings.kernel == "debug" else []),
+        # While one emulated processor switches a PCI device's BARs on or off, QEMU can misdirect another's MMIO.
+        # That one then loses its timer, or QEMU aborts. So the agent starts the others, after the drivers have probed.
+        "maxcpus=1",
         "BASH_ENV=/lab/project/scripts/guest/trim-init.sh",
         f"virtme_link_mods=/lab/run/{settings.module_of(role)}/lib/modules/{kernel.release}",
         *adapter_arguments(settings), *settings.append,

@@ -28,6 +28,11 @@ class Run(MakeCase):
         done = self.make("run", CMD=command, MODULE="c", KERNEL_SRC="")
         self.assertRegex(done.stdout, r"Debian 7\.3.*\n.+\n.*memory.*\ntable inet lab\nperf version.*\n65534\n$")
 
+    def test_the_other_processors_start_after_the_pci_devices(self):
+        command = "nproc; dmesg | grep -oE 'Booting Node 0 Processor 1|Run /init|Registered RDS/inf'"
+        printed = self.make("run", CMD=command, MODULE="c", CPUS=3).stdout
+        self.assertRegex(printed, r"^3\nRun /init\nBooting Node 0 Processor 1\nRegistered RDS/inf\n$")
+
     def test_the_build_is_named(self):
         command = "rdsctl --version; modinfo -F version rdma_ulp rds_rdma sdp; rdsctl status | grep ^build"
         self.assertRegex(self.make("run", CMD=command).stdout, r"^rdsctl (\S+)\n(\1\+\w{12})\n\2\n\2\nbuild: \2\n$")
