@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # The guest's side of `make bench`. Each line of $BENCH_ROWS is a name and flags of `rdsctl bench run`;
-# for each, prints the name and the measurement as JSON. $BENCH_WRAPPER, if set, runs the client.
+# for each, prints the name and the measurement as JSON.
 set -euo pipefail
 
 loaded=$(rdsctl status | sed -n 's/^rds_rdma: //p')
@@ -44,7 +44,6 @@ on_bare_verbs() {
 }
 
 status=0
-read -ra wrapper <<<"${BENCH_WRAPPER:-}"
 while read -r name flags; do
 	read -ra words <<<"$flags"
 	if [ "$name" = memory ]; then
@@ -52,8 +51,8 @@ while read -r name flags; do
 	elif [ "${BENCH_TRANSPORT:-}" = verbs ]; then
 		result=$(on_bare_verbs "${words[@]}") || status=1
 	else
-		result=$("${wrapper[@]}" rdsctl --json bench run --transport $transport --local "$client" \
-			"${words[@]}" "$server") || status=1
+		result=$(selftests/bench/observe.sh "$name" rdsctl --json bench run --transport $transport \
+			--local "$client" "${words[@]}" "$server") || status=1
 	fi </dev/null
 	[ -z "$result" ] || echo "$name $result"
 done <<<"$BENCH_ROWS"

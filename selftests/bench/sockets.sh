@@ -12,7 +12,6 @@ for limit in /proc/sys/net/core/[rw]mem_max; do
 done
 
 status=0
-read -ra wrapper <<<"${BENCH_WRAPPER:-}"
 while read -r name flags; do
 	read -ra words <<<"$flags"
 	read -ra link <<<"${flags%%--count*}"
@@ -46,8 +45,8 @@ while read -r name flags; do
 	port=$((${port:-4800} + 1))
 	exec 3< <(exec "${preload[@]}" rdsctl bench socket serve --port $port "${link[@]}" "${server[@]}" "$ADDR_B")
 	serving=$!
-	if read -r _ <&3 && result=$("${wrapper[@]}" "${preload[@]}" rdsctl --json bench socket run --port $port \
-		"${words[@]}" "${client[@]}" --local "$ADDR_A" "$ADDR_B" </dev/null) && wait $serving; then
+	if read -r _ <&3 && result=$(selftests/bench/observe.sh "$name" "${preload[@]}" rdsctl --json bench socket run \
+		--port $port "${words[@]}" "${client[@]}" --local "$ADDR_A" "$ADDR_B" </dev/null) && wait $serving; then
 		echo "$name $result"
 	else
 		kill $serving 2>/dev/null || true

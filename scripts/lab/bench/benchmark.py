@@ -83,7 +83,8 @@ def run(variables: Variables) -> int:
     entries = [Entry(row, {column: [found.measurements[source.row.name] for module, found in findings
                                     if module == source.module and source.row.name in found.measurements]
                            for column, source in columns.items()}) for row, columns in plan.items()]
-    conditions = {"kernel": workshop.kernel.release, "link": base.link, "mtu": base.mtu, "build": base.build,
+    conditions = {"kernel": workshop.kernel.release, "adapter": base.adapter, "link": base.link,
+                  "mtu": base.mtu, "build": base.build,
                   "wall_clock_on": "kvm" if machine.kvm_works() else "emulation"}
     text = tables.render(entries)
     print(text, end="", flush=True)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The benchmark's chart: our cost of each row with default settings, as a share of the C module's."""
+"""The benchmark's chart: the host's cost of each row with default settings, as a share of the C module's."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,8 @@ def render(entries: Sequence[Entry]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
-        f'<text x="{LEFT}" y="20" font-weight="bold">Instructions per message, both ends (shorter is better)</text>',
+        f'<text x="{LEFT}" y="20" font-weight="bold">Host instructions per message, both ends '
+        '(shorter is better)</text>',
     ]
     for x, colour, label in ((LEFT, C_COLOUR, "C module"), (LEFT + 100, RUST_COLOUR, "Rust module")):
         parts += [f'<rect x="{x}" y="31" width="12" height="12" fill="{colour}"/>',

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .measure import Measurement
-from .rows import BURSTS, MEMORY, Row
+from .rows import BURSTS, Row
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,10 @@ class Entry:
     def in_bursts(self) -> bool:
         return self.row.stage.apart == BURSTS.apart
 
-    @property
-    def counted(self) -> bool:
-        return self.row != MEMORY and not self.row.stage.wall_clock and not self.in_bursts
-
-    def instructions(self, column: str) -> float | None:
-        """The guest's clock advances 1 ns for each instruction."""
+    def instructions(self, column: str, whose: str = "host") -> float | None:
+        """`whose` is `host`, `transport` or `device`, or `ns_per_message` for all: one takes the guest's clock 1 ns."""
         runs = self.runs.get(column)
-        return float(runs[0]["ns_per_message"]) if runs and self.counted else None
+        return runs[0].get(whose) if runs and self.row.is_counted else None
 
     @property
     def ratio(self) -> float | None:
@@ -33,6 +29,7 @@ class Entry:
         return c / rust if c and rust else None
 
     def as_json(self) -> dict[str, Any]:
-        counts = {column: count for column in self.runs if (count := self.instructions(column))}
-        return {"name": self.row.name, "instructions": counts, "ratio": self.ratio, "goal": self.row.goal,
-                "runs": self.runs}
+        counts = {column: count for column in self.runs if (count := self.instructions(column, "ns_per_message"))}
+        host = {column: count for column in self.runs if (count := self.instructions(column))}
+        return {"name": self.row.name, "instructions": counts, "host_instructions": host, "ratio": self.ratio,
+                "goal": self.row.goal, "runs": self.runs}

@@ -25,27 +25,43 @@ class Row:
     name: str
     flags: str
     stage: Stage = Stage()
-    # The least that C ÷ ours should be.
+    # The least that C ÷ ours should be, in the host's instructions.
     goal: float | None = None
 
+    @property
+    def is_counted(self) -> bool:
+        return self.stage.apart not in ("bursts", "memory") and not self.stage.wall_clock
 
-def plain(pattern: str, size: str, count: int, goal: float) -> Row:
+    @property
+    def is_sampled(self) -> bool:
+        return self.is_counted and self.stage.transport in ("rdma", "socket")
+
+    @property
+    def is_tcp(self) -> bool:
+        return self.name.startswith(("socket/tcp/", "socket/unmoved/"))
+
+
+def plain(pattern: str, size: str, count: int, goal: float | None = None) -> Row:
     return Row(f"{pattern}-{size}", f"--pattern {pattern} --size {size} --count {count}", goal=goal)
 
 
-# Each count makes about half a billion instructions on the C module.
+# Each count makes about a billion instructions on the C module.
 MAIN = [
-    plain("stream", "64", 20000, 2.0),
-    plain("stream", "1k", 16000, 1.5),
-    plain("stream", "8k", 6000, 1.2),
-    plain("stream", "64k", 1000, 1.4),
-    plain("stream", "1m", 64, 1.4),
-    plain("round-trip", "64", 4000, 1.1),
-    plain("round-trip", "8k", 2000, 1.1),
-    plain("rdma-read", "8k", 2000, 1.0),
-    plain("rdma-write", "8k", 2000, 1.0),
-    plain("rdma-read", "1m", 64, 1.0),
-    plain("rdma-write", "1m", 64, 1.0),
+    plain("stream", "64", 35840, 1.35),
+    plain("stream", "100", 35840, 1.35),
+    plain("stream", "1k", 35840),
+    plain("stream", "8000", 10240, 1.2),
+    plain("stream", "8k", 10240, 1.2),
+    plain("stream", "64k", 1792, 1.25),
+    plain("stream", "70000", 1792, 1.25),
+    plain("stream", "1m", 128, 1.25),
+    plain("round-trip", "64", 8000, 1.15),
+    plain("round-trip", "100", 8000, 1.15),
+    plain("round-trip", "8k", 4000),
+    plain("rdma-read", "8k", 4000, 1.0),
+    plain("rdma-write", "8k", 4000, 1.0),
+    plain("rdma-read", "1m", 256, 1.0),
+    plain("rdma-write", "1m", 256, 1.0),
 ]
 MESSAGES = ["stream-64", "stream-8k", "stream-64k", "round-trip-64"]
 
@@ -59,13 +75,13 @@ SOCKETS = Stage(transport="socket")
 # Each kind of stream socket, and its heading. Ours is first, and all but the last use RDMA.
 FAMILIES = {"sdp": "SDP", "rsockets": "rsockets", "smc": "SMC-R", "tcp": "TCP"}
 SOCKET_LOADS = {
-    "round-trip-64": "--count 2000 --size 64 --round-trip",
-    "stream-64": "--count 40000 --size 64",
-    "stream-64k": "--count 800 --size 64k",
-    "stream-1m": "--count 50 --size 1m",
+    "round-trip-64": "--count 8000 --size 64 --round-trip",
+    "stream-64": "--count 160000 --size 64",
+    "stream-64k": "--count 4800 --size 64k",
+    "stream-1m": "--count 300 --size 1m",
 }
-# The most that SDP should cost, as a multiple of the cheapest other that uses RDMA.
-SOCKET_GOAL = 1.05
+# The most that SDP should cost the host, as a multiple of the cheapest other that uses RDMA.
+SOCKET_GOAL = 1.0
 CONNECT = "connect"
 # TCP under sdp-run: its kind and load, the kind that it is held to, and the most that it should cost beside that.
 ULP_GOALS = [
@@ -102,9 +118,10 @@ ALL = [
     Row("two-way-64", "--pattern two-way --size 64 --count 10000"),
     Row("two-way-8k", "--pattern two-way --size 8k --count 3000"),
     Row("sockets-256", "--sockets 256 --size 64 --count 20480"),
-    *(Row(f"connections-{count}", f"--connections {count} --size 64 --count 20480", MANY)
-      for count in (1, 4, 16, 64, 256)),
-    Row("connections-256-stream-8k", "--connections 256 --size 8k --count 12288", MANY),
+    *(Row(f"connections-{count}/stream-64", f"--connections {count} --size 64 --count 35840", MANY)
+      for count in (4, 16, 64)),
+    *(Row(f"connections-256/{row.name}", f"--connections 256 {row.flags}", MANY, 1.0)
+      for row in MAIN if row.name.startswith("stream")),
     *burst_rows("", BURSTS),
     *burst_rows("siw/", replace(BURSTS, variables=(("LINK", "siw"),))),
     *moved("no-extensions", Stage(extensions=False), goal=1.0),
@@ -122,7 +139,7 @@ ALL = [
 
 
 def select(patterns: Sequence[str], variable: str) -> list[Row]:
-    """`main` stands for the rows that have a goal with default settings."""
+    """`main` stands for the plain rows with default settings."""
     def matches(row: Row, pattern: str) -> bool:
         return row in MAIN if pattern == "main" else fnmatchcase(row.name, pattern)
 

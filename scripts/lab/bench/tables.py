@@ -15,6 +15,8 @@ MEMORY_LINES = {
     "idle_end_after_burst": ("the same, 10 s after a burst (KiB)", 1024),
     "unread_message": ("an unread 64-byte message (B)", 1),
 }
+EVENTS = {"Doorbells": ["send_doorbells", "recv_doorbells"], "Interrupts": ["interrupts"],
+          "DMA mappings": ["dma_map_phys", "dma_map_sg"]}
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -57,7 +59,19 @@ def goal(entry: Entry) -> str:
     if entry.row.goal is None:
         return ""
     missed = entry.ratio is not None and entry.ratio < entry.row.goal
-    return f"{'missed ' if missed else ''}{entry.row.goal:.1f}"
+    return f"{'missed ' if missed else ''}{entry.row.goal}"
+
+
+def host_line(entry: Entry) -> list[str]:
+    return [*comparison(entry, entry.row.name, field("host")), goal(entry),
+            *(cell(entry, column, field(whose)) for whose in ("transport", "device") for column in ("c", "rust"))]
+
+
+def event_line(entry: Entry) -> list[str]:
+    def count(column: str, names: Sequence[str]) -> str:
+        runs = entry.runs.get(column)
+        return f"{sum(runs[0]['events'][name] for name in names):.2f}" if runs and "events" in runs[0] else "-"
+    return [entry.row.name, *(count(column, names) for names in EVENTS.values() for column in ("c", "rust"))]
 
 
 def wall_clock_lines(entry: Entry) -> list[list[str]]:
@@ -87,7 +101,7 @@ def socket_lines(entries: Sequence[Entry]) -> list[list[str]]:
         ours, *rivals, _ = (entry.instructions("reference") for entry in found)
         best = min(filter(None, rivals), default=None)
         ratio = ours / best if ours and best else None
-        lines.append([load, *(cell(entry, "reference", field("ns_per_message")) for entry in found),
+        lines.append([load, *(cell(entry, "reference", field("host")) for entry in found),
                       f"{ratio:.2f}" if ratio else "-",
                       f"{'missed ' if ratio and ratio > SOCKET_GOAL else ''}{SOCKET_GOAL}"])
     return lines
@@ -102,7 +116,7 @@ def ulp_lines(entries: Sequence[Entry]) -> list[list[str]]:
         if rows[0] not in by_row:
             continue
         found = [by_row.get(row, Entry(row, {})) for row in rows]
-        ours, theirs = (entry.instructions("reference") for entry in found)
+        ours, theirs = (entry.instructions("reference", "ns_per_message") for entry in found)
         ratio = ours / theirs if ours and theirs else None
         costs = [cell(entry, "reference", field("ns_per_message")) for entry in found]
         lines.append([f"{family}/{load}", costs[0], FAMILIES[base], costs[1], f"{ratio:.3f}" if ratio else "-",
@@ -112,16 +126,18 @@ def ulp_lines(entries: Sequence[Entry]) -> list[list[str]]:
 
 def render(entries: Sequence[Entry]) -> str:
     cost = field("ns_per_message")
-    counted = [entry for entry in entries if entry.counted and entry.row.stage != SOCKETS]
+    counted = [entry for entry in entries if entry.row.is_counted and entry.row.stage != SOCKETS]
     return "".join([
-        table(["Instructions per message", "C", "Rust", "C ÷ Rust", "Goal"],
-              [[*comparison(entry, entry.row.name, cost), goal(entry)]
-               for entry in counted if "reference" not in entry.runs]),
+        table(["Host instructions per message", "C", "Rust", "C ÷ Rust", "Goal", "C, transport", "Rust, transport",
+               "C, device", "Rust, device"], [host_line(entry) for entry in counted if "reference" not in entry.runs]),
+        table(["Events per message", *(f"{name}, {module}" for name in EVENTS for module in ("C", "Rust"))],
+              [event_line(entry) for entry in counted
+               if any("events" in run for runs in entry.runs.values() for run in runs)]),
         table(["Bursts after pauses (us)", "C, median", "C, worst", "Rust, median", "Rust, worst", "Worst ÷ median",
                "At most"], [burst_line(entry) for entry in entries if entry.in_bursts]),
-        table(["Other transports", "Instructions per message"],
+        table(["Other transports", "All instructions per message"],
               [[entry.row.name, cell(entry, "reference", cost)] for entry in counted if "reference" in entry.runs]),
-        table(["Stream sockets, instructions", *FAMILIES.values(), "SDP ÷ best RDMA rival", "At most"],
+        table(["Stream sockets, host instructions", *FAMILIES.values(), "SDP ÷ best RDMA rival", "At most"],
               socket_lines(entries)),
         table(["TCP under sdp-run", "Instructions", "Beside", "Its instructions", "Ratio", "At most"],
               ulp_lines(entries)),

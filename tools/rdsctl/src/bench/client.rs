@@ -14,7 +14,7 @@ use serde::Serialize;
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 const ASK_AGAIN: Duration = Duration::from_millis(500);
 
@@ -44,7 +44,11 @@ struct Latency {
 pub struct Measurement<'a> {
     workload: &'a Workload,
     messages: u64,
+    /// Those that went before, and are in no other figure.
+    warm_up_messages: u64,
     bytes: u64,
+    /// When the measured part began, in Unix time, by which to pick its samples out of a profile.
+    started: f64,
     seconds: f64,
     ns_per_message: f64,
     messages_per_second: f64,
@@ -53,13 +57,15 @@ pub struct Measurement<'a> {
 }
 
 impl<'a> Measurement<'a> {
+    /// The measured part has just ended, and took `elapsed`.
     pub fn new(workload: &'a Workload, elapsed: Duration, mut times: Vec<Duration>) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let ways = if workload.pattern == Pattern::TwoWay {
             2
         } else {
             1
         };
-        let [_, measured] = workload.phases();
+        let [warm_up, measured] = workload.phases();
         let measured = workload.messages_of(measured);
         let messages = ways * (measured.end - measured.start);
         let bytes = ways * measured.map(|it| workload.size_of(it) as u64).sum::<u64>();
@@ -74,7 +80,9 @@ impl<'a> Measurement<'a> {
         Self {
             workload,
             messages,
+            warm_up_messages: ways * workload.messages_of(warm_up).end,
             bytes,
+            started: now.saturating_sub(elapsed).as_secs_f64(),
             seconds,
             ns_per_message: seconds * 1e9 / messages as f64,
             messages_per_second: messages as f64 / seconds,
@@ -229,9 +237,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let [warm_up, measured] = workload.phases();
     phase(warm_up)?;
     let (elapsed, times) = phase(measured)?;
+    let measurement = Measurement::new(workload, elapsed, times);
     part(&data[0], server)?;
-
-    Measurement::new(workload, elapsed, times).print(json)
+    measurement.print(json)
 }
 
 /// Lets the server go. Closing would cancel the farewell, so a ping follows it, whose answer from

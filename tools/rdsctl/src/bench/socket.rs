@@ -319,9 +319,9 @@ fn measure(
     let proof = ulp::Proof::begin(link.family, &socket)?;
     let started = Instant::now();
     let times = end.drive(measured)?;
-    let elapsed = started.elapsed();
+    let measurement = Measurement::new(workload, started.elapsed(), times);
     proof.check(&socket, workload)?;
-    Measurement::new(workload, elapsed, times).print(json)
+    measurement.print(json)
 }
 
 fn measure_connects(
