@@ -5,30 +5,13 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 use kernel::alloc::{AllocError, Allocator, Flags, NumaNode};
-use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 
 /// A piece of data. It cannot grow beyond the capacity that it was made with.
 ///
 /// One that is larger than a page is allocated without reclaim, whatever the flags, so it fails
 /// easily.
-pub type Chunk = kernel::alloc::Vec<u8, PageOrSlab>;
-
-/// Makes an empty chunk. If `len` is `PAGE_SIZE`, it comes from the page allocator.
-///
-/// That is slower than `kmalloc`. But a slab of such objects is eight pages, and the few chunks
-/// that outlive a burst would each keep a nearly empty slab allocated.
-#[inline]
-pub fn unpooled(len: usize, flags: Flags) -> Result<Chunk> {
-    if len != PAGE_SIZE {
-        return Ok(Chunk::with_capacity(len, flags)?);
-    }
-    // SAFETY: `ulp_alloc_page_chunk` has no requirements.
-    let page = NonNull::new(unsafe { sys::ulp_alloc_page_chunk(flags.contains(GFP_KERNEL)) })
-        .ok_or(ENOMEM)?;
-    // SAFETY: `page` has `len` bytes, and `PageOrSlab` frees pages as well as slab objects.
-    Ok(unsafe { Chunk::from_raw_parts(page.as_ptr().cast(), 0, len) })
-}
+pub type Chunk = kernel::alloc::Vec<u8, Slab>;
 
 /// Appends `bytes` with one copy. It fails with `ENOSPC` unless the chunk has room for them.
 #[inline]
@@ -45,12 +28,11 @@ pub fn append(chunk: &mut Chunk, bytes: &[u8]) -> Result {
     Ok(())
 }
 
-/// Allocates with `kmalloc`, and also frees the pages of [`unpooled`].
-pub struct PageOrSlab;
+/// Allocates with `kmalloc`, where the kernel's `Kmalloc` takes the slower `krealloc`.
+pub struct Slab;
 
-// SAFETY: Slab objects and pages are both aligned to `MIN_ALIGN` and valid until they are freed.
-// `ulp_free_chunk` tells one from the other by `PageSlab()`.
-unsafe impl Allocator for PageOrSlab {
+// SAFETY: What `kmalloc` returns is aligned to `MIN_ALIGN`, and valid until it is freed.
+unsafe impl Allocator for Slab {
     const MIN_ALIGN: usize = align_of::<u64>();
 
     #[inline]
@@ -69,7 +51,7 @@ unsafe impl Allocator for PageOrSlab {
             (Some(old), 0) => {
                 // SAFETY: The caller guarantees that `old` is from this allocator, with
                 // `old_layout`.
-                unsafe { sys::ulp_free_chunk(old.as_ptr().cast(), old_layout.size() == PAGE_SIZE) };
+                unsafe { sys::kfree(old.as_ptr().cast()) };
                 Some(NonNull::<u64>::dangling().cast())
             }
             (None, size) => {
@@ -93,19 +75,14 @@ unsafe impl Allocator for PageOrSlab {
 mod tests {
     use super::*;
 
-    /// The kernel reports it if a page is freed as a slab object, or the other way round.
     #[test]
-    fn pages_and_slab_objects_hold_their_length_and_no_more() -> Result {
-        for len in [1, PAGE_SIZE - 1, PAGE_SIZE] {
+    fn a_chunk_holds_its_length_and_no_more() -> Result {
+        for len in [1, 4095, 4096] {
             let bytes = KVec::from_elem(0xa5, len, GFP_KERNEL)?;
-            for mut chunk in [
-                unpooled(len, GFP_KERNEL)?,
-                Chunk::with_capacity(len, GFP_KERNEL)?,
-            ] {
-                append(&mut chunk, &bytes)?;
-                assert_eq!(append(&mut chunk, &[0]), Err(ENOSPC));
-                assert_eq!(chunk.as_slice(), bytes.as_slice());
-            }
+            let mut chunk = Chunk::with_capacity(len, GFP_KERNEL)?;
+            append(&mut chunk, &bytes)?;
+            assert_eq!(append(&mut chunk, &[0]), Err(ENOSPC));
+            assert_eq!(chunk.as_slice(), bytes.as_slice());
         }
         Ok(())
     }
@@ -121,7 +98,7 @@ mod tests {
 
     #[test]
     fn too_strict_an_alignment_is_refused() {
-        assert!(kernel::alloc::Box::<u64, PageOrSlab>::new(0, GFP_KERNEL).is_ok());
-        assert!(kernel::alloc::Box::<u128, PageOrSlab>::new(0, GFP_KERNEL).is_err());
+        assert!(kernel::alloc::Box::<u64, Slab>::new(0, GFP_KERNEL).is_ok());
+        assert!(kernel::alloc::Box::<u128, Slab>::new(0, GFP_KERNEL).is_err());
     }
 }

@@ -2,7 +2,7 @@
 
 //! A queue of values that are already boxed, so that moving one between queues cannot fail.
 
-use crate::chunk::PageOrSlab;
+use crate::chunk::Slab;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use kernel::alloc::Flags;
@@ -11,7 +11,7 @@ use kernel::types::ForeignOwnable;
 
 /// A box that calls `kmalloc`, where `KBox` takes the slower `krealloc`.
 /// `T` may be aligned to at most 8 bytes.
-type Boxed<T> = kernel::alloc::Box<T, PageOrSlab>;
+type Boxed<T> = kernel::alloc::Box<T, Slab>;
 
 #[repr(C)]
 struct Link<T> {
@@ -160,6 +160,34 @@ impl<T> Fifo<T> {
         // INVARIANT: `link` is a leaked box, and now ends the chain.
         self.last = link;
         self.len += 1;
+    }
+
+    /// Adds a value at the front.
+    #[inline]
+    pub fn push_front(&mut self, mut node: Node<T>) {
+        node.0.next = self.first;
+        let link = Some(NonNull::from(Boxed::leak(node.0)));
+        if self.first.is_none() {
+            self.last = link;
+        }
+        // INVARIANT: `link` is a leaked box, which leads to the old chain or else ends the new one.
+        self.first = link;
+        self.len += 1;
+    }
+
+    /// The value at the front.
+    #[inline]
+    pub fn first(&self) -> Option<&T> {
+        self.iter().next()
+    }
+
+    /// Takes the value at the front, if it is `wanted`.
+    #[inline]
+    pub fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<Node<T>> {
+        if !wanted(self.first()?) {
+            return None;
+        }
+        self.pop()
     }
 
     /// Takes the value at the front.

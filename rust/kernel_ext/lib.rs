@@ -25,6 +25,7 @@ pub mod percpu_counter;
 pub mod pernet;
 pub mod pinned;
 pub mod ratelimit;
+pub mod shrinker;
 pub mod stats;
 pub mod sysctl;
 pub mod system;

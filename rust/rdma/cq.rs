@@ -52,22 +52,22 @@ unsafe impl Sync for Cq {}
 
 impl Cq {
     /// `len` must cover every WR that its queue can hold, so that it never overflows.
-    pub(crate) fn new(device: &Device, len: usize, poller: &Arc<Trigger>) -> Result<Self> {
-        let cq = Self::create(device, len.max(1), poller)?;
+    pub(crate) fn new(device: &Device, len: usize, vector: u32, poller: &Arc<Trigger>) -> Result<Self> {
+        let cq = Self::create(device, len.max(1), vector, poller)?;
         // SAFETY: `cq.raw` is a live CQ (type invariant), and is never resized.
         if unsafe { (*cq.raw).cqe } as usize >= len {
             return Ok(cq);
         }
         // hns makes a CQ of a power of two, and then has one entry fewer.
         drop(cq);
-        Self::create(device, len + 1, poller)
+        Self::create(device, len + 1, vector, poller)
     }
 
-    fn create(device: &Device, len: usize, poller: &Arc<Trigger>) -> Result<Self> {
+    fn create(device: &Device, len: usize, vector: u32, poller: &Arc<Trigger>) -> Result<Self> {
         Step::Connect.check()?;
         let attr = sys::ib_cq_init_attr {
             cqe: len.try_into()?,
-            comp_vector: device.next_comp_vector(),
+            comp_vector: vector,
             flags: 0,
         };
         let handler: sys::ib_comp_handler = Some(Self::comp_handler);

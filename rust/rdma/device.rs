@@ -6,6 +6,7 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+use crate::chunk_pool::ChunkPool;
 use crate::device_attr::DeviceAttr;
 use crate::quirks::{Quirk, Quirks};
 use crate::testing::Object;
@@ -53,6 +54,7 @@ pub(crate) struct Pd {
     client_name: &'static CStr,
     num_comp_vectors: u32,
     next_comp_vector: Atomic<u32>,
+    chunk_pool: ChunkPool,
     drop_queue: Ref<DropQueue>,
 }
 
@@ -70,6 +72,8 @@ impl Pd {
         client_name: &'static CStr,
         drop_queue: &Ref<DropQueue>,
     ) -> Result<Owner<Self>> {
+        // SAFETY: The result drops the pool while `device` is registered (caller's guarantee).
+        let chunk_pool = unsafe { ChunkPool::new(device, client_name) }?;
         // SAFETY: `device` is registered (caller's guarantee), and the name is static. No flag asks
         // for a global rkey.
         let raw = unsafe { sys::__ib_alloc_pd(device, 0, client_name.as_char_ptr()) };
@@ -90,8 +94,9 @@ impl Pd {
                 max_inline_data: Atomic::new(attr.max_inline_data),
                 name: Name::of(device),
                 client_name,
-                num_comp_vectors: (*device).num_comp_vectors.max(0) as u32,
+                num_comp_vectors: sys::ulp_near_comp_vectors(device),
                 next_comp_vector: Atomic::new(0),
+                chunk_pool,
                 drop_queue: drop_queue.clone(),
             }
         };
@@ -190,7 +195,12 @@ impl Device {
         &self.0.drop_queue
     }
 
-    /// Spreads CQs over the device's interrupts.
+    #[inline]
+    pub(crate) fn chunk_pool(&self) -> &ChunkPool {
+        &self.0.chunk_pool
+    }
+
+    /// Spreads QPs over the device's interrupts, as far as those are on its NUMA node.
     pub(crate) fn next_comp_vector(&self) -> u32 {
         let turn = self.0.next_comp_vector.fetch_add(1, Relaxed);
         turn.checked_rem(self.0.num_comp_vectors).unwrap_or(0)

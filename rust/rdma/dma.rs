@@ -69,6 +69,12 @@ pub(crate) unsafe fn unmap(device: &Device, sge: &sys::ib_sge, dir: DataDirectio
     Object::DmaMap.count(-1);
 }
 
+/// Whether [`sync_for_cpu`] or [`sync_for_device`] would do anything to this mapping.
+pub(crate) fn needs_sync(device: &Device, sge: &sys::ib_sge) -> bool {
+    // SAFETY: A `Device` is registered, and the address is only compared.
+    unsafe { sys::ulp_dma_need_sync(device.raw(), sge.addr) }
+}
+
 /// Lets the CPU see what the device wrote.
 ///
 /// # Safety

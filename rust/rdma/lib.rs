@@ -54,8 +54,9 @@
 //! 4. The CMs' own mutexes, under which their handlers run.
 //! 5. The mutex of a client's `IdTable`.
 //! 6. A protocol's own spinlocks, such as those around its queues.
-//! 7. The spinlocks of a `RequestQueue`, an `EventQueue`, a `QpStatus` and a client's PDs. None of
-//!    them is held while another is taken. The only code of a protocol that runs under one is
+//! 7. The spinlocks of a `RequestQueue`, an `EventQueue`, a `QpStatus`, a chunk pool's shards and
+//!    a client's PDs. None of them is held while another is taken.
+//!    The only code of a protocol that runs under one is
 //!    [`cm::Wake`], which must only schedule.
 //!
 //! The mutex that lets one rxe QP be reset at a time is taken with none of 4 to 7 held.
@@ -69,6 +70,7 @@
 
 mod atomic;
 pub mod blocking;
+mod chunk_pool;
 mod client;
 pub mod cm;
 mod connection;
@@ -97,6 +99,7 @@ mod workarounds;
 mod wr;
 
 pub use atomic::Atomic;
+pub use chunk_pool::{ChunkList, PoolChunk};
 pub use client::handle::ClientHandle;
 pub use client::{Client, DeviceEvents};
 pub use connection::{

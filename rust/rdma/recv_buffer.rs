@@ -7,6 +7,7 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+use crate::chunk_pool::{ChunkList, EmptyChunk, PoolChunk};
 use crate::device::Device;
 use crate::dma::{self, EMPTY_SGE, FROM_DEVICE};
 use crate::testing::{Object, Step};
@@ -16,27 +17,30 @@ use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 use kernel_ext::chunk::{self, Chunk};
 use kernel_ext::memory::Span;
 
-/// The head, and 8 chunks.
-const PARTS: usize = 9;
+const MAX_CHUNKS: usize = 8;
 
 /// # Invariants
 ///
-/// Each of `parts` has length 0, so none of its bytes can be read through it. A part that has capacity
-/// is mapped `FROM_DEVICE` by the SGE of the same index. The SGE of any other part has length 0.
+/// - `head` has length 0, so none of its bytes can be read through it.
+/// - The first SGE is for `head`, and the others are for `chunks`, which are from the pool of
+///   `device`. An SGE that has a length maps all of its part `FROM_DEVICE`.
+/// - If `is_whole`, each SGE that the WR names has a length.
 struct Parts {
     wr: sys::ib_recv_wr,
-    sges: [sys::ib_sge; PARTS],
-    parts: [Chunk; PARTS],
-    /// The first part is the head, and then the lead: the first bytes of the data.
+    sges: [sys::ib_sge; 1 + MAX_CHUNKS],
+    /// On a device with one receive SGE, the data follows the head in here.
+    head: Chunk,
     head_len: usize,
-    /// The lead that was asked for.
-    lead: usize,
-    /// The base 2 logarithm of the size of each other part.
+    chunks: [Option<EmptyChunk>; MAX_CHUNKS],
+    /// The base 2 logarithm of the size of each chunk.
     chunk_shift: u8,
-    /// The parts that the WR names.
+    /// The chunks that the WR names.
     used: usize,
-    /// Whether all of those are allocated.
     is_whole: bool,
+    /// A fill has failed, and may have left chunks that are not mapped.
+    has_unmapped: bool,
+    /// Some mapping that it has had needs syncs.
+    needs_sync: bool,
     device: Device,
 }
 
@@ -62,120 +66,167 @@ impl Parts {
         (len >> (self.chunk_shift % 32), len & (self.chunk_len() - 1))
     }
 
-    /// The parts that are needed for `data_len` bytes beyond the lead.
+    /// The chunks that are needed for `data_len` bytes.
     #[inline]
     fn count_for(&self, data_len: usize) -> usize {
         let (full, rest) = self.divide(data_len);
-        1 + full.min(PARTS) + usize::from(rest != 0)
+        full.min(MAX_CHUNKS + 1) + usize::from(rest != 0)
     }
 
-    #[inline]
-    fn allocate(&mut self, index: usize, len: usize, flags: Flags) -> Result {
-        let (part, sge) = self
-            .parts
-            .get_mut(index)
-            .zip(self.sges.get_mut(index))
-            .ok_or(EMSGSIZE)?;
-        // Buffers of one chunk are too few bytes to be worth the page allocator.
-        let memory = if self.used > 2 {
-            chunk::unpooled(len, flags)?
-        } else {
-            Chunk::with_capacity(len, flags)?
-        };
+    /// Replaces the first part by one of `len` bytes.
+    fn allocate_head(&mut self, len: usize, flags: Flags) -> Result {
+        self.is_whole = false;
+        self.release_head();
+        self.head = Chunk::with_capacity(len, flags)?;
         let span = Span {
-            address: memory.as_ptr() as usize,
+            address: self.head.as_ptr() as usize,
             len,
         };
-        // SAFETY: A `Chunk` is in the linear map, and `release` unmaps it before it can be freed.
-        *sge = unsafe { dma::map(&self.device, span, FROM_DEVICE) }?;
-        *part = memory;
+        // SAFETY: A `Chunk` is in the linear map, and `release_head` unmaps it before it is freed.
+        self.sges[0] = unsafe { dma::map(&self.device, span, FROM_DEVICE) }?;
+        self.needs_sync |= dma::needs_sync(&self.device, &self.sges[0]);
         Ok(())
     }
 
-    /// Unmaps a part and takes it out, if it is allocated.
-    #[inline]
-    fn release(&mut self, index: usize) -> Option<Chunk> {
-        let sge = self.sges.get_mut(index).filter(|sge| sge.length != 0)?;
-        // SAFETY: `sge` has a length, so it is mapped (type invariant). A posted buffer is owned
-        // by its queue, so the device is not using this one.
-        unsafe { dma::unmap(&self.device, sge, FROM_DEVICE) };
-        *sge = EMPTY_SGE;
-        self.parts.get_mut(index).map(core::mem::take)
+    fn release_head(&mut self) {
+        let sge = core::mem::replace(&mut self.sges[0], EMPTY_SGE);
+        if sge.length != 0 {
+            // SAFETY: `sge` has a length, so it is mapped (type invariant). A posted buffer is owned
+            // by its queue, so the device is not using this one.
+            unsafe { dma::unmap(&self.device, &sge, FROM_DEVICE) };
+        }
+        self.head = Chunk::new();
+    }
+
+    /// Takes a chunk out, and ends its mapping unless that is the pool's.
+    #[inline(always)]
+    fn release(&mut self, index: usize) -> Option<EmptyChunk> {
+        let chunk = self.chunks.get_mut(index)?.take()?;
+        let sge = self.sges.get_mut(1 + index)?;
+        if chunk.dma().is_none() && sge.length != 0 {
+            // SAFETY: `sge` has a length, so it is mapped (type invariant). A posted buffer is owned
+            // by its queue, so the device is not using this one.
+            unsafe { dma::unmap(&self.device, sge, FROM_DEVICE) };
+        }
+        sge.length = 0;
+        self.is_whole = false;
+        Some(chunk)
+    }
+
+    /// Gives the chunks from `first` on back to the pool.
+    fn recycle_from(&mut self, first: usize) {
+        for index in first..MAX_CHUNKS {
+            if let Some(chunk) = self.release(index) {
+                chunk.recycle();
+            }
+        }
+    }
+
+    /// Replaces missing chunks by recycled ones. Returns whether there were enough, all mapped.
+    #[inline(always)]
+    fn reuse_chunks(&mut self) -> Result<bool> {
+        let length = self.chunk_len();
+        let shard = self.device.chunk_pool().shard(length == LARGE_CHUNK)?;
+        let (length, lkey) = (length as u32, self.device.local_dma_lkey());
+        let places = self.chunks.get_mut(..self.used).ok_or(EMSGSIZE)?;
+        let mut are_mapped = true;
+        let has_all = EmptyChunk::reuse(shard, places, |index, chunk| {
+            match (chunk.dma(), self.sges.get_mut(1 + index)) {
+                // INVARIANT: The pool's mapping lasts while `self.device` does.
+                (Some(addr), Some(sge)) => *sge = sys::ib_sge { addr, length, lkey },
+                _ => are_mapped = false,
+            }
+        });
+        Ok(has_all && are_mapped)
+    }
+
+    /// Allocates and maps what [`Parts::reuse_chunks`] has left. Returns how many chunks are new.
+    #[inline(never)]
+    fn complete_chunks(&mut self, flags: Flags) -> Result<usize> {
+        let is_large = self.chunk_len() == LARGE_CHUNK;
+        let shard = self.device.chunk_pool().shard(is_large)?;
+        let [_, sges @ ..] = &mut self.sges;
+        let mut allocated = 0;
+        let places = self.chunks.iter_mut().zip(sges).take(self.used);
+        for (place, sge) in places.filter(|(_, sge)| sge.length == 0) {
+            let chunk = match place {
+                Some(chunk) => chunk,
+                None => {
+                    allocated += 1;
+                    place.insert(EmptyChunk::allocate(shard, flags)?)
+                }
+            };
+            // SAFETY: A chunk is in the linear map, and `release` or the pool unmaps it before it
+            // is freed.
+            *sge = unsafe { dma::map(&self.device, chunk.span(), FROM_DEVICE) }?;
+            if dma::needs_sync(&self.device, sge) {
+                self.needs_sync = true;
+            } else {
+                // If this fails, `release` ends the mapping.
+                // SAFETY: `sge` has just mapped all of `chunk`, on `self.device`.
+                let _ = unsafe { chunk.keep_mapping(sge.addr, flags) };
+            }
+        }
+        Ok(allocated)
     }
 
     /// [`RecvBuffer::fill`] on a device with one receive SGE.
     fn fill_one_piece(&mut self, chunks: usize, flags: Flags) -> Result<usize> {
-        let len = self.head_len + self.lead + chunks * self.chunk_len();
+        let len = self.head_len + chunks * self.chunk_len();
         let is_new = self.sges[0].length as usize != len;
         if is_new {
             Step::Refill.check()?;
-            self.is_whole = false;
-            self.release(0);
-            self.allocate(0, len, flags)?;
+            self.allocate_head(len, flags)?;
         }
+        // INVARIANT: The WR names only the first SGE.
         self.is_whole = true;
         Ok(chunks * usize::from(is_new))
     }
 
-    /// The SGEs that a SEND of `len` bytes has written to.
-    #[inline]
-    fn touched(&self, mut len: usize) -> impl Iterator<Item = &sys::ib_sge> {
-        self.sges.iter().take_while(move |sge| {
-            let touched = len != 0;
-            len = len.saturating_sub(sge.length as usize);
-            touched
-        })
+    /// The live mappings that a SEND with `data_len` bytes of data has written to.
+    fn touched(&self, data_len: usize) -> impl Iterator<Item = &sys::ib_sge> {
+        let sges = self.sges.iter().take(1 + self.count_for(data_len));
+        sges.filter(|sge| sge.length != 0)
     }
 }
 
 impl Drop for Parts {
     fn drop(&mut self) {
-        for index in 0..PARTS {
-            self.release(index);
-        }
+        self.release_head();
+        self.recycle_from(0);
         Object::RecvBuffer.count(-1);
     }
 }
 
 impl RecvBuffer {
     /// The most data that a buffer of ordinary chunks can have after its head.
-    pub const MAX_DATA: usize = (PARTS - 1) * CHUNK;
+    pub const MAX_DATA: usize = MAX_CHUNKS * CHUNK;
 
     /// Allocates a buffer with a head of 1 to [`CHUNK`] bytes, and room for `data_len` more, rounded up to
     /// whole chunks.
     pub fn new(device: &Device, head_len: usize, data_len: usize, flags: Flags) -> Result<Self> {
-        Self::with_lead(device, head_len, 0, data_len, flags)
-    }
-
-    /// Allocates a buffer whose first `lead` bytes of data lie right behind the head, ahead of the
-    /// chunks. A short SEND then uses one SGE, but the lead cannot be taken without a copy.
-    pub fn with_lead(
-        device: &Device,
-        head_len: usize,
-        lead: usize,
-        data_len: usize,
-        flags: Flags,
-    ) -> Result<Self> {
-        if head_len == 0 || head_len.saturating_add(lead) > CHUNK {
+        if head_len == 0 || head_len > CHUNK {
             return Err(EINVAL);
         }
         Step::Refill.check()?;
         Object::RecvBuffer.count(1);
-        // INVARIANT: No part has capacity yet, and each SGE has length 0.
+        // INVARIANT: `head` is empty, and each SGE has length 0.
         let parts = Parts {
             // SAFETY: An `ib_recv_wr` of zeroes is a WR with no SGEs.
             wr: unsafe { core::mem::zeroed() },
-            sges: [EMPTY_SGE; PARTS],
-            parts: [const { Chunk::new() }; PARTS],
+            sges: [EMPTY_SGE; 1 + MAX_CHUNKS],
+            head: Chunk::new(),
             head_len,
-            lead,
+            chunks: [const { None }; MAX_CHUNKS],
             chunk_shift: CHUNK.ilog2() as u8,
-            used: 1,
+            used: 0,
             is_whole: false,
+            has_unmapped: false,
+            needs_sync: false,
             device: device.clone(),
         };
         let mut buffer = Self(KBox::new(parts, flags)?);
-        buffer.0.allocate(0, head_len + lead, flags)?;
+        buffer.0.allocate_head(head_len, flags)?;
         buffer.fill(data_len, flags)?;
         Ok(buffer)
     }
@@ -183,7 +234,7 @@ impl RecvBuffer {
     /// The SGEs of a buffer for `data_len` bytes of data.
     #[inline]
     pub(crate) fn num_sge_for(data_len: usize) -> usize {
-        1 + data_len.div_ceil(CHUNK).min(PARTS)
+        1 + data_len.div_ceil(CHUNK).min(1 + MAX_CHUNKS)
     }
 
     /// Has [`RecvBuffer::fill`] give it chunks of [`LARGE_CHUNK`] bytes from now on. A device takes
@@ -191,9 +242,7 @@ impl RecvBuffer {
     pub fn use_large_chunks(&mut self) {
         let parts = &mut *self.0;
         if parts.chunk_len() != LARGE_CHUNK {
-            for index in 1..PARTS {
-                parts.release(index);
-            }
+            parts.recycle_from(0);
             parts.chunk_shift = LARGE_CHUNK.ilog2() as u8;
             parts.is_whole = false;
         }
@@ -206,7 +255,7 @@ impl RecvBuffer {
     }
 
     /// Makes the buffer ready to be posted, with room for `data_len` bytes in chunks. It replaces the
-    /// chunks that were taken, and returns how many it allocated.
+    /// chunks that were taken, and returns how many it had to allocate for lack of recycled ones.
     #[inline]
     pub fn fill(&mut self, data_len: usize, flags: Flags) -> Result<usize> {
         let parts = &mut *self.0;
@@ -214,22 +263,26 @@ impl RecvBuffer {
         if parts.is_whole && parts.used == wanted {
             return Ok(0);
         }
-        if parts.device.attr().max_recv_sge == 1 && wanted <= PARTS {
-            return parts.fill_one_piece(wanted - 1, flags);
+        if wanted > MAX_CHUNKS {
+            return Err(EMSGSIZE);
+        }
+        if parts.device.attr().max_recv_sge == 1 {
+            return parts.fill_one_piece(wanted, flags);
         }
         Step::Refill.check()?;
         parts.is_whole = false;
-        for index in wanted..parts.used {
-            parts.release(index);
+        if wanted < parts.used {
+            parts.recycle_from(wanted);
         }
         parts.used = wanted;
+        let is_mapped = parts.reuse_chunks()?;
         let mut allocated = 0;
-        for index in 1..wanted {
-            if parts.sges.get(index).is_none_or(|sge| sge.length == 0) {
-                parts.allocate(index, parts.chunk_len(), flags)?;
-                allocated += 1;
-            }
+        if !is_mapped || parts.has_unmapped {
+            parts.has_unmapped = true;
+            allocated = parts.complete_chunks(flags)?;
+            parts.has_unmapped = false;
         }
+        // INVARIANT: One of the two calls has found or made each mapping.
         parts.is_whole = true;
         Ok(allocated)
     }
@@ -243,7 +296,7 @@ impl RecvBuffer {
         }
         parts.wr.next = core::ptr::null_mut();
         parts.wr.sg_list = parts.sges.as_mut_ptr();
-        parts.wr.num_sge = parts.used as c_int;
+        parts.wr.num_sge = parts.used as c_int + 1;
         // SAFETY: The union is 64 bits wide, and `wr_id` is one of its members.
         unsafe {
             (&raw mut parts.wr.__bindgen_anon_1)
@@ -261,12 +314,11 @@ impl RecvBuffer {
 ///
 /// # Invariants
 ///
-/// The device has finished with the buffer. It has written the first `head_len + lead_len` bytes of
-/// the first part, and the first `data_len - lead_len` of the chunks.
+/// The device has finished with the buffer. It has written the first `head_len` bytes of the head,
+/// and `data_len` more: in the chunks, or behind the head if the WR named no chunk.
 pub struct Received {
     buffer: RecvBuffer,
     head_len: usize,
-    lead_len: usize,
     data_len: usize,
     _counted: OwnedByCpu,
 }
@@ -288,25 +340,23 @@ impl Received {
     #[inline]
     pub(crate) unsafe fn new(buffer: RecvBuffer, len: usize) -> Self {
         let parts = &*buffer.0;
-        if !parts.device.uses_virt_dma() {
-            for sge in parts.touched(len) {
-                // SAFETY: A buffer is posted only when whole, so `sge` is mapped (invariant of `Parts`).
+        let head_len = len.min(parts.head_len);
+        let room = match parts.used {
+            0 => parts.sges[0].length as usize - parts.head_len,
+            chunks => chunks << (parts.chunk_shift % 32),
+        };
+        let data_len = (len - head_len).min(room);
+        if parts.needs_sync {
+            for sge in parts.touched(data_len) {
+                // SAFETY: `sge` has a length, so it is mapped (invariant of `Parts`).
                 unsafe { dma::sync_for_cpu(&parts.device, sge, FROM_DEVICE) };
             }
         }
         Object::DmaOwnedByCpu.count(1);
-        let head_len = len.min(parts.head_len);
-        let first = parts.sges[0].length as usize;
-        let lead_len = len.min(first) - head_len;
-        let data_len = match len.checked_sub(first) {
-            None => lead_len,
-            Some(rest) => lead_len + rest.min((parts.used - 1) * parts.chunk_len()),
-        };
         // INVARIANT: The device has written the first `len` bytes (caller's guarantee).
         Self {
             buffer,
             head_len,
-            lead_len,
             data_len,
             _counted: OwnedByCpu,
         }
@@ -315,9 +365,9 @@ impl Received {
     /// The start of the SEND: the whole head, unless the SEND is shorter than that.
     #[inline]
     pub fn head(&self) -> &[u8] {
-        // SAFETY: The first `head_len` bytes of the first part are written, and the device has finished
+        // SAFETY: The first `head_len` bytes of the head are written, and the device has finished
         // with them (type invariant).
-        unsafe { core::slice::from_raw_parts(self.buffer.0.parts[0].as_ptr(), self.head_len) }
+        unsafe { core::slice::from_raw_parts(self.buffer.0.head.as_ptr(), self.head_len) }
     }
 
     /// The length of what follows the head.
@@ -335,29 +385,29 @@ impl Received {
     /// The bytes of all the chunks that its buffer was posted with.
     #[inline]
     pub fn room(&self) -> usize {
-        (self.buffer.0.used - 1) * self.chunk_len()
+        self.buffer.0.used * self.chunk_len()
     }
 
-    /// The data from `offset` to the end of the lead or of its chunk. It is empty past the end, or
-    /// if that chunk has been taken.
+    /// The data from `offset` to the end of its chunk. It is empty past the end, or if that chunk has
+    /// been taken.
     #[inline]
     pub fn data_from(&self, offset: usize) -> &[u8] {
-        let (index, start, len) = match offset.checked_sub(self.lead_len) {
-            None => (0, self.head_len + offset, self.lead_len - offset),
-            Some(beyond) => {
-                let (chunks, start) = self.buffer.0.divide(beyond);
-                let rest = self.data_len.saturating_sub(offset);
-                (1 + chunks, start, rest.min(self.chunk_len() - start))
-            }
+        let parts = &*self.buffer.0;
+        let Some(rest @ 1..) = self.data_len.checked_sub(offset) else {
+            return &[];
         };
-        match self.buffer.0.parts.get(index) {
-            // SAFETY: `start` and `len` lie within the data, which the device has written and finished
-            // with (type invariant).
-            Some(chunk) if chunk.capacity() != 0 => unsafe {
-                core::slice::from_raw_parts(chunk.as_ptr().add(start), len)
-            },
-            _ => &[],
-        }
+        let (index, start) = parts.divide(offset);
+        let (address, len) = match parts.chunks.get(index) {
+            Some(Some(chunk)) => (
+                chunk.address().wrapping_add(start),
+                rest.min(parts.chunk_len() - start),
+            ),
+            _ if self.has_chunks() => return &[],
+            _ => (parts.head.as_ptr().wrapping_add(self.head_len + offset), rest),
+        };
+        // SAFETY: These `len` bytes lie within the data, which the device has written and finished
+        // with (type invariant).
+        unsafe { core::slice::from_raw_parts(address, len) }
     }
 
     /// The `N` bytes of data at `offset`, if there are that many.
@@ -392,34 +442,64 @@ impl Received {
     /// Whether [`Received::take_chunk`] can succeed. On a device with one receive SGE it cannot.
     #[inline]
     pub fn has_chunks(&self) -> bool {
-        self.buffer.0.used > 1
+        self.buffer.0.used != 0
     }
 
-    /// Takes the chunk that starts at `offset` in the data. It is unmapped, and holds no
-    /// reference to the device.
-    #[inline]
-    pub fn take_chunk(&mut self, offset: usize) -> Option<Chunk> {
-        let (chunks, start) = self.buffer.0.divide(offset.checked_sub(self.lead_len)?);
+    /// Takes the chunk that starts at `offset` in the data.
+    #[inline(always)]
+    pub fn take_chunk(&mut self, offset: usize) -> Option<PoolChunk> {
+        let (index, start) = self.buffer.0.divide(offset);
         let len = self.data_len.saturating_sub(offset).min(self.chunk_len());
         if len == 0 || start != 0 {
             return None;
         }
-        self.buffer.0.is_whole = false;
-        let mut chunk = self.buffer.0.release(1 + chunks)?;
-        // SAFETY: The first `len` bytes of `chunk` lie within the data, so they are written (type
-        // invariant).
-        unsafe { chunk.inc_len(len) };
-        Some(chunk)
+        let chunk = self.buffer.0.release(index)?;
+        // SAFETY: The first `len` bytes of `chunk` lie within the data, so they are written, and the
+        // device has finished with them (type invariant).
+        Some(unsafe { chunk.filled(len) })
+    }
+
+    /// Moves the chunks that it still has to the end of `list`. On a device with one receive SGE it
+    /// copies the data instead. Only that can fail, and it then changes nothing.
+    #[inline(always)]
+    pub fn take_data(&mut self, list: &mut ChunkList, flags: Flags) -> Result {
+        if !self.has_chunks() {
+            return self.copy_data(list, flags);
+        }
+        let parts = &mut *self.buffer.0;
+        let mut rest = self.data_len;
+        for index in 0..MAX_CHUNKS {
+            let len = rest.min(parts.chunk_len());
+            if len == 0 {
+                break;
+            }
+            if let Some(chunk) = parts.release(index) {
+                // SAFETY: The first `len` bytes of `chunk` lie within the data, so they are written,
+                // and the device has finished with them (type invariant).
+                list.push(unsafe { chunk.filled(len) });
+            }
+            rest -= len;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn copy_data(&self, list: &mut ChunkList, flags: Flags) -> Result {
+        let shard = self.buffer.0.device.chunk_pool().shard(false)?;
+        let mut copies = ChunkList::default();
+        for piece in self.data_from(0).chunks(CHUNK) {
+            copies.push(PoolChunk::copy_of(shard, piece, flags)?);
+        }
+        list.append(copies);
+        Ok(())
     }
 
     /// The buffer, to be posted again. If a chunk was taken it needs [`RecvBuffer::fill`] first.
     #[inline]
     pub fn into_buffer(self) -> RecvBuffer {
         let parts = &*self.buffer.0;
-        if !parts.device.uses_virt_dma() {
-            let touched = parts.count_for(self.data_len - self.lead_len);
-            let sges = parts.sges.iter().take(touched);
-            for sge in sges.filter(|sge| sge.length != 0) {
+        if parts.needs_sync {
+            for sge in parts.touched(self.data_len) {
                 // SAFETY: `sge` has a length, so it is mapped (invariant of `Parts`).
                 unsafe { dma::sync_for_device(&parts.device, sge, FROM_DEVICE) };
             }

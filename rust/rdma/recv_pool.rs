@@ -17,7 +17,6 @@ use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecvLayout {
     head_len: usize,
-    lead: usize,
     data_len: usize,
     chunk_len: usize,
 }
@@ -29,16 +28,9 @@ impl RecvLayout {
     pub const fn new(head_len: usize, data_len: usize) -> Self {
         Self {
             head_len,
-            lead: 0,
             data_len,
             chunk_len: CHUNK,
         }
-    }
-
-    /// With a lead, as [`RecvBuffer::with_lead`] describes.
-    #[inline]
-    pub const fn with_lead(self, lead: usize) -> Self {
-        Self { lead, ..self }
     }
 
     /// With chunks of [`LARGE_CHUNK`] bytes, as [`RecvBuffer::use_large_chunks`] describes.
@@ -65,11 +57,16 @@ impl RecvLayout {
     /// Allocates a buffer that is ready to be posted.
     pub fn build(self, device: &Device, flags: Flags) -> Result<RecvBuffer> {
         let flags = flags | __GFP_NOWARN;
-        let mut buffer = RecvBuffer::with_lead(device, self.head_len, self.lead, 0, flags)?;
+        let mut buffer = self.build_head(device, flags)?;
+        buffer.fill(self.data_len, flags)?;
+        Ok(buffer)
+    }
+
+    fn build_head(self, device: &Device, flags: Flags) -> Result<RecvBuffer> {
+        let mut buffer = RecvBuffer::new(device, self.head_len, 0, flags)?;
         if self.chunk_len == LARGE_CHUNK {
             buffer.use_large_chunks();
         }
-        buffer.fill(self.data_len, flags)?;
         Ok(buffer)
     }
 }
@@ -97,7 +94,7 @@ impl RecvPool {
         self.layout
     }
 
-    /// Changes the data of the buffers that it gives. A used buffer keeps its head and its lead.
+    /// Changes the data of the buffers that it gives. A used buffer keeps its head.
     pub fn set_layout(&mut self, layout: RecvLayout) {
         self.layout = layout;
     }
@@ -126,17 +123,13 @@ impl RecvPool {
     #[inline]
     pub fn get(&mut self, device: &Device) -> Result<RecvBuffer> {
         let layout = self.layout;
-        match self.spare.pop() {
-            Some(mut buffer) if buffer.chunk_len() == layout.chunk_len => {
-                self.chunks_allocated += buffer.fill(layout.data_len, GFP_ATOMIC | __GFP_NOWARN)?;
-                Ok(buffer)
-            }
-            _ => {
-                let buffer = layout.build(device, GFP_ATOMIC)?;
-                self.chunks_allocated += layout.data_len.div_ceil(layout.chunk_len);
-                Ok(buffer)
-            }
-        }
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let mut buffer = match self.spare.pop() {
+            Some(buffer) if buffer.chunk_len() == layout.chunk_len => buffer,
+            _ => layout.build_head(device, flags)?,
+        };
+        self.chunks_allocated += buffer.fill(layout.data_len, flags)?;
+        Ok(buffer)
     }
 
     /// Pushes `count` more buffers, for the caller to [`post`](RecvQueue::post). After an error, those
@@ -167,7 +160,7 @@ impl RecvPool {
         (queue.capacity() - queue.held(), self.layout)
     }
 
-    /// The chunks that it has allocated since the last call.
+    /// The chunks that it has allocated since the last call, for lack of recycled ones.
     #[inline]
     pub fn take_chunks_allocated(&mut self) -> usize {
         core::mem::take(&mut self.chunks_allocated)

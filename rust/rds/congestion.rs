@@ -8,42 +8,35 @@
 
 use crate::instance::Instance;
 use crate::path::{Path, PathOps};
+use crate::transport::Payload;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
-use kernel_ext::bytes::Bytes;
-use kernel_ext::memory::Cursor;
 
 const MAP_LEN: usize = sys::RDS_CONG_MAP_BYTES as usize;
-/// How much of a new map is copied to the stack at a time.
-const BLOCK_LEN: usize = 512;
 
-/// Replaces the peer's map, and wakes those who waited for a port that is now clear.
-pub fn update_remote<T: PathOps>(path: &Path<T>, bytes: &Bytes) -> Result {
-    if bytes.len() != MAP_LEN {
+/// Replaces the peer's map, and wakes those who waited for a port that is now clear. Each piece
+/// of `bytes` must be whole words.
+pub fn update_remote<T: PathOps>(path: &Path<T>, bytes: &impl Payload) -> Result {
+    if bytes.len() != MAP_LEN || bytes.pieces().any(|piece| piece.len() % 8 != 0) {
         return Err(EINVAL);
     }
     // SAFETY: `path.conn()` is alive, and its `c_fcong` never changes.
     let map = unsafe { (*path.conn()).c_fcong };
     // SAFETY: `map` is alive, and its `m_page_addrs` never change.
     let pages = unsafe { (*map).m_page_addrs };
-    let mut cursor = Cursor::default();
+    let places = pages
+        .into_iter()
+        .flat_map(|page| (page..page + MAP_LEN.min(PAGE_SIZE)).step_by(8));
+    let words = bytes.pieces().flat_map(|piece| piece.chunks_exact(8));
     let mut cleared = 0;
-    for page in pages {
-        for start in (0..MAP_LEN.min(PAGE_SIZE)).step_by(BLOCK_LEN) {
-            let mut block = [0; BLOCK_LEN];
-            cursor.read(bytes, &mut block);
-            let words = block.chunks_exact(8).filter_map(<[u8]>::first_chunk);
-            for (index, new) in words.enumerate() {
-                let new = u64::from_ne_bytes(*new);
-                let word = (page + start + 8 * index) as *mut u64;
-                // SAFETY: `word` is an aligned word of a page of `map`, which the core uses only by
-                // bit operations.
-                let word = unsafe { Atomic::<u64>::from_ptr(word) };
-                cleared |= word.load(Relaxed) & !new;
-                word.store(new, Relaxed);
-            }
-        }
+    for (place, new) in places.zip(words.filter_map(<[u8]>::first_chunk)) {
+        let new = u64::from_ne_bytes(*new);
+        // SAFETY: `place` is an aligned word of a page of `map`, which the core uses only by bit
+        // operations.
+        let word = unsafe { Atomic::<u64>::from_ptr(place as *mut u64) };
+        cleared |= word.load(Relaxed) & !new;
+        word.store(new, Relaxed);
     }
     // SAFETY: `map` is alive.
     unsafe { sys::rds_cong_map_updated(map, u64::from_le(cleared)) };

@@ -7,22 +7,19 @@
 //! refused: each connection holds the module for as long as any of its messages is on a socket.
 
 use crate::counters::CoreCounter;
-use crate::incoming::{Incoming, Payload};
+use crate::incoming::{Incoming, IncomingQueue};
 use crate::instance::Instance;
 use crate::message::HEADER_LEN;
 use crate::path::Path;
 use crate::transport::Transport;
-use core::mem::take;
+use core::mem::ManuallyDrop;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
-use kernel::types::ForeignOwnable;
-use kernel_ext::bytes::Bytes;
-use kernel_ext::fifo::{Fifo, Node};
 
 /// Messages of one path, to be delivered together.
 pub struct IncomingBatch<'a, T: Transport> {
     path: &'a Path<T>,
-    messages: Fifo<Incoming<T>>,
+    messages: IncomingQueue<T>,
 }
 
 impl<'a, T: Transport> IncomingBatch<'a, T> {
@@ -31,43 +28,28 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
     pub fn new(path: &'a Path<T>) -> Self {
         Self {
             path,
-            messages: Fifo::new(),
+            messages: IncomingQueue::new(),
         }
     }
 
     /// Adds a message, whose header must give its length. Only on success does it take `payload`.
-    /// [`Transport::inc_free`] is then later given the sum of `memory` and [`Incoming::OVERHEAD`].
+    /// [`Transport::inc_free`] is then later given [`Incoming::cost_with`].
     #[inline(always)]
-    pub fn push(&mut self, header: [u8; HEADER_LEN], payload: &mut Bytes, memory: usize) -> Result {
-        let len = payload.len();
-        let incoming = Incoming::new(self.path, header, len, || {
-            Payload::Long(take(payload), memory)
-        })?;
-        self.messages.push(incoming);
+    pub fn push(&mut self, header: [u8; HEADER_LEN], payload: &mut T::Payload) -> Result {
+        self.messages.push(Incoming::new(header, payload)?);
         Ok(())
     }
 
-    /// The same for a payload in several parts.
-    pub fn push_parts(
+    /// The same for a copy of `len` bytes, at [`Incoming::inline_cost`]. `read` gives the bytes from
+    /// an offset on, as far as they are contiguous.
+    #[inline(always)]
+    pub fn push_copy<'b>(
         &mut self,
         header: [u8; HEADER_LEN],
-        parts: &mut KVec<Bytes>,
-        memory: usize,
+        len: usize,
+        read: impl Fn(usize) -> &'b [u8],
     ) -> Result {
-        let len = parts.iter().map(Bytes::len).sum();
-        let incoming = Incoming::new(self.path, header, len, || {
-            Payload::Parts(take(parts), memory)
-        })?;
-        self.messages.push(incoming);
-        Ok(())
-    }
-
-    /// The same for a payload of at most [`SHORT_PAYLOAD`](crate::SHORT_PAYLOAD) bytes, which takes
-    /// no memory of its own.
-    #[inline(always)]
-    pub fn push_short(&mut self, header: [u8; HEADER_LEN], payload: &[u8]) -> Result {
-        let incoming = Incoming::new_short(self.path, header, payload)?;
-        self.messages.push(incoming);
+        self.messages.push(Incoming::copy(header, len, read)?);
         Ok(())
     }
 
@@ -88,24 +70,27 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
         let is_held = instance.has_foreign_readers();
         // SAFETY: `module` is null, or is the module that this code is in.
         if !unsafe { sys::ulp_rds_begin_delivery(module, is_held) } {
-            self.messages = Fifo::new();
-            return;
+            return self.discard();
         }
+        // SAFETY: `ulp_rds_clock` has no requirements.
+        let now = unsafe { sys::ulp_rds_clock() };
         let delivery = path.lock_delivery();
         while let Some(message) = self.messages.pop() {
-            let raw = message.into_foreign().cast::<sys::rds_incoming>();
-            // SAFETY: `raw` starts a leaked node, whose path keeps `conn` alive. We hold the lock that
+            let raw = message.into_raw();
+            // SAFETY: `raw` is a leaked message, and `path` keeps `conn` alive. We hold the lock that
             // serialises delivery on `conn`.
-            let is_queued = unsafe { sys::ulp_rds_deliver(conn, raw) };
+            let is_queued = unsafe { sys::ulp_rds_deliver(conn, raw, now) };
             if is_queued {
                 if path.add_unread() {
+                    // The unread messages of a path share one reference to it.
+                    core::mem::forget(path.clone());
                     hold_module(instance);
                 }
                 // SAFETY: `ulp_rds_deliver` has left us a reference to `raw`.
                 unsafe { sys::rds_inc_put(raw) };
             } else {
-                // SAFETY: `raw` is from `into_foreign`, and the core has no reference to it.
-                drop(unsafe { Node::<Incoming<T>>::from_foreign(raw.cast()) });
+                // SAFETY: `raw` is from `into_raw`, and the core has no reference to it.
+                free(path, unsafe { Incoming::from_raw(raw) });
             }
         }
         drop(delivery);
@@ -114,6 +99,27 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
             unsafe { sys::module_put(module) };
         }
     }
+
+    #[cold]
+    fn discard(&mut self) {
+        while let Some(message) = self.messages.pop() {
+            free(self.path, message);
+        }
+    }
+}
+
+impl<T: Transport> Drop for IncomingBatch<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.messages.is_empty() {
+            self.discard();
+        }
+    }
+}
+
+#[inline]
+fn free<T: Transport>(path: &Path<T>, message: Incoming<T>) {
+    T::inc_free(path, message.header(), message.cost());
 }
 
 #[inline]
@@ -129,12 +135,16 @@ fn hold_module<T: Transport>(instance: &Instance<T>) {
 ///
 /// `raw` starts an `Incoming<T>` that `deliver` has queued, and its last reference has gone.
 pub(crate) unsafe extern "C" fn inc_free<T: Transport>(raw: *mut sys::rds_incoming) {
-    // SAFETY: `raw` starts a node that `deliver` has leaked, and nobody else has it.
-    let message = unsafe { Node::<Incoming<T>>::from_foreign(raw.cast()) };
-    if message.path().remove_unread() {
-        // Unloading can then begin, but still waits for the path in `message`.
+    // SAFETY: `ulp_rds_deliver` has set `i_conn`. This message is unread, so the reference that such
+    // messages share keeps that connection alive until `remove_unread`.
+    let path = unsafe { Path::<T>::from_conn((*raw).i_conn) };
+    // SAFETY: `raw` is from `into_raw` in `deliver`, and nobody else has it.
+    free(&path, unsafe { Incoming::from_raw(raw) });
+    if path.remove_unread() {
+        // The shared reference is now ours. Unloading can begin, but waits until that is dropped.
+        let path = ManuallyDrop::into_inner(path);
         // SAFETY: `hold_module` has taken this reference to the module.
-        unsafe { sys::module_put(Instance::of(message.path()).module()) };
+        unsafe { sys::module_put(Instance::of(&path).module()) };
     }
 }
 
@@ -147,8 +157,9 @@ pub(crate) unsafe extern "C" fn inc_copy_to_user<T: Transport>(
 ) -> c_int {
     // SAFETY: `to` is a valid destination that nobody else uses during the call.
     let to = unsafe { IovIterDest::from_raw(to) };
-    // SAFETY: `raw` starts an `Incoming<T>` that the caller holds.
-    match unsafe { Incoming::<T>::copy_to_iter(raw, to) } {
+    // SAFETY: `raw` is from `into_raw`, and `message` is not dropped.
+    let message = ManuallyDrop::new(unsafe { Incoming::<T>::from_raw(raw) });
+    match message.copy_to_iter(to) {
         Ok(copied) => {
             CoreCounter::CopiedToUser.add(copied as u64);
             copied as c_int

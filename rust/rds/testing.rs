@@ -83,6 +83,8 @@ impl MrOps for Unregistered {
 }
 
 impl Transport for Unregistered {
+    type Payload = KVec<u8>;
+
     fn laddr_check(&self, _: Address) -> Result {
         Err(ENODEV)
     }

@@ -34,12 +34,46 @@ pub struct ConnectionInfo {
     pub cache_allocs: u32,
 }
 
+/// The bytes of a received message, as its transport keeps them. It is dropped in any context.
+pub trait Payload: Default + Send + Sync {
+    /// How many bytes.
+    fn len(&self) -> usize;
+
+    /// Whether there are none.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The memory that they take.
+    fn memory(&self) -> usize;
+
+    /// The bytes, in order.
+    fn pieces(&self) -> impl Iterator<Item = &[u8]>;
+}
+
+impl Payload for KVec<u8> {
+    fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    fn memory(&self) -> usize {
+        self.capacity()
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        core::iter::once(self.as_slice())
+    }
+}
+
 /// An RDS transport.
 ///
 /// `rds_send_xmit()` calls the three `xmit` methods, in a softirq or in a task that holds no
 /// spinlock. They must not sleep themselves, but may call [`Path::drop_acked`]. For one path they
 /// overlap neither each other nor [`conn_path_shutdown`](crate::PathOps::conn_path_shutdown).
 pub trait Transport: MrOps {
+    /// What it delivers without a copy.
+    type Payload: Payload;
+
     /// Whether it can serve an address of the first network namespace. It may sleep, but must not
     /// wait for the connection manager.
     fn laddr_check(&self, address: Address) -> Result;

@@ -6,10 +6,9 @@ use crate::counters::Counter;
 use crate::data_path::{AtomicWord, DataPath, DataTransport};
 use crate::delivery::Delivery;
 use crate::devices::Member;
-use crate::partial::{Partial, Parts};
 use crate::reason::{Cause, Reason};
 use crate::recv_memory::RecvMemory;
-use crate::recv_queue::{recv_error, RecvQueue};
+use crate::recv_queue::{Fragments, RecvQueue};
 use crate::send_queue::{AtomicWr, Payload, SendQueue};
 use crate::settings;
 use core::ops::DerefMut;
@@ -319,11 +318,8 @@ impl<T: DataTransport> RxHost<RecvQueue> for Conn<'_, T> {
         Delivery::new(self.0, self)
     }
 
-    fn update_congestion(&self, map: &mut Partial) -> Result<(), RecvError> {
-        match map.parts().map_err(recv_error)? {
-            Parts::One(map) if congestion::update_remote(self.0, map).is_ok() => Ok(()),
-            _ => Err(Fault::BadCongestionMap.into()),
-        }
+    fn update_congestion(&self, map: &mut Fragments) -> Result<(), RecvError> {
+        congestion::update_remote(self.0, map).map_err(|_| Fault::BadCongestionMap.into())
     }
 
     fn forget_received(&self) {

@@ -8,7 +8,7 @@ use crate::pongs::Pongs;
 use crate::port_usage::PortUsage;
 use crate::reason::FirstReason;
 use crate::recv_memory::RecvMemory;
-use crate::recv_queue::RecvQueue;
+use crate::recv_queue::{Fragments, RecvQueue};
 use crate::send_queue::SendQueue;
 use core::ops::DerefMut;
 use kernel::prelude::*;
@@ -27,7 +27,7 @@ use rds_proto::tx::Tx;
 ///
 /// The transport's type names every part of a connection, so the parts are generic over this trait
 /// and do not name that type.
-pub(crate) trait DataTransport: Transport<Mr = MrHandle> {
+pub(crate) trait DataTransport: Transport<Mr = MrHandle, Payload = Fragments> {
     fn data_path(path: &Path<Self>) -> &DataPath;
     fn stats(&self) -> &Arc<Stats>;
     fn recv_memory(&self) -> &RecvMemory;

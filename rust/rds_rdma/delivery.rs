@@ -4,11 +4,10 @@
 
 use crate::counters::Counter;
 use crate::data_path::DataTransport;
-use crate::partial::{gfp_atomic, Partial, Parts};
-use crate::recv_queue::{recv_error, RecvQueue};
+use crate::recv_queue::{recv_error, Fragments, RecvQueue};
 use kernel::prelude::*;
 use rdma_ulp::Received;
-use rds::{Incoming, IncomingBatch, Path, SHORT_PAYLOAD};
+use rds::{Incoming, IncomingBatch, Path};
 use rds_proto::budget::Budget;
 use rds_proto::header::{Header, HEADER_LEN};
 use rds_proto::rx::io::{self, RecvError};
@@ -57,18 +56,17 @@ impl<'a, T: DataTransport, B: Budget> Delivery<'a, T, B> {
         }
     }
 
-    /// Adds a message whose payload takes `memory` bytes. `push` makes it, with the given header.
+    /// Adds a message that takes `cost` bytes. `push` makes it, with the given header.
     #[inline(always)]
     fn add(
         &mut self,
         header: &Header,
-        memory: usize,
+        cost: usize,
         push: impl FnOnce(&mut IncomingBatch<'a, T>, [u8; HEADER_LEN]) -> Result,
     ) -> Result<(), RecvError> {
         if header.destination_port.get() == 0 && !self.admit_ping() {
             return Ok(());
         }
-        let cost = Incoming::<T>::OVERHEAD + memory;
         let transport = self.path.transport();
         let usage = transport.port_usage();
         let is_counted =
@@ -106,35 +104,18 @@ impl<T: DataTransport, B: Budget> io::Delivery<RecvQueue> for Delivery<'_, T, B>
         offset: usize,
     ) -> Result<(), RecvError> {
         let len = header.message_len();
-        if len <= SHORT_PAYLOAD {
-            if let Some(payload) = frame.data_from(offset).get(..len) {
-                return self.add(
-                    header,
-                    0,
-                    #[inline(always)]
-                    |messages, header| messages.push_short(header, payload),
-                );
-            }
-        }
-        let payload = frame.copy(offset, len, gfp_atomic()).map_err(recv_error)?;
-        // `kmalloc` rounds up.
-        let memory = len.next_power_of_two();
         self.add(
             header,
-            memory,
+            Incoming::<T>::inline_cost(len),
             #[inline(always)]
-            |messages, header| messages.push(header, &mut payload.into(), memory),
+            |messages, header| messages.push_copy(header, len, |done| frame.data_from(offset + done)),
         )
     }
 
     #[inline(always)]
-    fn add_gathered(&mut self, header: &Header, payload: &mut Partial) -> Result<(), RecvError> {
-        let memory = payload.memory();
-        let parts = payload.parts().map_err(recv_error)?;
-        self.add(header, memory, |messages, header| match parts {
-            Parts::One(bytes) => messages.push(header, bytes, memory),
-            Parts::Several(parts) => messages.push_parts(header, parts, memory),
-        })
+    fn add_gathered(&mut self, header: &Header, payload: &mut Fragments) -> Result<(), RecvError> {
+        let cost = Incoming::<T>::cost_with(payload);
+        self.add(header, cost, |messages, header| messages.push(header, payload))
     }
 
     #[inline]

@@ -42,7 +42,6 @@ mod devices;
 mod link;
 mod listeners;
 mod mr_pool;
-mod partial;
 mod pongs;
 mod port_usage;
 mod qp_config;

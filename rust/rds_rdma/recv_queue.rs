@@ -2,18 +2,16 @@
 
 //! A QP's receive queue and its spare buffers, as the receiving engine uses them.
 
-use crate::partial::Partial;
 use kernel::prelude::*;
 use kernel::warn_on;
-use kernel_ext::bytes::CHUNK;
 use rdma_ulp::{
-    Polled, Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH, HEAD_CAPACITY,
+    ChunkList, Polled, Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH,
 };
 use rds_proto::header::HEADER_LEN;
 use rds_proto::host::Failure;
 use rds_proto::pack::RECORD_LEN;
 use rds_proto::rx::io::{self, Posted, RecvError};
-use rds_proto::{BASE_FRAGMENT, MAX_FRAGMENT};
+use rds_proto::MAX_FRAGMENT;
 
 // The engine assumes this.
 kernel::static_assert!(RecvBuffer::MAX_DATA == MAX_FRAGMENT);
@@ -21,13 +19,28 @@ kernel::static_assert!(RecvBuffer::MAX_DATA == MAX_FRAGMENT);
 /// The layout of a buffer for `fragment` bytes.
 #[inline]
 pub(crate) fn layout(fragment: usize) -> RecvLayout {
-    let layout = RecvLayout::new(HEADER_LEN, fragment);
-    if fragment <= BASE_FRAGMENT {
-        // Copying a lead out of every frame would cost more than it saves.
-        return layout;
+    RecvLayout::new(HEADER_LEN, fragment)
+}
+
+/// The payload of a long message: the chunks that it arrived in.
+#[derive(Default)]
+pub(crate) struct Fragments(ChunkList);
+
+impl rds::Payload for Fragments {
+    #[inline]
+    fn len(&self) -> usize {
+        self.0.len()
     }
-    // With this lead, a frame that is short enough to be sent inline arrives in one SGE.
-    layout.with_lead(HEAD_CAPACITY - HEADER_LEN)
+
+    #[inline]
+    fn memory(&self) -> usize {
+        self.0.capacity()
+    }
+
+    #[inline]
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.chunks()
+    }
 }
 
 /// Sorts an error in taking a frame's data. Only an allocation can fail by right.
@@ -45,8 +58,6 @@ pub(crate) struct RecvQueue {
     spares: RecvPool,
     /// Frames that wait for memory, oldest first.
     kept: KVec<Received>,
-    /// Chunks that the worker has allocated, and that have not been counted.
-    worker_chunks: usize,
 }
 
 impl RecvQueue {
@@ -55,7 +66,6 @@ impl RecvQueue {
             raw,
             spares: RecvPool::new(layout(fragment), 2 * BATCH)?,
             kept: KVec::with_capacity(BATCH, GFP_KERNEL)?,
-            worker_chunks: 0,
         })
     }
 
@@ -71,14 +81,13 @@ impl RecvQueue {
         while let Some(buffer) = buffers.pop() {
             self.spares.put(buffer);
         }
-        self.worker_chunks += count * self.spares.layout().data_len() / CHUNK;
         count
     }
 }
 
 impl io::RecvQueue for RecvQueue {
     type Frame = Received;
-    type Partial = Partial;
+    type Partial = Fragments;
     type Error = WcStatus;
 
     #[inline]
@@ -127,7 +136,7 @@ impl io::RecvQueue for RecvQueue {
         self.spares.truncate(0);
         Posted {
             buffers: self.raw.post(),
-            chunks: self.spares.take_chunks_allocated() + core::mem::take(&mut self.worker_chunks),
+            chunks: self.spares.take_chunks_allocated(),
             ran_out: pushed.is_err(),
         }
     }
@@ -156,13 +165,14 @@ impl io::RecvQueue for RecvQueue {
         frame.read(offset)
     }
 
-    #[inline]
-    fn gather(partial: &mut Partial, frame: &mut Received, len: usize) -> Result<(), RecvError> {
-        partial.gather(frame, len).map_err(recv_error)
+    #[inline(always)]
+    fn gather(partial: &mut Fragments, frame: &mut Received) -> Result<(), RecvError> {
+        let taken = frame.take_data(&mut partial.0, GFP_ATOMIC | __GFP_NOWARN);
+        taken.map_err(recv_error)
     }
 
     #[inline]
-    fn memory(partial: &Partial) -> usize {
-        partial.memory()
+    fn memory(partial: &Fragments) -> usize {
+        partial.0.capacity()
     }
 }

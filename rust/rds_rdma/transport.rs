@@ -12,6 +12,7 @@ use crate::link::LinkTransport;
 use crate::mr_pool::MrHandle;
 use crate::port_usage::PortUsage;
 use crate::recv_memory::RecvMemory;
+use crate::recv_queue::Fragments;
 use crate::request::RequestSlot;
 use crate::status::Status;
 use crate::worker::{Worker, WorkerState, WorkerTransport};
@@ -217,6 +218,8 @@ fn errno(stopped: Stopped) -> Error {
 }
 
 impl Transport for Rdma {
+    type Payload = Fragments;
+
     fn laddr_check(&self, address: Address) -> Result {
         let is_on_its_interface = match address.ip {
             // The CM would accept a link-local address on any interface that the scope names.

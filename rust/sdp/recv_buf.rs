@@ -6,12 +6,62 @@
 //! The [`RecvBuf`] is under the connection's lock. A [`Reader`] takes its chunks over, to copy them
 //! to a program without that lock.
 
+use core::ops::Deref;
 use kernel::iov::IovIterDest;
 use kernel::prelude::*;
 use kernel_ext::bytes::CHUNK;
-use kernel_ext::chunk::Chunk;
+use kernel_ext::chunk::{self, Chunk};
 use kernel_ext::fifo::{Fifo, Node};
-use rdma_ulp::Received;
+use rdma_ulp::{PoolChunk, Received};
+
+/// Some unread bytes.
+pub(crate) enum Piece {
+    /// More may be added to it.
+    Copied(Chunk),
+    /// As it has arrived.
+    Taken(PoolChunk),
+}
+
+impl Deref for Piece {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Copied(chunk) => chunk,
+            Self::Taken(chunk) => chunk,
+        }
+    }
+}
+
+impl Piece {
+    /// With the node that links it.
+    #[inline]
+    fn memory(&self) -> usize {
+        32 + match self {
+            Self::Copied(chunk) => chunk.capacity(),
+            Self::Taken(chunk) => chunk.capacity(),
+        }
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        match self {
+            Self::Copied(chunk) => chunk.capacity() - chunk.len(),
+            Self::Taken(_) => 0,
+        }
+    }
+
+    /// Appends as much as fits, and returns how much that is.
+    #[inline]
+    fn top_up(&mut self, bytes: &[u8]) -> usize {
+        let fitting = bytes.get(..self.room()).unwrap_or(bytes);
+        match self {
+            Self::Copied(chunk) => chunk::append(chunk, fitting).map_or(0, |()| fitting.len()),
+            Self::Taken(_) => 0,
+        }
+    }
+}
 
 /// The newest urgent byte, until the reader has passed it. It is in the stream like any other.
 #[derive(Clone, Copy)]
@@ -23,9 +73,9 @@ struct Mark {
 
 #[derive(Default)]
 pub(crate) struct RecvBuf {
-    chunks: Fifo<Chunk>,
+    chunks: Fifo<Piece>,
     /// An empty one, so that small frames allocate nothing.
-    spare: Option<Node<Chunk>>,
+    spare: Option<Node<Piece>>,
     /// The offset in the stream at which `chunks` begin. The reader has what comes before.
     handed_over: u64,
     /// The offset after the last byte that has arrived.
@@ -38,23 +88,6 @@ pub(crate) struct RecvBuf {
     expects_urgent: bool,
     /// What its chunks and the reader's take, but for the two spare ones.
     memory: usize,
-}
-
-#[inline]
-fn memory_of(chunk: &Chunk) -> usize {
-    // With the node that links it.
-    chunk.capacity() + 32
-}
-
-fn has_room(chunk: &Chunk) -> bool {
-    chunk.len() < chunk.capacity()
-}
-
-/// Appends as much as fits, and returns how much that is.
-#[inline]
-fn top_up(chunk: &mut Chunk, bytes: &[u8]) -> usize {
-    let fitting = bytes.get(..chunk.capacity() - chunk.len()).unwrap_or(bytes);
-    kernel_ext::chunk::append(chunk, fitting).map_or(0, |()| fitting.len())
 }
 
 impl RecvBuf {
@@ -99,10 +132,10 @@ impl RecvBuf {
             let is_worth_taking =
                 2 * piece.len() >= frame.chunk_len() && *offset % frame.chunk_len() == 0;
             let stored = if is_worth_taking && !must_copy && frame.has_chunks() {
-                let mut node = Node::new(Chunk::new(), GFP_ATOMIC)?;
-                *node = frame.take_chunk(*offset).ok_or(EINVAL)?;
+                let mut node = Node::new(Piece::Copied(Chunk::new()), GFP_ATOMIC)?;
+                *node = Piece::Taken(frame.take_chunk(*offset).ok_or(EINVAL)?);
                 let len = node.len();
-                self.memory += memory_of(&node);
+                self.memory += node.memory();
                 self.chunks.push(node);
                 len
             } else {
@@ -115,24 +148,27 @@ impl RecvBuf {
     }
 
     /// Takes in bytes that have come another way.
-    pub(crate) fn push(&mut self, chunk: Node<Chunk>) {
+    pub(crate) fn push(&mut self, chunk: Node<Piece>) {
         self.arrived += chunk.len() as u64;
-        self.memory += memory_of(&chunk);
+        self.memory += chunk.memory();
         self.chunks.push(chunk);
     }
 
     /// Copies some of `piece`, and returns how much.
     #[inline]
     fn append(&mut self, piece: &[u8]) -> Result<usize> {
-        if !self.chunks.last_mut().is_some_and(|last| has_room(last)) {
+        if self.chunks.last_mut().is_none_or(|last| last.room() == 0) {
             let chunk = match self.spare.take() {
                 Some(spare) => spare,
-                None => Node::new(Chunk::with_capacity(CHUNK, GFP_ATOMIC)?, GFP_ATOMIC)?,
+                None => {
+ let chunk = Chunk::with_capacity(CHUNK, GFP_ATOMIC)?;
+ Node::new(Piece::Copied(chunk), GFP_ATOMIC)?
+}
             };
-            self.memory += memory_of(&chunk);
+            self.memory += chunk.memory();
             self.chunks.push(chunk);
         }
-        match self.chunks.last_mut().map(|last| top_up(last, piece)) {
+        match self.chunks.last_mut().map(|last| last.top_up(piece)) {
             Some(copied @ 1..) => Ok(copied),
             _ => Err(EINVAL),
         }
@@ -192,7 +228,7 @@ impl RecvBuf {
             return;
         }
         if let Some(chunk) = self.chunks.pop() {
-            self.memory -= memory_of(&chunk);
+            self.memory -= chunk.memory();
             self.handed_over += first as u64;
             self.skipped -= first;
         }
@@ -243,18 +279,18 @@ impl RecvBuf {
 
 #[must_use]
 pub(crate) struct Delivery {
-    chunks: Fifo<Chunk>,
+    chunks: Fifo<Piece>,
     skipped: usize,
 }
 
 /// The oldest unread chunks, under the reader's mutex.
 #[derive(Default)]
 pub(crate) struct Reader {
-    chunks: Fifo<Chunk>,
+    chunks: Fifo<Piece>,
     /// What has been consumed of the first chunk.
     offset: usize,
     plain: usize,
-    spare: Option<Node<Chunk>>,
+    spare: Option<Node<Piece>>,
     /// The memory that the receive buffer still counts, and that it no longer has.
     freed: usize,
 }
@@ -276,9 +312,9 @@ impl Reader {
         while let Some(chunk) = delivery.chunks.pop() {
             // A program that peeks at a trickle would otherwise keep a chunk for each byte.
             match self.chunks.last_mut() {
-                Some(last) if last.capacity() - last.len() >= chunk.len() => {
-                    top_up(last, &chunk);
-                    self.freed += memory_of(&chunk);
+                Some(last) if last.room() >= chunk.len() => {
+                    last.top_up(&chunk);
+                    self.freed += chunk.memory();
                 }
                 _ => self.chunks.push(chunk),
             }
@@ -332,9 +368,9 @@ impl Reader {
             let Some(mut chunk) = self.chunks.pop() else {
                 break;
             };
-            self.freed += memory_of(&chunk);
-            if chunk.capacity() == CHUNK {
-                chunk.clear();
+            self.freed += chunk.memory();
+            if let Piece::Copied(copied) = &mut *chunk {
+                copied.clear();
                 self.spare = Some(chunk);
             }
         }

@@ -89,35 +89,45 @@ void ulp_wait_until_clear(u32 *word, u32 mask)
 }
 EXPORT_SYMBOL_GPL(ulp_wait_until_clear);
 
-void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
+static gfp_t chunk_flags(size_t size, bool may_sleep)
 {
-	gfp_t flags = may_sleep ? GFP_KERNEL : GFP_ATOMIC;
-
 	/*
 	 * More contiguous pages only save work, which is not worth reclaim, the reserves or the OOM killer.
 	 * A device with one receive SGE cannot do without two.
 	 */
 	if (size > 2 * PAGE_SIZE)
-		flags = GFP_NOWAIT | __GFP_NOMEMALLOC;
-	return kmalloc(size, flags | (zeroed ? __GFP_ZERO : 0) | __GFP_NOWARN);
+		return GFP_NOWAIT | __GFP_NOMEMALLOC;
+	return (may_sleep ? GFP_KERNEL : GFP_ATOMIC) | __GFP_NOWARN;
+}
+
+void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
+{
+	return kmalloc(size,
+		       chunk_flags(size, may_sleep) | (zeroed ? __GFP_ZERO : 0));
 }
 EXPORT_SYMBOL_GPL(ulp_alloc_chunk);
 
-void *ulp_alloc_page_chunk(bool may_sleep)
+/* Not from a slab of eight pages, which one chunk that outlives a burst would keep allocated. */
+void *ulp_alloc_pool_chunk(size_t size, bool may_sleep, int node)
 {
-	return (void *)__get_free_page((may_sleep ? GFP_KERNEL : GFP_ATOMIC) |
-				       __GFP_NOWARN);
-}
-EXPORT_SYMBOL_GPL(ulp_alloc_page_chunk);
+	gfp_t flags = chunk_flags(size, may_sleep);
+	struct page *page;
 
-void ulp_free_chunk(void *chunk, bool may_be_page)
-{
-	if (may_be_page && !PageSlab(virt_to_head_page(chunk)))
-		free_page((unsigned long)chunk);
-	else
-		kfree(chunk);
+	if (size < PAGE_SIZE)
+		return kmalloc_node(size, flags, node);
+	page = alloc_pages_node(node, flags | __GFP_COMP, get_order(size));
+	return page ? page_address(page) : NULL;
 }
-EXPORT_SYMBOL_GPL(ulp_free_chunk);
+EXPORT_SYMBOL_GPL(ulp_alloc_pool_chunk);
+
+void ulp_free_pool_chunk(void *chunk, size_t size)
+{
+	if (size < PAGE_SIZE)
+		kfree(chunk);
+	else
+		free_pages((unsigned long)chunk, get_order(size));
+}
+EXPORT_SYMBOL_GPL(ulp_free_pool_chunk);
 
 u64 ulp_hash(const void *bytes, size_t len, u64 seed)
 {

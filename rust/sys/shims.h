@@ -34,8 +34,8 @@ void ulp_wait_until_clear(u32 *word, u32 mask);
 
 u64 ulp_hash(const void *bytes, size_t len, u64 seed);
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed);
-void *ulp_alloc_page_chunk(bool may_sleep);
-void ulp_free_chunk(void *chunk, bool may_be_page);
+void *ulp_alloc_pool_chunk(size_t size, bool may_sleep, int node);
+void ulp_free_pool_chunk(void *chunk, size_t size);
 
 u64 __percpu *ulp_alloc_counters(size_t count);
 void ulp_counter_add(u64 __percpu *counter, u64 amount);

@@ -64,6 +64,41 @@ void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 }
 EXPORT_SYMBOL_GPL(ulp_dma_sync_for_device);
 
+/* For a mapping from the device that needs no sync. The CPU may be reading the memory. */
+void ulp_dma_unmap_unsynced(struct ib_device *device, u64 address, size_t len)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_unmap_single_attrs(device->dma_device, address, len,
+				       DMA_FROM_DEVICE, DMA_ATTR_SKIP_CPU_SYNC);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_unmap_unsynced);
+
+bool ulp_dma_need_sync(struct ib_device *device, u64 address)
+{
+	return !ib_uses_virt_dma(device) &&
+	       dma_need_sync(device->dma_device, address);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_need_sync);
+
+int ulp_device_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
+EXPORT_SYMBOL_GPL(ulp_device_node);
+
+/* Drivers place their vectors by cpumask_local_spread(), which begins with the CPUs of the device's node. */
+unsigned int ulp_near_comp_vectors(struct ib_device *device)
+{
+	unsigned int all = max(device->num_comp_vectors, 1);
+	int node = ibdev_to_node(device);
+
+	if (node == NUMA_NO_NODE)
+		return all;
+	return min_not_zero(all, cpumask_weight_and(cpumask_of_node(node),
+						    cpu_online_mask));
+}
+EXPORT_SYMBOL_GPL(ulp_near_comp_vectors);
+
 bool ulp_uses_virt_dma(struct ib_device *device)
 {
 	return ib_uses_virt_dma(device);

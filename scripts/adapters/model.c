@@ -35,6 +35,8 @@ int model_init(void)
 	bus_device = platform_device_register_full(&info);
 	if (IS_ERR(bus_device))
 		return PTR_ERR(bus_device);
+	/* As each real driver does. Only this call lets the DMA API skip syncs that would do nothing. */
+	dma_set_mask_and_coherent(&bus_device->dev, DMA_BIT_MASK(64));
 	dma_set_max_seg_size(&bus_device->dev, SZ_2G);
 	return 0;
 }

@@ -3,8 +3,8 @@
 # Usage: observe.sh NAME COMMAND... Runs a row's client, under the tool that the end of its name asks for.
 # What the tool finds goes to $SHARE/NAME.
 set -euo pipefail
-# A prime, so that samples do not fall in step with the messages.
-PERIOD=100003
+# One timer would fall in step with the messages. Several, with periods that are primes, sample as if at random.
+TIMERS=(--event=cpu-clock/period={233327,263171,299993,337153,383777}/)
 PROBES=/sys/kernel/tracing/kprobe_events
 
 name=$1
@@ -12,7 +12,7 @@ shift
 case $name in
 *@samples)
 	# The buffer holds a whole run, so perf sleeps through it.
-	perf record --quiet --all-cpus --kernel-callchains -g --event cpu-clock --count $PERIOD --clockid realtime \
+	perf record --quiet --all-cpus --kernel-callchains -g "${TIMERS[@]}" --clockid realtime \
 		--mmap-pages 16M --no-buildid --synth=task --no-bpf-event --output /tmp/found -- "$@"
 	;;
 *@events)

@@ -12,6 +12,7 @@
 //!
 //! Credits are needed because iWARP ends a connection when a SEND finds no receive buffer.
 
+use crate::chunk_pool::ChunkList;
 use crate::device::Device;
 use crate::recv::RecvQueue;
 use crate::recv_buffer::RecvBuffer;
@@ -19,7 +20,6 @@ use crate::recv_pool::{RecvLayout, RecvPool};
 use crate::send::{Body, SendCompletion, SendFlags, SendPermit, SendQueue};
 use kernel::prelude::*;
 use kernel_ext::bytes::{Bytes, CHUNK};
-use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Cursor;
 use portable::poll::Next;
 
@@ -41,18 +41,18 @@ pub(super) type WrId = u64;
 pub(super) type Completion = SendCompletion<Bytes, WrId>;
 
 /// Messages that have arrived and have not been read. They owe nothing to the device.
-pub(super) struct Inbox(KVec<Chunk>);
+pub(super) struct Inbox(KVec<ChunkList>);
 
 impl Inbox {
     pub(super) fn new() -> Result<Self> {
         Ok(Self(KVec::with_capacity(WINDOW, GFP_KERNEL)?))
     }
 
-    fn push(&mut self, message: Chunk) -> Result {
+    fn push(&mut self, message: ChunkList) -> Result {
         self.0.push_within_capacity(message).map_err(|_| EPROTO)
     }
 
-    pub(super) fn pop(&mut self) -> Option<Chunk> {
+    pub(super) fn pop(&mut self) -> Option<ChunkList> {
         self.0.remove(0).ok()
     }
 }
@@ -169,11 +169,9 @@ impl Channel {
         let polled = self.recv.poll(|mut received| {
             match received.head() {
                 [MESSAGE] if outcome.is_ok() && self.unread + self.ungranted < WINDOW => {
-                    let message = match received.take_chunk(0) {
-                        Some(chunk) => Ok(chunk),
-                        None => received.copy(0, received.data_len(), GFP_ATOMIC),
-                    };
-                    outcome = message.and_then(|message| inbox.push(message));
+                    let mut message = ChunkList::default();
+                    let taken = received.take_data(&mut message, GFP_ATOMIC);
+                    outcome = taken.and_then(|()| inbox.push(message));
                     self.unread += 1;
                 }
                 [CREDIT] if self.credits + GRANT <= WINDOW => self.credits += GRANT,

@@ -2,7 +2,7 @@
 
 //! What a [`Link`](super::Link)'s callers, pollers and worker share, under one lock.
 
-use super::channel::{Channel, Completion, Inbox, WrId, MAGIC, RECV_BUFFERS};
+use super::channel::{MAX_MESSAGE, Channel, Completion, Inbox, WrId, MAGIC, RECV_BUFFERS};
 use crate::cm::PrivateData;
 use crate::connection::{ConnectionInfo, Protocol, Queues, Stopped, WorkerHandle};
 use crate::device::Device;
@@ -16,7 +16,7 @@ use kernel::prelude::*;
 use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::bytes::Bytes;
-use kernel_ext::chunk::Chunk;
+use kernel_ext::chunk::{self, Chunk};
 use kernel_ext::lock::BhLock;
 use kernel_ext::wait_queue::WaitQueue;
 use kernel_ext::{new_bh_lock, new_wait_queue};
@@ -151,13 +151,19 @@ impl Shared {
     }
 
     pub(super) fn recv(&self, timeout: Msecs) -> Result<Chunk> {
-        self.wait(timeout, |state| {
+        // Allocated first, since a message cannot go back into the inbox.
+        let mut copy = Chunk::with_capacity(MAX_MESSAGE, GFP_KERNEL)?;
+        let message = self.wait(timeout, |state| {
             let message = state.inbox.pop()?;
             if let Some(channel) = &mut state.channel {
                 channel.message_read();
             }
             Some(message)
-        })
+        })?;
+        for piece in message.chunks() {
+            chunk::append(&mut copy, piece)?;
+        }
+        Ok(copy)
     }
 
     /// Posts the WR that `stage` makes with the given tag, and waits for its completion. Calls must

@@ -18,6 +18,7 @@ const HEADS_PER_CHUNK: usize = CHUNK / HEAD_CAPACITY;
 /// Each chunk is mapped `TO_DEVICE` on `device` by the SGE beside it.
 pub(super) struct Heads {
     chunks: KVec<(KVec<u8>, sys::ib_sge)>,
+    needs_sync: bool,
     device: Device,
 }
 
@@ -26,6 +27,7 @@ impl Heads {
         let count = slots.div_ceil(HEADS_PER_CHUNK);
         let mut heads = Self {
             chunks: KVec::with_capacity(count, GFP_KERNEL)?,
+            needs_sync: false,
             device: device.clone(),
         };
         for _ in 0..count {
@@ -37,6 +39,7 @@ impl Heads {
             // SAFETY: `chunk` is from `kmalloc`, so it is in the linear map. `drop` unmaps it before
             // it is freed.
             let sge = unsafe { dma::map(device, span, TO_DEVICE) }?;
+            heads.needs_sync |= dma::needs_sync(device, &sge);
             // INVARIANT: `sge` has just mapped `chunk`.
             heads.chunks.push_within_capacity((chunk, sge))?;
         }
@@ -67,7 +70,7 @@ impl Heads {
         if inline {
             // The driver copies inline data with the CPU, so it takes a CPU address.
             sge.addr = head.as_ptr() as u64;
-        } else {
+        } else if self.needs_sync {
             // SAFETY: `sge` lies within the mapping of `chunk` (type invariant).
             unsafe { dma::sync_for_device(&self.device, &sge, TO_DEVICE) };
         }

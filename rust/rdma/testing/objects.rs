@@ -17,6 +17,7 @@ portable::named_enum! {
         Cq = "completion_queues",
         Mr = "regions",
         RecvBuffer = "recv_buffers",
+        PoolChunk = "pool_chunks",
         DmaMap = "dma_maps",
         DmaOwnedByCpu = "dma_lent_to_cpu",
     }

@@ -284,11 +284,20 @@ bool ulp_rds_socket_is_filling(struct rds_message *message)
 					rds_sk_sndbuf(message->m_rs) / 2;
 }
 
-/* Returns whether a socket has the message. The caller then still has a reference, and otherwise the only one. */
-bool ulp_rds_deliver(struct rds_connection *conn, struct rds_incoming *incoming)
+void *ulp_rds_alloc_incoming(size_t size)
 {
-	u64 now = local_clock();
+	return kmalloc(size, GFP_ATOMIC | __GFP_NOWARN);
+}
 
+u64 ulp_rds_clock(void)
+{
+	return local_clock();
+}
+
+/* Returns whether a socket has the message. The caller then still has a reference, and otherwise the only one. */
+bool ulp_rds_deliver(struct rds_connection *conn, struct rds_incoming *incoming,
+		     u64 now)
+{
 	rds_inc_init(incoming, conn, &conn->c_faddr);
 	incoming->i_rx_lat_trace[RDS_MSG_RX_HDR] = now;
 	incoming->i_rx_lat_trace[RDS_MSG_RX_START] = now;

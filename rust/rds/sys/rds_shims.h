@@ -76,8 +76,10 @@ void ulp_rds_wait_for_xmit(struct rds_connection *conn);
 void ulp_rds_prepare_report(struct rds_message *message, bool atomic,
 			    bool failed);
 bool ulp_rds_socket_is_filling(struct rds_message *message);
-bool ulp_rds_deliver(struct rds_connection *conn,
-		     struct rds_incoming *incoming);
+void *ulp_rds_alloc_incoming(size_t size);
+u64 ulp_rds_clock(void);
+bool ulp_rds_deliver(struct rds_connection *conn, struct rds_incoming *incoming,
+		     u64 now);
 bool ulp_rds_begin_delivery(struct module *owner, bool hold);
 bool ulp_rds_hold_module(struct module *owner);
 u64 ulp_rds_last_queued(struct rds_connection *conn);

@@ -158,8 +158,7 @@ impl<Q: RecvQueue> Assembler<Q> {
             }
             Step::Unpack(start) => self.unpack(frame, batch, start),
             Step::Gather { last } => {
-                let message_len = self.frames.message().message_len();
-                match Q::gather(&mut self.partial, frame, message_len) {
+                match Q::gather(&mut self.partial, frame) {
                     Err(error) => self.stop_at(step, error),
                     Ok(()) if last => self.finish(host, batch),
                     Ok(()) => Ok(()),

@@ -72,13 +72,8 @@ pub trait RecvQueue {
     fn data_len(frame: &Self::Frame) -> usize;
     /// The bytes of a pack's record, at `offset` in the data.
     fn read_record(frame: &Self::Frame, offset: usize) -> Option<[u8; RECORD_LEN]>;
-    /// Moves the data of a frame to the end of a message of `message_len` bytes. After
-    /// [`RecvError::NoMemory`], the next call for the same frame goes on where this one stopped.
-    fn gather(
-        partial: &mut Self::Partial,
-        frame: &mut Self::Frame,
-        message_len: usize,
-    ) -> Result<(), RecvError>;
+    /// Moves the data of a frame to the end of a message. After an error it has moved none.
+    fn gather(partial: &mut Self::Partial, frame: &mut Self::Frame) -> Result<(), RecvError>;
     /// The memory that a half-received message holds.
     fn memory(partial: &Self::Partial) -> usize;
 }

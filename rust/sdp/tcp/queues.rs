@@ -5,6 +5,7 @@
 
 use super::mover::Mover;
 use super::TcpEnd;
+use crate::recv_buf::Piece;
 use crate::budget::Direction;
 use crate::connection::{Connection, Kernel};
 use crate::recv_buf::{Reader, RecvBuf};
@@ -35,12 +36,15 @@ struct Queues<'a> {
 
 impl Queues<'_> {
     fn pull_chunk(&self, len: usize) -> Result {
-        let mut chunk = Node::new(Chunk::with_capacity(CHUNK, GFP_KERNEL)?, GFP_KERNEL)?;
+        let mut chunk = Chunk::with_capacity(CHUNK, GFP_KERNEL)?;
         chunk.extend_with(len, 0, GFP_KERNEL)?;
+        // Allocated first, since bytes cannot go back to TCP.
+        let mut piece = Node::new(Piece::Copied(Chunk::new()), GFP_KERNEL)?;
         if !self.sock.read(&mut chunk) {
             return Err(EFAULT);
         }
-        self.connection.lock().sock.recv_buf.push(chunk);
+        *piece = Piece::Copied(chunk);
+        self.connection.lock().sock.recv_buf.push(piece);
         Ok(())
     }
 

@@ -3,11 +3,10 @@
 
 import bisect
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
 
 
 class Owner(StrEnum):
@@ -33,6 +32,8 @@ MODULES = {
 }
 PROGRAMS = ("rdsctl", "sdp-run")
 USER_SPACE = Symbol("user space", "-")
+# Taking a sample costs as much as walking this many frames, before it walks any.
+FIXED_FRAMES = 3
 # What `perf script --fields comm,time,ip` prints for one sample.
 SAMPLE = re.compile(r"^ *(\S.*?) +(\d+\.\d+): *\n((?:\s+[0-9a-f]+\n)*)", re.MULTILINE)
 
@@ -76,13 +77,13 @@ def parse(script: str, symbols: Symbols, started: float, seconds: float) -> list
 def weigh(samples: Sequence[Sample], cost: float, sampled_cost: float) -> dict[Sample, float]:
     """Shares out the `cost` of a run without sampling.
 
-    Walking a chain takes instructions from the next period, the more the deeper it is. Unless that is allowed for, the
-    device's deep chains count for too much.
+    A timer that expires while a sample is taken repeats that sample. The deeper the chain, the likelier that is, so
+    the device's deep chains would count for too much.
     """
-    lost = max(0.0, 1 - cost / sampled_cost) * len(samples) / sum(len(sample.chain) for sample in samples)
-    weights: dict[Sample, float] = defaultdict(float)
-    for before, sample in pairwise(samples):
-        weights[sample] += 1 - lost * len(before.chain)
+    counts = Counter(samples)
+    frames = {sample: FIXED_FRAMES + len(sample.chain) for sample in counts}
+    repeated = max(0.0, 1 - cost / sampled_cost) * len(samples) / sum(frames[sample] for sample in samples)
+    weights = {sample: count * (1 - repeated * frames[sample]) for sample, count in counts.items()}
     total = sum(weights.values())
     return {sample: weight * cost / total for sample, weight in weights.items()}
 

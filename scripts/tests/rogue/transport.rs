@@ -106,6 +106,8 @@ impl MrOps for Rogue {
 }
 
 impl Transport for Rogue {
+    type Payload = KVec<u8>;
+
     fn laddr_check(&self, _: Address) -> Result {
         Ok(())
     }

@@ -364,7 +364,7 @@ impl RecvQueue for Rq {
         frame.data[offset..offset + RECORD_LEN].try_into().ok()
     }
 
-    fn gather(partial: &mut usize, frame: &mut Packet, _: usize) -> Result<(), RecvError> {
+    fn gather(partial: &mut usize, frame: &mut Packet) -> Result<(), RecvError> {
         if take(&mut frame.finds_no_memory) {
             return Err(RecvError::NoMemory);
         }
