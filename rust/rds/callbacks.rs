@@ -223,14 +223,14 @@ unsafe extern "C" fn xmit_atomic<T: Transport>(
 unsafe extern "C" fn xmit_path_prepare<T: Transport>(conn_path: *mut sys::rds_conn_path) {
     // SAFETY: `conn_path` is a path of `T` that is up, and closing waits for `rds_send_xmit()`.
     let path = unsafe { Path::<T>::from_data((*conn_path).cp_transport_data) };
-    path.set_caller_sending(true);
+    path.xmit_task().enter();
 }
 
 unsafe extern "C" fn xmit_path_complete<T: Transport>(conn_path: *mut sys::rds_conn_path) {
     // SAFETY: `conn_path` is a path of `T` that is up, and closing waits for `rds_send_xmit()`.
     let path = unsafe { Path::<T>::from_data((*conn_path).cp_transport_data) };
     T::xmit_path_complete(&path);
-    path.set_caller_sending(false);
+    path.xmit_task().leave();
 }
 
 /// This also restarts a connection that [`Path::stop_if_unused`] has stopped. `rds_sendmsg()` asks

@@ -44,6 +44,7 @@ mod rkey;
 mod testing;
 mod trace;
 mod transport;
+mod xmit_task;
 
 pub use address::Address;
 pub use counters::CoreCounter;
@@ -58,3 +59,4 @@ pub use registration::{Handle, Registration};
 pub use rkey::{Rkey, RkeySet};
 pub use trace::{Queue, Tracer};
 pub use transport::{ConnectionInfo, Payload, Position, Transport};
+pub use xmit_task::caller_may_be_sending;

@@ -16,12 +16,12 @@
 use crate::address::Address;
 use crate::flags::MessageFlags;
 use crate::trace::Tracer;
+use crate::xmit_task::XmitTask;
 use core::mem::{offset_of, ManuallyDrop};
 use core::ops::Deref;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::lock::Guard;
-use kernel::task::Task;
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel::types::{ForeignOwnable, Opaque};
 use kernel_ext::lock::{BhBackend, BhLock};
@@ -74,7 +74,12 @@ pub struct PathId(u64);
 
 impl PathId {
     /// Less than that of any connection.
-    pub(crate) const MIN: Self = Self(0);
+    pub const MIN: Self = Self(0);
+
+    /// The least that is greater.
+    pub fn successor(self) -> Self {
+        Self(self.0 + 1)
+    }
 
     fn next() -> Self {
         static LAST: Atomic<u64> = Atomic::new(0);
@@ -108,8 +113,7 @@ pub(crate) struct PathData<T: PathOps> {
     delivery: BhLock<()>,
     /// How many of its messages are queued on sockets.
     unread: Atomic<usize>,
-    /// The address of the task that is in `rds_send_xmit()`, or 0.
-    xmit_task: Atomic<usize>,
+    xmit_task: XmitTask,
     #[pin]
     connection: T::Connection,
 }
@@ -150,7 +154,7 @@ impl<T: PathOps> PathData<T> {
             work_later <- work(Self::run_later),
             delivery <- new_bh_lock!((), c"rds::delivery"),
             unread: Atomic::new(0),
-            xmit_task: Atomic::new(0),
+            xmit_task: XmitTask::new(),
             connection <- T::conn_alloc(),
         });
         let owner = Owner::new(data, GFP_ATOMIC)?;
@@ -369,16 +373,15 @@ impl<T: PathOps> Path<T> {
         self.0.id
     }
 
-    /// Whether the calling task holds its `RDS_IN_XMIT`, for which closing its QP would wait.
+    /// Whether the calling task, a user of io_uring, holds its `RDS_IN_XMIT`. Closing its QP would
+    /// wait for that.
     pub fn is_caller_sending(&self) -> bool {
-        self.0.xmit_task.load(Relaxed) == Task::current_raw() as usize
+        self.0.xmit_task.is_caller()
     }
 
-    /// Notes that the calling task has entered the core's send loop, or has left it.
     #[inline]
-    pub(crate) fn set_caller_sending(&self, is_sending: bool) {
-        let task = is_sending.then(|| Task::current_raw() as usize);
-        self.0.xmit_task.store(task.unwrap_or(0), Relaxed);
+    pub(crate) fn xmit_task(&self) -> &XmitTask {
+        &self.0.xmit_task
     }
 
     /// Its tracepoints.
@@ -500,6 +503,12 @@ impl<T: PathOps> Path<T> {
             sys::cancel_delayed_work(self.0.work_later.get());
             self.queue(self.0.work_later.get(), delay);
         }
+    }
+
+    /// Has [`PathOps::work`] called after `delay`, unless a request for a delayed call stands.
+    pub fn wake_within(&self, delay: Msecs) {
+        // SAFETY: `work_later` is initialised, and is disabled before the connection is destroyed.
+        unsafe { self.queue(self.0.work_later.get(), delay) };
     }
 
     /// Has [`PathOps::recv_path`] called soon, if it is up.

@@ -40,7 +40,6 @@ impl ConnKey {
 struct Trees<T: PathOps> {
     by_id: RBTree<PathId, (ConnKey, Owner<PathData<T>>)>,
     by_key: RBTree<(ConnKey, PathId), ()>,
-    len: usize,
 }
 
 impl<T: PathOps> Trees<T> {
@@ -48,28 +47,6 @@ impl<T: PathOps> Trees<T> {
         Self {
             by_id: RBTree::new(),
             by_key: RBTree::new(),
-            len: 0,
-        }
-    }
-
-    /// Shows `visit` each published path from `first` on, for as long as `is_in_range`.
-    fn visit_range(
-        &mut self,
-        first: ConnKey,
-        is_in_range: impl Fn(&ConnKey) -> bool,
-        mut visit: impl FnMut(&Path<T>),
-    ) {
-        let mut next = self.by_key.cursor_lower_bound_mut(&(first, PathId::MIN));
-        while let Some(cursor) = next {
-            let ((key, id), ()) = cursor.current();
-            if !is_in_range(key) {
-                break;
-            }
-            let entry = self.by_id.get(id);
-            if let Some(path) = entry.and_then(|(_, data)| Path::if_published(data)) {
-                visit(&path);
-            }
-            next = cursor.move_next();
         }
     }
 }
@@ -97,38 +74,63 @@ impl<T: PathOps> PathTable<T> {
         let mut trees = self.trees.lock();
         trees.by_key.insert(by_key);
         trees.by_id.insert(by_id);
-        trees.len += 1;
         Ok(())
+    }
+
+    /// The published paths from `first` on, for as long as `is_in_range`. The lock is held only for
+    /// each step, so one that is made meanwhile may be missed.
+    fn range<'a>(
+        &'a self,
+        first: ConnKey,
+        is_in_range: impl Fn(&ConnKey) -> bool + 'a,
+    ) -> impl Iterator<Item = Path<T>> + 'a {
+        let mut next = (first, PathId::MIN);
+        let step = move || {
+            let trees = self.trees.lock();
+            let cursor = trees.by_key.cursor_lower_bound(&next)?;
+            let (&(key, id), ()) = cursor.current();
+            next = (key, id.successor());
+            let (_, data) = trees.by_id.get(&id)?;
+            is_in_range(&key).then(|| Path::if_published(data))
+        };
+        core::iter::from_fn(step).flatten()
+    }
+
+    /// The first result of `find` among the connections from `next` on, oldest first. It runs under
+    /// the lock, which is dropped between two. `next` is left at the one after.
+    fn find_from<R>(
+        &self,
+        next: &mut PathId,
+        find: impl Fn(&Owner<PathData<T>>) -> Option<R>,
+    ) -> Option<R> {
+        loop {
+            let trees = self.trees.lock();
+            let cursor = trees.by_id.cursor_lower_bound(next)?;
+            let (id, (_, data)) = cursor.current();
+            *next = id.successor();
+            if let Some(found) = find(data) {
+                return Some(found);
+            }
+        }
     }
 
     /// Whether a published path has `key`.
     pub(crate) fn contains(&self, key: ConnKey) -> bool {
-        let mut found = false;
-        let mut trees = self.trees.lock();
-        trees.visit_range(key, |other| *other == key, |_| found = true);
-        found
+        self.range(key, |other| *other == key).next().is_some()
     }
 
-    /// Calls `action`, which must not sleep, on each published path from the local address `ip`.
-    pub(crate) fn for_each_from(&self, ip: IpAddr, action: impl FnMut(&Path<T>)) {
-        let mut trees = self.trees.lock();
-        trees.visit_range(ConnKey::first_from(ip), |key| key.local.ip == ip, action);
+    /// Calls `action` on each published path from the local address `ip`.
+    pub(crate) fn for_each_from(&self, ip: IpAddr, mut action: impl FnMut(&Path<T>)) {
+        let paths = self.range(ConnKey::first_from(ip), |key| key.local.ip == ip);
+        paths.for_each(|path| action(&path));
     }
 
     /// The published paths, oldest first. It sleeps.
     pub(crate) fn published(&self) -> Result<KVVec<Path<T>>> {
         let mut found = KVVec::new();
-        let mut trees = self.trees.lock();
-        while found.capacity() < trees.len {
-            let len = trees.len;
-            drop(trees);
-            found.reserve(len, GFP_KERNEL)?;
-            trees = self.trees.lock();
-        }
-        for (_, data) in trees.by_id.values() {
-            if let Some(path) = Path::if_published(data) {
-                found.push_within_capacity(path).map_err(|_| ENOMEM)?;
-            }
+        let mut next = PathId::MIN;
+        while let Some(path) = self.find_from(&mut next, Path::if_published) {
+            found.push(path, GFP_KERNEL)?;
         }
         Ok(found)
     }
@@ -142,18 +144,18 @@ impl<T: PathOps> PathTable<T> {
     /// Drops the data of the connections that the core has freed. It sleeps.
     pub(crate) fn remove_freed(&self) {
         if self.has_freed.xchg(false, Full) {
-            while let Some(data) = self.take_freed() {
-                drop(data);
+            let mut next = PathId::MIN;
+            let if_freed = |data: &Owner<PathData<T>>| data.is_freed().then(|| data.id());
+            while let Some(id) = self.find_from(&mut next, if_freed) {
+                drop(self.remove(id));
             }
         }
     }
 
-    fn take_freed(&self) -> Option<Owner<PathData<T>>> {
+    fn remove(&self, id: PathId) -> Option<Owner<PathData<T>>> {
         let mut trees = self.trees.lock();
-        let (&id, _) = trees.by_id.iter().find(|(_, (_, data))| data.is_freed())?;
         let (key, data) = trees.by_id.remove(&id)?;
         trees.by_key.remove(&(key, id));
-        trees.len -= 1;
         Some(data)
     }
 

@@ -136,8 +136,7 @@ pub fn work(control: &mut impl Control) {
         control.enter(Phase::Lingering);
     }
 
-    let now = control.now();
-    let time_left = control.engine().time_left_ms(now);
+    let time_left = time_left_ms(control);
     let is_lingering = control.engine().phase() == Phase::Lingering && time_left != Some(0);
     let conn = control.connection();
     if conn.has_failed() && !is_lingering {
@@ -166,6 +165,15 @@ pub fn shutdown(control: &mut impl Control) {
     }
 }
 
+/// How long until the phase ends, or until the next tick.
+fn time_left_ms(control: &mut impl Control) -> Option<u32> {
+    if control.engine().phase() == Phase::Up && datapath::is_idle(control.connection()) {
+        return None;
+    }
+    let now = control.now();
+    control.engine().time_left_ms(now)
+}
+
 /// Returns in how many milliseconds the attempt must be stepped again.
 fn advance(control: &mut impl Control) -> Option<u32> {
     let mut delay = control.step();
@@ -181,7 +189,7 @@ fn advance(control: &mut impl Control) -> Option<u32> {
     }
 
     let now = control.now();
-    let is_due = control.engine().time_left_ms(now) == Some(0);
+    let is_due = time_left_ms(control) == Some(0);
     let must_connect = match control.engine().phase() {
         // The core takes it for connecting, and no request of the peer's has been accepted.
         Phase::Idle => !control.is_passive_half(),

@@ -185,7 +185,7 @@ pub fn poll_recv(conn: &impl Connection) -> Next {
 
     if batch.acks.heard {
         deliver(conn, &mut batch);
-        resume(conn, |tx| tx.apply_acks(&batch.acks));
+        resume(conn, |tx| tx.apply_acks(conn, &batch.acks));
     }
     conn.shared().pending().clear(Work::Poll);
     next
@@ -287,8 +287,32 @@ pub(crate) fn work(conn: &impl Connection) {
 }
 
 /// Resizes the receive window, sends late acks and runs the watchdog. It runs on the connection's
-/// workqueue, every [`TICK_MS`](crate::watchdog::TICK_MS).
+/// workqueue, every [`TICK_MS`](crate::watchdog::TICK_MS) until it finds the connection idle. The
+/// next frame in either direction starts it again.
 pub(crate) fn tick(conn: &impl Connection) {
-    let fillers = conn.lock_rx().as_mut().map_or(0, |rx| rx.tick(conn));
-    resume(conn, |tx| tx.tick(conn, fillers));
+    let rx = conn.lock_rx().as_mut().map(|rx| rx.tick(conn));
+    resume(conn, |tx| tx.tick(conn, rx.unwrap_or_default()));
+}
+
+/// Whether it needs no tick.
+pub fn is_idle(conn: &impl Connection) -> bool {
+    conn.lock_tx().as_ref().is_some_and(|tx| tx.is_idle())
+}
+
+/// Probes the peer, if the connection is idle. Returns whether it has. The caller must then ask
+/// [`heartbeat_is_answered`] after [`HEARTBEAT_MS`](crate::watchdog::HEARTBEAT_MS).
+pub fn send_heartbeat(conn: &impl Connection) -> bool {
+    (conn.lock_tx().as_mut()).is_some_and(|tx| tx.send_heartbeat(conn))
+}
+
+/// If not, the caller must call [`suspect_peer`] for every connection to that peer.
+pub fn heartbeat_is_answered(conn: &impl Connection) -> bool {
+    (conn.lock_tx().as_ref()).is_some_and(|tx| tx.heartbeat_is_answered())
+}
+
+/// Has an idle connection probe its peer, and drop if no answer comes.
+pub fn suspect_peer(conn: &impl Connection) {
+    if let Some(tx) = conn.lock_tx().as_mut() {
+        tx.suspect_peer(conn);
+    }
 }

@@ -102,4 +102,6 @@ pub trait Host {
     fn wake(&self);
     /// Runs the connection's worker after a delay, in place of any earlier such request.
     fn wake_after(&self, delay_ms: u32);
+    /// The same, but an earlier request stands.
+    fn wake_within(&self, delay_ms: u32);
 }

@@ -43,6 +43,15 @@ pub fn request_refill(host: &impl Host) {
     host.wake();
 }
 
+/// What a tick of the receiving side tells that of the sending side.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RxTick {
+    /// How many fillers to ask the peer for.
+    pub(crate) fillers: u16,
+    /// It needs no further tick until a frame arrives.
+    pub(crate) is_idle: bool,
+}
+
 /// A refill that the cap on memory has cut short.
 #[derive(Clone, Copy)]
 struct Capped {
@@ -340,11 +349,11 @@ impl<Q: RecvQueue> Rx<Q> {
         self.post(host, added.min(self.missing()));
     }
 
-    /// Lets the window follow the load. Returns how many fillers to ask the peer for.
-    pub(crate) fn tick(&mut self, host: &impl RxHost<Q>) -> u16 {
+    /// Lets the window follow the load.
+    pub(crate) fn tick(&mut self, host: &impl RxHost<Q>) -> RxTick {
         if self.queue.keeps_frames() {
             // The batch that takes them also refills.
-            return 0;
+            return RxTick::default();
         }
         let may_refill = self.tick_may_refill(host);
         let fillers = self.window.tick(self.queue.posted());
@@ -353,7 +362,11 @@ impl<Q: RecvQueue> Rx<Q> {
         if may_refill && self.missing() != 0 {
             request_refill(host);
         }
-        fillers
+        let is_settled = self.window.is_smallest() && self.queue.posted() == self.window.target();
+        RxTick {
+            fillers,
+            is_idle: is_settled && self.capped.is_none(),
+        }
     }
 
     /// Whether this tick may fill the window. Counts a rescue if the peer was waiting for that.

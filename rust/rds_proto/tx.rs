@@ -19,8 +19,9 @@ use crate::header::Header;
 use crate::host::{Failure, Host, Stat};
 use crate::outbound::AckState;
 use crate::private_data::Features;
+use crate::rx::RxTick;
 use crate::shared::Work;
-use crate::watchdog::{Activity, Health, Watchdog};
+use crate::watchdog::{Activity, Health, Watchdog, TICK_MS};
 use framer::{Framer, Outgoing};
 use io::{Completion, MessageFlags, MrWrKind, Position, SendPermit, SendQueue, Tag, TxHost};
 use operations::{Operations, Taken};
@@ -47,6 +48,10 @@ pub struct Tx<Q: SendQueue> {
     watchdog: Watchdog,
     /// What has happened since the last tick.
     activity: Activity,
+    /// The last tick found nothing to do or to watch, so no other is due.
+    is_idle: bool,
+    /// A heartbeat's probe has not been answered.
+    awaits_heartbeat: bool,
 }
 
 impl<Q: SendQueue> Tx<Q> {
@@ -63,6 +68,8 @@ impl<Q: SendQueue> Tx<Q> {
             unsignaled_invs: 0,
             watchdog: Watchdog::default(),
             activity: Activity::default(),
+            is_idle: false,
+            awaits_heartbeat: false,
         }
     }
 
@@ -217,6 +224,7 @@ impl<Q: SendQueue> Tx<Q> {
     #[cold]
     fn stop_queue(&mut self, host: &impl Host) {
         self.is_stopped = true;
+        self.end_idle(host);
         if self.is_open() && !self.queue.has_room() {
             host.count(Stat::SendRingFull, 1);
         } else if !host.shared().credits().balance().allows(Purpose::Data) {
@@ -251,7 +259,8 @@ impl<Q: SendQueue> Tx<Q> {
 
     /// Takes in what a batch of received frames said.
     #[inline]
-    pub(crate) fn apply_acks(&mut self, acks: &AckState) {
+    pub(crate) fn apply_acks(&mut self, host: &impl Host, acks: &AckState) {
+        self.end_idle(host);
         self.framer.outbound_mut().apply(acks);
         self.activity.heard = true;
     }
@@ -335,10 +344,24 @@ impl<Q: SendQueue> Tx<Q> {
 
     #[inline(always)]
     fn post(&mut self, host: &impl TxHost<Q>) {
+        if self.post_staged(host) {
+            self.end_idle(host);
+        }
+    }
+
+    /// Returns whether it has posted anything.
+    #[inline(always)]
+    fn post_staged(&mut self, host: &impl TxHost<Q>) -> bool {
         match self.queue.post() {
-            Ok(0) => {}
-            Ok(posted) => host.count(Stat::SendsPosted, posted),
-            Err(error) => host.send_queue_failed(error),
+            Ok(0) => false,
+            Ok(posted) => {
+                host.count(Stat::SendsPosted, posted);
+                true
+            }
+            Err(error) => {
+                host.send_queue_failed(error);
+                false
+            }
         }
     }
 
@@ -353,7 +376,7 @@ impl<Q: SendQueue> Tx<Q> {
                     self.framer.outbound_mut().completed(sequence)
                 }
                 Completion::Tag(Tag::Ack) => self.framer.outbound_mut().ack_completed(),
-                Completion::Tag(Tag::Probe) => {}
+                Completion::Tag(Tag::Probe) => self.awaits_heartbeat = false,
                 Completion::Tag(Tag::Operations(message)) => {
                     let sequence = host.header(&message).sequence.get();
                     self.framer.outbound_mut().completed(sequence);
@@ -378,14 +401,51 @@ impl<Q: SendQueue> Tx<Q> {
         next
     }
 
-    /// Sends late acks, asks the peer for `fillers`, and runs the watchdog.
-    pub(crate) fn tick(&mut self, host: &impl Host, fillers: u16) {
+    pub(crate) fn is_idle(&self) -> bool {
+        self.is_idle
+    }
+
+    /// Starts the ticks again.
+    #[inline(always)]
+    pub(crate) fn end_idle(&mut self, host: &impl Host) {
+        if self.is_idle {
+            self.is_idle = false;
+            host.wake_within(TICK_MS);
+        }
+    }
+
+    /// Probes the peer if it is idle, and stays so. Returns whether it has.
+    pub(crate) fn send_heartbeat(&mut self, host: &impl TxHost<Q>) -> bool {
+        if !self.is_idle || self.queue.awaits_completion() || !self.stage_probe() {
+            return false;
+        }
+        self.awaits_heartbeat = true;
+        self.post_staged(host);
+        true
+    }
+
+    pub(crate) fn heartbeat_is_answered(&self) -> bool {
+        self.is_started && !self.awaits_heartbeat
+    }
+
+    /// If it is idle, probes the peer under the eye of the watchdog.
+    pub(crate) fn suspect_peer(&mut self, host: &impl TxHost<Q>) {
+        if self.is_idle && (self.awaits_heartbeat || self.stage_probe()) {
+            self.activity.progressed = false;
+            self.watchdog.suspect();
+            self.end_idle(host);
+            self.post(host);
+        }
+    }
+
+    /// Sends late acks, asks the peer for fillers, and runs the watchdog.
+    pub(crate) fn tick(&mut self, host: &impl Host, rx: RxTick) {
         if self.needs_rescue(host) {
             host.count(Stat::TickRescues, 1);
         }
         let outbound = self.framer.outbound_mut();
-        if fillers != 0 {
-            outbound.request_fillers(fillers);
+        if rx.fillers != 0 {
+            outbound.request_fillers(rx.fillers);
         }
         // Nobody waits for this ack or its completion. They only free messages that have arrived.
         if outbound.owes_ack() || self.queue.has_unsignaled() {
@@ -403,6 +463,16 @@ impl<Q: SendQueue> Tx<Q> {
             Health::Silent => _ = self.stage_probe(),
             Health::Fine => {}
         }
+        self.is_idle = rx.is_idle && !activity.heard && !activity.waiting && self.has_no_work(host);
+    }
+
+    fn has_no_work(&self, host: &impl Host) -> bool {
+        !self.is_stopped
+            && !self.queue.awaits_completion()
+            && !self.framer.has_pack()
+            && !self.framer.outbound().has_bare(host.shared().credits())
+            && !self.operations.any_unfinished()
+            && self.unsignaled_invs == 0
     }
 
     /// Whether the tick has found something to post that an event should have posted.

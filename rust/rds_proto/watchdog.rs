@@ -15,6 +15,9 @@ const MAX_STALL_TICKS: u32 = 36;
 const ACK_TIMEOUTS: u32 = 8;
 /// A peer that is silent for this many ticks is probed.
 pub const SILENT_TICKS: u32 = 4;
+/// An idle connection has no tick. Its peer is probed at every other heartbeat, and the next one
+/// looks for the answer.
+pub const HEARTBEAT_MS: u32 = SILENT_TICKS / 2 * TICK_MS;
 
 /// What happened since the last tick.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,6 +67,13 @@ impl Watchdog {
             .saturating_mul(ACK_TIMEOUTS)
             .div_ceil(TICK_MS);
         ticks.clamp(STALL_TICKS, MAX_STALL_TICKS)
+    }
+
+    /// Notes that another connection has waited a heartbeat for the same peer in vain, and that this
+    /// one now probes it too. That time counts, so both stall together.
+    pub fn suspect(&mut self) {
+        self.was_waiting = true;
+        self.stuck = HEARTBEAT_MS / TICK_MS;
     }
 
     /// Judges one tick.

@@ -5,7 +5,7 @@
 use crate::credits::Balance;
 
 /// The buffers of an idle connection whose window follows the load.
-pub const IDLE_BUFFERS: usize = 6;
+pub const IDLE_BUFFERS: usize = 4;
 /// The most that such a window grows to.
 pub const BUSY_BUFFERS: usize = 128;
 /// Buffers are posted in chains, of at most this many: a longer one saves little more.
@@ -43,6 +43,11 @@ impl Window {
     #[inline]
     pub fn target(&self) -> usize {
         self.target
+    }
+
+    /// Whether it can shrink no further.
+    pub fn is_smallest(&self) -> bool {
+        self.target == self.floor
     }
 
     /// How many buffers short of the target `posted` is.

@@ -15,7 +15,7 @@ use core::ops::DerefMut;
 use kernel::prelude::*;
 use kernel::warn_on;
 use rdma_ulp::{Atomic, Direction, DropReason, Local, RdmaRw, RemoteAddr, WcStatus};
-use rds::{congestion, CoreCounter, Incoming, Message, Operation, Path, PathId, Queue, RdmaStatus};
+use rds::{congestion, Address, CoreCounter, Incoming, Message, Operation, Path, PathId, Queue, RdmaStatus};
 use rds_proto::budget::Budget;
 use rds_proto::datapath::{self, Connection};
 use rds_proto::handshake::ConnKey;
@@ -146,6 +146,10 @@ impl<T: DataTransport> Host for Conn<'_, T> {
     fn wake_after(&self, delay_ms: u32) {
         self.0.wake_after(delay_ms);
     }
+
+    fn wake_within(&self, delay_ms: u32) {
+        self.0.wake_within(delay_ms);
+    }
 }
 
 impl<T: DataTransport> Budget for Conn<'_, T> {
@@ -176,8 +180,8 @@ impl<T: DataTransport> Budget for Conn<'_, T> {
     }
 
     fn wait_for_memory(&self) {
-        self.data_path().set_waits_for_memory();
-        self.recv_memory().add_waiter();
+        let waiter = self.data_path().begin_wait_for_memory();
+        self.recv_memory().add_waiter(waiter);
     }
 
     fn wakeup_is_pending(&self) -> bool {
@@ -366,6 +370,10 @@ impl<T: DataTransport> Connection for Conn<'_, T> {
 impl<T: DataTransport> Member for Path<T> {
     fn id(&self) -> PathId {
         Path::id(self)
+    }
+
+    fn local(&self) -> Address {
+        Path::local(self)
     }
 
     fn has_failed(&self) -> bool {

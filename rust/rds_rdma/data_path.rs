@@ -7,7 +7,7 @@ use crate::mr_pool::MrHandle;
 use crate::pongs::Pongs;
 use crate::port_usage::PortUsage;
 use crate::reason::FirstReason;
-use crate::recv_memory::RecvMemory;
+use crate::recv_memory::{RecvMemory, Waiter};
 use crate::recv_queue::{Fragments, RecvQueue};
 use crate::send_queue::SendQueue;
 use core::ops::DerefMut;
@@ -50,6 +50,9 @@ pub(crate) struct DataPath {
     pongs: Pongs,
     /// The cap on receive memory keeps it from posting buffers.
     waits_for_memory: AtomicFlag,
+    /// It is here unless it is in the list of waiters.
+    #[pin]
+    waiter: BhLock<Option<Waiter>>,
 }
 
 impl DataPath {
@@ -62,6 +65,7 @@ impl DataPath {
             unread: Atomic::new(0),
             pongs: Pongs::new(),
             waits_for_memory: AtomicFlag::new(false),
+            waiter <- new_bh_lock!(None, c"rds_rdma::waiter"),
         })
     }
 
@@ -101,8 +105,14 @@ impl DataPath {
         self.unread.add(bytes, Relaxed);
     }
 
-    pub(crate) fn set_waits_for_memory(&self) {
+    pub(crate) fn put_waiter(&self, waiter: Waiter) {
+        *self.waiter.lock() = Some(waiter);
+    }
+
+    /// Returns its waiter, unless that is listed already. Whoever puts it back then sees this wait.
+    pub(crate) fn begin_wait_for_memory(&self) -> Option<Waiter> {
         self.waits_for_memory.store(true, Relaxed);
+        self.waiter.lock().take()
     }
 
     /// Returns whether it was waiting.

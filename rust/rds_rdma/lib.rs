@@ -10,16 +10,18 @@
 //! | `listeners`, `debugfs` | Connect requests, and the operator's files |
 //! | `transport` | What the core calls. It names the types that hold all state |
 //! | `worker`, `link` | One connection's QPs, as a protocol of the RDMA layer |
+//! | `heartbeats` | What watches the idle connections of each peer |
 //! | `conn`, `delivery`, `data_path` | One connection, as the engines see it |
 //! | `send_queue`, `recv_queue` | One QP's queues, as the engines see them |
 //! | The rest | MRs, devices, limits on memory and connects, counters and settings |
 //!
 //! Locks are taken in this order:
 //!
-//! 1. A connection's `worker`, then the list of devices, then an MR pool's mutexes.
+//! 1. A connection's `worker`, then the list of devices, then an MR pool's mutexes. Or that
+//!    `worker`, then the table of heartbeats, then a peer in it.
 //! 2. A connection's `tx` or its `rx`, never both.
-//! 3. An MR pool's state, a connection's request slot or its status, the connect slots, or the
-//!    ports' usage.
+//! 3. An MR pool's state, a connection's request slot or its status, the connect slots, the
+//!    ports' usage, or the waiters for receive memory.
 //! 4. A device's set of connections.
 //!
 //! The core is asked to send, complete or deliver messages only outside the last three groups.
@@ -39,6 +41,7 @@ mod data_path;
 mod debugfs;
 mod delivery;
 mod devices;
+mod heartbeats;
 mod link;
 mod listeners;
 mod mr_pool;

@@ -12,6 +12,7 @@ use crate::connect_slots::{Claim, ConnectSlots};
 use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::devices::{DeviceList, RdsDevice};
+use crate::heartbeats::Heartbeats;
 use crate::qp_config;
 use crate::reason::Cause;
 use crate::recv_queue::{self, RecvQueue};
@@ -19,6 +20,7 @@ use crate::send_queue::{Payload, SendQueue, WrOwner};
 use crate::status::{QpSummary, Status};
 use kernel::prelude::*;
 use kernel::time::{delay::fsleep, Delta};
+use kernel_ext::fifo::Node;
 use kernel_ext::system::Time;
 use rdma_ulp::cm::PrivateData;
 use rdma_ulp::{
@@ -30,6 +32,7 @@ use rds_proto::connect::{Connect, Instant, Phase, QpParams, SetupError};
 use rds_proto::datapath::{self, Connection};
 use rds_proto::handshake::{Refusal, REJECT_DATA};
 use rds_proto::host::{Failure, Host};
+use rds_proto::private_data::Features;
 use rds_proto::rx::io::RecvQueue as _;
 use rds_proto::rx::Rx;
 use rds_proto::tx::Tx;
@@ -39,6 +42,7 @@ pub(crate) trait LinkTransport: DataTransport {
     fn status(path: &Path<Self>) -> &Status;
     fn devices(&self) -> &DeviceList<Path<Self>>;
     fn connect_slots(&self) -> &ConnectSlots<Self>;
+    fn heartbeats(&self) -> &Heartbeats<Self>;
 }
 
 /// What a connection's worker lends to its links, one after the other.
@@ -92,6 +96,7 @@ impl<T: LinkTransport> LinkState<T> {
     /// Keeps the MR pool's WRs, refills and new frames away from a link that is about to stop.
     pub(crate) fn detach(&mut self, path: &Path<T>) {
         if let Some(device) = self.device.take() {
+            path.transport().heartbeats().remove(path);
             device.detach(path);
             datapath::quiesce(&Conn(path));
         }
@@ -228,11 +233,12 @@ impl<T: LinkTransport> Protocol for Link<T> {
         let rds_device = transport.devices().get(&device)?;
 
         let mr_pool = rds_device.mr_pool().clone();
-        let send_queue = SendQueue::new(queues.send, mr_pool, transport.stats().clone());
+        let send_queue = SendQueue::new(queues.send, self.0.id(), mr_pool, transport.stats().clone());
         let recv_queue = RecvQueue::new(queues.recv, params.fragment)?;
         let tx = KBox::new(Tx::new(send_queue), GFP_KERNEL)?;
         let rx = Rx::new(recv_queue, params.fragment, params.features);
         let rx = KBox::new(rx, GFP_KERNEL)?;
+        T::data_path(&self.0).put_waiter(Node::new(self.0.id(), GFP_KERNEL)?);
         rds_device.attach(&self.0)?;
         state.device = Some(rds_device);
         *conn.lock_tx() = Some(tx);
@@ -248,7 +254,12 @@ impl<T: LinkTransport> Protocol for Link<T> {
         let conn = self.conn();
         let now = state.now();
         let connected = (state.engine).connected(&conn, conn.key(), &info.peer_data, now);
-        connected.map_err(|error| self.setup_failed(error))
+        connected.map_err(|error| self.setup_failed(error))?;
+        let negotiated = state.engine.negotiated();
+        if negotiated.is_some_and(|it| it.features.has(Features::HEARTBEAT)) {
+            self.0.transport().heartbeats().add(&self.0)?;
+        }
+        Ok(())
     }
 
     fn established(&self, state: &mut LinkState<T>, info: &ConnectionInfo) {

@@ -22,6 +22,7 @@
 
 mod bucket;
 mod handle;
+mod inv_holders;
 mod mr;
 mod pool;
 mod quota;

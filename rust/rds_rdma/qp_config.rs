@@ -11,8 +11,8 @@ use rds_proto::private_data::Features;
 
 /// With large fragments these keep as many bytes moving as whole rings do without. Each also fits
 /// the power of two that a driver rounds it up to.
-const LEAN_SEND_WR: usize = 119;
-const LEAN_RECV_WR: usize = 255;
+const LEAN_SEND_WR: usize = 55;
+const LEAN_RECV_WR: usize = 63;
 
 /// An RDMA read or write takes this many pages in each WR, if the device allows. More would double
 /// the size of each entry in rxe's send queue.

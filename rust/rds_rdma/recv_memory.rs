@@ -6,9 +6,12 @@ use crate::settings;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::{barrier::smp_mb, Arc};
+use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::job::{Context, Job};
-use kernel_ext::new_job;
+use kernel_ext::lock::BhLock;
 use kernel_ext::percpu_counter::PercpuCounter;
+use kernel_ext::{new_bh_lock, new_job};
+use rds::PathId;
 use rds_proto::rx::BUFFER_OVERHEAD;
 use rds_proto::MAX_FRAGMENT;
 
@@ -18,8 +21,12 @@ const PERCPU_BATCH: u32 = 256 << 10;
 /// With this much room under the cap, any connection can post a buffer.
 const LARGEST_BUFFER: usize = MAX_FRAGMENT + BUFFER_OVERHEAD;
 
+/// A connection's place in the list of those that wait for memory. It is allocated beforehand.
+pub(crate) type Waiter = Node<PathId>;
+
 pub(crate) struct RecvMemory {
     total: PercpuCounter,
+    waiters: Arc<BhLock<Fifo<PathId>>>,
     /// Some connection may be waiting for memory.
     has_waiters: AtomicFlag,
     wakeup_is_pending: Arc<AtomicFlag>,
@@ -28,17 +35,24 @@ pub(crate) struct RecvMemory {
 }
 
 impl RecvMemory {
-    /// `wake_waiters` starts a refill on each connection that waits for memory. It may sleep.
-    pub(crate) fn new(wake_waiters: impl Fn() + Send + Sync + 'static) -> Result<Self> {
+    /// `wake` starts a refill on a connection that waits for memory. It may sleep.
+    pub(crate) fn new(wake: impl Fn(Waiter) + Send + Sync + 'static) -> Result<Self> {
         let wakeup_is_pending = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let is_pending = wakeup_is_pending.clone();
+        let waiters = new_bh_lock!(Fifo::new(), c"rds_rdma::waiters");
+        let waiters = Arc::pin_init(waiters, GFP_KERNEL)?;
+        let listed = waiters.clone();
         let mut wakeup = new_job!(Context::Background, c"rds_rdma::recv_memory")?;
         wakeup.start(move |_| {
-            wake_waiters();
+            let mut waiters = core::mem::take(&mut *listed.lock());
+            while let Some(waiter) = waiters.pop() {
+                wake(waiter);
+            }
             is_pending.store(false, Release);
         })?;
         Ok(Self {
             total: PercpuCounter::new(PERCPU_BATCH)?,
+            waiters,
             has_waiters: AtomicFlag::new(false),
             wakeup_is_pending,
             wakeup,
@@ -84,8 +98,12 @@ impl RecvMemory {
         self.has_waiters.load(Acquire)
     }
 
-    /// Notes that a connection waits. It must then look at the room again.
-    pub(crate) fn add_waiter(&self) {
+    /// Notes that a connection waits, with its `waiter` unless that is listed. It must then look at
+    /// the room again.
+    pub(crate) fn add_waiter(&self, waiter: Option<Waiter>) {
+        if let Some(waiter) = waiter {
+            self.waiters.lock().push(waiter);
+        }
         self.has_waiters.store(true, Release);
         smp_mb(Full);
     }

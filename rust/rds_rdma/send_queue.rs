@@ -9,7 +9,7 @@ use kernel::sync::Arc;
 use kernel_ext::bytes::Bytes;
 use kernel_ext::memory::Cursor;
 use rdma_ulp::{Atomic, Body, Polled, RdmaRw, RemoteAddr, SendCompletion, WcStatus, HEAD_CAPACITY};
-use rds::{CoreCounter, Message, OpPages, RdmaStatus};
+use rds::{CoreCounter, Message, OpPages, PathId, RdmaStatus};
 use rds_proto::header::{Header, HEADER_LEN};
 use rds_proto::pack::Record;
 use rds_proto::tx::io::{self, Completion, MrWrKind, SendFlags, Tag};
@@ -40,14 +40,17 @@ pub(crate) struct AtomicWr {
 
 pub(crate) struct SendQueue {
     raw: RawSendQueue,
+    /// That of its connection.
+    id: PathId,
     mr_pool: Arc<MrPool>,
     stats: Arc<Stats>,
 }
 
 impl SendQueue {
-    pub(crate) fn new(raw: RawSendQueue, mr_pool: Arc<MrPool>, stats: Arc<Stats>) -> Self {
+    pub(crate) fn new(raw: RawSendQueue, id: PathId, mr_pool: Arc<MrPool>, stats: Arc<Stats>) -> Self {
         Self {
             raw,
+            id,
             mr_pool,
             stats,
         }
@@ -80,7 +83,7 @@ impl SendQueue {
             }
             let has_succeeded = wc.status == WcStatus::Success;
             match wc.tag {
-                Some(WrOwner::MrPool(wr)) => self.mr_pool.complete_wr(wr, wc.region, wc.status),
+                Some(WrOwner::MrPool(wr)) => self.mr_pool.complete_wr(self.id, wr, wc.region, wc.status),
                 Some(WrOwner::Engine(Tag::Operations(message))) if has_succeeded && at_ack => {
                     message.finish_operations_at_ack()
                 }
@@ -183,7 +186,7 @@ impl io::SendQueue for SendQueue {
 
     fn stage_mr_wr(&mut self) -> Option<MrWrKind> {
         let permit = self.raw.mr_room()?;
-        let wr = self.mr_pool.next_wr()?;
+        let wr = self.mr_pool.next_wr(self.id)?;
         let kind = if wr.is_unsignaled() {
             MrWrKind::UnsignaledInv
         } else {
@@ -210,7 +213,7 @@ impl io::SendQueue for SendQueue {
                     if wr.is_unsignaled() {
                         each(Completion::UnsignaledInv);
                     }
-                    self.mr_pool.complete_wr(wr, wc.region, wc.status);
+                    self.mr_pool.complete_wr(self.id, wr, wc.region, wc.status);
                 }
                 None => {}
             }

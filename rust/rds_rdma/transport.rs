@@ -8,10 +8,11 @@ use crate::counters::{self, Stats};
 use crate::data_path::{DataPath, DataTransport};
 use crate::delivery;
 use crate::devices::{DeviceList, RdsDevice};
+use crate::heartbeats::Heartbeats;
 use crate::link::LinkTransport;
 use crate::mr_pool::MrHandle;
 use crate::port_usage::PortUsage;
-use crate::recv_memory::RecvMemory;
+use crate::recv_memory::{RecvMemory, Waiter};
 use crate::recv_queue::Fragments;
 use crate::request::RequestSlot;
 use crate::status::Status;
@@ -54,6 +55,7 @@ pub(crate) struct Rdma {
     recv_memory: RecvMemory,
     port_usage: PortUsage,
     connect_slots: ConnectSlots<Self>,
+    heartbeats: Heartbeats<Self>,
     incarnation: u64,
 }
 
@@ -64,30 +66,30 @@ impl Rdma {
         stats: Arc<Stats>,
     ) -> Result<Self> {
         let all_devices = devices.clone();
-        let wake_waiters = move || {
-            all_devices.for_each(|device| {
-                device.for_each_ready(|path| Conn(path).end_wait_for_memory());
-            });
+        let wake_waiter = move |waiter: Waiter| {
+            // One that has no QP gets a new waiter with its next.
+            if let Some(path) = all_devices.find_map(|device| device.connection(*waiter)) {
+                path.data_path.put_waiter(waiter);
+                Conn(&path).end_wait_for_memory();
+            }
         };
         Ok(Self {
             client,
             devices,
             stats,
             log_limit: RateLimit::new()?,
-            recv_memory: RecvMemory::new(wake_waiters)?,
+            recv_memory: RecvMemory::new(wake_waiter)?,
             port_usage: PortUsage::new()?,
             connect_slots: ConnectSlots::new()?,
+            heartbeats: Heartbeats::new()?,
             incarnation: system::random().max(1),
         })
     }
 
     /// The device of a connection from `local` that is up, or else the one that has that address.
     fn device_for_mr(&self, local: Address) -> Result<RdsDevice<Path>> {
-        let is_from_local = |path: &Path| {
-            path.local().ip == local.ip
-                && (!local.is_link_local() || path.local().scope == local.scope)
-        };
-        if let Some(device) = self.devices.find(|device| device.has_ready(is_from_local)) {
+        let serves = |device: &RdsDevice<Path>| device.is_up_from(local).then(|| device.clone());
+        if let Some(device) = self.devices.find_map(serves) {
             return Ok(device);
         }
         self.devices
@@ -136,6 +138,10 @@ impl LinkTransport for Rdma {
 
     fn connect_slots(&self) -> &ConnectSlots<Self> {
         &self.connect_slots
+    }
+
+    fn heartbeats(&self) -> &Heartbeats<Self> {
+        &self.heartbeats
     }
 }
 

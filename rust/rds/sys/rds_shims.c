@@ -153,21 +153,26 @@ void ulp_rds_end_task_work(void)
 	module_put(THIS_MODULE);
 }
 
+bool ulp_rds_is_io_uring_task(void)
+{
+#ifdef CONFIG_IO_URING
+	return (current->io_uring || current->flags & PF_IO_WORKER) && in_task();
+#else
+	return false;
+#endif
+}
+
 /*
  * Whether the caller is a task that may be running a request of io_uring, and that is certain to be allowed to sleep.
  * A kernel that does not count its spinlocks and RCU sections cannot be certain, so there the answer is no.
  */
 bool ulp_rds_is_sleepable_io_uring(void)
 {
-#ifdef CONFIG_IO_URING
 	if (!IS_ENABLED(CONFIG_PREEMPT_RCU) || IS_ENABLED(CONFIG_PREEMPT_RT))
 		return false;
 	if (!preemptible() || rcu_preempt_depth() || !task_is_running(current))
 		return false;
-	return current->io_uring || current->flags & PF_IO_WORKER;
-#else
-	return false;
-#endif
+	return ulp_rds_is_io_uring_task();
 }
 
 void *ulp_rds_sg_virt(struct scatterlist *sg)

@@ -59,6 +59,7 @@ bool ulp_rds_in_task(void);
 bool ulp_rds_add_task_work(struct callback_head *work,
 			   void (*func)(struct callback_head *));
 void ulp_rds_end_task_work(void);
+bool ulp_rds_is_io_uring_task(void);
 bool ulp_rds_is_sleepable_io_uring(void);
 void *ulp_rds_sg_virt(struct scatterlist *sg);
 void ulp_rds_list_pages(struct scatterlist *sg, size_t count,

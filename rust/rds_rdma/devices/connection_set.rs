@@ -8,11 +8,14 @@ use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::warn_on;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
-use rds::PathId;
+use rds::{Address, PathId};
 
-/// What a device needs of a connection. All methods but `post_mr_wrs` are called under a spinlock.
+/// What a device needs of a connection. All methods but `post_mr_wrs` may be called under a spinlock.
 pub(crate) trait Member: Clone + Send + Sync + Unpin + 'static {
     fn id(&self) -> PathId;
+
+    /// This host's address.
+    fn local(&self) -> Address;
 
     /// Whether its QP is about to be closed.
     fn has_failed(&self) -> bool;
@@ -36,9 +39,20 @@ pub(crate) trait Member: Clone + Send + Sync + Unpin + 'static {
 /// The order in which members have become ready.
 type Rank = u64;
 
+/// A local address, with its scope only where that tells two apart.
+fn source(local: Address) -> Address {
+    Address {
+        scope: if local.is_link_local() { local.scope } else { 0 },
+        ..local
+    }
+}
+
 enum Phase<C> {
     /// With the memory to become ready under the lock.
-    Connecting(RBTreeNodeReservation<Rank, C>),
+    Connecting(
+        RBTreeNodeReservation<Rank, C>,
+        RBTreeNodeReservation<(Address, Rank), ()>,
+    ),
     Ready(Rank),
 }
 
@@ -46,6 +60,8 @@ struct State<C> {
     members: RBTree<PathId, (C, Phase<C>)>,
     /// Those whose QP can post. The one that has been up longest is first, and so posts most WRs.
     ready: RBTree<Rank, C>,
+    /// The same, by their [`source`].
+    sources: RBTree<(Address, Rank), ()>,
     next_rank: Rank,
     is_closed: bool,
 }
@@ -61,6 +77,7 @@ impl<C: Member> ConnectionSet<C> {
         let state = State {
             members: RBTree::new(),
             ready: RBTree::new(),
+            sources: RBTree::new(),
             next_rank: 0,
             is_closed: false,
         };
@@ -70,7 +87,7 @@ impl<C: Member> ConnectionSet<C> {
     /// It sleeps, and fails with `ENODEV` after [`ConnectionSet::close`].
     pub(super) fn insert(&self, member: &C) -> Result {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let phase = Phase::Connecting(RBTreeNodeReservation::new(GFP_KERNEL)?);
+        let phase = Phase::Connecting(RBTreeNodeReservation::new(GFP_KERNEL)?, RBTreeNodeReservation::new(GFP_KERNEL)?);
         let mut state = self.state.lock();
         if state.is_closed {
             return Err(ENODEV);
@@ -86,14 +103,16 @@ impl<C: Member> ConnectionSet<C> {
     pub(super) fn set_ready(&self, member: &C) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let Some((_, phase @ Phase::Connecting(_))) = state.members.get_mut(&member.id()) else {
+        let Some((_, phase @ Phase::Connecting(..))) = state.members.get_mut(&member.id()) else {
             warn_on!(true);
             return;
         };
         let rank = state.next_rank;
         state.next_rank += 1;
-        if let Phase::Connecting(node) = core::mem::replace(phase, Phase::Ready(rank)) {
+        if let Phase::Connecting(node, by_source) = core::mem::replace(phase, Phase::Ready(rank)) {
             state.ready.insert(node.into_node(rank, member.clone()));
+            let key = (source(member.local()), rank);
+            state.sources.insert(by_source.into_node(key, ()));
         }
     }
 
@@ -103,31 +122,40 @@ impl<C: Member> ConnectionSet<C> {
         warn_on!(removed.is_none());
         if let Some((_, Phase::Ready(rank))) = removed {
             state.ready.remove(&rank);
+            state.sources.remove(&(source(member.local()), rank));
         }
     }
 
     /// Tells each member that the device is being removed, and admits no more.
     pub(super) fn close(&self) {
-        let mut state = self.state.lock();
-        state.is_closed = true;
-        for (member, _) in state.members.values() {
+        self.state.lock().is_closed = true;
+        for member in self.members() {
             member.device_removed();
         }
     }
 
-    /// Whether a ready member satisfies `wanted`, which must not sleep.
-    pub(super) fn has_ready(&self, wanted: impl FnMut(&C) -> bool) -> bool {
-        let state = self.state.lock();
-        let found = state.ready.values().any(wanted);
-        found
+    /// Its members. The lock is held only for each step, so one that comes or goes may be missed.
+    fn members(&self) -> impl Iterator<Item = C> + '_ {
+        let mut next = PathId::MIN;
+        core::iter::from_fn(move || {
+            let state = self.state.lock();
+            let cursor = state.members.cursor_lower_bound(&next)?;
+            let (id, (member, _)) = cursor.current();
+            next = id.successor();
+            Some(member.clone())
+        })
     }
 
-    /// Calls `action`, which must not sleep, on each ready member.
-    pub(super) fn for_each_ready(&self, action: impl Fn(&C)) {
+    pub(super) fn get(&self, id: PathId) -> Option<C> {
         let state = self.state.lock();
-        for member in state.ready.values() {
-            action(member);
-        }
+        state.members.get(&id).map(|(member, _)| member.clone())
+    }
+
+    /// Whether a ready member has this local address.
+    pub(super) fn has_ready_from(&self, local: Address) -> bool {
+        let state = self.state.lock();
+        let first = state.sources.cursor_lower_bound(&(source(local), 0));
+        first.is_some_and(|first| first.current().0 .0 == source(local))
     }
 
     /// A member that can post: `preferred` if it can.
@@ -145,7 +173,7 @@ impl<C: Member> ConnectionSet<C> {
 
 impl<C: Member> Senders for ConnectionSet<C> {
     fn any_ready(&self) -> bool {
-        self.has_ready(|member| !member.has_failed())
+        self.choose(None).is_some()
     }
 
     fn post_wrs(&self, preferred: Option<PathId>) -> bool {
@@ -157,14 +185,16 @@ impl<C: Member> Senders for ConnectionSet<C> {
     }
 
     fn resume(&self) {
-        self.for_each_ready(C::resume_sending);
+        self.members().for_each(|member| member.resume_sending());
     }
 
-    fn request_completions(&self) {
-        self.for_each_ready(C::request_completion);
+    fn request_completion(&self, sender: PathId) {
+        if let Some(member) = self.get(sender) {
+            member.request_completion();
+        }
     }
 
     fn is_caller_sending(&self) -> bool {
-        self.has_ready(C::is_caller_sending)
+        rds::caller_may_be_sending() && self.members().any(|member| member.is_caller_sending())
     }
 }

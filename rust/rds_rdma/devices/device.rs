@@ -9,6 +9,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::job::Job;
 use rdma_ulp::Device;
+use rds::{Address, PathId};
 
 /// A clone does not hold up the removal of the device.
 #[derive(Clone)]
@@ -58,13 +59,13 @@ impl<C: Member> RdsDevice<C> {
         self.mr_pool.sender_left();
     }
 
-    /// Whether a connection that is up satisfies `wanted`, which must not sleep.
-    pub(crate) fn has_ready(&self, wanted: impl FnMut(&C) -> bool) -> bool {
-        self.connections.has_ready(wanted)
+    /// Whether a connection from `local` is up on it.
+    pub(crate) fn is_up_from(&self, local: Address) -> bool {
+        self.connections.has_ready_from(local)
     }
 
-    /// Calls `action`, which must not sleep, on each connection that is up.
-    pub(crate) fn for_each_ready(&self, action: impl Fn(&C)) {
-        self.connections.for_each_ready(action);
+    /// An attached connection.
+    pub(crate) fn connection(&self, id: PathId) -> Option<C> {
+        self.connections.get(id)
     }
 }

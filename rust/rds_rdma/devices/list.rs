@@ -40,10 +40,9 @@ impl<C: Member> DeviceList<C> {
         entry.map(|entry| entry.rds_device.clone()).ok_or(ENODEV)
     }
 
-    pub(crate) fn find(&self, wanted: impl Fn(&RdsDevice<C>) -> bool) -> Option<RdsDevice<C>> {
+    pub(crate) fn find_map<R>(&self, find: impl Fn(&RdsDevice<C>) -> Option<R>) -> Option<R> {
         let entries = self.entries.lock();
-        let entry = entries.iter().find(|entry| wanted(&entry.rds_device));
-        entry.map(|entry| entry.rds_device.clone())
+        entries.iter().find_map(|entry| find(&entry.rds_device))
     }
 
     /// Calls `action`, which may sleep for long, on each device that stays present meanwhile.

@@ -14,6 +14,7 @@
 //! waits for a connection to come up.
 
 use super::bucket::{Bucket, Grant};
+use super::inv_holders::InvHolders;
 use super::mr::{MrId, PoolMr, WrKind};
 use super::quota::QuotaRequest;
 use super::size_class::{PerClass, PoolStat, SizeClass};
@@ -40,7 +41,8 @@ const POOL_WAIT_MS: Msecs = 100;
 /// How long a user waits for a LOCAL_INV. The watchdog closes a stalled QP well within this time.
 const INVALIDATE_WAIT_MS: Msecs = 20_000;
 
-/// The send queues of a device. All methods but `post_wrs` may be called under the pool's spinlock.
+/// The send queues of a device. Only `any_ready` and `request_completion` may be called under the
+/// pool's spinlock.
 pub(crate) trait Senders: Send + Sync {
     /// Whether one of them can post.
     fn any_ready(&self) -> bool;
@@ -52,8 +54,8 @@ pub(crate) trait Senders: Send + Sync {
     /// Has those that waited for a deferred REG_MR go on.
     fn resume(&self);
 
-    /// Has those that hold an unsignaled LOCAL_INV ask for a completion.
-    fn request_completions(&self);
+    /// Has one ask for a completion, if it holds an unsignaled LOCAL_INV.
+    fn request_completion(&self, sender: PathId);
 
     /// Whether the calling task is in the send loop of one of them.
     fn is_caller_sending(&self) -> bool;
@@ -67,8 +69,9 @@ struct State {
     /// MRs whose WR no sender has taken yet.
     wr_queue: Fifo<PoolMr>,
     drop_list: Fifo<PoolMr>,
-    /// The last deferred REG_MR has ended, and the senders have not been told.
-    owes_resume: bool,
+    inv_holders: InvHolders,
+    /// How often the last deferred REG_MR has ended without the senders having been told.
+    owed_resumes: usize,
 }
 
 #[pin_data]
@@ -111,7 +114,8 @@ impl MrPool {
             table: MrTable::new(),
             wr_queue: Fifo::new(),
             drop_list: Fifo::new(),
-            owes_resume: false,
+            inv_holders: InvHolders::default(),
+            owed_resumes: 0,
         };
         let pool = pin_init!(Self {
             state <- new_bh_lock!(state, c"rds_rdma::mr_pool"),
@@ -189,16 +193,21 @@ impl MrPool {
 
     /// Whether the flush work is about to call [`Senders::resume`].
     pub(crate) fn owes_resume(&self) -> bool {
-        self.state.lock().owes_resume
+        self.state.lock().owed_resumes != 0
     }
 
-    pub(crate) fn next_wr(&self) -> Option<MrWr> {
+    pub(crate) fn next_wr(&self, sender: PathId) -> Option<MrWr> {
         let mut state = self.state.lock();
         let next = state.wr_queue.pop();
         self.has_wrs.store(!state.wr_queue.is_empty(), Relaxed);
         let mut owner = next?;
         match owner.take() {
-            Some(mr) => Some(MrWr::new(mr, owner)),
+            Some(mr) => {
+                if owner.wr_kind() == WrKind::UnsignaledLocalInv && !state.inv_holders.add(sender) {
+                    owner.set_wr_kind(WrKind::LocalInv);
+                }
+                Some(MrWr::new(mr, owner))
+            }
             None => {
                 self.end_deferral(&mut state, &owner);
                 self.drop_soon(&mut state, owner);
@@ -208,11 +217,14 @@ impl MrPool {
     }
 
     /// Takes back a WR, with the MR and the status of its completion.
-    pub(crate) fn complete_wr(&self, wr: PostedMrWr, mr: Option<FastRegMr>, status: WcStatus) {
+    pub(crate) fn complete_wr(&self, sender: PathId, wr: PostedMrWr, mr: Option<FastRegMr>, status: WcStatus) {
         let mut owner = wr.into_mr();
         let has_mr = owner.put_back(mr);
         let mut guard = self.state.lock();
         let state = &mut *guard;
+        if owner.wr_kind() == WrKind::UnsignaledLocalInv {
+            state.inv_holders.remove(sender);
+        }
         if has_mr && Self::is_still_deferred(state, &owner) && owner.may_repeat(status) {
             self.queue_wr(state, owner, WrKind::DeferredReg);
             self.flush_work.schedule_now();
@@ -269,7 +281,7 @@ impl MrPool {
     /// If `mr` had a deferred REG_MR, notes that it no longer holds the senders back.
     fn end_deferral(&self, state: &mut State, mr: &PoolMr) {
         if mr.wr_kind() == WrKind::DeferredReg && self.deferred_regs.fetch_sub(1, Release) == 1 {
-            state.owes_resume = true;
+            state.owed_resumes += 1;
             self.flush_work.schedule_now();
         }
     }
@@ -534,12 +546,14 @@ impl MrPool {
             return Some(result);
         }
         // A sender that posts an unsignaled LOCAL_INV sets its flag and then calls `has_waiters`.
-        // Both sides are fully ordered, so it sees this waiter or `request_completions` sees it.
+        // Both sides are fully ordered, so it sees this waiter or `request_completion` sees it.
         self.waiters.fetch_add(1, Full);
         if self.has_wrs() {
             self.flush_work.schedule_now();
         }
-        self.senders.request_completions();
+        for sender in state.inv_holders.iter() {
+            self.senders.request_completion(sender);
+        }
         let mut left = msecs_to_jiffies(limit_ms);
         let mut result = None;
         while result.is_none() && left != 0 {
@@ -559,9 +573,10 @@ impl MrPool {
         if self.has_wrs() && self.senders.any_ready() {
             self.post_wrs(None);
         }
-        let mut state = self.state.lock();
-        if core::mem::take(&mut state.owes_resume) {
+        let owed = self.state.lock().owed_resumes;
+        if owed != 0 {
             self.senders.resume();
+            self.state.lock().owed_resumes -= owed;
         }
     }
 

@@ -16,6 +16,7 @@ use rds_proto::datapath::{self, Connection};
 use rds_proto::host::Host as _;
 use rds_proto::private_data::PrivateData;
 use rds_proto::rx;
+use rds_proto::watchdog::HEARTBEAT_MS;
 use std::cell::RefMut;
 use std::mem::replace;
 
@@ -29,6 +30,8 @@ pub struct EngineHost {
     /// When the worker's timer expires. Setting it again cancels the earlier one.
     timer: Option<Time>,
     work_is_queued: bool,
+    /// The last QP for which heartbeats were started.
+    beating: Option<LinkId>,
 }
 
 impl EngineHost {
@@ -42,6 +45,7 @@ impl EngineHost {
             starved_until: 0,
             timer: None,
             work_is_queued: false,
+            beating: None,
         }
     }
 
@@ -82,6 +86,9 @@ impl EngineHost {
                 self.reconnect.queue(fabric, self.index);
                 self.core.wake();
             }
+            Event::Heartbeat { link, has_probed } if self.connection() == Some(link) => {
+                self.beat(fabric, link, has_probed)
+            }
             Event::Refill => rx::request_refill(&self.core),
             Event::Drop => self.core.note_failure(FailureKind::Other),
             Event::RefuseOperation => self.core.note_failure(FailureKind::RefusedOperation),
@@ -108,6 +115,15 @@ impl EngineHost {
             },
             _ => {}
         }
+    }
+
+    fn beat(&self, fabric: &mut Fabric, link: LinkId, has_probed: bool) {
+        if has_probed && !datapath::heartbeat_is_answered(&self.core) {
+            datapath::suspect_peer(&self.core);
+        }
+        let has_probed = !has_probed && datapath::send_heartbeat(&self.core);
+        let next = Event::Heartbeat { link, has_probed };
+        fabric.after(Time::from(HEARTBEAT_MS) * MS, self.index, next);
     }
 
     fn file_request(&mut self, fabric: &mut Fabric, link: LinkId, data: &[u8]) {
@@ -169,7 +185,8 @@ impl EngineHost {
         if requests.shutdown {
             fabric.soon(self.index, Event::Shutdown);
         }
-        if let Some(delay_ms) = requests.timer_ms {
+        let spare = requests.spare_timer_ms.filter(|_| self.timer.is_none());
+        if let Some(delay_ms) = requests.timer_ms.or(spare) {
             let delay = Time::from(delay_ms) * MS;
             self.timer = Some(fabric.now + delay);
             fabric.after(delay, self.index, Event::Timer);
@@ -184,6 +201,10 @@ impl Host for EngineHost {
         self.dispatch(fabric, event);
         if self.core.state.get() == State::Up {
             self.reconnect.succeeded();
+        }
+        if let Some(link) = self.connection().filter(|&link| self.beating != Some(link)) {
+            self.beating = Some(link);
+            self.beat(fabric, link, false);
         }
         self.schedule(fabric);
         if let Some(qp) = &self.cm.qp {

@@ -79,6 +79,11 @@ pub enum Event {
     Connect,
     Work,
     Timer,
+    /// For this QP. It probes the peer, or else looks for the answer.
+    Heartbeat {
+        link: LinkId,
+        has_probed: bool,
+    },
     Refill,
     Shutdown,
     // What the network brings.

@@ -37,6 +37,8 @@ pub enum State {
 pub struct Requests {
     pub work: bool,
     pub timer_ms: Option<u32>,
+    /// It counts only if no timer is set.
+    pub spare_timer_ms: Option<u32>,
     pub shutdown: bool,
 }
 
@@ -155,6 +157,10 @@ impl Host for Core {
 
     fn wake_after(&self, delay_ms: u32) {
         self.requests.borrow_mut().timer_ms = Some(delay_ms);
+    }
+
+    fn wake_within(&self, delay_ms: u32) {
+        self.requests.borrow_mut().spare_timer_ms = Some(delay_ms);
     }
 }
 
