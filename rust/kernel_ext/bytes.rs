@@ -3,6 +3,7 @@
 //! A byte string kept in small pieces, so that no length needs a large allocation.
 
 use crate::chunk::Chunk;
+use crate::fifo::Node;
 use crate::memory::{Cursor, Memory, Span};
 use core::mem::MaybeUninit;
 use kernel::alloc::Flags;
@@ -136,6 +137,46 @@ impl Bytes {
         let mut cursor = Cursor::default();
         // SAFETY: `read_uninit` returns `true` only when it has initialised all that it is given.
         unsafe { self.append_with(len, CHUNK, flags, |room| cursor.read_uninit(memory, room)) }
+    }
+
+    /// Appends `head` and then the first `len` bytes of `memory`, or else nothing.
+    #[inline(always)]
+    pub fn append_record<const N: usize>(
+        &mut self,
+        head: [u8; N],
+        memory: &impl Memory,
+        len: usize,
+        flags: Flags,
+    ) -> Result {
+        let total = len.saturating_add(N);
+        if let Some(last) = self.last_mut() {
+            let room = last.spare_capacity_mut().get_mut(..total);
+            if let Some((first, rest)) = room.and_then(<[_]>::split_first_chunk_mut) {
+                *first = head.map(MaybeUninit::new);
+                if !Cursor::default().read_uninit(memory, rest) {
+                    return Err(EINVAL);
+                }
+                // SAFETY: `first` and `rest` are the first `total` spare bytes, and both are written.
+                unsafe { last.inc_len(total) };
+                self.len += total;
+                return Ok(());
+            }
+        }
+        self.append_split_record(&head, memory, len, flags)
+    }
+
+    #[inline(never)]
+    fn append_split_record(
+        &mut self,
+        head: &[u8],
+        memory: &impl Memory,
+        len: usize,
+        flags: Flags,
+    ) -> Result {
+        let old_len = self.len;
+        (self.append(head, flags))
+            .and_then(|()| self.append_memory(memory, len, flags))
+            .inspect_err(|_| self.truncate(old_len))
     }
 
     /// Appends the next `len` bytes of `from`, with new pieces of size `piece`. It sleeps. After an
@@ -286,6 +327,19 @@ unsafe impl Memory for Bytes {
     }
 }
 
+// SAFETY: As for `Bytes`, which it owns.
+unsafe impl Memory for Node<Bytes> {
+    #[inline]
+    fn span(&self, index: usize) -> Option<Span> {
+        (**self).span(index)
+    }
+
+    #[inline]
+    fn is_writable(&self) -> bool {
+        true
+    }
+}
+
 // SAFETY: As for `Bytes`. Nobody can change what an `Arc` shares, and neither may a device.
 unsafe impl Memory for kernel::sync::Arc<Bytes> {
     #[inline]
@@ -390,6 +444,21 @@ mod tests {
             Err(EINVAL)
         );
         assert!(holds(&cut, &pattern(CHUNK)?));
+        Ok(())
+    }
+
+    #[test]
+    fn a_record_is_appended_whole_or_not_at_all() -> Result {
+        let source = bytes_of(100)?;
+        for start in [0, 1, CHUNK - 102, CHUNK - 101, CHUNK - 1] {
+            let (mut bytes, mut expected) = (bytes_of(start)?, pattern(start)?);
+            let too_long = bytes.append_record([7, 8], &source, 101, GFP_KERNEL);
+            assert_eq!(too_long, Err(EINVAL));
+            bytes.append_record([7, 8], &source, 100, GFP_KERNEL)?;
+            expected.extend_from_slice(&[7, 8], GFP_KERNEL)?;
+            expected.extend_from_slice(&pattern(100)?, GFP_KERNEL)?;
+            assert!(holds(&bytes, &expected));
+        }
         Ok(())
     }
 

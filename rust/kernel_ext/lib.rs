@@ -19,6 +19,7 @@ pub mod job;
 pub mod lock;
 pub mod memory;
 pub mod netns;
+pub mod once;
 pub mod owner;
 pub mod param;
 pub mod percpu_counter;

@@ -54,7 +54,10 @@ unsafe impl Backend for BhBackend {
 
     #[inline]
     unsafe fn assert_is_held(ptr: *mut Self::State) {
-        // SAFETY: `SpinLockBackend` has the same state, and the same requirements of the caller.
-        unsafe { SpinLockBackend::assert_is_held(ptr) }
+        // Each new guard calls this, and without lockdep the helper does nothing.
+        if cfg!(CONFIG_LOCKDEP) {
+            // SAFETY: `SpinLockBackend` has the same state, and the same requirements of the caller.
+            unsafe { SpinLockBackend::assert_is_held(ptr) }
+        }
     }
 }

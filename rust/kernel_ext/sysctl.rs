@@ -6,6 +6,7 @@
 //! Wraps `struct ctl_table`. C header: `include/linux/sysctl.h`.
 
 use core::ptr::{self, NonNull};
+use crate::once::Once;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
@@ -31,7 +32,7 @@ impl Ranged {
     /// Its value.
     #[inline]
     pub fn get(&self) -> usize {
-        self.value.load(Relaxed)
+        self.value.read_once()
     }
 
     /// Sets it, for a default that is not a constant.

@@ -40,6 +40,8 @@ use kernel_ext::owner::{Owner, Ref};
 /// The most READs and atomics that a QP has outstanding, or serves at once. Each that it can serve
 /// costs it memory.
 pub(crate) const MAX_RD_ATOMIC: u8 = 16;
+/// The inline data that a QP asks for first. More would make each entry of its send queue larger.
+pub(crate) const MAX_INLINE_DATA: u32 = 128;
 /// Inline limits that drivers have, largest first.
 const INLINE_LIMITS: [u32; 4] = [96, 64, 48, 0];
 /// A send queue of this depth fits every device that reports it.

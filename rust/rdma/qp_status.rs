@@ -12,6 +12,7 @@
 
 use crate::wc::WcStatus;
 use core::fmt::{self, Display, Formatter};
+use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::sync::Arc;
@@ -93,9 +94,9 @@ pub(crate) struct QpStatus {
     send_poller: Arc<Trigger>,
     /// A `Connection` runs the QP, and wants to hear of the first SEND and of errors.
     is_managed: AtomicFlag,
-    may_send: AtomicFlag,
+    may_send: Flag,
     /// False while the peer's probe MR may not be valid yet. Its first SEND shows that it is.
-    may_probe: AtomicFlag,
+    may_probe: Flag,
     has_received: AtomicFlag,
     #[pin]
     error: BhLock<Option<QpError>>,
@@ -107,8 +108,8 @@ impl QpStatus {
             events: Atomic::new(0),
             send_poller: send_poller.clone(),
             is_managed: AtomicFlag::new(false),
-            may_send: AtomicFlag::new(true),
-            may_probe: AtomicFlag::new(true),
+            may_send: Flag::new(true),
+            may_probe: Flag::new(true),
             has_received: AtomicFlag::new(false),
             error <- new_bh_lock!(None, c"rdma_ulp::QpStatus"),
         });
@@ -119,30 +120,30 @@ impl QpStatus {
     /// SEND arrives.
     pub(crate) fn manage(&self) {
         self.is_managed.store(true, Relaxed);
-        self.may_send.store(false, Relaxed);
-        self.may_probe.store(false, Relaxed);
+        self.may_send.write_once(false);
+        self.may_probe.write_once(false);
     }
 
     /// For an active QP whose peer has a probe MR. That peer cannot have sent yet.
     pub(crate) fn hold_probes(&self) {
-        self.may_probe.store(false, Relaxed);
+        self.may_probe.write_once(false);
     }
 
     pub(crate) fn open(&self, may_probe: bool) {
         if may_probe {
-            self.may_probe.store(true, Relaxed);
+            self.may_probe.write_once(true);
         }
-        self.may_send.store(true, Relaxed);
+        self.may_send.write_once(true);
     }
 
     #[inline]
     pub(crate) fn may_send(&self) -> bool {
-        self.may_send.load(Relaxed)
+        self.may_send.read_once()
     }
 
     #[inline]
     pub(crate) fn may_probe(&self) -> bool {
-        self.may_probe.load(Relaxed)
+        self.may_probe.read_once()
     }
 
     /// Whether the peer has begun to send, which shows that it has accepted the connection.

@@ -4,10 +4,10 @@
 
 use crate::device::Device;
 use crate::mr::RemoteAddr;
-use crate::qp::{Config, QpInner, SharedQp};
+use crate::qp::{MAX_INLINE_DATA, Config, QpInner, SharedQp};
 use crate::qp_status::{QpEvent, QpStatus};
 use crate::recv::RecvQueue;
-use crate::send::{SendCompletion, SendQueue, HEAD_CAPACITY};
+use crate::send::{SendCompletion, SendQueue};
 use crate::testing::Step;
 use crate::workarounds::probe_mr::ProbeMr;
 use kernel::prelude::*;
@@ -91,7 +91,7 @@ impl QueuePair {
         config: &Config,
     ) -> Result<(Self, SendQueue<M, T>, RecvQueue)> {
         let mut cap = config.cap(device.attr(), ProbeMr::extra_wrs(device))?;
-        cap.max_inline_data = HEAD_CAPACITY as u32;
+        cap.max_inline_data = MAX_INLINE_DATA;
         let pollers = Pollers::new(config.context)?;
         let qp = QpInner::new(
             device,
@@ -228,6 +228,7 @@ impl QueuePair {
 #[kunit_tests(rdma_queue_pair)]
 mod tests {
     use super::*;
+    use crate::send::HEAD_CAPACITY;
     use crate::client::Client;
     use crate::mr::fast_reg::FastRegMr;
     use crate::mr::Access;

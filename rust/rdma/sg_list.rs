@@ -19,6 +19,9 @@ use kernel_ext::memory::Span;
 /// The most entries of a list that is allocated where sleeping is not allowed.
 pub(crate) const MAX_ATOMIC_ENTRIES: usize = PAGE_SIZE / size_of::<sys::scatterlist>();
 
+/// What `dma_get_max_seg_size()` gives for a device that sets no limit. A bounce buffer takes it too.
+const MAX_JOINED: usize = 64 << 10;
+
 /// `sg_dma_len()`.
 #[inline]
 fn dma_len(entry: &mut sys::scatterlist) -> &mut u32 {
@@ -52,6 +55,7 @@ impl SgList {
     }
 
     /// Gives an empty list room for `entries`.
+    #[inline]
     pub(crate) fn reserve(&mut self, entries: usize, flags: Flags) -> Result {
         if !self.entries.is_empty() {
             return Err(EBUSY);
@@ -82,10 +86,12 @@ impl SgList {
     }
 
     /// As [`SgList::push`], but lengthens the last entry if `span` follows that in memory.
+    #[inline]
     pub(crate) fn append(&mut self, span: Span) -> Result {
         match self.entries.last_mut() {
             Some(last)
-                if self.segments == 0 && last.page_link + last.length as usize == span.address =>
+                if last.page_link.wrapping_add(last.length as usize) == span.address
+ && self.segments == 0 && last.length as usize + span.len <= MAX_JOINED =>
             {
                 last.length += u32::try_from(span.len)?;
                 Ok(())

@@ -10,8 +10,9 @@
 use crate::path::{Path, PathOps};
 use crate::path_table::PathTable;
 use crate::rkey::RkeySet;
+use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
+use kernel::sync::atomic::{Acquire, Atomic, Full, Release};
 use kernel::types::Opaque;
 use kernel_ext::drop_queue::DropQueue;
 use kernel_ext::owner::{Owner, Ref};
@@ -30,7 +31,7 @@ pub(crate) struct Instance<T: PathOps> {
     raw: Opaque<sys::rds_transport>,
     #[pin]
     paths: PathTable<T>,
-    has_foreign_readers: AtomicFlag,
+    has_foreign_readers: Flag,
     rkeys: RkeySet,
     transport: T,
     /// Last, since it waits for the MRs that the core holds, which `transport` may keep alive.
@@ -55,7 +56,7 @@ impl<T: PathOps> Instance<T> {
         let instance = pin_init!(Self {
             raw <- Opaque::new(raw),
             paths <- PathTable::new(),
-            has_foreign_readers: AtomicFlag::new(false),
+            has_foreign_readers: Flag::new(false),
             rkeys,
             transport,
             drop_queue,
@@ -71,7 +72,7 @@ impl<T: PathOps> Instance<T> {
     ///
     /// The installed instance has been dropped, and none of its callbacks is running.
     pub(crate) unsafe fn uninstall() {
-        INSTALLED.store(0, Release);
+        INSTALLED.store_release(0);
     }
 
     /// # Safety
@@ -82,7 +83,7 @@ impl<T: PathOps> Instance<T> {
     pub(crate) unsafe fn get<'a>() -> &'a Self {
         // SAFETY: `INSTALLED` is set to a `Self` before the core knows of those callbacks, and that
         // is dropped only when the core can call them no more.
-        unsafe { &*(INSTALLED.load(Relaxed) as *const Self) }
+        unsafe { &*(INSTALLED.read_once() as *const Self) }
     }
 
     /// The one that `_path` belongs to.
@@ -90,7 +91,7 @@ impl<T: PathOps> Instance<T> {
     pub(crate) fn of(_path: &Path<T>) -> &Self {
         // SAFETY: A `Path<T>` is made only while a `Self` is installed, and that is dropped only
         // after every path.
-        unsafe { &*(INSTALLED.load(Relaxed) as *const Self) }
+        unsafe { &*(INSTALLED.read_once() as *const Self) }
     }
 
     pub(crate) fn raw(&self) -> *mut sys::rds_transport {
@@ -124,11 +125,11 @@ impl<T: PathOps> Instance<T> {
     /// Whether a socket of another transport has ever been given one of our messages.
     #[inline]
     pub(crate) fn has_foreign_readers(&self) -> bool {
-        self.has_foreign_readers.load(Relaxed)
+        self.has_foreign_readers.read_once()
     }
 
     pub(crate) fn note_foreign_reader(&self) {
-        self.has_foreign_readers.store(true, Relaxed);
+        self.has_foreign_readers.write_once(true);
     }
 }
 

@@ -104,11 +104,9 @@ impl SgList {
 ///
 /// # Invariants
 ///
-/// It owns a reference to `raw`, a message that the core has finished making. `payload` is that
-/// message's `data.op_sg`.
+/// It owns a reference to `raw`, a message that the core has finished making.
 pub struct Message {
     raw: *mut sys::rds_message,
-    payload: SgList,
 }
 
 // SAFETY: Any thread may put a `struct rds_message`.
@@ -122,10 +120,7 @@ impl Clone for Message {
         // SAFETY: `self.raw` is alive (type invariant).
         unsafe { sys::rds_message_addref(self.raw) };
         // INVARIANT: We have just taken the reference.
-        Self {
-            raw: self.raw,
-            payload: self.payload,
-        }
+        Self { raw: self.raw }
     }
 }
 
@@ -137,13 +132,13 @@ impl Drop for Message {
     }
 }
 
-// SAFETY: `self.payload` does not change, and the message holds its pages, which the core has filled,
+// SAFETY: `self.payload()` does not change, and the message holds its pages, which the core has filled,
 // until its last reference goes.
 unsafe impl Memory for Message {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
-        // SAFETY: `self.payload` is of `self.raw`, which is alive (type invariant).
-        unsafe { self.payload.span(index) }
+        // SAFETY: The list is of `self.raw`, which is alive (type invariant).
+        unsafe { self.payload().span(index) }
     }
 
     fn is_writable(&self) -> bool {
@@ -160,14 +155,19 @@ impl Message {
     /// The core is sending `raw`, and the result is only borrowed meanwhile.
     #[inline]
     pub(crate) unsafe fn borrow(raw: *mut sys::rds_message) -> ManuallyDrop<Self> {
-        let mut count = 0;
-        // SAFETY: `raw` is alive by our own requirement.
-        let entries = unsafe { sys::ulp_rds_payload(raw, &mut count) };
         // INVARIANT: The reference is that of `cp_xmit_rm`, and the result is never dropped.
-        ManuallyDrop::new(Self {
-            raw,
-            payload: SgList { entries, count },
-        })
+        ManuallyDrop::new(Self { raw })
+    }
+
+    #[inline]
+    fn payload(&self) -> SgList {
+        // SAFETY: `self.raw` is alive and finished (type invariant), so these fields do not change.
+        unsafe {
+            SgList {
+                entries: (*self.raw).__bindgen_anon_1.data.op_sg,
+                count: (*self.raw).__bindgen_anon_1.data.op_nents,
+            }
+        }
     }
 
     /// Its header as the core made it, without the flags that [`MessageFlags`] gives.
@@ -187,7 +187,7 @@ impl Message {
     /// The bytes of payload before the span at `index`.
     #[inline]
     pub(crate) fn len_before(&self, index: usize) -> usize {
-        let SgList { entries, count } = self.payload;
+        let SgList { entries, count } = self.payload();
         // SAFETY: `index` is below `count`, and `entries` is of `self.raw`, which is alive.
         let len = |index| unsafe { (*entries.add(index)).length as usize };
         (0..index.min(count as usize))

@@ -26,6 +26,7 @@ use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel::types::{ForeignOwnable, Opaque};
 use kernel_ext::lock::{BhBackend, BhLock};
 use kernel_ext::new_bh_lock;
+use kernel_ext::once::Once;
 use kernel_ext::owner::{Owner, Ref, Uncounted};
 
 /// The part of `struct rds_transport` that makes, connects and ends connections.
@@ -474,6 +475,16 @@ impl<T: PathOps> Path<T> {
     pub fn last_queued(&self) -> u64 {
         // SAFETY: `self.conn()` is alive (type invariant).
         unsafe { sys::ulp_rds_last_queued(self.conn()) }
+    }
+
+    /// Whether a message waits for `xmit`. It takes no lock, so the answer may be out of date.
+    #[inline]
+    pub fn has_queued(&self) -> bool {
+        // SAFETY: `self.conn_path()` is alive (type invariant).
+        let queue = unsafe { &raw mut (*self.conn_path()).cp_send_queue };
+        // SAFETY: `next` is an aligned word, which is only compared, as `list_empty()` does.
+        let first = unsafe { Atomic::<usize>::from_ptr((&raw mut (*queue).next).cast()) };
+        first.read_once() != queue as usize
     }
 
     /// Has the core shut it down, and connect it again.

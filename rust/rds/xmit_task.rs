@@ -5,6 +5,7 @@
 //! Only a user of io_uring is noted, since only such a task may wait in `free_mr`, and it must not
 //! do so from inside a send loop.
 
+use kernel_ext::once::Once;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::task::Task;
 
@@ -32,7 +33,7 @@ impl XmitTask {
     }
 
     pub(crate) fn is_caller(&self) -> bool {
-        self.0.load(Relaxed) == Task::current_raw() as usize
+        self.0.read_once() == Task::current_raw() as usize
     }
 
     #[inline]
@@ -40,7 +41,7 @@ impl XmitTask {
         // SAFETY: `ulp_rds_is_io_uring_task` only reads the state of the current task.
         if unsafe { sys::ulp_rds_is_io_uring_task() } {
             let task = Task::current_raw() as usize;
-            self.0.store(task, Relaxed);
+            self.0.write_once(task);
             if let Some(noted) = bucket(task) {
                 noted.add(1, Relaxed);
             }
@@ -49,9 +50,9 @@ impl XmitTask {
 
     #[inline]
     pub(crate) fn leave(&self) {
-        let task = self.0.load(Relaxed);
+        let task = self.0.read_once();
         if task != 0 {
-            self.0.store(0, Relaxed);
+            self.0.write_once(0);
             if let Some(noted) = bucket(task) {
                 noted.fetch_sub(1, Relaxed);
             }

@@ -12,7 +12,7 @@ use crate::private_data::{Features, PrivateData, Serial};
 use crate::race::{self, Own, Verdict};
 use crate::shared::Work;
 use crate::watchdog::TICK_MS;
-use crate::MIN_RING;
+use crate::window::IDLE_BUFFERS;
 
 /// An attempt is given up after waiting this long for a route, or for the peer.
 pub const ATTEMPT_TIMEOUT_MS: u32 = 5000;
@@ -63,8 +63,8 @@ pub struct QpParams {
     pub fragment: usize,
     /// The extensions.
     pub features: Features,
-    /// The peer has agreed to `features`, or is expected to.
-    pub is_likely: bool,
+    /// Whether the peer has agreed to `features`, now or for the last QP. `None` before the first.
+    pub is_agreed: Option<bool>,
 }
 
 /// Why a new QP cannot be offered to the peer.
@@ -207,14 +207,14 @@ impl Connect {
             return QpParams {
                 fragment: negotiated.fragment,
                 features: negotiated.features,
-                is_likely: true,
+                is_agreed: Some(true),
             };
         }
         self.exchange = Exchange::Requesting(offer);
         QpParams {
             fragment: offer.fragment(),
             features: offer.features(),
-            is_likely: self.last_negotiated.is_none_or(|last| last.extended),
+            is_agreed: self.last_negotiated.map(|last| last.extended),
         }
     }
 
@@ -231,7 +231,7 @@ impl Connect {
         conn.shared().pending().set(Work::Refill);
         let had_memory = refill();
         let posted = datapath::posted(conn);
-        if posted < MIN_RING {
+        if posted < IDLE_BUFFERS {
             return Err(if had_memory {
                 SetupError::MemoryCap
             } else {

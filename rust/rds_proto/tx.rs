@@ -139,11 +139,37 @@ impl<Q: SendQueue> Tx<Q> {
         message: &Q::Message,
         position: Position<Q::Cursor>,
     ) -> Option<usize> {
+        // This is most of a stream of small messages, and leaves nothing to post.
+        if self.framer.has_pack() && position.sent == 0 && self.pack_can_wait(host) {
+            if let Some(len) = self.framer.join_pack(host, &self.queue, message) {
+                return Some(len);
+            }
+        }
+        self.stage_message(host, message, position)
+    }
+
+    /// Whether a completion is on its way, and nothing else is to be done before that.
+    #[inline(always)]
+    fn pack_can_wait(&self, host: &impl Host) -> bool {
+        self.queue.awaits_completion()
+            && !self.is_blocked()
+            && !self.has_finished_messages
+            && !self.operations.has_current()
+            && !self.framer.outbound().has_bare(host.shared().credits())
+            && !self.queue.has_wrs()
+    }
+
+    #[inline(never)]
+    fn stage_message(
+        &mut self,
+        host: &impl TxHost<Q>,
+        message: &Q::Message,
+        position: Position<Q::Cursor>,
+    ) -> Option<usize> {
         let pending = host.shared().pending();
         let is_lone = self.framer.outbound().has_all_arrived() && !pending.has(Work::Flush);
         let header = host.header(message);
         let flags = host.flags(message);
-        let pack_start = self.framer.pack_start();
 
         let taken = if position.sent == 0 && self.skips(host, &header, flags) {
             Some(header.message_len())
@@ -163,27 +189,16 @@ impl<Q: SendQueue> Tx<Q> {
             self.stop_queue(host);
         }
 
-        // Two cases save the second turn of the lock that a flush takes: a message that follows no
-        // other is posted at once, and one that has joined a waiting pack leaves nothing to post.
+        // A message that follows no other, or that none follows, is posted at once. That saves the
+        // second turn of the lock that a flush takes.
         let needs_more = self.has_finished_messages || self.operations.has_current();
-        if needs_more || taken.is_none() {
-            pending.set(Work::Flush);
-        } else if is_lone {
+        let is_last = || !self.framer.has_pack() && !pending.has(Work::Flush) && !host.has_queued();
+        if !needs_more && taken.is_some() && (is_lone || is_last()) {
             self.post(host);
-        } else if !self.has_only_waiting_pack(host, pack_start) {
+        } else {
             pending.set(Work::Flush);
         }
         taken
-    }
-
-    /// Whether the pack that began at `pack_start` still waits for a completion, and is all its work.
-    #[inline(always)]
-    fn has_only_waiting_pack(&self, host: &impl Host, pack_start: Option<u64>) -> bool {
-        pack_start.is_some()
-            && self.framer.pack_start() == pack_start
-            && self.queue.awaits_completion()
-            && !self.framer.outbound().has_bare(host.shared().credits())
-            && !self.queue.has_wrs()
     }
 
     /// Whether a message is finished without being sent.
@@ -452,6 +467,9 @@ impl<Q: SendQueue> Tx<Q> {
             outbound.want_ack();
         }
         self.framer.trim();
+        if self.framer.outbound().has_all_arrived() {
+            self.queue.trim();
+        }
 
         // A peer that never sends its first frame counts as a stall too.
         let awaits_first_frame = !self.may_probe() && (self.is_stopped || self.has_first_exchange);

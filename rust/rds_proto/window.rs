@@ -4,14 +4,17 @@
 
 use crate::credits::Balance;
 
-/// The buffers of an idle connection whose window follows the load.
-pub const IDLE_BUFFERS: usize = 4;
+/// The buffers of an idle connection whose window follows the load. They are most of its memory. With
+/// fewer, a grant of two could never fall due.
+pub const IDLE_BUFFERS: usize = 3;
 /// The most that such a window grows to.
-pub const BUSY_BUFFERS: usize = 128;
+pub const BUSY_BUFFERS: usize = 96;
 /// Buffers are posted in chains, of at most this many: a longer one saves little more.
 const LONGEST_CHAIN: usize = 16;
-/// After its first doubling, a window must be used this many times over in a tick to double again.
-/// The first doubling saves most of the grants, so later ones take longer to repay their buffers.
+/// A window of up to this many doubles as soon as it has been used once over in a tick.
+const EAGER_BUFFERS: usize = 6;
+/// A larger one must be used at least this many times over. The first doublings save most of the
+/// grants, so later ones take longer to repay their buffers.
 const LEAST_TURNOVERS: usize = 8;
 
 /// The receive window of one connection.
@@ -93,7 +96,7 @@ impl Window {
             self.peer_ran_short = true;
             // A trickle also runs short in the end. The larger the window, the more often it must
             // turn over within a tick to repay new buffers.
-            let turnovers = match self.target / IDLE_BUFFERS {
+            let turnovers = match self.target / EAGER_BUFFERS {
                 0 | 1 => 1,
                 growth => growth.saturating_pow(2).max(LEAST_TURNOVERS),
             };

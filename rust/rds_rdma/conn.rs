@@ -221,6 +221,11 @@ impl<T: DataTransport> TxHost<SendQueue> for Conn<'_, T> {
     }
 
     #[inline]
+    fn has_queued(&self) -> bool {
+        self.0.has_queued()
+    }
+
+    #[inline]
     fn socket_is_filling(&self, message: &Message) -> bool {
         message.socket_is_filling()
     }

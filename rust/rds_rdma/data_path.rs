@@ -11,8 +11,9 @@ use crate::recv_memory::{RecvMemory, Waiter};
 use crate::recv_queue::{Fragments, RecvQueue};
 use crate::send_queue::SendQueue;
 use core::ops::DerefMut;
+use kernel_ext::once::Once;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::sync::barrier::{smp_mb, Read};
 use kernel::sync::Arc;
 use kernel_ext::lock::BhLock;
@@ -132,22 +133,22 @@ impl Default for AtomicWord {
 impl Word for AtomicWord {
     #[inline]
     fn load(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.0.read_once()
     }
 
     #[inline]
     fn store(&self, value: u64) {
-        self.0.store(value, Relaxed);
+        self.0.write_once(value);
     }
 
     #[inline]
     fn load_acquire(&self) -> u64 {
-        self.0.load(Acquire)
+        self.0.load_acquire()
     }
 
     #[inline]
     fn store_release(&self, value: u64) {
-        self.0.store(value, Release);
+        self.0.store_release(value);
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::devices::{DeviceList, RdsDevice};
 use crate::heartbeats::Heartbeats;
-use crate::qp_config;
+use crate::qp_config::{self, PeersMet};
 use crate::reason::Cause;
 use crate::recv_queue::{self, RecvQueue};
 use crate::send_queue::{Payload, SendQueue, WrOwner};
@@ -43,6 +43,7 @@ pub(crate) trait LinkTransport: DataTransport {
     fn devices(&self) -> &DeviceList<Path<Self>>;
     fn connect_slots(&self) -> &ConnectSlots<Self>;
     fn heartbeats(&self) -> &Heartbeats<Self>;
+    fn peers_met(&self) -> &PeersMet;
 }
 
 /// What a connection's worker lends to its links, one after the other.
@@ -214,7 +215,7 @@ impl<T: LinkTransport> Protocol for Link<T> {
 
     fn config(&self, state: &mut LinkState<T>, device: &Device) -> Config {
         let params = state.engine.qp_params(qp_config::offer(device));
-        qp_config::config(state.params.insert(params))
+        qp_config::config(state.params.insert(params), self.0.transport().peers_met())
     }
 
     fn prepare(
@@ -255,9 +256,11 @@ impl<T: LinkTransport> Protocol for Link<T> {
         let now = state.now();
         let connected = (state.engine).connected(&conn, conn.key(), &info.peer_data, now);
         connected.map_err(|error| self.setup_failed(error))?;
-        let negotiated = state.engine.negotiated();
-        if negotiated.is_some_and(|it| it.features.has(Features::HEARTBEAT)) {
-            self.0.transport().heartbeats().add(&self.0)?;
+        let negotiated = state.engine.negotiated().ok_or(EINVAL)?;
+        let transport = self.0.transport();
+        transport.peers_met().note(negotiated.extended);
+        if negotiated.features.has(Features::HEARTBEAT) {
+            transport.heartbeats().add(&self.0)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 //! The core queues a pong for each ping. A pong belongs to no socket, and only its ack frees it. We
 //! cannot stop receiving at the cap, as that would keep those acks out too. So we discard pings.
 
+use kernel_ext::once::Once;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use rds::Message;
 use rds_proto::budget::Budget;
@@ -30,13 +31,13 @@ impl Pongs {
 
     #[inline]
     pub(crate) fn memory(&self) -> usize {
-        self.count.load(Relaxed) * Message::OVERHEAD
+        self.count.read_once() * Message::OVERHEAD
     }
 
     /// Charges for the answer to a ping. Returns `false` if the ping must be discarded.
     #[cold]
     pub(crate) fn admit(&self, budget: &impl Budget) -> bool {
-        let count = self.count.load(Relaxed);
+        let count = self.count.read_once();
         // One peer's pongs must leave room for the other connections.
         let is_within_share = self.memory() < budget.limit() / 8;
         let is_admitted = count < RESERVE || (is_within_share && budget.has_room_for(1));
@@ -55,7 +56,7 @@ impl Pongs {
     #[cold]
     pub(crate) fn acknowledged(&self, budget: &impl Budget, peer_ack: u64) {
         let unacknowledged = self.last_sequence.load(Relaxed).saturating_sub(peer_ack);
-        let count = self.count.load(Relaxed).min(unacknowledged as usize);
+        let count = self.count.read_once().min(unacknowledged as usize);
         self.set_count(budget, count);
     }
 

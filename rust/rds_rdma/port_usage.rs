@@ -11,9 +11,9 @@
 use crate::recv_memory::RecvMemory;
 use crate::settings;
 use core::net::IpAddr;
+use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
-use kernel::sync::atomic::{AtomicFlag, Relaxed};
 use kernel::warn_on;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
@@ -53,7 +53,7 @@ struct Usage {
 
 pub(crate) struct PortUsage {
     ports: Pin<KBox<BhLock<RBTree<Port, Usage>>>>,
-    has_entries: AtomicFlag,
+    has_entries: Flag,
 }
 
 #[inline]
@@ -66,14 +66,14 @@ impl PortUsage {
         let ports = new_bh_lock!(RBTree::new(), c"rds_rdma::port_usage");
         Ok(Self {
             ports: KBox::pin_init(ports, GFP_KERNEL)?,
-            has_entries: AtomicFlag::new(false),
+            has_entries: Flag::new(false),
         })
     }
 
     /// Whether [`PortUsage::charge`] must see the messages of the next batch.
     #[inline]
     pub(crate) fn is_counting(&self, memory: &RecvMemory) -> bool {
-        is_short(memory) || self.has_entries.load(Relaxed)
+        is_short(memory) || self.has_entries.read_once()
     }
 
     /// Counts a message that takes `cost` bytes, unless there is no need. Returns whether it has.
@@ -90,7 +90,7 @@ impl PortUsage {
         if ports.get(&port).is_none() && port.number != 0 && is_short(memory) {
             // Without memory for the entry, the port's next message tries again.
             let _ = ports.try_create_and_insert(port, Usage::default(), GFP_ATOMIC | __GFP_NOWARN);
-            self.has_entries.store(true, Relaxed);
+            self.has_entries.write_once(true);
         }
         let Some(usage) = ports.get_mut(&port) else {
             return false;
@@ -120,7 +120,7 @@ impl PortUsage {
                 congestion::set_local_port(path, port.number, false);
             }
             ports.remove(&port);
-            self.has_entries.store(!ports.is_empty(), Relaxed);
+            self.has_entries.write_once(!ports.is_empty());
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The receive memory of all connections, which `max_recv_allocation` caps.
 
 use crate::settings;
+use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::{barrier::smp_mb, Arc};
@@ -28,7 +29,7 @@ pub(crate) struct RecvMemory {
     total: PercpuCounter,
     waiters: Arc<BhLock<Fifo<PathId>>>,
     /// Some connection may be waiting for memory.
-    has_waiters: AtomicFlag,
+    has_waiters: Flag,
     wakeup_is_pending: Arc<AtomicFlag>,
     /// Memory is freed in any context, but finding the waiters takes a mutex.
     wakeup: Job,
@@ -53,7 +54,7 @@ impl RecvMemory {
         Ok(Self {
             total: PercpuCounter::new(PERCPU_BATCH)?,
             waiters,
-            has_waiters: AtomicFlag::new(false),
+            has_waiters: Flag::new(false),
             wakeup_is_pending,
             wakeup,
         })
@@ -95,7 +96,7 @@ impl RecvMemory {
         self.total.add(-(bytes as i64));
         // Pairs with `add_waiter`: either that one's caller sees the room, or this sees the waiter.
         smp_mb(Full);
-        self.has_waiters.load(Acquire)
+        self.has_waiters.load_acquire()
     }
 
     /// Notes that a connection waits, with its `waiter` unless that is listed. It must then look at
@@ -104,13 +105,13 @@ impl RecvMemory {
         if let Some(waiter) = waiter {
             self.waiters.lock().push(waiter);
         }
-        self.has_waiters.store(true, Release);
+        self.has_waiters.store_release(true);
         smp_mb(Full);
     }
 
     /// Wakes all waiters, if there is room for any of them to go on.
     pub(crate) fn wake_waiters(&self) {
-        if self.has_room_for(LARGEST_BUFFER) && self.has_waiters.xchg(false, Full) {
+        if self.has_room_for(LARGEST_BUFFER) && self.has_waiters.xchg(false) {
             self.wakeup_is_pending.store(true, Relaxed);
             self.wakeup.trigger().schedule();
         }

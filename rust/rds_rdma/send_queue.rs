@@ -7,6 +7,7 @@ use crate::mr_pool::{MrPool, PostedMrWr};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::bytes::Bytes;
+use kernel_ext::fifo::Node;
 use kernel_ext::memory::Cursor;
 use rdma_ulp::{Atomic, Body, Polled, RdmaRw, RemoteAddr, SendCompletion, WcStatus, HEAD_CAPACITY};
 use rds::{CoreCounter, Message, OpPages, PathId, RdmaStatus};
@@ -19,7 +20,7 @@ kernel_ext::memory_enum! {
     pub(crate) enum Payload {
         Message(Message),
         OpPages(OpPages),
-        Pack(Bytes),
+        Pack(Node<Bytes>),
     }
 }
 
@@ -205,7 +206,7 @@ impl io::SendQueue for SendQueue {
     fn poll(&mut self, mut each: impl FnMut(Completion<Self>)) -> Polled<WcStatus> {
         self.raw.poll(|wc| {
             if let Some(Payload::Pack(bytes)) = wc.memory {
-                each(Completion::Pack(PackBytes(bytes)));
+                each(Completion::Pack(PackBytes(Some(bytes))));
             }
             match wc.tag {
                 Some(WrOwner::Engine(tag)) => each(Completion::Tag(tag)),
@@ -218,6 +219,10 @@ impl io::SendQueue for SendQueue {
                 None => {}
             }
         })
+    }
+
+    fn trim(&mut self) {
+        self.raw.trim();
     }
 
     #[inline]
@@ -279,17 +284,17 @@ impl io::SendPermit<SendQueue> for SendPermit<'_> {
 
     #[inline]
     fn send_pack(self, header: &Header, pack: PackBytes, tag: Tag<Message>) {
-        let body = Body {
-            len: pack.0.len(),
+        let body = pack.0.map(|bytes| Body {
+            len: bytes.len(),
             start: Cursor::default(),
-            memory: Payload::Pack(pack.0),
-        };
+            memory: Payload::Pack(bytes),
+        });
         let flags = rdma_ulp::SendFlags {
             signaled: true,
             ..Default::default()
         };
         let owner = Some(WrOwner::Engine(tag));
-        self.raw.send(&header.to_bytes(), Some(body), flags, owner);
+        self.raw.send(&header.to_bytes(), body, flags, owner);
     }
 
     fn probe(self) {
@@ -316,25 +321,25 @@ impl io::SendPermit<SendQueue> for SendPermit<'_> {
     }
 }
 
-/// The records and payloads of a pack.
+/// The records and payloads of a pack. They are boxed, since every WR has room for its memory.
 #[derive(Default)]
-pub(crate) struct PackBytes(Bytes);
+pub(crate) struct PackBytes(Option<Node<Bytes>>);
 
 impl io::PackBuffer<Message> for PackBytes {
     #[inline(always)]
     fn append(&mut self, record: Record, message: &Message, len: usize) -> bool {
-        let old_len = self.0.len();
         let flags = GFP_ATOMIC | __GFP_NOWARN;
-        let is_added = self.0.append(&record.to_bytes(), flags).is_ok()
-            && self.0.append_memory(message, len, flags).is_ok();
-        if !is_added {
-            self.0.truncate(old_len);
+        if self.0.is_none() {
+            self.0 = Node::new(Bytes::default(), flags).ok();
         }
-        is_added
+        let bytes = self.0.as_mut();
+        bytes.is_some_and(|it| it.append_record(record.to_bytes(), message, len, flags).is_ok())
     }
 
     #[inline]
     fn clear(&mut self) {
-        self.0.truncate(0);
+        if let Some(bytes) = &mut self.0 {
+            bytes.truncate(0);
+        }
     }
 }

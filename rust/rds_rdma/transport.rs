@@ -12,6 +12,7 @@ use crate::heartbeats::Heartbeats;
 use crate::link::LinkTransport;
 use crate::mr_pool::MrHandle;
 use crate::port_usage::PortUsage;
+use crate::qp_config::PeersMet;
 use crate::recv_memory::{RecvMemory, Waiter};
 use crate::recv_queue::Fragments;
 use crate::request::RequestSlot;
@@ -56,6 +57,7 @@ pub(crate) struct Rdma {
     port_usage: PortUsage,
     connect_slots: ConnectSlots<Self>,
     heartbeats: Heartbeats<Self>,
+    peers_met: PeersMet,
     incarnation: u64,
 }
 
@@ -82,6 +84,7 @@ impl Rdma {
             port_usage: PortUsage::new()?,
             connect_slots: ConnectSlots::new()?,
             heartbeats: Heartbeats::new()?,
+            peers_met: PeersMet::new(),
             incarnation: system::random().max(1),
         })
     }
@@ -142,6 +145,10 @@ impl LinkTransport for Rdma {
 
     fn heartbeats(&self) -> &Heartbeats<Self> {
         &self.heartbeats
+    }
+
+    fn peers_met(&self) -> &PeersMet {
+        &self.peers_met
     }
 }
 

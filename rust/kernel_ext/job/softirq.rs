@@ -6,8 +6,9 @@
 
 use super::Trigger;
 use core::mem::offset_of;
+use crate::once::Once;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use kernel::sync::atomic::{Atomic, Full};
 use kernel::types::Opaque;
 use portable::job_state::{AfterRun, StateWord, BUSY, STOPPED};
 
@@ -30,7 +31,7 @@ struct State(Atomic<u32>);
 impl StateWord for State {
     #[inline]
     fn update(&self, change: impl Fn(u32) -> u32) -> u32 {
-        let mut old = self.0.load(Relaxed);
+        let mut old = self.0.read_once();
         while let Err(current) = self.0.cmpxchg(old, change(old), Full) {
             old = current;
         }

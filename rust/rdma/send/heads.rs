@@ -10,7 +10,7 @@ use kernel_ext::bytes::CHUNK;
 use kernel_ext::memory::Span;
 
 /// The most bytes in the head of a SEND, which is the part that is copied.
-pub const HEAD_CAPACITY: usize = 128;
+pub const HEAD_CAPACITY: usize = 192;
 const HEADS_PER_CHUNK: usize = CHUNK / HEAD_CAPACITY;
 
 /// # Invariants

@@ -7,9 +7,10 @@ use crate::dma::DataDirection;
 use crate::sg_list::{SgList, MAX_ATOMIC_ENTRIES};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
+use kernel_ext::fifo::Node;
 use kernel_ext::memory::{Cursor, Memory};
 
-/// Up to here a list saves less than its allocation costs.
+/// Up to here a list costs more than mapping each piece.
 const MIN_LEN: usize = 2 * PAGE_SIZE + 1;
 
 pub(super) struct Mapped {
@@ -24,37 +25,42 @@ impl Mapped {
         !device.uses_virt_dma() && len >= MIN_LEN
     }
 
-    /// Maps the next `len` bytes of `memory`, or as many as lie in `max_pieces` pieces. After an
-    /// error the cursor has not moved. It does not sleep.
+    /// Makes an empty one. It does not sleep.
+    pub(super) fn new(device: &Device) -> Result<Node<Self>> {
+        let list = SgList::new(device);
+        Node::new(Self { list, next: 0 }, GFP_ATOMIC | __GFP_NOWARN)
+    }
+
+    /// Has an empty one map the next `len` bytes of `memory`, or as many as lie in `max_pieces`
+    /// pieces. After an error the cursor has not moved. It does not sleep.
     ///
     /// # Safety
     ///
-    /// `memory` outlives the result, which is kept until the device has finished with each SGE.
-    pub(super) unsafe fn new(
-        device: &Device,
+    /// `memory` outlives the mapping, which is kept until the device has finished with each SGE.
+    #[inline(always)]
+    pub(super) unsafe fn map(
+        &mut self,
         memory: &impl Memory,
         cursor: &mut Cursor,
         mut len: usize,
         max_pieces: usize,
         dir: DataDirection,
-    ) -> Result<KBox<Self>> {
-        let flags = GFP_ATOMIC | __GFP_NOWARN;
-        let list = SgList::new(device);
-        let mut this = KBox::new(Self { list, next: 0 }, flags)?;
+    ) -> Result {
         let pieces = max_pieces.min(MAX_ATOMIC_ENTRIES);
-        this.list.reserve(pieces, flags)?;
+        self.list.reserve(pieces, GFP_ATOMIC | __GFP_NOWARN)?;
+        self.next = 0;
         let mut after = *cursor;
         for _ in 0..pieces {
             let Some(span) = after.take(memory, len) else {
                 break;
             };
-            this.list.push(span)?;
+            self.list.append(span)?;
             len -= span.len;
         }
         // SAFETY: Each entry is part of `memory`, which outlives the list (caller's guarantee).
-        unsafe { this.list.map(dir) }?;
+        unsafe { self.list.map(dir) }?;
         *cursor = after;
-        Ok(this)
+        Ok(())
     }
 
     #[inline]

@@ -190,6 +190,11 @@ impl<M: Memory, T: Send + 'static> SendQueue<M, T> {
         Polled::new(completions, sq.ring().failure())
     }
 
+    /// Frees the memory that it keeps for the next large WRs. Call it when the queue falls idle.
+    pub fn trim(&mut self) {
+        self.0.ring_mut().sq.trim();
+    }
+
     pub(crate) fn belongs_to(&self, qp: &SharedQp) -> bool {
         self.0.belongs_to(qp)
     }

@@ -42,7 +42,8 @@ struct Failure {
     wr_id: usize,
 }
 
-/// `R` is what a WR owns. A slot that is freed keeps its `R`, from which the caller takes what it wants.
+/// `R` is what a WR owns. A slot that is freed keeps its `R`, from which the caller takes all
+/// that needs a drop.
 pub(super) struct SendRing<R> {
     order: Ring,
     slots: KVVec<Slot<R>>,
@@ -139,11 +140,10 @@ impl<R: Default> SendRing<R> {
         let signaled = wants_signal
             || self.unsignaled >= self.max_unsignaled
             || self.unsignaled_bytes >= MAX_UNSIGNALED_BYTES;
-        *slot = Slot {
-            resources,
-            signaled,
-            finished: false,
-        };
+        // What a free slot has kept is empty, so looking for anything to drop would be wasted.
+        core::mem::forget(core::mem::replace(&mut slot.resources, resources));
+        slot.signaled = signaled;
+        slot.finished = false;
         if signaled {
             self.unsignaled = 0;
             self.unsignaled_bytes = 0;

@@ -18,7 +18,7 @@ use crate::mr::odp::Lkey;
 use crate::mr::RemoteAddr;
 use crate::wc::WcStatus;
 use crate::wr::{Direction, SendWr};
-use kernel::prelude::*;
+use kernel_ext::fifo::Node;
 use kernel_ext::memory::{Cursor, Memory};
 
 /// Well under what any device takes in one WR.
@@ -55,7 +55,7 @@ struct Piece<M, T> {
 /// The part of an operation that has not been staged.
 struct Remainder<M, T> {
     /// The bytes before `cursor` that no WR has yet. It is dropped before the memory.
-    mapped: Option<KBox<Mapped>>,
+    mapped: Option<Node<Mapped>>,
     rw: RdmaRw<M>,
     cursor: Cursor,
     tag: Option<T>,
@@ -149,7 +149,7 @@ impl<M: Memory, T> Remainder<M, T> {
 unsafe fn add_sges<M: Memory, T>(
     sq: &mut Sq<M, T>,
     resources: &mut Resources<M, T>,
-    mapped: &mut Option<KBox<Mapped>>,
+    mapped: &mut Option<Node<Mapped>>,
     memory: &M,
     cursor: &mut Cursor,
     len: usize,
@@ -163,7 +163,7 @@ unsafe fn add_sges<M: Memory, T>(
     if mapped.is_none() && Mapped::is_worthwhile(sq.device(), len) {
         let pieces = len / kernel::page::PAGE_SIZE + 2;
         // SAFETY: The list is kept as `memory` is, and is dropped first (caller's guarantee).
-        *mapped = unsafe { Mapped::new(sq.device(), memory, cursor, len, pieces, dir) }.ok();
+        *mapped = unsafe { sq.map_list(memory, cursor, len, pieces, dir) }.ok();
     }
     let Some(list) = mapped else {
         // SAFETY: The caller guarantees what `map_sges` needs.

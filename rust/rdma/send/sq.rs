@@ -24,6 +24,7 @@ use crate::wr::{Direction, Refusal, SendWr, WrChain, NO_SLOT};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::warn_on;
+use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::memory::{Cursor, Memory};
 
 /// With [`Quirk::FenceBlocksReadResponses`] no READ may wait for room among the outstanding ones.
@@ -58,7 +59,7 @@ pub(super) enum Held {
     /// An MR, and the state of its key if this WR succeeds.
     Mr(FastRegMr, KeyState),
     /// The mapping of its SGEs, and perhaps of those of the WRs before it.
-    Mapped(KBox<Mapped>),
+    Mapped(Node<Mapped>),
 }
 
 /// All that one WR owns.
@@ -66,8 +67,13 @@ pub(super) struct Resources<M, T> {
     memory: Option<M>,
     tag: Option<T>,
     held: Held,
-    /// Of its `num_sge` SGEs, those from `first_mapped` on are DMA mappings of its own, with `dir`.
-    num_sge: u8,
+    sges: Sges,
+}
+
+/// Of a WR's `count` SGEs, those from `first_mapped` on are DMA mappings of its own, with `dir`.
+#[derive(Clone, Copy)]
+struct Sges {
+    count: u8,
     first_mapped: u8,
     dir: DataDirection,
 }
@@ -86,9 +92,11 @@ impl<M, T> Resources<M, T> {
             memory: None,
             tag,
             held: Held::Nothing,
-            num_sge: 0,
-            first_mapped: 0,
-            dir: dma::TO_DEVICE,
+            sges: Sges {
+                count: 0,
+                first_mapped: 0,
+                dir: dma::TO_DEVICE,
+            },
         }
     }
 
@@ -109,7 +117,7 @@ impl<M, T> Resources<M, T> {
 
     #[inline]
     fn is_empty(&self) -> bool {
-        self.num_sge == self.first_mapped
+        self.sges.count == self.sges.first_mapped
             && self.memory.is_none()
             && self.tag.is_none()
             && matches!(self.held, Held::Nothing)
@@ -131,6 +139,8 @@ pub(super) struct Sq<M: Memory, T> {
     max_inline_data: usize,
     heads: Heads,
     chain: WrChain,
+    /// Unmapped ones, for later WRs. There are never more than it has had in use at once.
+    spare_lists: Fifo<Mapped>,
     sinks: Sinks,
     probe_mr: Option<Arc<ProbeMr>>,
     /// The slots that have [`Held::Probe`].
@@ -163,6 +173,7 @@ impl<M: Memory, T> Sq<M, T> {
             max_inline_data: cap.max_inline_data as usize,
             heads: Heads::new(device, capacity)?,
             chain: WrChain::new(!device.attr().iwarp),
+            spare_lists: Fifo::new(),
             sinks: Sinks::new(device, device.attr().iwarp || forces_sinks)?,
             probe_mr: qp.probe_mr().cloned(),
             probes: 0,
@@ -226,7 +237,7 @@ impl<M: Memory, T> Sq<M, T> {
     }
 
     /// Gives the next WR its first SGE, which is not a mapping of its own.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_borrowed_sge(
         &mut self,
         resources: &mut Resources<M, T>,
@@ -238,8 +249,8 @@ impl<M: Memory, T> Sq<M, T> {
             .sges
             .get_mut(index * self.max_sge)
             .ok_or(WcStatus::Unmappable)? = sge;
-        resources.num_sge = 1;
-        resources.first_mapped = 1;
+        resources.sges.count = 1;
+        resources.sges.first_mapped = 1;
         Ok(())
     }
 
@@ -264,7 +275,7 @@ impl<M: Memory, T> Sq<M, T> {
     ///
     /// `resources` is staged next, and `memory` is kept as the type's invariant says. If `dir` lets
     /// the device write, `memory` is writable.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn map_sges(
         &mut self,
         resources: &mut Resources<M, T>,
@@ -276,9 +287,9 @@ impl<M: Memory, T> Sq<M, T> {
     ) -> Result<usize, WcStatus> {
         Step::Post.check().map_err(|_| WcStatus::Unmappable)?;
         let start = self.ring.next_free().ok_or(WcStatus::Unmappable)? * self.max_sge;
-        let unused = start + usize::from(resources.num_sge)..start + self.max_sge.min(max_sge);
+        let unused = start + usize::from(resources.sges.count)..start + self.max_sge.min(max_sge);
         let mut left = len;
-        resources.dir = dir;
+        resources.sges.dir = dir;
         for sge in self.sges.get_mut(unused).unwrap_or_default() {
             let Some(span) = cursor.take(memory, left) else {
                 break;
@@ -287,11 +298,40 @@ impl<M: Memory, T> Sq<M, T> {
             // guarantee). Releasing it unmaps the SGE.
             let mapped = unsafe { dma::map(&self.device, span, dir) };
             *sge = mapped.map_err(|_| WcStatus::Unmappable)?;
-            resources.num_sge += 1;
+            resources.sges.count += 1;
             left -= span.len;
         }
         self.ring.add_bytes(len - left);
         Ok(len - left)
+    }
+
+    /// Maps the next `len` bytes of `memory` as a list, or as many as lie in `max_pieces` pieces.
+    /// After an error the cursor has not moved.
+    ///
+    /// # Safety
+    ///
+    /// `memory` outlives the result, which is kept until the device has finished with each SGE.
+    #[inline(never)]
+    pub(super) unsafe fn map_list(
+        &mut self,
+        memory: &M,
+        cursor: &mut Cursor,
+        len: usize,
+        max_pieces: usize,
+        dir: DataDirection,
+    ) -> Result<Node<Mapped>> {
+        let mut list = match self.spare_lists.pop() {
+            Some(list) => list,
+            None => Mapped::new(&self.device)?,
+        };
+        // SAFETY: The caller guarantees what `map` needs.
+        unsafe { list.map(memory, cursor, len, max_pieces, dir) }?;
+        Ok(list)
+    }
+
+    /// Frees the spare lists.
+    pub(super) fn trim(&mut self) {
+        self.spare_lists = Fifo::new();
     }
 
     /// Gives the next WR the next SGEs of `mapped`, as many as fit in `max_sge`. Returns their bytes.
@@ -300,6 +340,7 @@ impl<M: Memory, T> Sq<M, T> {
     ///
     /// `resources` has no mapping of its own, and is staged next. `mapped` is kept as the type's
     /// invariant says.
+    #[inline(always)]
     pub(super) unsafe fn add_mapped_sges(
         &mut self,
         resources: &mut Resources<M, T>,
@@ -308,7 +349,7 @@ impl<M: Memory, T> Sq<M, T> {
     ) -> Result<usize, WcStatus> {
         Step::Post.check().map_err(|_| WcStatus::Unmappable)?;
         let start = self.ring.next_free().ok_or(WcStatus::Unmappable)? * self.max_sge;
-        let unused = start + usize::from(resources.num_sge)..start + self.max_sge.min(max_sge);
+        let unused = start + usize::from(resources.sges.count)..start + self.max_sge.min(max_sge);
         let mut len = 0;
         for place in self.sges.get_mut(unused).unwrap_or_default() {
             let Some(sge) = mapped.take_sge() else {
@@ -316,9 +357,9 @@ impl<M: Memory, T> Sq<M, T> {
             };
             len += sge.length as usize;
             *place = sge;
-            resources.num_sge += 1;
+            resources.sges.count += 1;
         }
-        resources.first_mapped = resources.num_sge;
+        resources.sges.first_mapped = resources.sges.count;
         self.ring.add_bytes(len);
         Ok(len)
     }
@@ -340,7 +381,7 @@ impl<M: Memory, T> Sq<M, T> {
         if Mapped::is_worthwhile(&self.device, len) {
             let pieces = self.max_sge - 1;
             // SAFETY: The list goes into `resources`, which keeps `memory` (caller's guarantee).
-            let mapped = unsafe { Mapped::new(&self.device, memory, cursor, len, pieces, dir) };
+            let mapped = unsafe { self.map_list(memory, cursor, len, pieces, dir) };
             if let Ok(mut mapped) = mapped {
                 // SAFETY: `resources` has no mapping, is staged next, and gets `mapped`.
                 let added = unsafe { self.add_mapped_sges(resources, &mut mapped, usize::MAX) };
@@ -360,7 +401,7 @@ impl<M: Memory, T> Sq<M, T> {
         wr: Result<SendWr, WcStatus>,
         wants_signal: bool,
     ) {
-        let num_sge = usize::from(resources.num_sge);
+        let num_sge = usize::from(resources.sges.count);
         let Some((index, signaled)) = self.ring.push(resources, wants_signal) else {
             return self.fail_staging(WcStatus::NotPosted, NO_SLOT);
         };
@@ -504,11 +545,11 @@ impl<M: Memory, T> Sq<M, T> {
         }
         let start = index * self.max_sge;
         let mapped =
-            start + usize::from(resources.first_mapped)..start + usize::from(resources.num_sge);
+            start + usize::from(resources.sges.first_mapped)..start + usize::from(resources.sges.count);
         for sge in self.sges.get(mapped).unwrap_or_default() {
             // SAFETY: `map_sges` mapped `sge` for this WR alone, and the device has finished with it
             // (caller's guarantee).
-            unsafe { dma::unmap(&self.device, sge, resources.dir) };
+            unsafe { dma::unmap(&self.device, sge, resources.sges.dir) };
         }
         let region = match core::mem::replace(&mut resources.held, Held::Nothing) {
             Held::Nothing => None,
@@ -526,6 +567,7 @@ impl<M: Memory, T> Sq<M, T> {
                 // SAFETY: The device has finished with this WR (caller's guarantee), which is the
                 // last with SGEs of `mapped`, and slots are freed in order.
                 unsafe { mapped.unmap() };
+                self.spare_lists.push_front(mapped);
                 None
             }
             Held::Mr(mut mr, state) => {

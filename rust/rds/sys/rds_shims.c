@@ -69,13 +69,6 @@ struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
 	};
 }
 
-struct scatterlist *ulp_rds_payload(const struct rds_message *message,
-				    unsigned int *count)
-{
-	*count = message->data.op_nents;
-	return message->data.op_sg;
-}
-
 struct rds_message *ulp_rds_message_of(void *operation, bool atomic)
 {
 	return atomic ? container_of(operation, struct rds_message, atomic) :

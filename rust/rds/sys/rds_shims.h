@@ -49,8 +49,6 @@ struct ulp_rds_op {
 unsigned int ulp_rds_flags(const struct rds_message *message);
 struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
 				    bool atomic);
-struct scatterlist *ulp_rds_payload(const struct rds_message *message,
-				    unsigned int *count);
 struct rds_message *ulp_rds_message_of(void *operation, bool atomic);
 void ulp_rds_begin_deferred_puts(void);
 void ulp_rds_end_deferred_puts(void);

@@ -72,13 +72,6 @@ impl<Q: SendQueue> Framer<Q> {
         !self.packer.is_empty()
     }
 
-    /// The number of the first message of the open pack. No message is staged while that stays the same,
-    /// since the pack goes first.
-    #[inline]
-    pub(super) fn pack_start(&self) -> Option<u64> {
-        self.packer.first()
-    }
-
     #[inline]
     pub(super) fn recycle_pack(&mut self, buffer: Q::PackBuffer) {
         self.packer.recycle(buffer);
@@ -87,6 +80,31 @@ impl<Q: SendQueue> Framer<Q> {
     /// Frees the memory that it is not using.
     pub(super) fn trim(&mut self) {
         self.packer.trim();
+    }
+
+    /// Adds a plain message to the open pack, if it fits. Returns its length.
+    #[inline(always)]
+    pub(super) fn join_pack(
+        &mut self,
+        host: &impl TxHost<Q>,
+        queue: &Q,
+        message: &Q::Message,
+    ) -> Option<usize> {
+        let flags = host.flags(message);
+        if flags.has_operations() || flags.is_retransmitted || host.cookie(message) != 0 {
+            return None;
+        }
+        let mut header = host.header(message);
+        let len = header.message_len();
+        if self.requires_ack(host, message, len, flags) {
+            header.flags |= flags::ACK_REQUIRED;
+        }
+        let record = Record::of(&header, self.fragment)?;
+        if !self.packer.has_room_for(&record, self.fragment) || !self.packer.add(record, message, len) {
+            return None;
+        }
+        self.outbound.pace(queue.awaits_completion());
+        Some(len)
     }
 
     /// Packs or stages as much of a message as can go now. Returns how many bytes of payload that
@@ -149,7 +167,8 @@ impl<Q: SendQueue> Framer<Q> {
         if outgoing.header.is_congestion_map() {
             return;
         }
-        if self.requires_ack(host, outgoing) {
+        let len = outgoing.header.message_len();
+        if self.requires_ack(host, outgoing.message, len, outgoing.flags) {
             outgoing.header.flags |= flags::ACK_REQUIRED;
         }
         let header = &mut outgoing.header;
@@ -169,25 +188,25 @@ impl<Q: SendQueue> Framer<Q> {
     }
 
     #[inline(always)]
-    fn requires_ack(&self, host: &impl TxHost<Q>, outgoing: &Outgoing<'_, Q>) -> bool {
-        if outgoing.flags.holds_mr || (outgoing.flags.has_rdma && self.may_discard) {
+    fn requires_ack(&self, host: &impl TxHost<Q>, message: &Q::Message, len: usize, flags: MessageFlags) -> bool {
+        if flags.holds_mr || (flags.has_rdma && self.may_discard) {
             return true;
         }
         let has_window = self.features.has(Features::WINDOW);
         // Release 0.1.0 can put off a refill, and so its grant, as its window doubles. It never
         // does when it has to send an ack.
         let balance = host.shared().credits().balance();
-        if has_window && balance.is_low_for(outgoing.header.message_len(), self.fragment) {
+        if has_window && balance.is_low_for(len, self.fragment) {
             return true;
         }
-        if !outgoing.flags.wants_ack {
+        if !flags.wants_ack {
             return false;
         }
         // A bare ack is a waste where grants or replies carry the acks already. But grants are too
         // rare for an operation, whose pages stay pinned until its ack.
-        let grants_carry_acks = has_window && !outgoing.flags.has_operations();
+        let grants_carry_acks = has_window && !flags.has_operations();
         let acks_come_anyway = grants_carry_acks || self.outbound.is_all_acknowledged();
-        !acks_come_anyway || host.socket_is_filling(outgoing.message)
+        !acks_come_anyway || host.socket_is_filling(message)
     }
 
     /// Spends a credit on a frame with data, and fills in the ack, the grant and the checksum.

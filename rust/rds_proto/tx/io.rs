@@ -185,6 +185,8 @@ pub trait SendQueue: MrPool + Sized {
     fn post(&mut self) -> Result<usize, Self::Error>;
     /// Takes one batch of completions.
     fn poll(&mut self, each: impl FnMut(Completion<Self>)) -> Polled<Self::Error>;
+    /// Frees the memory that it keeps only for speed.
+    fn trim(&mut self) {}
     /// Moves `cursor` on by `len` bytes of `message`.
     fn advance(message: &Self::Message, cursor: &mut Self::Cursor, len: usize);
 }
@@ -197,6 +199,8 @@ pub trait TxHost<Q: SendQueue>: Host {
     fn flags(&self, message: &Q::Message) -> MessageFlags;
     /// The RDMA cookie that a message offers its receiver, or 0.
     fn cookie(&self, message: &Q::Message) -> u64;
+    /// Whether another message waits behind the one that is being sent. It is only a hint.
+    fn has_queued(&self) -> bool;
     /// Whether the send buffer of a message's socket is half full.
     fn socket_is_filling(&self, message: &Q::Message) -> bool;
     /// A message's RDMA read or write, if it has one.

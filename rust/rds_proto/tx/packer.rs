@@ -31,12 +31,6 @@ impl<B: Default> Packer<B> {
         self.len == 0
     }
 
-    /// The number of its first message, unless it is empty.
-    #[inline]
-    pub(super) fn first(&self) -> Option<u64> {
-        (!self.is_empty()).then_some(self.first)
-    }
-
     /// Whether `record` can join the pack, in frames of `fragment` bytes.
     #[inline]
     pub(super) fn has_room_for(&self, record: &Record, fragment: usize) -> bool {

@@ -21,8 +21,9 @@ use super::size_class::{PerClass, PoolStat, SizeClass};
 use super::table::{MrTable, Reservation};
 use super::wr::{MrWr, PostedMrWr};
 use crate::counters::Stats;
+use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release};
+use kernel::sync::atomic::{Atomic, Full, Relaxed, Release};
 use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::fifo::{Fifo, Node};
@@ -89,7 +90,7 @@ pub(crate) struct MrPool {
     #[pin]
     flush_lock: Mutex<()>,
     /// Whether `wr_queue` may hold anything. Senders read this and the next two without the lock.
-    has_wrs: AtomicFlag,
+    has_wrs: Flag,
     deferred_regs: Atomic<usize>,
     /// Tasks in [`MrPool::wait_for`].
     waiters: Atomic<usize>,
@@ -122,7 +123,7 @@ impl MrPool {
             changed <- new_wait_queue!(c"rds_rdma::mr_changed"),
             reclaim_lock <- new_mutex!(()),
             flush_lock <- new_mutex!(()),
-            has_wrs: AtomicFlag::new(false),
+            has_wrs: Flag::new(false),
             deferred_regs: Atomic::new(0),
             waiters: Atomic::new(0),
             flush_work,
@@ -176,14 +177,14 @@ impl MrPool {
 impl MrPool {
     #[inline]
     pub(crate) fn has_wrs(&self) -> bool {
-        self.has_wrs.load(Relaxed)
+        self.has_wrs.read_once()
     }
 
     /// Whether a user has an rkey that is not valid yet. No message may be sent meanwhile, since
     /// any payload may carry that rkey.
     #[inline]
     pub(crate) fn has_deferred_regs(&self) -> bool {
-        self.deferred_regs.load(Acquire) != 0
+        self.deferred_regs.load_acquire() != 0
     }
 
     /// Whether a task may be waiting for a LOCAL_INV, which then needs a completion.
@@ -199,7 +200,7 @@ impl MrPool {
     pub(crate) fn next_wr(&self, sender: PathId) -> Option<MrWr> {
         let mut state = self.state.lock();
         let next = state.wr_queue.pop();
-        self.has_wrs.store(!state.wr_queue.is_empty(), Relaxed);
+        self.has_wrs.write_once(!state.wr_queue.is_empty());
         let mut owner = next?;
         match owner.take() {
             Some(mr) => {
@@ -263,7 +264,7 @@ impl MrPool {
     fn queue_wr(&self, state: &mut State, mut mr: Node<PoolMr>, kind: WrKind) {
         mr.set_wr_kind(kind);
         state.wr_queue.push(mr);
-        self.has_wrs.store(true, Relaxed);
+        self.has_wrs.write_once(true);
     }
 
     fn drop_soon(&self, state: &mut State, mr: Node<PoolMr>) {

@@ -228,6 +228,10 @@ impl TxHost<Sq> for Core {
         0
     }
 
+    fn has_queued(&self) -> bool {
+        self.rng.borrow_mut().bool()
+    }
+
     fn socket_is_filling(&self, _: &Header) -> bool {
         !self.sockets.borrow().has_ample_buffers
     }
