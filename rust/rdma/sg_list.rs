@@ -71,9 +71,8 @@ impl SgList {
         self.entries.len() == self.entries.capacity()
     }
 
-    /// Adds an entry to a list that is not mapped.
     #[inline]
-    pub(crate) fn push(&mut self, span: Span) -> Result {
+    fn push(&mut self, span: Span) -> Result {
         if self.segments != 0 {
             return Err(EBUSY);
         }
@@ -85,7 +84,7 @@ impl SgList {
         })?)
     }
 
-    /// As [`SgList::push`], but lengthens the last entry if `span` follows that in memory.
+    /// Adds an entry to a list that is not mapped, or lengthens the last entry if `span` follows that in memory.
     #[inline]
     pub(crate) fn append(&mut self, span: Span) -> Result {
         match self.entries.last_mut() {
@@ -174,9 +173,14 @@ impl SgList {
         Some(result)
     }
 
+    fn needs_sync(&self) -> bool {
+        // SAFETY: A `Device` is registered.
+        unsafe { sys::ulp_dma_dev_need_sync(self.device.raw()) }
+    }
+
     /// Lets the CPU see what the device wrote to these bytes of the list.
     pub(crate) fn sync_for_cpu(&self, range: Range<usize>) {
-        if self.dir != dma::TO_DEVICE && !self.device.uses_virt_dma() {
+        if self.dir != dma::TO_DEVICE && self.needs_sync() {
             // SAFETY: `part` lies in a live mapping with this direction (type invariant).
             let sync = |part| unsafe { dma::sync_for_cpu(&self.device, &part, self.dir) };
             for_each_page(self.segments(), range, sync);
@@ -185,7 +189,7 @@ impl SgList {
 
     /// Lets the device see what the CPU wrote to these bytes of the list.
     pub(crate) fn sync_for_device(&self, range: Range<usize>) {
-        if !self.device.uses_virt_dma() {
+        if self.needs_sync() {
             // SAFETY: `part` lies in a live mapping with this direction (type invariant).
             let sync = |part| unsafe { dma::sync_for_device(&self.device, &part, self.dir) };
             for_each_page(self.segments(), range, sync);

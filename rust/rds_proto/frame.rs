@@ -97,7 +97,7 @@ impl Reassembly {
     }
 
     /// Judges the next frame. `data_len` is what the device received after the header.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, header: &Header, data_len: usize) -> Result<Frame, Fault> {
         let has_controls = self
             .features
@@ -124,6 +124,7 @@ impl Reassembly {
         self.accept_fragment(header, data_len)
     }
 
+    #[cold]
     fn accept_control(&mut self, header: &Header, data_len: usize) -> Result<Control, Fault> {
         let control = Control::parse(header)?;
         let in_place = match control {
@@ -136,7 +137,7 @@ impl Reassembly {
         Ok(control)
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept_fragment(&mut self, header: &Header, data_len: usize) -> Result<Frame, Fault> {
         let first = self.missing == 0;
         let identity = |h: &Header| (h.sequence, h.len, h.source_port, h.destination_port);

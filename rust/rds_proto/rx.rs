@@ -84,7 +84,7 @@ impl<Q: RecvQueue> Rx<Q> {
     /// Its first buffers suit `fragment` and `features`, which the peer may yet cut down.
     pub fn new(queue: Q, fragment: usize, features: Features) -> Self {
         Self {
-            window: Window::new(queue.capacity(), features.has(Features::WINDOW)),
+            window: Self::new_window(&queue, features),
             queue,
             fragment,
             has_packs: features.has(Features::PACK),
@@ -95,6 +95,11 @@ impl<Q: RecvQueue> Rx<Q> {
             retried: 0,
             is_closing: false,
         }
+    }
+
+    fn new_window(queue: &Q, features: Features) -> Window {
+        let floor = features.has(Features::WINDOW).then(|| queue.idle_buffers());
+        Window::new(queue.capacity(), floor)
     }
 
     /// Its queue.
@@ -128,7 +133,7 @@ impl<Q: RecvQueue> Rx<Q> {
         let features = negotiated.features;
         self.fragment = negotiated.fragment;
         self.has_packs = features.has(Features::PACK);
-        self.window = Window::new(self.queue.capacity(), features.has(Features::WINDOW));
+        self.window = Self::new_window(&self.queue, features);
         self.assembler = Some(Assembler::new(negotiated));
         let peer_grants = negotiated.send_credits.is_some();
         self.solicited_only_from = if negotiated.extended && negotiated.grants && peer_grants {

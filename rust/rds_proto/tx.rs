@@ -139,13 +139,22 @@ impl<Q: SendQueue> Tx<Q> {
         message: &Q::Message,
         position: Position<Q::Cursor>,
     ) -> Option<usize> {
+        let flags = host.flags(message);
+        if !flags.is_plain() || self.operations.has_current() || host.cookie(message) != 0 {
+            return self.stage_message::<false>(host, message, flags, position);
+        }
         // This is most of a stream of small messages, and leaves nothing to post.
         if self.framer.has_pack() && position.sent == 0 && self.pack_can_wait(host) {
-            if let Some(len) = self.framer.join_pack(host, &self.queue, message) {
+            if let Some(len) = self.framer.join_pack(host, &self.queue, message, flags.only_ack()) {
                 return Some(len);
             }
         }
-        self.stage_message(host, message, position)
+        // A stream that outruns its peer comes here for each message that it queues.
+        let is_stuck = self.is_stopped && !self.can_restart(host) && !self.framer.has_pack();
+        if is_stuck && !host.header(message).is_congestion_map() {
+            return None;
+        }
+        self.stage_message::<true>(host, message, flags, position)
     }
 
     /// Whether a completion is on its way, and nothing else is to be done before that.
@@ -154,22 +163,25 @@ impl<Q: SendQueue> Tx<Q> {
         self.queue.awaits_completion()
             && !self.is_blocked()
             && !self.has_finished_messages
-            && !self.operations.has_current()
             && !self.framer.outbound().has_bare(host.shared().credits())
             && !self.queue.has_wrs()
     }
 
+    /// A `PLAIN` message has no operation, cookie or flag but `wants_ack`, so much code falls away.
     #[inline(never)]
-    fn stage_message(
+    fn stage_message<const PLAIN: bool>(
         &mut self,
         host: &impl TxHost<Q>,
         message: &Q::Message,
+        mut flags: MessageFlags,
         position: Position<Q::Cursor>,
     ) -> Option<usize> {
         let pending = host.shared().pending();
         let is_lone = self.framer.outbound().has_all_arrived() && !pending.has(Work::Flush);
         let header = host.header(message);
-        let flags = host.flags(message);
+        if PLAIN {
+            flags = flags.only_ack();
+        }
 
         let taken = if position.sent == 0 && self.skips(host, &header, flags) {
             Some(header.message_len())
@@ -183,7 +195,7 @@ impl<Q: SendQueue> Tx<Q> {
                 position,
             };
             self.framer
-                .stage_message(host, &mut self.queue, &mut self.operations, outgoing)
+                .stage_message::<PLAIN>(host, &mut self.queue, &mut self.operations, outgoing)
         };
         if taken.is_none() {
             self.stop_queue(host);

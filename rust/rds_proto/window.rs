@@ -30,13 +30,13 @@ pub struct Window {
 }
 
 impl Window {
-    /// A window for a ring of `ring` entries. Unless it is `elastic` it is the whole ring.
-    pub fn new(ring: usize, elastic: bool) -> Self {
-        let limit = |buffers: usize| if elastic { ring.min(buffers) } else { ring };
+    /// A window for a ring of `ring` entries. Without a `floor` to shrink to, it is the whole ring.
+    pub fn new(ring: usize, floor: Option<usize>) -> Self {
+        let (floor, ceiling) = floor.map_or((ring, ring), |floor| (floor, BUSY_BUFFERS));
         Self {
-            floor: limit(IDLE_BUFFERS),
-            ceiling: limit(BUSY_BUFFERS),
-            target: limit(IDLE_BUFFERS),
+            floor: floor.min(ring),
+            ceiling: ceiling.min(ring),
+            target: floor.min(ring),
             frames: 0,
             peer_ran_short: false,
         }

@@ -80,6 +80,13 @@ bool ulp_dma_need_sync(struct ib_device *device, u64 address)
 }
 EXPORT_SYMBOL_GPL(ulp_dma_need_sync);
 
+bool ulp_dma_dev_need_sync(struct ib_device *device)
+{
+	return !ib_uses_virt_dma(device) &&
+	       dma_dev_need_sync(device->dma_device);
+}
+EXPORT_SYMBOL_GPL(ulp_dma_dev_need_sync);
+
 int ulp_device_node(struct ib_device *device)
 {
 	return ibdev_to_node(device);

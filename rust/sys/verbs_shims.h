@@ -20,6 +20,7 @@ void ulp_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
 			     enum dma_data_direction direction);
 void ulp_dma_unmap_unsynced(struct ib_device *device, u64 address, size_t len);
 bool ulp_dma_need_sync(struct ib_device *device, u64 address);
+bool ulp_dma_dev_need_sync(struct ib_device *device);
 int ulp_device_node(struct ib_device *device);
 unsigned int ulp_near_comp_vectors(struct ib_device *device);
 bool ulp_uses_virt_dma(struct ib_device *device);

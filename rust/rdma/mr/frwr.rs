@@ -183,7 +183,7 @@ impl Frwr {
             let taken = rest.len.min(PAGE_SIZE - offset).min(len - extent.len);
             let is_page_ours = taken == PAGE_SIZE || memory.owns_pages(cursor.index);
             if is_page_ours {
-                self.list.push(Span {
+                self.list.append(Span {
                     address: rest.address - offset,
                     len: PAGE_SIZE,
                 })?;

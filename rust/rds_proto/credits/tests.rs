@@ -3,7 +3,7 @@
 use crate::credits::Purpose::{Bare, Data};
 use crate::testing::{credits, seeded};
 use crate::Fault;
-use crate::MIN_RING;
+use crate::window::IDLE_BUFFERS;
 use proptest::prelude::*;
 use std::collections::VecDeque;
 
@@ -95,7 +95,7 @@ proptest! {
 
     #[test]
     fn every_buffer_is_accounted_for_and_the_ends_are_never_both_stuck(
-        rings in prop::array::uniform2(prop_oneof![MIN_RING as u16..9, 254..259u16]),
+        rings in prop::array::uniform2(prop_oneof![IDLE_BUFFERS as u16..9, 254..259u16]),
         seed: u64,
     ) {
         let mut rng = fastrand::Rng::with_seed(seed);

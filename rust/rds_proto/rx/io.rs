@@ -6,6 +6,7 @@ use crate::budget::Budget;
 use crate::header::Header;
 use crate::host::{Failure, Host};
 use crate::pack::RECORD_LEN;
+use crate::window::IDLE_BUFFERS;
 use crate::Fault;
 use portable::poll::Polled;
 
@@ -46,6 +47,10 @@ pub trait RecvQueue {
 
     /// The most buffers that it can have posted.
     fn capacity(&self) -> usize;
+    /// How many it is to have posted while it is idle, if its window follows the load.
+    fn idle_buffers(&self) -> usize {
+        IDLE_BUFFERS
+    }
     /// The buffers that are posted, and that no poll has returned.
     fn posted(&self) -> usize;
     /// Takes one batch of frames from the CQ. `take` returns whether it has finished with a frame,

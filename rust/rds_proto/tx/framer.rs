@@ -12,7 +12,7 @@ use crate::host::{Host, Stat};
 use crate::outbound::{Bare, Outbound, Pace};
 use crate::pack::{self, Record};
 use crate::private_data::Features;
-use crate::BASE_FRAGMENT;
+use crate::{BASE_FRAGMENT, MIN_RING};
 
 pub(super) struct Framer<Q: SendQueue> {
     outbound: Outbound,
@@ -20,6 +20,9 @@ pub(super) struct Framer<Q: SendQueue> {
     fragment: usize,
     features: Features,
     may_discard: bool,
+    /// The peer may be of release 0.1.0, which can put off a refill, and so its grant, as its window
+    /// doubles. It never does when it has to send an ack.
+    peer_refills_late: bool,
 }
 
 /// A message that the core is handing over.
@@ -38,6 +41,7 @@ impl<Q: SendQueue> Framer<Q> {
             fragment: BASE_FRAGMENT,
             features: Features::NONE,
             may_discard: false,
+            peer_refills_late: false,
         }
     }
 
@@ -46,6 +50,9 @@ impl<Q: SendQueue> Framer<Q> {
         self.fragment = negotiated.fragment;
         self.features = negotiated.features;
         self.may_discard = negotiated.may_discard;
+        // That release never starts with fewer buffers than this, and later ones always do.
+        self.peer_refills_late = negotiated.features.has(Features::WINDOW)
+            && negotiated.send_credits.is_some_and(|credits| usize::from(credits) >= MIN_RING);
     }
 
     #[inline]
@@ -89,11 +96,8 @@ impl<Q: SendQueue> Framer<Q> {
         host: &impl TxHost<Q>,
         queue: &Q,
         message: &Q::Message,
+        flags: MessageFlags,
     ) -> Option<usize> {
-        let flags = host.flags(message);
-        if flags.has_operations() || flags.is_retransmitted || host.cookie(message) != 0 {
-            return None;
-        }
         let mut header = host.header(message);
         let len = header.message_len();
         if self.requires_ack(host, message, len, flags) {
@@ -110,14 +114,14 @@ impl<Q: SendQueue> Framer<Q> {
     /// Packs or stages as much of a message as can go now. Returns how many bytes of payload that
     /// was, or `None` if nothing could go for lack of room or credits.
     #[inline(always)]
-    pub(super) fn stage_message(
+    pub(super) fn stage_message<const PLAIN: bool>(
         &mut self,
         host: &impl TxHost<Q>,
         queue: &mut Q,
         operations: &mut Operations<Q>,
         mut outgoing: Outgoing<'_, Q>,
     ) -> Option<usize> {
-        self.complete_header(host, &mut outgoing);
+        self.complete_header::<PLAIN>(host, &mut outgoing);
         let len = outgoing.header.message_len();
         let mut signaled = outgoing.flags.holds_mr;
 
@@ -141,7 +145,7 @@ impl<Q: SendQueue> Framer<Q> {
             return None;
         }
         let start = outgoing.position.sent;
-        while self.stage_fragment(host, queue, operations, &mut outgoing, signaled) {
+        while self.stage_fragment::<PLAIN>(host, queue, operations, &mut outgoing, signaled) {
             if outgoing.position.sent >= len {
                 return Some(len.saturating_sub(start));
             }
@@ -163,7 +167,7 @@ impl<Q: SendQueue> Framer<Q> {
 
     /// Adds the flags and the extension header, which the core leaves to the transport.
     #[inline(always)]
-    fn complete_header(&self, host: &impl TxHost<Q>, outgoing: &mut Outgoing<'_, Q>) {
+    fn complete_header<const PLAIN: bool>(&self, host: &impl TxHost<Q>, outgoing: &mut Outgoing<'_, Q>) {
         if outgoing.header.is_congestion_map() {
             return;
         }
@@ -181,7 +185,7 @@ impl<Q: SendQueue> Framer<Q> {
                 return;
             }
         }
-        let cookie = host.cookie(outgoing.message);
+        let cookie = if PLAIN { 0 } else { host.cookie(outgoing.message) };
         if cookie != 0 {
             header.offer_cookie(cookie);
         }
@@ -193,10 +197,7 @@ impl<Q: SendQueue> Framer<Q> {
             return true;
         }
         let has_window = self.features.has(Features::WINDOW);
-        // Release 0.1.0 can put off a refill, and so its grant, as its window doubles. It never
-        // does when it has to send an ack.
-        let balance = host.shared().credits().balance();
-        if has_window && balance.is_low_for(len, self.fragment) {
+        if self.peer_refills_late && host.shared().credits().balance().is_low_for(len, self.fragment) {
             return true;
         }
         if !flags.wants_ack {
@@ -235,7 +236,7 @@ impl<Q: SendQueue> Framer<Q> {
 
     /// Stages the next fragment, unless there is no room or no credit.
     #[inline(always)]
-    fn stage_fragment(
+    fn stage_fragment<const PLAIN: bool>(
         &mut self,
         host: &impl Host,
         queue: &mut Q,
@@ -255,7 +256,7 @@ impl<Q: SendQueue> Framer<Q> {
         let len = rest.min(self.fragment);
         let start = position.cursor;
         let mut send_flags = SendFlags {
-            fenced: position.sent == 0 && operations.is_fenced(),
+            fenced: !PLAIN && position.sent == 0 && operations.is_fenced(),
             ..SendFlags::default()
         };
         position.sent = position.sent.saturating_add(len);
@@ -269,7 +270,7 @@ impl<Q: SendQueue> Framer<Q> {
             self.note_sent(host, header.sequence.get());
             send_flags.solicited = true;
             send_flags.signaled = signaled;
-            if let Some(message) = operations.take_current() {
+            if let Some(message) = (!PLAIN).then(|| operations.take_current()).flatten() {
                 send_flags.confirmed = true;
                 tag = Some(Tag::Operations(message));
             } else if signaled {

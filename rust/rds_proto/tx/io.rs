@@ -30,6 +30,20 @@ impl MessageFlags {
     pub fn has_operations(self) -> bool {
         self.has_rdma || self.has_atomic
     }
+
+    /// Whether it has no flag but `wants_ack`.
+    #[inline]
+    pub(crate) fn is_plain(self) -> bool {
+        !(self.has_operations() | self.holds_mr | self.is_retransmitted)
+    }
+
+    #[inline]
+    pub(crate) fn only_ack(self) -> Self {
+        Self {
+            wants_ack: self.wants_ack,
+            ..Self::default()
+        }
+    }
 }
 
 /// A message's RDMA read or write.

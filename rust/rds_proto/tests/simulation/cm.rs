@@ -87,6 +87,7 @@ impl Worker<'_> {
             is_credited: Cell::new(false),
         });
         let machine = &self.core.machine;
+        machine.is_old_release.set(self.setup.refills_late);
         let sq = Sq::new(qp.clone(), machine.clone(), self.setup.send_ring);
         let rq = Rq::new(qp.clone(), machine.clone(), self.setup.receive_ring);
         *self.core.lock_tx() = Some(Box::new(Tx::new(sq)));

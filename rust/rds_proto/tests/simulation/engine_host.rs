@@ -226,6 +226,10 @@ impl Host for EngineHost {
         }
     }
 
+    fn has_timer(&self) -> bool {
+        self.timer.is_some()
+    }
+
     fn posted(&self) -> usize {
         self.cm.qp.as_ref().unwrap().device.borrow().posted()
     }

@@ -13,6 +13,10 @@ pub trait Host {
     fn connection(&self) -> Option<LinkId>;
     /// Its posted receive buffers.
     fn posted(&self) -> usize;
+    /// Whether its connection has a timer of its own set.
+    fn has_timer(&self) -> bool {
+        false
+    }
 }
 
 /// When rds.ko connects: at once, and then after random waits that double.

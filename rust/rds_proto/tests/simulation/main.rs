@@ -168,8 +168,9 @@ fn the_heartbeat_finds_a_dead_peer_on_an_idle_connection() {
     for seed in seeds(20) {
         let noticed = [Features::ALL, all_but(Features::HEARTBEAT)].map(|features| {
             let mut world = connected(seed, features);
+            world.run_for(3 * SECOND + seed * 100 * MS);
             world.handle(0, Event::Outage { lasts: 60 * SECOND });
-            world.run_for(9 * SECOND);
+            world.run_for(7100 * MS);
             world.fabric.seen.stalls
         });
         assert_eq!(noticed, [2, 0]);

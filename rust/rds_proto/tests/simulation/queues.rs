@@ -11,6 +11,7 @@ use rds_proto::rx::io::{Posted, RecvError, RecvQueue};
 use rds_proto::tx::io::{
     Completion, MrPool, MrWrKind, PackBuffer, SendFlags, SendPermit, SendQueue, Tag,
 };
+use rds_proto::window::IDLE_BUFFERS;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -29,6 +30,8 @@ pub struct Machine {
     pub finished_invs: Cell<usize>,
     /// The most frames that the next poll of the receive CQ finds.
     pub poll_budget: Cell<usize>,
+    /// It stands for release 0.1.0.
+    pub is_old_release: Cell<bool>,
     /// Set while the receive poller of a host that stands for release 0.1.0 runs.
     pub old_release: Cell<Option<OldRelease>>,
 }
@@ -309,6 +312,14 @@ impl RecvQueue for Rq {
         self.spares += completions;
         self.retry(take);
         Polled::new(completions, None)
+    }
+
+    fn idle_buffers(&self) -> usize {
+        if self.machine.is_old_release.get() {
+            6
+        } else {
+            IDLE_BUFFERS
+        }
     }
 
     fn keeps_frames(&self) -> bool {

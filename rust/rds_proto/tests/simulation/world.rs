@@ -262,6 +262,7 @@ impl World {
                     setup.receive_ring
                 };
                 assert_eq!(self.hosts[i].posted(), floor, "idle buffers");
+                assert!(!self.hosts[i].has_timer(), "an idle connection ticks");
                 assert!(
                     self.hosts[1 - i].sockets().unacknowledged.is_empty(),
                     "an ack is still owed"
