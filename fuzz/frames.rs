@@ -41,7 +41,7 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
     };
 
     for step in steps.chunks(STEP_LEN) {
-        let header = Header::parse(step)?;
+        let header = *Header::parse(step)?;
         let data_len = step[HEADER_LEN..]
             .iter()
             .fold(0, |len, &b| len * 256 + usize::from(b));
@@ -59,7 +59,7 @@ pub fn check(input: &[u8]) -> Result<(), Fault> {
         credits.posted((!starved).into());
         outbound.apply(&acks);
         for (answer, _) in std::iter::from_fn(|| outbound.next_bare(&credits)).take(SEND_RING) {
-            assert_eq!(Header::parse(&answer.to_bytes()), Ok(answer));
+            assert_eq!(Header::parse(&answer.to_bytes()), Ok(&answer));
         }
         outbound.ack_completed();
         let balance = credits.balance();

@@ -181,13 +181,44 @@ impl<T> Fifo<T> {
         self.iter().next()
     }
 
-    /// Takes the value at the front, if it is `wanted`.
+    /// Takes the first `count` values, or all if there are no more.
     #[inline]
-    pub fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<Node<T>> {
-        if !wanted(self.first()?) {
-            return None;
+    pub fn split_front(&mut self, count: usize) -> Self {
+        if count >= self.len {
+            return core::mem::take(self);
         }
-        self.pop()
+        let mut front = Self::new();
+        for _ in 0..count {
+            let Some(link) = self.first else { break };
+            front.first.get_or_insert(link);
+            front.last = Some(link);
+            // SAFETY: `link` is in the chain that `self` owns (type invariant).
+            self.first = unsafe { (*link.as_ptr()).next };
+        }
+        if let Some(last) = front.last {
+            // SAFETY: `last` has just left the chain of `self`, and ends that of `front`.
+            unsafe { (*last.as_ptr()).next = None };
+        }
+        // INVARIANT: `count` links have moved, and `self` keeps at least one, so also its `last`.
+        front.len = count;
+        self.len -= count;
+        front
+    }
+
+    /// Puts all of `other` in front.
+    #[inline]
+    pub fn prepend(&mut self, mut other: Self) {
+        let Some(last) = other.first.and(other.last) else {
+            return;
+        };
+        // SAFETY: `last` ends the chain that `other` owns (type invariant).
+        unsafe { (*last.as_ptr()).next = self.first };
+        if self.first.is_none() {
+            self.last = Some(last);
+        }
+        // INVARIANT: The chain of `other` now leads to that of `self`, which owns both.
+        self.first = other.first.take();
+        self.len += core::mem::take(&mut other.len);
     }
 
     /// Takes the value at the front.
@@ -241,6 +272,25 @@ impl<T> Drop for Fifo<T> {
 mod tests {
     use super::*;
     use crate::test_support::{Count, CountsDrop};
+
+    #[test]
+    fn a_split_and_a_prepend_keep_the_order_and_the_end() -> Result {
+        for count in 0..5 {
+            let mut fifo = Fifo::new();
+            for value in 1..=3 {
+                fifo.push(Node::new(value, GFP_KERNEL)?);
+            }
+            let front = fifo.split_front(count);
+            assert!(front.iter().copied().eq(1..=count.min(3)));
+            assert_eq!((front.len(), fifo.len()), (count.min(3), 3 - count.min(3)));
+            fifo.prepend(front);
+            fifo.push(Node::new(4, GFP_KERNEL)?);
+            fifo.push_front(Node::new(0, GFP_KERNEL)?);
+            assert!(fifo.iter().copied().eq(0..=4));
+            assert_eq!(fifo.len(), 5);
+        }
+        Ok(())
+    }
 
     fn queue_of(values: &[u32]) -> Result<Fifo<u32>> {
         let mut queue = Fifo::new();

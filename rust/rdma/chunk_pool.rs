@@ -17,7 +17,7 @@ mod chunk;
 mod shard;
 
 pub use chunk::{ChunkList, PoolChunk};
-pub(crate) use chunk::EmptyChunk;
+pub(crate) use chunk::{EmptyChunk, FreeChunks};
 use shard::Shard;
 
 use kernel::cpu::{nr_cpu_ids, CpuId};

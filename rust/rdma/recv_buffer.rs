@@ -7,7 +7,7 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::chunk_pool::{ChunkList, EmptyChunk, PoolChunk};
+use crate::chunk_pool::{ChunkList, EmptyChunk, FreeChunks, PoolChunk};
 use crate::device::Device;
 use crate::dma::{self, EMPTY_SGE, FROM_DEVICE};
 use crate::testing::{Object, Step};
@@ -24,6 +24,7 @@ const MAX_CHUNKS: usize = 8;
 /// - `head` has length 0, so none of its bytes can be read through it.
 /// - The first SGE is for `head`, and the others are for `chunks`, which are from the pool of
 ///   `device`. An SGE that has a length maps all of its part `FROM_DEVICE`.
+/// - `held` counts the `chunks`, and there is none from `used` on.
 /// - If `is_whole`, each SGE that the WR names has a length.
 struct Parts {
     wr: sys::ib_recv_wr,
@@ -34,6 +35,8 @@ struct Parts {
     chunks: [Option<EmptyChunk>; MAX_CHUNKS],
     /// The base 2 logarithm of the size of each chunk.
     chunk_shift: u8,
+    /// How many of `chunks` are there.
+    held: u8,
     /// The chunks that the WR names.
     used: usize,
     is_whole: bool,
@@ -109,6 +112,7 @@ impl Parts {
             unsafe { dma::unmap(&self.device, sge, FROM_DEVICE) };
         }
         sge.length = 0;
+        self.held = self.held.wrapping_sub(1);
         self.is_whole = false;
         Some(chunk)
     }
@@ -122,22 +126,31 @@ impl Parts {
         }
     }
 
-    /// Replaces missing chunks by recycled ones. Returns whether there were enough, all mapped.
+    /// Replaces missing chunks by `free` ones. Returns whether there were enough, all mapped.
     #[inline(always)]
-    fn reuse_chunks(&mut self) -> Result<bool> {
-        let length = self.chunk_len();
-        let shard = self.device.chunk_pool().shard(length == LARGE_CHUNK)?;
-        let (length, lkey) = (length as u32, self.device.local_dma_lkey());
-        let places = self.chunks.get_mut(..self.used).ok_or(EMSGSIZE)?;
+    fn reuse_chunks(&mut self, free: &mut FreeChunks) -> bool {
+        let (length, lkey) = (self.chunk_len() as u32, self.device.local_dma_lkey());
+        let [_, sges @ ..] = &mut self.sges;
         let mut are_mapped = true;
-        let has_all = EmptyChunk::reuse(shard, places, |index, chunk| {
-            match (chunk.dma(), self.sges.get_mut(1 + index)) {
-                // INVARIANT: The pool's mapping lasts while `self.device` does.
-                (Some(addr), Some(sge)) => *sge = sys::ib_sge { addr, length, lkey },
-                _ => are_mapped = false,
+        for (place, sge) in self.chunks.iter_mut().zip(sges) {
+            if usize::from(self.held) >= self.used {
+                break;
             }
-        });
-        Ok(has_all && are_mapped)
+            if place.is_some() {
+                continue;
+            }
+            let Some(chunk) = free.pop() else {
+                return false;
+            };
+            match chunk.dma() {
+                // INVARIANT: The pool's mapping lasts while `self.device` does.
+                Some(addr) => *sge = sys::ib_sge { addr, length, lkey },
+                None => are_mapped = false,
+            }
+            core::mem::forget(place.replace(chunk));
+            self.held = self.held.wrapping_add(1);
+        }
+        are_mapped
     }
 
     /// Allocates and maps what [`Parts::reuse_chunks`] has left. Returns how many chunks are new.
@@ -152,8 +165,10 @@ impl Parts {
             let chunk = match place {
                 Some(chunk) => chunk,
                 None => {
+                    let chunk = EmptyChunk::allocate(shard, flags)?;
                     allocated += 1;
-                    place.insert(EmptyChunk::allocate(shard, flags)?)
+                    self.held += 1;
+                    place.insert(chunk)
                 }
             };
             // SAFETY: A chunk is in the linear map, and `release` or the pool unmaps it before it
@@ -219,6 +234,7 @@ impl RecvBuffer {
             head_len,
             chunks: [const { None }; MAX_CHUNKS],
             chunk_shift: CHUNK.ilog2() as u8,
+            held: 0,
             used: 0,
             is_whole: false,
             has_unmapped: false,
@@ -258,6 +274,32 @@ impl RecvBuffer {
     /// chunks that were taken, and returns how many it had to allocate for lack of recycled ones.
     #[inline]
     pub fn fill(&mut self, data_len: usize, flags: Flags) -> Result<usize> {
+        let parts = &*self.0;
+        let shard = parts.device.chunk_pool().shard(parts.chunk_len() == LARGE_CHUNK)?;
+        let lacking = parts.count_for(data_len).saturating_sub(self.held());
+        let mut free = FreeChunks::take(shard, lacking);
+        // SAFETY: `free` is from its device's pool, and has its size of chunk.
+        unsafe { self.fill_from(&mut free, data_len, flags) }
+    }
+
+    /// How many chunks it has.
+    #[inline]
+    pub(crate) fn held(&self) -> usize {
+        self.0.held.into()
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// As [`RecvBuffer::fill`], with the chunks of `free` first.
+    ///
+    /// # Safety
+    ///
+    /// Those are from the pool of its device, and have its size of chunk.
+    #[inline(always)]
+    pub(crate) unsafe fn fill_from(&mut self, free: &mut FreeChunks, data_len: usize, flags: Flags) -> Result<usize> {
         let parts = &mut *self.0;
         let wanted = parts.count_for(data_len);
         if parts.is_whole && parts.used == wanted {
@@ -275,7 +317,7 @@ impl RecvBuffer {
             parts.recycle_from(wanted);
         }
         parts.used = wanted;
-        let is_mapped = parts.reuse_chunks()?;
+        let is_mapped = parts.reuse_chunks(free);
         let mut allocated = 0;
         if !is_mapped || parts.has_unmapped {
             parts.has_unmapped = true;

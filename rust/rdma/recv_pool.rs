@@ -6,6 +6,7 @@
 //! If that comes up short, the protocol wakes its connection, which allocates the rest where it
 //! may sleep: see [`Protocol::missing_buffers`](crate::Protocol::missing_buffers).
 
+use crate::chunk_pool::FreeChunks;
 use crate::device::Device;
 use crate::recv::RecvQueue;
 use crate::recv_buffer::RecvBuffer;
@@ -122,13 +123,34 @@ impl RecvPool {
     /// A buffer that is ready to be posted: a used one with its chunks replaced, or a new one.
     #[inline]
     pub fn get(&mut self, device: &Device) -> Result<RecvBuffer> {
+        let mut free = self.free_chunks(device, 1)?;
+        // SAFETY: `free` was taken for `device` and this layout.
+        unsafe { self.get_with(device, &mut free) }
+    }
+
+    /// Takes the recycled chunks that the next `count` buffers lack.
+    #[inline(always)]
+    fn free_chunks(&self, device: &Device, count: usize) -> Result<FreeChunks> {
+        let is_large = self.layout.chunk_len == LARGE_CHUNK;
+        let each = self.layout.data_len.div_ceil(if is_large { LARGE_CHUNK } else { CHUNK });
+        let held = self.spare.iter().rev().take(count).map(RecvBuffer::held);
+        let lacking = held.fold(count.saturating_mul(each), usize::saturating_sub);
+        Ok(FreeChunks::take(device.chunk_pool().shard(is_large)?, lacking))
+    }
+
+    /// # Safety
+    ///
+    /// `free` is from [`RecvPool::free_chunks`] for `device`, and the layout has not changed since.
+    #[inline(always)]
+    unsafe fn get_with(&mut self, device: &Device, free: &mut FreeChunks) -> Result<RecvBuffer> {
         let layout = self.layout;
         let flags = GFP_ATOMIC | __GFP_NOWARN;
         let mut buffer = match self.spare.pop() {
-            Some(buffer) if buffer.chunk_len() == layout.chunk_len => buffer,
+            Some(it) if it.chunk_len() == layout.chunk_len && it.device() == device => it,
             _ => layout.build_head(device, flags)?,
         };
-        self.chunks_allocated += buffer.fill(layout.data_len, flags)?;
+        // SAFETY: `buffer` has `device` and the layout's chunks, as `free` has (caller's guarantee).
+        self.chunks_allocated += unsafe { buffer.fill_from(free, layout.data_len, flags) }?;
         Ok(buffer)
     }
 
@@ -136,8 +158,10 @@ impl RecvPool {
     /// that it had pushed are still to be posted.
     #[inline]
     pub fn push_onto(&mut self, queue: &mut RecvQueue, count: usize) -> Result {
+        let mut free = self.free_chunks(queue.device(), count)?;
         for _ in 0..count {
-            let buffer = self.get(queue.device())?;
+            // SAFETY: `free` was taken for the queue's device and this layout.
+            let buffer = unsafe { self.get_with(queue.device(), &mut free) }?;
             queue.push(buffer)?;
         }
         Ok(())

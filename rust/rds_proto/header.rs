@@ -35,6 +35,7 @@ pub mod flags {
     zerocopy_derive::FromBytes,
     zerocopy_derive::IntoBytes,
     zerocopy_derive::Immutable,
+    zerocopy_derive::KnownLayout,
 )]
 #[repr(C)]
 pub struct Header {
@@ -80,8 +81,8 @@ impl Header {
 
     /// Reads and checks the header at the start of a frame.
     #[inline]
-    pub fn parse(frame: &[u8]) -> Result<Self, Fault> {
-        let (header, _) = Self::read_from_prefix(frame).map_err(|_| Fault::ShortFrame)?;
+    pub fn parse(frame: &[u8]) -> Result<&Self, Fault> {
+        let (header, _) = Self::ref_from_prefix(frame).map_err(|_| Fault::ShortFrame)?;
         // A checksum of 0 means that the sender made none.
         if header.checksum != [0; 2] && header.folded_sum() != u16::MAX {
             return Err(Fault::BadChecksum);

@@ -224,13 +224,6 @@ impl io::SendQueue for SendQueue {
     fn trim(&mut self) {
         self.raw.trim();
     }
-
-    #[inline]
-    fn advance(message: &Message, cursor: &mut Cursor, mut len: usize) {
-        while let Some(span) = cursor.take(message, len) {
-            len -= span.len;
-        }
-    }
 }
 
 struct SendPermit<'a> {
@@ -261,7 +254,7 @@ impl io::SendPermit<SendQueue> for SendPermit<'_> {
         self,
         header: &Header,
         message: &Message,
-        mut start: Cursor,
+        cursor: &mut Cursor,
         len: usize,
         flags: SendFlags,
         tag: Option<Tag<Message>>,
@@ -270,15 +263,14 @@ impl io::SendPermit<SendQueue> for SendPermit<'_> {
         let owner = tag.map(WrOwner::Engine);
         if HEADER_LEN + len <= HEAD_CAPACITY {
             // Copying so few bytes costs less than a reference to the message and a second SGE.
-            self.raw.send_with(HEADER_LEN + len, flags, owner, |frame| {
+            self.raw.send_with(HEADER_LEN + len, flags, owner, #[inline(always)] |frame| {
                 let (head, payload) = frame.split_at_mut(HEADER_LEN);
                 head.copy_from_slice(&header.to_bytes());
-                start.read(message, payload);
+                cursor.read(message, payload);
             });
         } else {
             let memory = Payload::Message(message.clone());
-            let body = Body { memory, start, len };
-            self.raw.send(&header.to_bytes(), Some(body), flags, owner);
+            self.raw.send_next(&header.to_bytes(), memory, cursor, len, flags, owner);
         }
     }
 

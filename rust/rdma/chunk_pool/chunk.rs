@@ -28,27 +28,6 @@ impl EmptyChunk {
         Shard::allocate(shard, flags).map(Self)
     }
 
-    /// Puts free chunks of `shard` in the vacant `places`, while it has any. It shows each to
-    /// `placed`, with its index. Returns whether there were enough.
-    #[inline(always)]
-    pub(crate) fn reuse(
-        shard: &Shard,
-        places: &mut [Option<Self>],
-        mut placed: impl FnMut(usize, &Self),
-    ) -> bool {
-        shard.with_free(|free| {
-            for (index, place) in places.iter_mut().enumerate() {
-                if place.is_none() {
-                    let Some(entry) = free.pop() else {
-                        return false;
-                    };
-                    placed(index, place.insert(Self(entry)));
-                }
-            }
-            true
-        })
-    }
-
     /// Gives it back to the pool.
     pub(crate) fn recycle(self) {
         // SAFETY: It has no bytes to be read.
@@ -91,6 +70,32 @@ impl EmptyChunk {
         self.0.len = len;
         // INVARIANT: The caller guarantees it.
         PoolChunk(ManuallyDrop::new(self.0))
+    }
+}
+
+/// Free chunks for one refill, taken in one turn of their shard's lock. The rest go back on drop.
+pub(crate) struct FreeChunks(Fifo<Entry>);
+
+impl FreeChunks {
+    /// Takes up to `count`.
+    #[inline]
+    pub(crate) fn take(shard: &Shard, count: usize) -> Self {
+        match count {
+            0 => Self(Fifo::new()),
+            _ => Self(shard.with_free(|free| free.split_front(count))),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<EmptyChunk> {
+        self.0.pop().map(EmptyChunk)
+    }
+}
+
+impl Drop for FreeChunks {
+    #[inline]
+    fn drop(&mut self) {
+        Shard::take_back(&mut self.0);
     }
 }
 
@@ -206,8 +211,6 @@ impl ChunkList {
 impl Drop for ChunkList {
     #[inline]
     fn drop(&mut self) {
-        while !self.entries.is_empty() {
-            Shard::take_back(&mut self.entries);
-        }
+        Shard::take_back(&mut self.entries);
     }
 }

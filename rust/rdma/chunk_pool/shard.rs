@@ -158,9 +158,16 @@ impl Shard {
         result
     }
 
-    /// Takes back the first of `entries`, and those behind it that are of the same shard.
-    #[inline]
+    /// Gives each of `entries` back to its shard.
+    #[inline(always)]
     pub(super) fn take_back(entries: &mut Fifo<Entry>) {
+        while !entries.is_empty() {
+            Self::take_back_run(entries);
+        }
+    }
+
+    /// Takes back the first of `entries`, and those behind it that are of the same shard.
+    fn take_back_run(entries: &mut Fifo<Entry>) {
         let Some(shard) = entries.first().map(|first| first.shard.clone()) else {
             return;
         };
@@ -169,13 +176,9 @@ impl Shard {
             drop(state);
             return drop(entries.pop());
         }
-        let is_ours = |entry: &Entry| Arc::ptr_eq(&entry.shard, &shard);
-        for _ in state.free.len()..state.limit {
-            let Some(entry) = entries.pop_if(is_ours) else {
-                break;
-            };
-            state.free.push_front(entry);
-        }
+        let ours = entries.iter().take(state.limit - state.free.len());
+        let count = ours.take_while(|entry| Arc::ptr_eq(&entry.shard, &shard)).count();
+        state.free.prepend(entries.split_front(count));
         if !core::mem::replace(&mut state.is_decaying, true) {
             shard.decay.schedule_after(DECAY_MS);
         }

@@ -7,7 +7,7 @@ use crate::dma::DataDirection;
 use crate::sg_list::{SgList, MAX_ATOMIC_ENTRIES};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel_ext::fifo::Node;
+use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::memory::{Cursor, Memory};
 
 /// Up to here a list costs more than mapping each piece.
@@ -25,12 +25,6 @@ impl Mapped {
         !device.uses_virt_dma() && len >= MIN_LEN
     }
 
-    /// Makes an empty one. It does not sleep.
-    pub(super) fn new(device: &Device) -> Result<Node<Self>> {
-        let list = SgList::new(device);
-        Node::new(Self { list, next: 0 }, GFP_ATOMIC | __GFP_NOWARN)
-    }
-
     /// Has an empty one map the next `len` bytes of `memory`, or as many as lie in `max_pieces`
     /// pieces. After an error the cursor has not moved. It does not sleep.
     ///
@@ -38,7 +32,7 @@ impl Mapped {
     ///
     /// `memory` outlives the mapping, which is kept until the device has finished with each SGE.
     #[inline(always)]
-    pub(super) unsafe fn map(
+    unsafe fn map(
         &mut self,
         memory: &impl Memory,
         cursor: &mut Cursor,
@@ -73,14 +67,48 @@ impl Mapped {
     pub(super) fn is_used_up(&self) -> bool {
         self.list.segment(self.next).is_none()
     }
+}
 
-    /// Unmaps it, and lets the CPU see what the device wrote.
+/// Unmapped lists, for later WRs. There are never more than have been in use at once.
+#[derive(Default)]
+pub(super) struct SpareLists(Fifo<Mapped>);
+
+impl SpareLists {
+    /// As [`Mapped::map`], with a spare list or a new one.
+    ///
+    /// # Safety
+    ///
+    /// As for that. `device` is the same in each call.
+    #[inline(never)]
+    pub(super) unsafe fn map(
+        &mut self,
+        device: &Device,
+        memory: &impl Memory,
+        cursor: &mut Cursor,
+        len: usize,
+        max_pieces: usize,
+        dir: DataDirection,
+    ) -> Result<Node<Mapped>> {
+        let mut mapped = match self.0.pop() {
+            Some(mapped) => mapped,
+            None => {
+                let list = SgList::new(device);
+                Node::new(Mapped { list, next: 0 }, GFP_ATOMIC | __GFP_NOWARN)?
+            }
+        };
+        // SAFETY: The caller guarantees what `map` needs.
+        unsafe { mapped.map(memory, cursor, len, max_pieces, dir) }?;
+        Ok(mapped)
+    }
+
+    /// Unmaps a list, which lets the CPU see what the device wrote, and keeps it.
     ///
     /// # Safety
     ///
     /// The device has finished with each SGE.
-    pub(super) unsafe fn unmap(&mut self) {
+    pub(super) unsafe fn unmap(&mut self, mut mapped: Node<Mapped>) {
         // SAFETY: The caller guarantees what `clear` needs.
-        unsafe { self.list.clear(true) };
+        unsafe { mapped.list.clear(true) };
+        self.0.push_front(mapped);
     }
 }

@@ -3,7 +3,7 @@
 //! The right to stage one operation, with a method for each kind.
 
 use super::rw::{RdmaRw, RwCtx};
-use super::sq::{Held, Resources, Sq};
+use super::sq::{BodyAt, Held, Resources, Sq};
 use crate::atomic::Atomic;
 use crate::dma;
 use crate::mr::fast_reg::{FastRegMr, KeyState};
@@ -71,12 +71,35 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
     #[doc(alias = "IB_WR_SEND")]
     #[inline]
     pub fn send(self, head: &[u8], body: Option<Body<M>>, flags: SendFlags, tag: Option<T>) {
-        self.stage_send(head.len(), |to| to.copy_from_slice(head), body, flags, tag);
+        let write = |to: &mut [u8]| to.copy_from_slice(head);
+        let mut cursor = body.as_ref().map(|body| body.start).unwrap_or_default();
+        let body = body.map(|Body { memory, len, .. }| BodyAt {
+            memory,
+            cursor: &mut cursor,
+            len,
+        });
+        self.stage_send(head.len(), write, body, flags, tag);
+    }
+
+    /// As [`SendPermit::send`], with the next `len` bytes of `memory` as the body. It moves `cursor`
+    /// past them, for the next SEND.
+    #[inline(always)]
+    pub fn send_next(
+        self,
+        head: &[u8],
+        memory: M,
+        cursor: &mut Cursor,
+        len: usize,
+        flags: SendFlags,
+        tag: Option<T>,
+    ) {
+        let body = BodyAt { memory, cursor, len };
+        self.stage_send(head.len(), |to| to.copy_from_slice(head), Some(body), flags, tag);
     }
 
     /// Stages a SEND of `len` bytes, 1 to [`HEAD_CAPACITY`](crate::HEAD_CAPACITY), which `write`
     /// makes in place. Any byte that it leaves alone is from an earlier SEND of this queue.
-    #[inline]
+    #[inline(always)]
     pub fn send_with(
         self,
         len: usize,
@@ -92,7 +115,7 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
         self,
         head_len: usize,
         write: impl FnOnce(&mut [u8]),
-        body: Option<Body<M>>,
+        body: Option<BodyAt<'_, M>>,
         flags: SendFlags,
         mut tag: Option<T>,
     ) {
@@ -101,32 +124,13 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
         if flags.confirmed && sq.device().attr().iwarp {
             probe_tag = tag.take();
         }
-        let mut resources = Resources::with_tag(tag);
-        let inline = body.is_none() && head_len <= sq.max_inline_data();
-        let mut built = sq.add_head(&mut resources, head_len, inline, write);
-        if let Some(Body {
-            memory,
-            mut start,
-            len,
-        }) = body
-        {
-            // SAFETY: `memory` goes into `resources`, which has only the head and is staged next.
-            let mapped = unsafe { sq.map_body(&mut resources, &memory, &mut start, len) };
-            resources.set_memory(Some(memory));
-            if mapped != Ok(len) {
-                built = Err(WcStatus::Unmappable);
-            }
-        }
         let wr = SendWr::Send {
-            inline,
+            inline: body.is_none() && head_len <= sq.max_inline_data(),
             solicited: flags.solicited,
             fenced: sq.fences_send(flags.fenced),
         };
-        sq.stage(
-            resources,
-            built.map(|()| wr),
-            flags.signaled || flags.confirmed,
-        );
+        let signaled = flags.signaled || flags.confirmed;
+        sq.stage_send(wr, head_len, write, body, tag, signaled);
         if probe_tag.is_some() {
             sq.stage_probe(probe_tag);
         }

@@ -120,7 +120,7 @@ impl<R: Default> SendRing<R> {
     /// Counts bytes of the next WR.
     #[inline]
     pub(super) fn add_bytes(&mut self, len: usize) {
-        self.unsignaled_bytes += len;
+        self.unsignaled_bytes = self.unsignaled_bytes.saturating_add(len);
     }
 
     /// Gives a WR the next slot. Returns that, and whether the WR must be signaled.
@@ -128,20 +128,31 @@ impl<R: Default> SendRing<R> {
     /// The caller has checked [`SendRing::has_room`], so `None` is a bug. The queue has then failed.
     #[inline(always)]
     pub(super) fn push(&mut self, resources: R, wants_signal: bool) -> Option<(usize, bool)> {
+        let Some((index, signaled, place)) = self.push_empty(wants_signal) else {
+            // The last WR of a READ or a WRITE owns memory that earlier WRs may still be using.
+            core::mem::forget(resources);
+            return None;
+        };
+        *place = resources;
+        Some((index, signaled))
+    }
+
+    /// As [`SendRing::push`], for a caller that fills in the slot's `R` itself.
+    #[inline(always)]
+    pub(super) fn push_empty(&mut self, wants_signal: bool) -> Option<(usize, bool, &mut R)> {
         let index = self.order.push();
         let Some((index, slot)) = index.and_then(|index| Some((index, self.slots.get_mut(index)?)))
         else {
             warn_on!(true);
-            self.fail(WcStatus::NotPosted, NO_SLOT);
-            // The last WR of a READ or a WRITE owns memory that earlier WRs may still be using.
-            core::mem::forget(resources);
+            self.failure.get_or_insert(Failure {
+                status: WcStatus::NotPosted,
+                wr_id: NO_SLOT,
+            });
             return None;
         };
         let signaled = wants_signal
             || self.unsignaled >= self.max_unsignaled
             || self.unsignaled_bytes >= MAX_UNSIGNALED_BYTES;
-        // What a free slot has kept is empty, so looking for anything to drop would be wasted.
-        core::mem::forget(core::mem::replace(&mut slot.resources, resources));
         slot.signaled = signaled;
         slot.finished = false;
         if signaled {
@@ -151,7 +162,7 @@ impl<R: Default> SendRing<R> {
         } else {
             self.unsignaled += 1;
         }
-        Some((index, signaled))
+        Some((index, signaled, &mut slot.resources))
     }
 
     /// Fails the queue for a WR that never reached the device, unless it has failed already.
@@ -166,15 +177,14 @@ impl<R: Default> SendRing<R> {
         let (Some(position), WcStatus::Success) = (self.order.position(wr_id), status) else {
             return Err(self.complete_in_error(wr_id, status));
         };
-        for earlier in (0..=position).rev() {
-            match self
-                .order
-                .slot(earlier)
-                .and_then(|index| self.slots.get_mut(index))
-            {
-                Some(slot) if earlier == position || !slot.signaled => slot.finished = true,
-                _ => {}
-            }
+        // The WRs up to this one are at most two runs of slots, since the ring may wrap.
+        let oldest = self.order.oldest().unwrap_or(0);
+        let (wrapped, from_oldest) = self.slots.split_at_mut(oldest);
+        for slot in Iterator::chain(from_oldest.iter_mut(), wrapped).take(position) {
+            slot.finished |= !slot.signaled;
+        }
+        if let Some(slot) = self.slots.get_mut(wr_id) {
+            slot.finished = true;
         }
         self.awaited = self.awaited.saturating_sub(1);
         Ok(())

@@ -162,8 +162,9 @@ unsafe fn add_sges<M: Memory, T>(
     };
     if mapped.is_none() && Mapped::is_worthwhile(sq.device(), len) {
         let pieces = len / kernel::page::PAGE_SIZE + 2;
+        let (device, lists) = sq.lists();
         // SAFETY: The list is kept as `memory` is, and is dropped first (caller's guarantee).
-        *mapped = unsafe { sq.map_list(memory, cursor, len, pieces, dir) }.ok();
+        *mapped = unsafe { lists.map(device, memory, cursor, len, pieces, dir) }.ok();
     }
     let Some(list) = mapped else {
         // SAFETY: The caller guarantees what `map_sges` needs.

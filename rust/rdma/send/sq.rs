@@ -2,12 +2,18 @@
 
 //! Builds and posts the WRs of a send queue, and owns what they name until they have finished.
 //!
-//! A WR is built in three steps: make its [`Resources`], add its SGEs, and [stage](Sq::stage) it.
+//! A WR other than a SEND is built in three steps: make its [`Resources`], add its SGEs, and
+//! [stage](Sq::stage) it.
+//!
 //! Staging always takes the resources. If the WR could not be built the queue fails, as it would had
 //! the device refused it, and closing the QP gives them back. So no caller has anything to undo.
 
+mod send;
+
+pub(super) use send::BodyAt;
+
 use super::heads::Heads;
-use super::mapped::Mapped;
+use super::mapped::{Mapped, SpareLists};
 use super::ring::SendRing;
 use super::sinks::{Sinks, SINKS};
 use crate::device::Device;
@@ -24,7 +30,7 @@ use crate::wr::{Direction, Refusal, SendWr, WrChain, NO_SLOT};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::warn_on;
-use kernel_ext::fifo::{Fifo, Node};
+use kernel_ext::fifo::Node;
 use kernel_ext::memory::{Cursor, Memory};
 
 /// With [`Quirk::FenceBlocksReadResponses`] no READ may wait for room among the outstanding ones.
@@ -139,8 +145,7 @@ pub(super) struct Sq<M: Memory, T> {
     max_inline_data: usize,
     heads: Heads,
     chain: WrChain,
-    /// Unmapped ones, for later WRs. There are never more than it has had in use at once.
-    spare_lists: Fifo<Mapped>,
+    spare_lists: SpareLists,
     sinks: Sinks,
     probe_mr: Option<Arc<ProbeMr>>,
     /// The slots that have [`Held::Probe`].
@@ -173,7 +178,7 @@ impl<M: Memory, T> Sq<M, T> {
             max_inline_data: cap.max_inline_data as usize,
             heads: Heads::new(device, capacity)?,
             chain: WrChain::new(!device.attr().iwarp),
-            spare_lists: Fifo::new(),
+            spare_lists: SpareLists::default(),
             sinks: Sinks::new(device, device.attr().iwarp || forces_sinks)?,
             probe_mr: qp.probe_mr().cloned(),
             probes: 0,
@@ -254,20 +259,6 @@ impl<M: Memory, T> Sq<M, T> {
         Ok(())
     }
 
-    /// Gives the next WR its first SGE: a head of `len` bytes, which `write` fills.
-    #[inline(always)]
-    pub(super) fn add_head(
-        &mut self,
-        resources: &mut Resources<M, T>,
-        len: usize,
-        inline: bool,
-        write: impl FnOnce(&mut [u8]),
-    ) -> Result<(), WcStatus> {
-        let index = self.ring.next_free().ok_or(WcStatus::Unmappable)?;
-        let sge = self.heads.write(index, len, inline, write);
-        self.add_borrowed_sge(resources, sge.ok_or(WcStatus::Unmappable)?)
-    }
-
     /// Maps the next `len` bytes of `memory` for the next WR, or as many as there are and as fit in
     /// `max_sge` SGEs. Returns how many.
     ///
@@ -275,7 +266,6 @@ impl<M: Memory, T> Sq<M, T> {
     ///
     /// `resources` is staged next, and `memory` is kept as the type's invariant says. If `dir` lets
     /// the device write, `memory` is writable.
-    #[inline(always)]
     pub(super) unsafe fn map_sges(
         &mut self,
         resources: &mut Resources<M, T>,
@@ -305,33 +295,14 @@ impl<M: Memory, T> Sq<M, T> {
         Ok(len - left)
     }
 
-    /// Maps the next `len` bytes of `memory` as a list, or as many as lie in `max_pieces` pieces.
-    /// After an error the cursor has not moved.
-    ///
-    /// # Safety
-    ///
-    /// `memory` outlives the result, which is kept until the device has finished with each SGE.
-    #[inline(never)]
-    pub(super) unsafe fn map_list(
-        &mut self,
-        memory: &M,
-        cursor: &mut Cursor,
-        len: usize,
-        max_pieces: usize,
-        dir: DataDirection,
-    ) -> Result<Node<Mapped>> {
-        let mut list = match self.spare_lists.pop() {
-            Some(list) => list,
-            None => Mapped::new(&self.device)?,
-        };
-        // SAFETY: The caller guarantees what `map` needs.
-        unsafe { list.map(memory, cursor, len, max_pieces, dir) }?;
-        Ok(list)
+    /// Its device, and the lists that it has for that.
+    pub(super) fn lists(&mut self) -> (&Device, &mut SpareLists) {
+        (&self.device, &mut self.spare_lists)
     }
 
     /// Frees the spare lists.
     pub(super) fn trim(&mut self) {
-        self.spare_lists = Fifo::new();
+        self.spare_lists = SpareLists::default();
     }
 
     /// Gives the next WR the next SGEs of `mapped`, as many as fit in `max_sge`. Returns their bytes.
@@ -340,7 +311,6 @@ impl<M: Memory, T> Sq<M, T> {
     ///
     /// `resources` has no mapping of its own, and is staged next. `mapped` is kept as the type's
     /// invariant says.
-    #[inline(always)]
     pub(super) unsafe fn add_mapped_sges(
         &mut self,
         resources: &mut Resources<M, T>,
@@ -362,35 +332,6 @@ impl<M: Memory, T> Sq<M, T> {
         resources.sges.first_mapped = resources.sges.count;
         self.ring.add_bytes(len);
         Ok(len)
-    }
-
-    /// Maps the body of the next SEND, or as much of it as fits. Returns how many bytes.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Sq::map_sges`]. `resources` has only the head, and holds nothing.
-    #[inline(always)]
-    pub(super) unsafe fn map_body(
-        &mut self,
-        resources: &mut Resources<M, T>,
-        memory: &M,
-        cursor: &mut Cursor,
-        len: usize,
-    ) -> Result<usize, WcStatus> {
-        let dir = dma::TO_DEVICE;
-        if Mapped::is_worthwhile(&self.device, len) {
-            let pieces = self.max_sge - 1;
-            // SAFETY: The list goes into `resources`, which keeps `memory` (caller's guarantee).
-            let mapped = unsafe { self.map_list(memory, cursor, len, pieces, dir) };
-            if let Ok(mut mapped) = mapped {
-                // SAFETY: `resources` has no mapping, is staged next, and gets `mapped`.
-                let added = unsafe { self.add_mapped_sges(resources, &mut mapped, usize::MAX) };
-                resources.hold(Held::Mapped(mapped));
-                return added;
-            }
-        }
-        // SAFETY: The caller guarantees what `map_sges` needs, and the device only reads.
-        unsafe { self.map_sges(resources, memory, cursor, len, usize::MAX, dir) }
     }
 
     /// Puts a WR in the next slot, for which the ring has room. If `wr` is an error, the queue fails.
@@ -415,6 +356,12 @@ impl<M: Memory, T> Sq<M, T> {
             Some(sges) => self.chain.push(wr, index, sges, signaled),
             None => Err(EINVAL),
         };
+        self.after_push(pushed, index);
+    }
+
+    /// Posts the chain, if the WR of the slot `index` has filled it.
+    #[inline(always)]
+    fn after_push(&mut self, pushed: Result, index: usize) {
         if warn_on!(pushed.is_err()) {
             return self.fail_staging(WcStatus::NotPosted, index);
         }
@@ -563,11 +510,10 @@ impl<M: Memory, T> Sq<M, T> {
                 unsafe { self.sinks.release(sink) };
                 None
             }
-            Held::Mapped(mut mapped) => {
+            Held::Mapped(mapped) => {
                 // SAFETY: The device has finished with this WR (caller's guarantee), which is the
                 // last with SGEs of `mapped`, and slots are freed in order.
-                unsafe { mapped.unmap() };
-                self.spare_lists.push_front(mapped);
+                unsafe { self.spare_lists.unmap(mapped) };
                 None
             }
             Held::Mr(mut mr, state) => {

@@ -88,7 +88,7 @@ proptest! {
         let mut expected = bytes;
         mainline::seal(&mut expected);
         prop_assert_eq!(sealed(bytes), expected);
-        prop_assert_eq!(Header::parse(&expected).map(Header::to_bytes), Ok(expected));
+        prop_assert_eq!(Header::parse(&expected).map(|it| it.to_bytes()), Ok(expected));
     }
 
     #[test]

@@ -88,7 +88,7 @@ impl<Q: RecvQueue> Assembler<Q> {
             }
         })?;
         let data_len = Q::data_len(frame);
-        let kind = self.frames.accept(&header, data_len)?;
+        let kind = self.frames.accept(header, data_len)?;
         let shared = host.shared();
         if !shared.sequences().was_sent(header.ack.get()) {
             return Err(Fault::BadAck.into());
@@ -97,7 +97,7 @@ impl<Q: RecvQueue> Assembler<Q> {
         if header.credit != 0 {
             host.count(Stat::GrantsReceived, 1);
         }
-        batch.acks.frame(&header);
+        batch.acks.frame(header);
 
         let step = match kind {
             Frame::Bare => {

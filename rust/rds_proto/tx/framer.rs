@@ -254,7 +254,6 @@ impl<Q: SendQueue> Framer<Q> {
         let position = &mut outgoing.position;
         let rest = header.message_len().saturating_sub(position.sent);
         let len = rest.min(self.fragment);
-        let start = position.cursor;
         let mut send_flags = SendFlags {
             fenced: !PLAIN && position.sent == 0 && operations.is_fenced(),
             ..SendFlags::default()
@@ -265,7 +264,6 @@ impl<Q: SendQueue> Framer<Q> {
         if len < rest {
             // Credits may run out within the message, so the peer must wake up and grant more.
             send_flags.solicited = host.shared().credits().balance().is_limited();
-            Q::advance(outgoing.message, &mut position.cursor, len);
         } else {
             self.note_sent(host, header.sequence.get());
             send_flags.solicited = true;
@@ -277,7 +275,7 @@ impl<Q: SendQueue> Framer<Q> {
                 tag = Some(Tag::Sent(header.sequence.get()));
             }
         }
-        permit.send_fragment(&header, outgoing.message, start, len, send_flags, tag);
+        permit.send_fragment(&header, outgoing.message, &mut position.cursor, len, send_flags, tag);
         true
     }
 

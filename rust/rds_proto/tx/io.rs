@@ -125,12 +125,12 @@ pub trait PackBuffer<M>: Default {
 pub trait SendPermit<Q: SendQueue> {
     /// Stages a SEND of a header alone.
     fn send_header(self, header: &Header, flags: SendFlags, tag: Option<Tag<Q::Message>>);
-    /// Stages a SEND of a header and `len` bytes of a message, from `start`.
+    /// Stages a SEND of a header and `len` bytes of a message, and moves `cursor` past them.
     fn send_fragment(
         self,
         header: &Header,
         message: &Q::Message,
-        start: Q::Cursor,
+        cursor: &mut Q::Cursor,
         len: usize,
         flags: SendFlags,
         tag: Option<Tag<Q::Message>>,
@@ -201,8 +201,6 @@ pub trait SendQueue: MrPool + Sized {
     fn poll(&mut self, each: impl FnMut(Completion<Self>)) -> Polled<Self::Error>;
     /// Frees the memory that it keeps only for speed.
     fn trim(&mut self) {}
-    /// Moves `cursor` on by `len` bytes of `message`.
-    fn advance(message: &Self::Message, cursor: &mut Self::Cursor, len: usize);
 }
 
 /// The RDS core, as the sending side sees it. These may be called under the sending side's lock.

@@ -129,19 +129,20 @@ impl PackBuffer<Header> for PackBytes {
 
 impl SendPermit<Sq> for &mut Sq {
     fn send_header(self, header: &Header, flags: SendFlags, tag: Option<Tag<Header>>) {
-        self.send_fragment(header, header, 0, 0, flags, tag);
+        self.send_fragment(header, header, &mut 0, 0, flags, tag);
     }
 
     fn send_fragment(
         self,
         header: &Header,
         message: &Header,
-        start: usize,
+        cursor: &mut usize,
         len: usize,
         flags: SendFlags,
         tag: Option<Tag<Header>>,
     ) {
-        assert!(start + len <= message.message_len());
+        *cursor += len;
+        assert!(*cursor <= message.message_len());
         let packet = Packet::send(header.to_bytes(), len, flags.solicited);
         self.stage(packet, flags.signaled || flags.confirmed, tagged(tag));
     }
@@ -255,10 +256,6 @@ impl SendQueue for Sq {
         }
         self.awaited -= completions;
         Polled::new(completions, None)
-    }
-
-    fn advance(_: &Header, cursor: &mut usize, len: usize) {
-        *cursor += len;
     }
 }
 
