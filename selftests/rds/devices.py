@@ -12,8 +12,8 @@ from lib.traffic import Flow, Traffic, connect, exchange, ping_pong
 from lib.uapi import KIB, PAGE, Status
 
 APART = {"ours": "a", "needs": ["two guests"]}
-# Listeners outlive a device, and unread messages keep their buffers.
-NOT_OF_A_DEVICE = "cm_ids", "recv_buffers"
+# Listeners outlive a device, and unread messages keep their chunks.
+NOT_OF_A_DEVICE = "cm_ids", "pool_chunks"
 
 
 def delete(host):

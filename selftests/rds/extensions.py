@@ -16,7 +16,7 @@ PEER = {"ours": "ab", "needs": ["two guests"]}
 NAMES = {PACK: "pack", WINDOW: "window", HEARTBEAT: "heartbeat", INCARNATION: "incarnation",
          LARGE_FRAGMENTS: "large_fragments"}
 ALL = sum(NAMES)
-FIRST_WINDOW = 6
+FIRST_WINDOW = 3
 
 
 def agreed(host, far):

@@ -15,8 +15,8 @@ from lib.traffic import connect, ping_pong
 from lib.uapi import KIB, MIB
 
 PEER = {"ours": "ab", "needs": ["two guests"]}
-# What a connection may hold beyond the cap: 1 MiB unread, and 6 packs.
-RESERVE = MIB + 6 * 256 * KIB
+# What a connection may hold beyond the cap: 1 MiB unread, and 3 packs.
+RESERVE = MIB + 3 * 256 * KIB
 RECORDS_IN_A_PACK = 16 * KIB // wire.RECORD.size
 Name = tuple[str, int]
 

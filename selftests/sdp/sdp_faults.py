@@ -162,7 +162,7 @@ def device_deleted(a: Host, b: Host) -> None:
     check(linger.running(), "a close did not linger")
     seconds = a.delete_device()
     check(seconds < 5 * SLOWDOWN, f"deleting the device took {seconds:.1f} s")
-    left = {name: count for name, count in a.live_objects().items() if name not in ("cm_ids", "recv_buffers")}
+    left = {name: count for name, count in a.live_objects().items() if name not in ("cm_ids", "pool_chunks")}
     check_equal(left, {}, "what is left of the device")
     with fails_with(errno.ECONNABORTED):
         reader.result()
