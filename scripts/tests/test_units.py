@@ -10,7 +10,7 @@ import unittest.mock
 import xml.etree.ElementTree
 
 from lab import archive, cache, console, ktap, testing, toolchain
-from lab.bench import benchmark, chart, profile, rows, tables
+from lab.bench import benchmark, chart, rows, samples, tables
 from lab.bench.results import Entry
 from lab.ktap import Result, Verdict
 from lab.relay import LENGTH, Faults, Relay
@@ -221,15 +221,26 @@ class Wire(MakeCase):
             self.assertRaises(LabError, Faults.parse, orders)
 
 
+def run_of(host):
+    return {"host": host, "transport": host / 2, "device": 9000, "ns_per_message": host + 9000}
+
+
+KALLSYMS = "10 T copy\n18 d data\n20 t xmit\t[rds_rdma]\n30 t rds_sendmsg\t[rds]\n40 t post\t[rdma_rxe]\n50 T net_rx_action\n"
+
+
+def sample_of(task, *addresses):
+    return samples.Sample(task, tuple(map(samples.Symbols(KALLSYMS).at, addresses)))
+
+
 class Benchmark(unittest.TestCase):
     def test_the_ratio_is_c_over_rust_and_a_miss_shows(self):
-        entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": [{"ns_per_message": 2000}]})
-        self.assertRegex(tables.render([entry]), r"stream-64 +\| +3,000 \| +2,000 \| +1.50 \| missed 2.0")
+        entry = Entry(rows.MAIN[0], {"c": [run_of(3000)], "rust": [run_of(2500)]})
+        self.assertRegex(tables.render([entry]), r"stream-64 +\| +3,000 \| +2,500 \| +1.20 \| missed 1.35 \| +1,500 ")
         drawn = xml.etree.ElementTree.fromstring(chart.render([entry]))
-        self.assertIn("67% of the C module", "".join(drawn.itertext()))
+        self.assertIn("83% of the C module", "".join(drawn.itertext()))
 
     def test_a_failed_run_gives_no_figure(self):
-        entry = Entry(rows.MAIN[0], {"c": [{"ns_per_message": 3000}], "rust": []})
+        entry = Entry(rows.MAIN[0], {"c": [run_of(3000)], "rust": []})
         self.assertRegex(tables.render([entry]), r"3,000 \| failed \| +- ")
 
     def test_the_worst_burst_is_held_to_its_median(self):
@@ -240,15 +251,15 @@ class Benchmark(unittest.TestCase):
 
     def test_sdp_is_held_to_the_cheapest_rival_that_uses_rdma(self):
         costs = {"sdp": 330, "rsockets": 400, "smc": 300, "tcp": 10}
-        entries = [Entry(rows.socket_row(family, "stream-64"), {"reference": [{"ns_per_message": cost}]})
+        entries = [Entry(rows.socket_row(family, "stream-64"), {"reference": [run_of(cost)]})
                    for family, cost in costs.items()]
-        self.assertRegex(tables.render(entries), r"stream-64 +\| +330 \| +400 \| +300 \| +10 \| +1.10 \| missed 1.05")
-        self.assertRegex(tables.render(entries[:1]), r"330 \| +- \| +- \| +- \| +- \| +1.05")
+        self.assertRegex(tables.render(entries), r"stream-64 +\| +330 \| +400 \| +300 \| +10 \| +1.10 \| missed 1.0")
+        self.assertRegex(tables.render(entries[:1]), r"330 \| +- \| +- \| +- \| +- \| +1.0")
 
     def test_tcp_under_sdp_run_is_held_to_tcp_or_to_sdp(self):
         costs = {("unmoved", "connect"): 114, ("tcp", "connect"): 100, ("unmoved", "stream-64"): 208,
                  ("tcp", "stream-64"): 200, ("moved", "stream-64"): 312, ("sdp", "stream-64"): 300}
-        text = tables.render([Entry(rows.socket_row(*row), {"reference": [{"ns_per_message": cost}]})
+        text = tables.render([Entry(rows.socket_row(*row), {"reference": [run_of(1) | {"ns_per_message": cost}]})
                               for row, cost in costs.items()])
         self.assertRegex(text, r"unmoved/connect +\| +114 \| +TCP \| +100 \| +1.140 \| +1.15")
         self.assertRegex(text, r"unmoved/stream-64 +\| +208 \| +TCP \| +200 \| +1.040 \| missed 1.03")
@@ -261,6 +272,26 @@ class Benchmark(unittest.TestCase):
                          [("c", ["stream-64"]), ("rust", ["stream-64"]), ("rust", ["no-extensions/stream-64"]),
                           ("rust", ["siw/stream-64"])])
 
-    def test_samples_go_to_the_symbol_before_them(self):
-        found = profile.attribute([0x5, 0x10, 0x1f, 0x25], "20 t two\t[rds]\n10 T one\n18 d data\n")
-        self.assertEqual(found, {("user space", "-"): 1, ("kernel", "one"): 2, ("rds", "two"): 1})
+    def test_the_frame_nearest_the_leaf_decides_whose_a_sample_is(self):
+        for task, chain, owner, for_tcp in [
+                ("rdsctl", (0x1f, 0x25, 0x31), "transport", "transport"),
+                ("rdsctl", (0x10, 0x41, 0x25), "device", "device"),
+                ("kworker/0:1", (0x10, 0x31, 0x25, 0x41), "core", "core"),
+                ("rdsctl", (0x10, 0x55), "device", "core"),
+                ("rdsctl", (0x5,), "core", "core"),
+                ("kworker/0:1", (0x10,), "device", "core"),
+                ("swapper", (0x10,), "nobody", "nobody")]:
+            found = [sample_of(task, *chain).owner(is_tcp)[0] for is_tcp in (False, True)]
+            self.assertEqual(found, [owner, for_tcp], (task, chain))
+
+    def test_only_the_measured_part_of_a_run_is_sampled(self):
+        script = "rdsctl 9.5: \n\t10\n\nkworker/0:1 x 10.5: \n\t10\n\t41\n\nrdsctl 10.7: \n\nrdsctl 11.5: \n\t25\n\n"
+        self.assertEqual(samples.parse(script, samples.Symbols(KALLSYMS), 10, 1),
+                         [sample_of("kworker/0:1 x", 0x10, 0x41), sample_of("rdsctl", 0x5)])
+
+    def test_deep_chains_give_up_the_samples_that_they_repeat(self):
+        taken = [sample_of("rdsctl", 0x25), sample_of("rdsctl", *[0x41] * 9)]
+        for sampled_cost, host in (600, 300), (800, 350):
+            found = samples.shares(samples.weigh(taken, 600, sampled_cost), False)
+            self.assertEqual({whose: round(cost) for whose, cost in found.items()},
+                             {"host": host, "transport": host, "device": 600 - host})

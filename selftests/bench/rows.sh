@@ -48,6 +48,8 @@ while read -r name flags; do
 	read -ra words <<<"$flags"
 	if [ "$name" = memory ]; then
 		result=$(selftests/bench/memory.py "$client" "$server") || status=1
+	elif [ "$name" = scale ]; then
+		result=$(selftests/bench/scale.py "$client") || status=1
 	elif [ "${BENCH_TRANSPORT:-}" = verbs ]; then
 		result=$(on_bare_verbs "${words[@]}") || status=1
 	else

@@ -3,6 +3,7 @@
 # As rows.sh, for `rdsctl bench socket run`. A row's flags begin with --family, and those before --count go to both ends.
 set -euo pipefail
 THRESHOLD=/proc/sys/net/sdp/move_after_bytes
+ZERO_COPY=/proc/sys/net/sdp/zero_copy_threshold
 
 # With one processor, polling only keeps the peer from running.
 mkdir -p /etc/rdma/rsocket
@@ -19,6 +20,12 @@ while read -r name flags; do
 	case ${link[1]} in
 	sdp)
 		modprobe sdp
+		: "${usual_zero_copy:=$(<$ZERO_COPY)}"
+		case $name in
+		socket/copied/*) echo 0 ;;
+		socket/lent/*) echo 1 ;;
+		*) echo "$usual_zero_copy" ;;
+		esac >$ZERO_COPY
 		;;
 	rsockets)
 		preload=(env LD_PRELOAD=/usr/lib/x86_64-linux-gnu/rsocket/librspreload.so)
@@ -37,6 +44,8 @@ while read -r name flags; do
 		: "${usual_threshold:=$(<$THRESHOLD)}"
 		if [[ ${link[1]} == unmoved && $flags != *--connect* ]]; then
 			echo $((1 << 30))
+		elif [[ ${link[1]} == moved && $flags == *--connect* ]]; then
+			echo 0
 		else
 			echo "$usual_threshold"
 		fi >$THRESHOLD

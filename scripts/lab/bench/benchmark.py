@@ -39,7 +39,7 @@ def sources(row: Row, modules: Sequence[str], variables: Variables) -> dict[str,
         runs = "rust" in modules and settings_of(stage, "rust", variables).link != "siw"
         return {"reference": Source("rust", row)} if runs else {}
     found = {}
-    if "c" in modules and settings_of(stage, "c", variables).link != "siw":
+    if "c" in modules and row != rows.SCALE and settings_of(stage, "c", variables).link != "siw":
         # The C module has no extensions to turn off, so one measurement serves both rows.
         twin = replace(row, name=row.name.rpartition("/")[2], stage=replace(stage, extensions=True))
         found["c"] = Source("c", row if stage.extensions else twin)

@@ -30,7 +30,7 @@ class Row:
 
     @property
     def is_counted(self) -> bool:
-        return self.stage.apart not in ("bursts", "memory") and not self.stage.wall_clock
+        return self.stage.apart not in ("bursts", "memory", "scale") and not self.stage.wall_clock
 
     @property
     def is_sampled(self) -> bool:
@@ -96,6 +96,18 @@ def socket_row(family: str, load: str) -> Row:
     return Row(f"socket/{family}/{load}", f"--family {family} {flags}", SOCKETS)
 
 
+# For the default of zero_copy_threshold: SDP streams of each size of write, with zero copy off and forced on.
+ZERO_COPY_SIZES = {"16k": 9600, "32k": 4800, "64k": 2400, "128k": 1200, "256k": 600, "1m": 150}
+
+
+def zero_copy_row(way: str, size: str) -> Row:
+    flags = f"--family sdp --buffers 4m --count {ZERO_COPY_SIZES[size]} --size {size}"
+    return Row(f"socket/{way}/stream-{size}", flags, SOCKETS)
+
+
+# For the default of move_after_bytes: a connection that moves at once, and closes.
+MOVE = Row("socket/moved/connect", "--family moved --count 100 --connect", SOCKETS)
+
 BURSTS = Stage(apart="bursts")
 # Messages in a burst, and their size: from one frame to many times the receive window, packed and in fragments.
 BURST_LOADS = [(1, "64"), (12, "64"), (2000, "64"), (150, "1k"), (7, "8k"), (120, "8k"), (8, "70000"), (40, "64k"),
@@ -112,6 +124,8 @@ def burst_rows(prefix: str, stage: Stage) -> list[Row]:
 # The C module needs 3 GiB for 256 connections, and lets itself have a third of the memory.
 MANY = Stage((("MEMORY", "8192"),), apart="connections")
 MEMORY = Row("memory", "", Stage((("MEMORY", "4096"),), apart="memory"))
+# Ours alone: the C module would need 23 GiB.
+SCALE = Row("scale", "", Stage((("MEMORY", "4096"),), apart="scale"))
 ALL = [
     *MAIN,
     Row("mixed-sizes", "--size 64,64,64,200,200,1k,1500,4k,9000,40000 --count 8000"),
@@ -131,9 +145,12 @@ ALL = [
     *moved("loopback", Stage(transport="loopback"), MESSAGES),
     *moved("verbs", Stage(transport="verbs"), [row.name for row in MAIN if not row.name.startswith("rdma")]),
     *(socket_row(family, load) for family in (*FAMILIES, "unmoved", "moved") for load in SOCKET_LOADS),
+    *(zero_copy_row(way, size) for size in ZERO_COPY_SIZES for way in ("copied", "lent")),
     # Last, as they leave sockets in TIME-WAIT.
     *(socket_row(family, CONNECT) for family in ("tcp", "unmoved")),
+    MOVE,
     MEMORY,
+    SCALE,
     *moved("wall", Stage(wall_clock=True), MESSAGES),
 ]
 

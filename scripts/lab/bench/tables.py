@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from .measure import Measurement
 from .results import Entry
-from .rows import BURST_GOAL, FAMILIES, MEMORY, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, ULP_GOALS, socket_row
+from .rows import (BURST_GOAL, CONNECT, FAMILIES, MEMORY, MOVE, SCALE, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, ULP_GOALS,
+                   ZERO_COPY_SIZES, Row, socket_row, zero_copy_row)
 
 Figure = Callable[[Measurement], float]
 MEMORY_LINES = {
@@ -89,6 +90,13 @@ def burst_line(entry: Entry) -> list[str]:
             f"{ratio:.2f}" if ratio else "-", f"{'missed ' if ratio and ratio > BURST_GOAL else ''}{BURST_GOAL}"]
 
 
+def scale_lines(entry: Entry) -> list[list[str]]:
+    if not entry.runs["rust"]:
+        return [["failed", "-", "-", "-"]]
+    return [[ends, f"{it['bytes_per_end'] / 1024:,.0f}", f"{it['busy']:.1%}", f"{it['reconnect_s'] * 1000:.2f}"]
+            for ends, it in entry.runs["rust"][0].items()]
+
+
 def socket_lines(entries: Sequence[Entry]) -> list[list[str]]:
     """A line for each load, with the families side by side."""
     by_row = {entry.row: entry for entry in entries}
@@ -124,6 +132,31 @@ def ulp_lines(entries: Sequence[Entry]) -> list[list[str]]:
     return lines
 
 
+def host_costs(entries: Sequence[Entry], *rows: Row) -> list[float]:
+    """Empty unless all of `rows` were measured."""
+    costs = {entry.row: entry.instructions("reference") for entry in entries}
+    found = [cost for row in rows if (cost := costs.get(row))]
+    return found if len(found) == len(rows) else []
+
+
+def zero_copy_lines(entries: Sequence[Entry]) -> list[list[str]]:
+    pairs = {size: host_costs(entries, zero_copy_row("copied", size), zero_copy_row("lent", size))
+             for size in ZERO_COPY_SIZES}
+    return [[size, *(f"{cost:,.0f}" for cost in pair), f"{pair[1] / pair[0]:.2f}"]
+            for size, pair in pairs.items() if pair]
+
+
+def move_lines(entries: Sequence[Entry]) -> list[list[str]]:
+    """For each load, after how many of its messages a move has paid for itself."""
+    lines = []
+    for load in SOCKET_LOADS:
+        rows = MOVE, socket_row("tcp", CONNECT), socket_row("tcp", load), socket_row("moved", load)
+        if costs := host_costs(entries, *rows):
+            move, saving = costs[0] - costs[1], costs[2] - costs[3]
+            lines.append([load, f"{move:,.0f}", f"{saving:,.0f}", f"{move / saving:,.0f}" if saving > 0 else "never"])
+    return lines
+
+
 def render(entries: Sequence[Entry]) -> str:
     cost = field("ns_per_message")
     counted = [entry for entry in entries if entry.row.is_counted and entry.row.stage != SOCKETS]
@@ -141,9 +174,14 @@ def render(entries: Sequence[Entry]) -> str:
               socket_lines(entries)),
         table(["TCP under sdp-run", "Instructions", "Beside", "Its instructions", "Ratio", "At most"],
               ulp_lines(entries)),
+        table(["A move, host instructions", "It costs", "It saves on each message", "Messages to repay it"],
+              move_lines(entries)),
+        table(["SDP write, host instructions", "Copied", "Zero copy", "Ratio"], zero_copy_lines(entries)),
         table(["Kernel memory", "C", "Rust", "C ÷ Rust"],
               [comparison(entry, label, field(key, unit=unit))
                for entry in entries if entry.row == MEMORY for key, (label, unit) in MEMORY_LINES.items()]),
+        table(["Idle ends", "Each (KiB)", "Processor busy", "Reconnecting, each lane (ms)"],
+              [line for entry in entries if entry.row == SCALE for line in scale_lines(entry)]),
         table(["Wall clock, two guests", "C", "Rust", "Times better"],
               [line for entry in entries if entry.row.stage.wall_clock for line in wall_clock_lines(entry)]),
     ])

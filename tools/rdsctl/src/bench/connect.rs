@@ -2,6 +2,7 @@
 
 //! The shortest connection: a connect, a byte each way, and a close by the client.
 
+use super::ulp;
 use anyhow::{ensure, Context, Result};
 use socket2::Socket;
 use std::io::{Read, Write};
@@ -30,13 +31,16 @@ pub fn exchange(mut socket: Socket, server: SocketAddr, number: u64) -> Result<S
     Ok(socket)
 }
 
-pub fn answer(listener: &Socket, numbers: Range<u64>) -> Result<()> {
+pub fn answer(listener: &Socket, numbers: Range<u64>, until_moved: bool) -> Result<()> {
     for number in numbers {
         let (mut socket, _) = listener
             .accept_raw()
             .with_context(|| format!("connection {number} did not come"))?;
         receive(&socket, number)?;
         socket.write_all(&[number as u8])?;
+        if until_moved {
+            ulp::answer_until_moved(&socket)?;
+        }
         let more = socket.read(&mut [0])?;
         ensure!(more == 0, "connection {number} has a second byte");
     }

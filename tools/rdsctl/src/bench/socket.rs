@@ -52,7 +52,7 @@ pub struct Load {
     #[arg(long)]
     round_trip: bool,
     /// Connect, send a byte each way and close, instead of a stream; for `--family unmoved`, both
-    /// ends must be under sdp-run
+    /// ends must be under sdp-run; with `--family moved` each stays open until it has moved
     #[arg(long, conflicts_with_all = ["round_trip", "sizes", "check", "buffers", "nodelay"])]
     connect: bool,
     /// Bytes in a write, from 8 to 1M; of several, each write takes one at random
@@ -265,7 +265,7 @@ fn serve(local: SocketAddr, link: &Link) -> Result<()> {
     workload.validate()?;
     let mut end = End::new(&socket, link, &workload);
     end.confirm()?;
-    if link.family == Family::Moved {
+    if link.family == Family::Moved && !connect {
         ulp::answer_until_moved(&socket)?;
     }
     if connect && link.family != Family::Rsockets {
@@ -274,7 +274,7 @@ fn serve(local: SocketAddr, link: &Link) -> Result<()> {
     }
     for numbers in workload.phases() {
         if connect {
-            connect::answer(&listener, numbers)?;
+            connect::answer(&listener, numbers, link.family == Family::Moved)?;
         } else {
             end.answer(numbers)?;
         }
@@ -294,10 +294,6 @@ fn measure(
 ) -> Result<()> {
     let workload = &request.workload;
     workload.validate()?;
-    ensure!(
-        !request.connect || link.family != Family::Moved,
-        "a connection of two bytes does not move: use --family unmoved"
-    );
     let socket = link.socket(local)?;
     socket.connect(&server.into()).with_context(|| {
         format!("cannot connect to {server}: is `rdsctl bench socket serve` running there?")
@@ -331,13 +327,19 @@ fn measure_connects(
     json: bool,
 ) -> Result<()> {
     let link = end.link;
-    let exchange = |number| connect::exchange(link.brief_socket(local)?, server, number);
+    let exchange = |number| -> Result<Socket> {
+        let socket = connect::exchange(link.brief_socket(local)?, server, number)?;
+        if link.family == Family::Moved {
+            ulp::send_until_moved(&socket, link.timeout)?;
+        }
+        Ok(socket)
+    };
     let [warm_up, measured] = end.workload.phases();
     // The proofs are made here, where their system calls do not count.
     for number in warm_up {
         let socket = exchange(number)?;
         link.family.confirm(&socket, local)?;
-        if link.family.has_ulp() {
+        if link.family == Family::Unmoved {
             ulp::check_unmoved(&socket)?;
         }
     }
