@@ -103,7 +103,8 @@ static int query_device(struct ib_device *device, struct ib_device_attr *attr,
 
 static struct ib_mr *alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages)
 {
-	if (pages > pd->device->attrs.max_fast_reg_page_list_len)
+	/* rxe itself takes any number, and SMC-R counts on that for its large buffers. */
+	if (adapter && pages > pd->device->attrs.max_fast_reg_page_list_len)
 		return ERR_PTR(breach(pd->device, -EINVAL,
 				      "an MR has %u pages\n", pages));
 	return base.alloc_mr(pd, type, pages);
