@@ -270,6 +270,16 @@ impl Bytes {
         Ok(())
     }
 
+    /// Empties it, and gives `each` its pieces, emptied too.
+    #[inline]
+    pub fn drain_chunks(&mut self, mut each: impl FnMut(Chunk)) {
+        self.len = 0;
+        while let Some(mut chunk) = self.rest.as_mut().and_then(KVec::pop).or_else(|| self.first.take()) {
+            chunk.clear();
+            each(chunk);
+        }
+    }
+
     /// Shortens it to `len` bytes, if it is longer.
     pub fn truncate(&mut self, len: usize) {
         while self.len > len {

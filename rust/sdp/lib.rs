@@ -60,6 +60,7 @@ mod shared;
 mod silent_hosts;
 mod sock_memory;
 mod sock_state;
+mod spare_chunks;
 mod stream;
 mod tcp;
 mod tuning;

@@ -6,6 +6,7 @@
 //! That of a TCP socket also keeps the segments that have been sent, until the peer acknowledges
 //! them, to send them again by TCP.
 
+use crate::spare_chunks::{SpareChunks, Taken};
 use crate::tx_queue::{memory_of, WrMemory, SEGMENT_OVERHEAD};
 use core::mem::MaybeUninit;
 use kernel::iov::IovIterSource;
@@ -63,6 +64,11 @@ impl Segment {
         }
     }
 
+    #[inline]
+    pub(crate) fn spare_capacity(&mut self) -> usize {
+        self.bytes.spare_capacity()
+    }
+
     pub(crate) fn first_byte(&self) -> Option<u8> {
         self.bytes.chunks().flatten().next().copied()
     }
@@ -76,8 +82,8 @@ impl Segment {
         Ok(())
     }
 
-    /// Appends up to `len` bytes in new chunks of size `piece`, or in pages if none can be had. It
-    /// stops short only if it has `max_chunks`, all full.
+    /// Appends up to `len` bytes in the `spares`, and then in new chunks of size `piece`, or in pages
+    /// if none can be had. It stops short only if it has `max_chunks`, all full.
     #[inline]
     pub(crate) fn append(
         &mut self,
@@ -85,8 +91,17 @@ impl Segment {
         len: usize,
         mut piece: usize,
         max_chunks: usize,
+        spares: Option<Taken>,
     ) -> Result {
         let end = self.bytes.len() + len;
+        for spare in spares.into_iter().flatten().flatten() {
+            let fitting = self.bytes.spare_capacity().min(end - self.bytes.len());
+            self.bytes.append_from_iter(from, fitting, piece)?;
+            if self.bytes.len() == end || self.bytes.chunk_count() >= max_chunks {
+                break;
+            }
+            self.bytes.push_chunk(spare, GFP_KERNEL)?;
+        }
         loop {
             let room = (max_chunks - self.bytes.chunk_count()) * piece;
             let len = (end - self.bytes.len()).min(self.bytes.spare_capacity() + room);
@@ -110,6 +125,7 @@ pub(crate) struct SendBuf {
     tail: Option<Node<Segment>>,
     /// An empty one, so that small writes allocate nothing.
     spare: Option<Node<Segment>>,
+    spare_chunks: SpareChunks,
     /// The bytes of all segments, a writer's included.
     len: usize,
     /// How many segments end in an urgent byte.
@@ -186,8 +202,24 @@ impl SendBuf {
         self.is_out_of_budget = true;
     }
 
-    /// Frees the spare segment.
+    /// Takes back what the send queue has sent.
+    #[inline]
+    pub(crate) fn recycle_payload(&mut self, payload: WrMemory) {
+        match payload {
+            WrMemory::Segment(mut bytes) => self.spare_chunks.keep(&mut bytes),
+            WrMemory::SharedSegment(bytes) => self.spare_chunks.keep_shared(bytes),
+            WrMemory::ReaderPages(_) => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn spare_chunks(&mut self) -> &mut SpareChunks {
+        &mut self.spare_chunks
+    }
+
+    /// Frees the spare segment and chunks.
     pub(crate) fn trim(&mut self) {
+        self.spare_chunks = SpareChunks::default();
         self.spare = None;
         self.is_out_of_budget &= self.has_blocked_writer || self.memory != 0;
     }
@@ -326,8 +358,9 @@ impl SendBuf {
             };
             len = len.saturating_sub(segment.contents().len());
             self.sent_memory -= segment.memory;
-            if matches!(segment.share, Share::Sent(_)) {
-                segment.share = Share::None;
+            match core::mem::take(&mut segment.share) {
+                Share::Sent(bytes) => self.spare_chunks.keep_shared(bytes),
+                unused => segment.share = unused,
             }
             self.recycle(segment);
         }

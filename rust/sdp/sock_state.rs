@@ -8,6 +8,7 @@ use crate::recv_buf::RecvBuf;
 use crate::send_buf::{Segment, SendBuf, MIN_WRITE_MEMORY};
 use crate::shared::Shared;
 use crate::sock_memory::SockMemory;
+use crate::spare_chunks::Taken;
 use crate::tuning::Tuning;
 use crate::turn::Turn;
 use crate::tx_queue::WrMemory;
@@ -125,6 +126,18 @@ impl SockState {
         self.memory.reserved(Direction::Send).saturating_sub(held)
     }
 
+    /// Takes spare chunks for `len` bytes, of a write that has begun. It frees those that the
+    /// reserved memory no longer covers.
+    #[inline]
+    pub(crate) fn take_spare_chunks(&mut self, in_flight: usize, len: usize) -> Option<Taken> {
+        if self.send_buf.spare_chunks().is_empty() {
+            return None;
+        }
+        let reserved = self.memory.reserved(Direction::Send);
+        let room = reserved.saturating_sub(self.send_buf.memory_with(in_flight));
+        Some(self.send_buf.spare_chunks().take(len, room))
+    }
+
     /// For a direction that is on its way back to TCP. A write takes the rest of that way itself.
     pub(crate) fn is_writable_while_returning(&self) -> bool {
         self.send_buf.has_ample_room(self.options.send_buffer)
@@ -207,6 +220,11 @@ impl io::Socket for SockState {
     #[inline]
     fn detach_segment(&mut self, buffer: Self::Buffer) -> WrMemory {
         self.send_buf.detach(buffer)
+    }
+
+    #[inline]
+    fn recycle_payload(&mut self, payload: WrMemory) {
+        self.send_buf.recycle_payload(payload);
     }
 
     #[inline]

@@ -102,12 +102,13 @@ impl io::SendQueue for TxQueue {
     }
 
     #[inline]
-    fn poll(&mut self, mut each: impl FnMut(Completion<FastRegMr>)) -> Polled<Reason> {
+    fn poll(&mut self, mut each: impl FnMut(Completion<FastRegMr, WrMemory>)) -> Polled<Reason> {
         let polled = self.queue.poll(|completion| {
             let segment = completion.memory.as_ref().and_then(WrMemory::segment);
             let memory = segment.map_or(0, memory_of);
             each(Completion {
                 memory,
+                payload: completion.memory,
                 tag: completion.tag,
                 mr: completion.region,
             });
@@ -121,6 +122,10 @@ impl io::SendQueue for TxQueue {
     #[inline]
     fn awaits_completion(&self) -> bool {
         self.queue.awaits_completion()
+    }
+
+    fn trim(&mut self) {
+        self.queue.trim();
     }
 
     fn has_unsignaled(&self) -> bool {

@@ -109,7 +109,12 @@ impl Write<'_> {
             room = room.min((memory - WRITE_OVERHEAD) / CHUNK * CHUNK);
             len = len.min(room);
         }
-        let existing = state.sock.send_buf.begin_write(memory);
+        let mut existing = state.sock.send_buf.begin_write(memory);
+        let in_large_chunks = match piece {
+            LARGE_CHUNK => len.saturating_sub(existing.as_mut().map_or(0, |it| it.spare_capacity())),
+            _ => 0,
+        };
+        let spares = state.sock.take_spare_chunks(in_flight, in_large_chunks);
         drop(state);
 
         let mut copied = Ok(());
@@ -118,7 +123,7 @@ impl Write<'_> {
             if self.is_for_tcp {
                 copied = segment.make_shareable();
             }
-            copied = copied.and_then(|()| segment.append(from, len, piece, max_chunks));
+            copied = copied.and_then(|()| segment.append(from, len, piece, max_chunks, spares));
             segment
         });
 

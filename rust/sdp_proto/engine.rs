@@ -554,6 +554,7 @@ impl<I: Io> Engine<I> {
 
     fn trim_memory(&mut self, socket: &mut I::Socket) {
         let receive_memory = self.link.as_mut().map(|link| {
+            link.trim_send_queue();
             let has_older = link.sdp().has_older_buffers() || link.has_unstored();
             link.recv_queue_mut().trim(socket, has_older)
         });

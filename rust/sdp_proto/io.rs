@@ -48,9 +48,11 @@ pub enum Tag {
 }
 
 /// A WR that has succeeded.
-pub struct Completion<M> {
-    /// The [`Segment::memory`] of its payload, which has now been freed.
+pub struct Completion<M, P> {
+    /// The [`Segment::memory`] of its payload, which is now free.
     pub memory: usize,
+    /// That payload.
+    pub payload: Option<P>,
     /// Its tag.
     pub tag: Option<Tag>,
     /// The MR of a REG_MR or a LOCAL_INV.
@@ -77,7 +79,10 @@ pub trait SendQueue {
     fn post(&mut self) -> Result<bool, Reason>;
 
     /// Takes one batch of completions, in the order of their WRs.
-    fn poll(&mut self, each: impl FnMut(Completion<Self::Mr>)) -> Polled<Reason>;
+    fn poll(&mut self, each: impl FnMut(Completion<Self::Mr, Self::Payload>)) -> Polled<Reason>;
+
+    /// Frees the memory that it keeps only for speed.
+    fn trim(&mut self) {}
 
     /// Whether a signaled WR is outstanding.
     fn awaits_completion(&self) -> bool;
@@ -288,6 +293,9 @@ pub trait Socket {
 
     /// Turns the buffer of a segment into what a send queue takes.
     fn detach_segment(&mut self, buffer: Self::Buffer) -> Self::Payload;
+
+    /// Takes back a payload that has been sent. It may keep the memory until [`Socket::trim`].
+    fn recycle_payload(&mut self, _payload: Self::Payload) {}
 
     /// Whether a writer has been refused memory, so that what is sent should be freed soon.
     fn lacks_send_memory(&self) -> bool;

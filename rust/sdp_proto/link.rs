@@ -350,6 +350,10 @@ impl<I: Io> Link<I> {
         (received, polled)
     }
 
+    pub(crate) fn trim_send_queue(&mut self) {
+        self.send.trim();
+    }
+
     /// Takes one batch of send completions.
     #[inline]
     pub(crate) fn poll_send(
@@ -366,7 +370,7 @@ impl<I: Io> Link<I> {
             ..
         } = self;
         let mut completed = Completed::default();
-        let mut apply = |tag, mr, completed: &mut Completed| -> Result<(), BrokenInvariant> {
+        let mut apply = |tag, mr, completed: &mut Completed, socket: &mut I::Socket| -> Result<(), BrokenInvariant> {
             match tag {
                 Tag::Mr => {
                     transfers.source.completed(mr)?;
@@ -398,8 +402,11 @@ impl<I: Io> Link<I> {
         };
         let polled = send.poll(|completion| {
             completed.is_broken |= tx.completed(completion.memory).is_err();
+            if let Some(payload) = completion.payload {
+                socket.recycle_payload(payload);
+            }
             if let Some(tag) = completion.tag {
-                let applied = apply(tag, completion.mr, &mut completed);
+                let applied = apply(tag, completion.mr, &mut completed, socket);
                 completed.is_broken |= applied.is_err();
             }
         });

@@ -56,7 +56,7 @@ enum Opcode {
 }
 
 struct Wr {
-    completion: Completion<Mr>,
+    completion: Completion<Mr, &'static [u8]>,
     signaled: bool,
 }
 
@@ -170,6 +170,7 @@ impl Qp {
     pub fn forge_completion(&mut self) {
         let completion = Completion {
             memory: 0,
+payload: None,
             tag: Some(Tag::Probe),
             mr: None,
         };
@@ -180,7 +181,7 @@ impl Qp {
         self.acknowledged += 1;
     }
 
-    fn stage(&mut self, opcode: Opcode, completion: Completion<Mr>, signaled: bool) {
+    fn stage(&mut self, opcode: Opcode, completion: Completion<Mr, &'static [u8]>, signaled: bool) {
         let needs_answer = matches!(
             completion.tag,
             Some(Tag::Probe | Tag::DisConn | Tag::AbortConn)
@@ -228,6 +229,7 @@ impl Permit<'_> {
     fn stage_tagged(self, opcode: Opcode, tag: Tag, mr: Option<Mr>) {
         let completion = Completion {
             memory: 0,
+payload: None,
             tag: Some(tag),
             mr,
         };
@@ -245,6 +247,7 @@ impl SendPermit for Permit<'_> {
         assert!(head.len() <= MAX_COPIED_FRAME);
         let completion = Completion {
             memory: 0,
+payload: None,
             tag,
             mr: None,
         };
@@ -262,6 +265,7 @@ impl SendPermit for Permit<'_> {
         };
         let completion = Completion {
             memory: body.len(),
+payload: None,
             tag: None,
             mr: None,
         };
@@ -306,7 +310,7 @@ impl SendQueue for Queue {
         Ok(has_staged)
     }
 
-    fn poll(&mut self, mut each: impl FnMut(Completion<Mr>)) -> Polled<Reason> {
+    fn poll(&mut self, mut each: impl FnMut(Completion<Mr, &'static [u8]>)) -> Polled<Reason> {
         let qp = &mut *self.0.borrow_mut();
         let mut completions = 0;
         while let (Some(count), 0..BATCH) = (qp.next_completion(), completions) {
