@@ -46,7 +46,7 @@ impl Settings {
         Self {
             send_buffer: Ranged::new(c"send_buffer", MIB, 4096, 1024 * MIB),
             receive_buffer: Ranged::new(c"receive_buffer", MIB, 4096, 1024 * MIB),
-            zero_copy_threshold: Ranged::new(c"zero_copy_threshold", MIB / 4, 0, 1024 * MIB),
+            zero_copy_threshold: Ranged::new(c"zero_copy_threshold", MIB / 2, 0, 1024 * MIB),
             zero_copy_wait_ms: Ranged::new(c"zero_copy_wait_ms", 20, 1, AN_HOUR_MS),
             connect_timeout_ms: Ranged::new(c"connect_timeout_ms", 30_000, 1, AN_HOUR_MS),
             close_timeout_ms: Ranged::new(c"close_timeout_ms", 60_000, 1, AN_HOUR_MS),

@@ -45,7 +45,8 @@ while read -r name flags; do
 		if [[ ${link[1]} == unmoved && $flags != *--connect* ]]; then
 			echo $((1 << 30))
 		elif [[ ${link[1]} == moved && $flags == *--connect* ]]; then
-			echo 0
+			# Not 0, since an offer that comes before `accept` is put off.
+			echo 1024
 		else
 			echo "$usual_threshold"
 		fi >$THRESHOLD

@@ -19,6 +19,8 @@ READS = (256 * KIB, 100, 64 * KIB, 4096, 256 * KIB)
 SMALL_BUFFERS = {"SO_SNDBUF": 64 * KIB, "SO_RCVBUF": 64 * KIB}
 # As zero_copy_wait_ms, so that a slow reader is not taken for an absent one.
 ENDLESS_MS = 3_600_000
+# Settings with which a write of 256 KiB is sent without a copy, however long its reader takes.
+ZERO_COPY = {"zero_copy_threshold": 256 * KIB, "zero_copy_wait_ms": ENDLESS_MS}
 # How a read or a write may learn that its connection has ended.
 ENDINGS = errno.ECONNRESET, errno.ECONNABORTED, errno.ETIMEDOUT, errno.ENOBUFS, errno.EPIPE
 CONNECT_ERRORS = *ENDINGS, errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENOMEM

@@ -107,7 +107,7 @@ def largest_region(a: Host, b: Host) -> None:
 @test(ours="ab", needs=["model", "sdp"])
 def large_stream_writes(a: Host, b: Host) -> None:
     """They are read by the peer, or copied if the device lends no memory."""
-    a.sdp_tune(zero_copy_wait_ms=stream_traffic.ENDLESS_MS)
+    a.sdp_tune(**stream_traffic.ZERO_COPY)
     left, right = stream_traffic.connect(a, b)
     for length in 256 * KIB + 1, 1100 * KIB + 77:
         reader = right.start(Stream.read_all, length, length)

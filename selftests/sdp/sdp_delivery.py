@@ -11,7 +11,8 @@ from lib.checks import PATIENCE, SLOWDOWN, check, check_equal, during, fails_wit
 from lib.host import Host
 from lib.registry import test
 from lib.stream import Blocked, Stream, stream_bytes
-from lib.stream_traffic import ENDLESS_MS, SMALL_BUFFERS, CounterDelta, await_no_connections, connect, drops, ping_pong
+from lib.stream_traffic import (ENDLESS_MS, SMALL_BUFFERS, ZERO_COPY, CounterDelta, await_no_connections, connect,
+                                drops, ping_pong)
 from lib.uapi import KIB, MIB
 
 RELAYED = {"needs": ["sdp", "two guests", "relay"]}
@@ -145,8 +146,8 @@ def handle_signal(_host: Host) -> None:
 @test(needs=["sdp", "two guests", "relay", "regions"])
 def large_calls_in_an_outage(a: Host, b: Host) -> None:
     """Each returns while the outage lasts, and afterwards the reader gets what the writes claimed."""
-    a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, peer_timeout_ms=ENDLESS_MS)
-    b.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, peer_timeout_ms=ENDLESS_MS)
+    a.sdp_tune(peer_timeout_ms=ENDLESS_MS, **ZERO_COPY)
+    b.sdp_tune(peer_timeout_ms=ENDLESS_MS, **ZERO_COPY)
     a.call(handle_signal)
     timed, signaled, read, timed_read = (connect(a, b, **SMALL_BUFFERS) for _ in range(4))
     for left, right in timed, signaled, read, timed_read:
@@ -208,7 +209,7 @@ def thread_of(call: Blocked) -> int:
 @test(needs=["sdp", "two guests", "relay", "regions"])
 def outage_during_zero_copy(a: Host, b: Host) -> None:
     """The writer has to wait for the peer. Nobody has to wait for the writer."""
-    a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, peer_timeout_ms=ENDLESS_MS)
+    a.sdp_tune(peer_timeout_ms=ENDLESS_MS, **ZERO_COPY)
     left, right = connect(a, b)
     left.limit_waits(0)
     delta, writer = CounterDelta(a), left.call(Blocked, "write_once", 256 * KIB)

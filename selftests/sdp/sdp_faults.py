@@ -14,7 +14,7 @@ from lib.host import Host
 from lib.kernel_log import provoke_line
 from lib.registry import test
 from lib.stream import Blocked, Stream
-from lib.stream_traffic import (ENDLESS_MS, READS, SMALL_BUFFERS, Duplex, await_no_connections, connect, drain, drops,
+from lib.stream_traffic import (READS, SMALL_BUFFERS, ZERO_COPY, Duplex, await_no_connections, connect, drain, drops,
                                 exchange, join, keep_writing, listen, ping_pong, try_to_join)
 from lib.sweep import sweep
 from lib.testbed import Testbed
@@ -156,7 +156,7 @@ def device_deleted(a: Host, b: Host) -> None:
     wait_for(lambda: orphans(a) == 2, "two closed sockets to be shown")
     unaccepted, busy = b.stream().connect_to(names[0]), Duplex(*connect(a, b, **SMALL_BUFFERS))
     busy.advance()
-    a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
+    a.sdp_tune(**ZERO_COPY)
     pinned_writer, reader = lending[0].call(Blocked, "write_all", 512 * KIB), idle[0].call(Blocked, "read", 1)
     connecting = a.stream().call(Blocked, "connect", (a.absent_neighbour(), 9))
     check(linger.running(), "a close did not linger")

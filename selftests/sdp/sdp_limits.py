@@ -19,7 +19,8 @@ from lib.host import Host
 from lib.limits import OTHER_USER, USER, as_user, fields, kernel_memory
 from lib.registry import test
 from lib.stream import Stream
-from lib.stream_traffic import ENDLESS_MS, CounterDelta, Duplex, connect, drops, join, line_of, listen, ping_pong
+from lib.stream_traffic import (ENDLESS_MS, ZERO_COPY, CounterDelta, Duplex, connect, drops, join, line_of, listen,
+                                ping_pong)
 from lib.uapi import KIB, MIB, PAGE
 
 SDP = {"needs": ["sdp"]}
@@ -214,7 +215,7 @@ def write_as_user(a: Host, limit: int) -> int:
 
 @test(needs=["sdp", "regions"])
 def copies_what_it_may_not_pin(a: Host) -> None:
-    a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS)
+    a.sdp_tune(**ZERO_COPY)
     check(a.call(write_as_user, 8 * MIB), "a user with room to pin had all copied")
     check_equal(a.call(write_as_user, 64 * KIB), 0, "bytes that were pinned past the limit")
 

@@ -14,7 +14,7 @@ from lib.sdp_peer import (ABORT_CONN, ADVERT, BSDH, BUFFERS, BUSY, CH_RCV_BUF, C
                           HELLO_ACK, RDMA_RD_COMPL, REFUSED, SEND_SM, SIZE, SRC_AVAIL, SRC_AVAIL_CANCEL, URGENT_PRESENT,
                           WORD, Link, Peer, hello_ack, packed)
 from lib.stream import Blocked, Stream
-from lib.stream_traffic import ENDLESS_MS, CounterDelta, connect, drops, line_of, listen, ping_pong
+from lib.stream_traffic import ENDLESS_MS, ZERO_COPY, CounterDelta, connect, drops, line_of, listen, ping_pong
 from lib.uapi import KIB, MIB
 
 PEER = {"needs": ["sdp", "two guests", "siw"], "seconds": 240}
@@ -30,7 +30,7 @@ class Dut:
         self.host, self.peer = a, b.call(Peer, getattr(a, address))
         self.listener, self.bystanders = listen(a, address, **options), connect(a, a)
         self.port = self.listener.port()
-        a.sdp_tune(zero_copy_wait_ms=ENDLESS_MS, shrink_after_ms=ENDLESS_MS)
+        a.sdp_tune(shrink_after_ms=ENDLESS_MS, **ZERO_COPY)
 
     def join(self, **fields: Any) -> tuple[Link, Stream]:
         """A connection that has carried data."""

@@ -24,7 +24,7 @@ EVENTS = {"sdp_cm", "sdp_state", "sdp_drop", "sdp_post", "sdp_completion"}
 @test(needs=["sdp"])
 def sizes(a: Host, b: Host) -> None:
     """Both ways at once, copied and not, over IPv4 and IPv6 and to the host's own address."""
-    writes = [1, 2, 63, 4095, 4096, 4097, 8192, 65519, 65520, 65536, 65537, 256 * KIB - 1, 256 * KIB, MIB + 1, 3 * MIB]
+    writes = [1, 2, 63, 4095, 4096, 4097, 8192, 65519, 65520, 65536, 65537, 512 * KIB - 1, 512 * KIB, MIB + 1, 3 * MIB]
     moved = Duplex(*connect(a, b), len(writes), writes).finish()
     check_equal(moved, 2 * sum(writes), "bytes moved")
     for host in a, b:

@@ -46,7 +46,7 @@ def under_zero_copy(a: Host, b: Host) -> None:
     """The writer cannot know how much of its buffer the reader has had."""
     rng = random.Random(2)
     for host in a, b:
-        host.sdp_tune(zero_copy_wait_ms=PATIENCE * 1000)
+        host.sdp_tune(zero_copy_threshold=256 * KIB, zero_copy_wait_ms=PATIENCE * 1000)
     left, right = moving.moved_pair(a, b, **SMALL)
     for end in left, right:
         end.limit_waits(0)
@@ -62,7 +62,7 @@ def under_zero_copy(a: Host, b: Host) -> None:
 @test(needs=["sdp", "regions"])
 def zero_copy_behind_unsent_bytes(a: Host, b: Host) -> None:
     """Its bytes must follow those in the send buffer."""
-    a.sdp_tune(zero_copy_wait_ms=PATIENCE * 1000)
+    a.sdp_tune(zero_copy_threshold=256 * KIB, zero_copy_wait_ms=PATIENCE * 1000)
     left, right = moving.moved_pair(a, b, SO_RCVBUF=32 * KIB)
     left.limit_waits(0)
     left.write_all(*[10_001] * 30)

@@ -12,12 +12,11 @@ from lib.host import Host
 from lib.pattern import check_bytes
 from lib.registry import test
 from lib.stream import Blocked, Stream, stream_bytes
-from lib.stream_traffic import ENDLESS_MS, CounterDelta, await_no_connections, connect, drops, ping_pong
+from lib.stream_traffic import ZERO_COPY, CounterDelta, await_no_connections, connect, drops, ping_pong
 from lib.uapi import KIB, MIB, PAGE
 
 APART = {"needs": ["sdp", "two guests", "regions"]}
 LARGE = 256 * KIB
-LONG_WAIT = {"zero_copy_wait_ms": ENDLESS_MS}
 
 
 def advertise(a: Host, left: Stream, right: Stream, length: int = LARGE) -> Blocked:
@@ -47,7 +46,8 @@ def read_pieces(sock: Stream, lengths: list[int]) -> None:
 
 @test(needs=["sdp", "regions"], tags=["sample-rxe", "sample-siw", "sample-model"])
 def read_by_the_peer(a: Host, b: Host) -> None:
-    a.sdp_tune(**LONG_WAIT)
+    a.sdp_tune(**ZERO_COPY)
+    b.sdp_tune(zero_copy_threshold=LARGE)
     pinned = a.pinned_pages(), b.pinned_pages()
     left, right = connect(a, b)
     for length, piece in (LARGE - 1, MIB), (LARGE, MIB), (LARGE + 1, 70001), (3 * MIB + 5, 4 * MIB):
@@ -73,7 +73,8 @@ def read_by_the_peer(a: Host, b: Host) -> None:
 
 @test(**APART)
 def declined_or_cancelled(a: Host, b: Host) -> None:
-    a.sdp_tune(**LONG_WAIT)
+    a.sdp_tune(**ZERO_COPY)
+    b.sdp_tune(zero_copy_threshold=LARGE)
     pinned = a.pinned_pages()
     readers = {"small": lambda sock: sock.read_all(LARGE, 8 * KIB),
                "non-blocking": lambda sock: sock.read_all(LARGE, LARGE, socket.MSG_DONTWAIT),
@@ -134,7 +135,8 @@ def with_bad_memory(sock: Stream, call: str, protection: int) -> int:
 
 @test(**APART)
 def interrupted(a: Host, b: Host) -> None:
-    a.sdp_tune(**LONG_WAIT)
+    a.sdp_tune(**ZERO_COPY)
+    b.sdp_tune(zero_copy_threshold=LARGE)
     a.call(handle_signal)
     pinned = a.pinned_pages(), b.pinned_pages()
     for first in 0, 100 * KIB:

@@ -97,7 +97,7 @@ def socket_row(family: str, load: str) -> Row:
 
 
 # For the default of zero_copy_threshold: SDP streams of each size of write, with zero copy off and forced on.
-ZERO_COPY_SIZES = {"16k": 9600, "32k": 4800, "64k": 2400, "128k": 1200, "256k": 600, "1m": 150}
+ZERO_COPY_SIZES = {"64k": 4800, "256k": 1200, "384k": 800, "512k": 600, "1m": 300}
 
 
 def zero_copy_row(way: str, size: str) -> Row:

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// SDP's default `zero_copy_threshold`.
-pub const ZERO_COPY: usize = 256 << 10;
+pub const ZERO_COPY: usize = 512 << 10;
 /// The kernel can hold a call for 20 s while it takes memory back from a device.
 pub const LONGEST_OVERRUN: Duration = Duration::from_secs(30);
 /// The most that `--timeout` and `--idle` can be.
