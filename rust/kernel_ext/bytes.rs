@@ -274,7 +274,12 @@ impl Bytes {
     #[inline]
     pub fn drain_chunks(&mut self, mut each: impl FnMut(Chunk)) {
         self.len = 0;
-        while let Some(mut chunk) = self.rest.as_mut().and_then(KVec::pop).or_else(|| self.first.take()) {
+        while let Some(mut chunk) = self
+            .rest
+            .as_mut()
+            .and_then(KVec::pop)
+            .or_else(|| self.first.take())
+        {
             chunk.clear();
             each(chunk);
         }

@@ -5,8 +5,8 @@
 //!
 //! Wraps `struct ctl_table`. C header: `include/linux/sysctl.h`.
 
-use core::ptr::{self, NonNull};
 use crate::once::Once;
+use core::ptr::{self, NonNull};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 

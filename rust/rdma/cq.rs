@@ -52,7 +52,12 @@ unsafe impl Sync for Cq {}
 
 impl Cq {
     /// `len` must cover every WR that its queue can hold, so that it never overflows.
-    pub(crate) fn new(device: &Device, len: usize, vector: u32, poller: &Arc<Trigger>) -> Result<Self> {
+    pub(crate) fn new(
+        device: &Device,
+        len: usize,
+        vector: u32,
+        poller: &Arc<Trigger>,
+    ) -> Result<Self> {
         let cq = Self::create(device, len.max(1), vector, poller)?;
         // SAFETY: `cq.raw` is a live CQ (type invariant), and is never resized.
         if unsafe { (*cq.raw).cqe } as usize >= len {

@@ -201,7 +201,12 @@ impl QpInner {
         let extra_wrs = ProbeMr::extra_wrs(device) as u32;
         // The two pollers share a protocol's locks, so they share a CPU too.
         let vector = device.next_comp_vector();
-        let send_cq = Cq::new(device, (cap.max_send_wr + extra_wrs) as usize, vector, send_poller)?;
+        let send_cq = Cq::new(
+            device,
+            (cap.max_send_wr + extra_wrs) as usize,
+            vector,
+            send_poller,
+        )?;
         let recv_cq = Cq::new(device, cap.max_recv_wr as usize, vector, recv_poller)?;
         let status = QpStatus::new(send_poller)?;
         let qp_num_users = Owner::new::<Error>(Ok(()), GFP_KERNEL)?;

@@ -12,13 +12,13 @@
 
 use crate::wc::WcStatus;
 use core::fmt::{self, Display, Formatter};
-use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::sync::Arc;
 use kernel_ext::job::Trigger;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
+use kernel_ext::once::{Flag, Once};
 
 /// An asynchronous event of a QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 
 use crate::device::Device;
 use crate::mr::RemoteAddr;
-use crate::qp::{MAX_INLINE_DATA, Config, QpInner, SharedQp};
+use crate::qp::{Config, QpInner, SharedQp, MAX_INLINE_DATA};
 use crate::qp_status::{QpEvent, QpStatus};
 use crate::recv::RecvQueue;
 use crate::send::{SendCompletion, SendQueue};
@@ -228,12 +228,12 @@ impl QueuePair {
 #[kunit_tests(rdma_queue_pair)]
 mod tests {
     use super::*;
-    use crate::send::HEAD_CAPACITY;
     use crate::client::Client;
     use crate::mr::fast_reg::FastRegMr;
     use crate::mr::Access;
     use crate::qp_status::QpError;
     use crate::recv_buffer::RecvBuffer;
+    use crate::send::HEAD_CAPACITY;
     use crate::send::{Body, SendFlags};
     use crate::wc::WcStatus;
     use kernel_ext::bytes::Bytes;

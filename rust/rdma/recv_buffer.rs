@@ -275,7 +275,10 @@ impl RecvBuffer {
     #[inline]
     pub fn fill(&mut self, data_len: usize, flags: Flags) -> Result<usize> {
         let parts = &*self.0;
-        let shard = parts.device.chunk_pool().shard(parts.chunk_len() == LARGE_CHUNK)?;
+        let shard = parts
+            .device
+            .chunk_pool()
+            .shard(parts.chunk_len() == LARGE_CHUNK)?;
         let lacking = parts.count_for(data_len).saturating_sub(self.held());
         let mut free = FreeChunks::take(shard, lacking);
         // SAFETY: `free` is from its device's pool, and has its size of chunk.
@@ -299,7 +302,12 @@ impl RecvBuffer {
     ///
     /// Those are from the pool of its device, and have its size of chunk.
     #[inline(always)]
-    pub(crate) unsafe fn fill_from(&mut self, free: &mut FreeChunks, data_len: usize, flags: Flags) -> Result<usize> {
+    pub(crate) unsafe fn fill_from(
+        &mut self,
+        free: &mut FreeChunks,
+        data_len: usize,
+        flags: Flags,
+    ) -> Result<usize> {
         let parts = &mut *self.0;
         let wanted = parts.count_for(data_len);
         if parts.is_whole && parts.used == wanted {
@@ -445,7 +453,10 @@ impl Received {
                 rest.min(parts.chunk_len() - start),
             ),
             _ if self.has_chunks() => return &[],
-            _ => (parts.head.as_ptr().wrapping_add(self.head_len + offset), rest),
+            _ => (
+                parts.head.as_ptr().wrapping_add(self.head_len + offset),
+                rest,
+            ),
         };
         // SAFETY: These `len` bytes lie within the data, which the device has written and finished
         // with (type invariant).

@@ -132,10 +132,16 @@ impl RecvPool {
     #[inline(always)]
     fn free_chunks(&self, device: &Device, count: usize) -> Result<FreeChunks> {
         let is_large = self.layout.chunk_len == LARGE_CHUNK;
-        let each = self.layout.data_len.div_ceil(if is_large { LARGE_CHUNK } else { CHUNK });
+        let each = self
+            .layout
+            .data_len
+            .div_ceil(if is_large { LARGE_CHUNK } else { CHUNK });
         let held = self.spare.iter().rev().take(count).map(RecvBuffer::held);
         let lacking = held.fold(count.saturating_mul(each), usize::saturating_sub);
-        Ok(FreeChunks::take(device.chunk_pool().shard(is_large)?, lacking))
+        Ok(FreeChunks::take(
+            device.chunk_pool().shard(is_large)?,
+            lacking,
+        ))
     }
 
     /// # Safety

@@ -90,7 +90,8 @@ impl SgList {
         match self.entries.last_mut() {
             Some(last)
                 if last.page_link.wrapping_add(last.length as usize) == span.address
- && self.segments == 0 && last.length as usize + span.len <= MAX_JOINED =>
+                    && self.segments == 0
+                    && last.length as usize + span.len <= MAX_JOINED =>
             {
                 last.length += u32::try_from(span.len)?;
                 Ok(())

@@ -10,11 +10,11 @@
 use crate::path::{Path, PathOps};
 use crate::path_table::PathTable;
 use crate::rkey::RkeySet;
-use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, Full, Release};
 use kernel::types::Opaque;
 use kernel_ext::drop_queue::DropQueue;
+use kernel_ext::once::{Flag, Once};
 use kernel_ext::owner::{Owner, Ref};
 
 /// The address of the installed [`Instance`], or 0.

@@ -5,9 +5,9 @@
 //! Only a user of io_uring is noted, since only such a task may wait in `free_mr`, and it must not
 //! do so from inside a send loop.
 
-use kernel_ext::once::Once;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::task::Task;
+use kernel_ext::once::Once;
 
 /// A prime, since the addresses of tasks differ by multiples of their size.
 const BUCKETS: usize = 251;

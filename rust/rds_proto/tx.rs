@@ -145,7 +145,10 @@ impl<Q: SendQueue> Tx<Q> {
         }
         // This is most of a stream of small messages, and leaves nothing to post.
         if self.framer.has_pack() && position.sent == 0 && self.pack_can_wait(host) {
-            if let Some(len) = self.framer.join_pack(host, &self.queue, message, flags.only_ack()) {
+            if let Some(len) = self
+                .framer
+                .join_pack(host, &self.queue, message, flags.only_ack())
+            {
                 return Some(len);
             }
         }
@@ -194,8 +197,12 @@ impl<Q: SendQueue> Tx<Q> {
                 flags,
                 position,
             };
-            self.framer
-                .stage_message::<PLAIN>(host, &mut self.queue, &mut self.operations, outgoing)
+            self.framer.stage_message::<PLAIN>(
+                host,
+                &mut self.queue,
+                &mut self.operations,
+                outgoing,
+            )
         };
         if taken.is_none() {
             self.stop_queue(host);

@@ -15,7 +15,9 @@ use core::ops::DerefMut;
 use kernel::prelude::*;
 use kernel::warn_on;
 use rdma_ulp::{Atomic, Direction, DropReason, Local, RdmaRw, RemoteAddr, WcStatus};
-use rds::{congestion, Address, CoreCounter, Incoming, Message, Operation, Path, PathId, Queue, RdmaStatus};
+use rds::{
+    congestion, Address, CoreCounter, Incoming, Message, Operation, Path, PathId, Queue, RdmaStatus,
+};
 use rds_proto::budget::Budget;
 use rds_proto::datapath::{self, Connection};
 use rds_proto::handshake::ConnKey;

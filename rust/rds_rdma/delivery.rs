@@ -108,14 +108,18 @@ impl<T: DataTransport, B: Budget> io::Delivery<RecvQueue> for Delivery<'_, T, B>
             header,
             Incoming::<T>::inline_cost(len),
             #[inline(always)]
-            |messages, header| messages.push_copy(header, len, |done| frame.data_from(offset + done)),
+            |messages, header| {
+                messages.push_copy(header, len, |done| frame.data_from(offset + done))
+            },
         )
     }
 
     #[inline(always)]
     fn add_gathered(&mut self, header: &Header, payload: &mut Fragments) -> Result<(), RecvError> {
         let cost = Incoming::<T>::cost_with(payload);
-        self.add(header, cost, |messages, header| messages.push(header, payload))
+        self.add(header, cost, |messages, header| {
+            messages.push(header, payload)
+        })
     }
 
     #[inline]

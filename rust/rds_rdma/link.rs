@@ -234,7 +234,8 @@ impl<T: LinkTransport> Protocol for Link<T> {
         let rds_device = transport.devices().get(&device)?;
 
         let mr_pool = rds_device.mr_pool().clone();
-        let send_queue = SendQueue::new(queues.send, self.0.id(), mr_pool, transport.stats().clone());
+        let send_queue =
+            SendQueue::new(queues.send, self.0.id(), mr_pool, transport.stats().clone());
         let recv_queue = RecvQueue::new(queues.recv, params.fragment)?;
         let tx = KBox::new(Tx::new(send_queue), GFP_KERNEL)?;
         let rx = Rx::new(recv_queue, params.fragment, params.features);

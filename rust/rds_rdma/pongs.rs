@@ -5,8 +5,8 @@
 //! The core queues a pong for each ping. A pong belongs to no socket, and only its ack frees it. We
 //! cannot stop receiving at the cap, as that would keep those acks out too. So we discard pings.
 
-use kernel_ext::once::Once;
 use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel_ext::once::Once;
 use rds::Message;
 use rds_proto::budget::Budget;
 

@@ -11,12 +11,12 @@
 use crate::recv_memory::RecvMemory;
 use crate::settings;
 use core::net::IpAddr;
-use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
 use kernel::warn_on;
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
+use kernel_ext::once::{Flag, Once};
 use rds::{congestion, Path, PathOps};
 use rds_proto::header::Header;
 

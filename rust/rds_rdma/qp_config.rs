@@ -35,7 +35,11 @@ impl PeersMet {
     }
 
     pub(crate) fn note(&self, is_extended: bool) {
-        let kind = if is_extended { &self.extended } else { &self.plain };
+        let kind = if is_extended {
+            &self.extended
+        } else {
+            &self.plain
+        };
         kind.store(true, Relaxed);
     }
 

@@ -3,13 +3,13 @@
 //! The receive memory of all connections, which `max_recv_allocation` caps.
 
 use crate::settings;
-use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::{barrier::smp_mb, Arc};
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::job::{Context, Job};
 use kernel_ext::lock::BhLock;
+use kernel_ext::once::{Flag, Once};
 use kernel_ext::percpu_counter::PercpuCounter;
 use kernel_ext::{new_bh_lock, new_job};
 use rds::PathId;

@@ -4,9 +4,7 @@
 
 use kernel::prelude::*;
 use kernel::warn_on;
-use rdma_ulp::{
-    ChunkList, Polled, Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH,
-};
+use rdma_ulp::{ChunkList, Polled, Received, RecvBuffer, RecvLayout, RecvPool, WcStatus, BATCH};
 use rds_proto::header::HEADER_LEN;
 use rds_proto::host::Failure;
 use rds_proto::pack::RECORD_LEN;

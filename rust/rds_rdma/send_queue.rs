@@ -48,7 +48,12 @@ pub(crate) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(crate) fn new(raw: RawSendQueue, id: PathId, mr_pool: Arc<MrPool>, stats: Arc<Stats>) -> Self {
+    pub(crate) fn new(
+        raw: RawSendQueue,
+        id: PathId,
+        mr_pool: Arc<MrPool>,
+        stats: Arc<Stats>,
+    ) -> Self {
         Self {
             raw,
             id,
@@ -84,7 +89,9 @@ impl SendQueue {
             }
             let has_succeeded = wc.status == WcStatus::Success;
             match wc.tag {
-                Some(WrOwner::MrPool(wr)) => self.mr_pool.complete_wr(self.id, wr, wc.region, wc.status),
+                Some(WrOwner::MrPool(wr)) => {
+                    self.mr_pool.complete_wr(self.id, wr, wc.region, wc.status)
+                }
                 Some(WrOwner::Engine(Tag::Operations(message))) if has_succeeded && at_ack => {
                     message.finish_operations_at_ack()
                 }
@@ -263,14 +270,21 @@ impl io::SendPermit<SendQueue> for SendPermit<'_> {
         let owner = tag.map(WrOwner::Engine);
         if HEADER_LEN + len <= HEAD_CAPACITY {
             // Copying so few bytes costs less than a reference to the message and a second SGE.
-            self.raw.send_with(HEADER_LEN + len, flags, owner, #[inline(always)] |frame| {
-                let (head, payload) = frame.split_at_mut(HEADER_LEN);
-                head.copy_from_slice(&header.to_bytes());
-                cursor.read(message, payload);
-            });
+            self.raw.send_with(
+                HEADER_LEN + len,
+                flags,
+                owner,
+                #[inline(always)]
+                |frame| {
+                    let (head, payload) = frame.split_at_mut(HEADER_LEN);
+                    head.copy_from_slice(&header.to_bytes());
+                    cursor.read(message, payload);
+                },
+            );
         } else {
             let memory = Payload::Message(message.clone());
-            self.raw.send_next(&header.to_bytes(), memory, cursor, len, flags, owner);
+            self.raw
+                .send_next(&header.to_bytes(), memory, cursor, len, flags, owner);
         }
     }
 
@@ -325,7 +339,10 @@ impl io::PackBuffer<Message> for PackBytes {
             self.0 = Node::new(Bytes::default(), flags).ok();
         }
         let bytes = self.0.as_mut();
-        bytes.is_some_and(|it| it.append_record(record.to_bytes(), message, len, flags).is_ok())
+        bytes.is_some_and(|it| {
+            it.append_record(record.to_bytes(), message, len, flags)
+                .is_ok()
+        })
     }
 
     #[inline]

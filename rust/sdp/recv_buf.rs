@@ -161,9 +161,9 @@ impl RecvBuf {
             let chunk = match self.spare.take() {
                 Some(spare) => spare,
                 None => {
- let chunk = Chunk::with_capacity(CHUNK, GFP_ATOMIC)?;
- Node::new(Piece::Copied(chunk), GFP_ATOMIC)?
-}
+                    let chunk = Chunk::with_capacity(CHUNK, GFP_ATOMIC)?;
+                    Node::new(Piece::Copied(chunk), GFP_ATOMIC)?
+                }
             };
             self.memory += chunk.memory();
             self.chunks.push(chunk);

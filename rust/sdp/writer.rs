@@ -111,7 +111,9 @@ impl Write<'_> {
         }
         let mut existing = state.sock.send_buf.begin_write(memory);
         let in_large_chunks = match piece {
-            LARGE_CHUNK => len.saturating_sub(existing.as_mut().map_or(0, |it| it.spare_capacity())),
+            LARGE_CHUNK => {
+                len.saturating_sub(existing.as_mut().map_or(0, |it| it.spare_capacity()))
+            }
             _ => 0,
         };
         let spares = state.sock.take_spare_chunks(in_flight, in_large_chunks);

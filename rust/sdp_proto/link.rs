@@ -370,7 +370,11 @@ impl<I: Io> Link<I> {
             ..
         } = self;
         let mut completed = Completed::default();
-        let mut apply = |tag, mr, completed: &mut Completed, socket: &mut I::Socket| -> Result<(), BrokenInvariant> {
+        let mut apply = |tag,
+                         mr,
+                         completed: &mut Completed,
+                         socket: &mut I::Socket|
+         -> Result<(), BrokenInvariant> {
             match tag {
                 Tag::Mr => {
                     transfers.source.completed(mr)?;

@@ -5,8 +5,8 @@
 //! Wraps `struct irq_poll`. C header: `include/linux/irq_poll.h`.
 
 use super::Trigger;
-use core::mem::offset_of;
 use crate::once::Once;
+use core::mem::offset_of;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Full};
 use kernel::types::Opaque;

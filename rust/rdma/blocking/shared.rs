@@ -2,7 +2,7 @@
 
 //! What a [`Link`](super::Link)'s callers, pollers and worker share, under one lock.
 
-use super::channel::{MAX_MESSAGE, Channel, Completion, Inbox, WrId, MAGIC, RECV_BUFFERS};
+use super::channel::{Channel, Completion, Inbox, WrId, MAGIC, MAX_MESSAGE, RECV_BUFFERS};
 use crate::cm::PrivateData;
 use crate::connection::{ConnectionInfo, Protocol, Queues, Stopped, WorkerHandle};
 use crate::device::Device;

@@ -196,7 +196,8 @@ impl ChunkList {
         let mut chunk = ManuallyDrop::new(chunk);
         // INVARIANT: The entry is that of a `PoolChunk`.
         // SAFETY: `chunk` is neither used again nor dropped.
-        self.entries.push(unsafe { ManuallyDrop::take(&mut chunk.0) });
+        self.entries
+            .push(unsafe { ManuallyDrop::take(&mut chunk.0) });
     }
 
     /// Moves all of `other` to the end.

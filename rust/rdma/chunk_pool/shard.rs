@@ -177,7 +177,9 @@ impl Shard {
             return drop(entries.pop());
         }
         let ours = entries.iter().take(state.limit - state.free.len());
-        let count = ours.take_while(|entry| Arc::ptr_eq(&entry.shard, &shard)).count();
+        let count = ours
+            .take_while(|entry| Arc::ptr_eq(&entry.shard, &shard))
+            .count();
         state.free.prepend(entries.split_front(count));
         if !core::mem::replace(&mut state.is_decaying, true) {
             shard.decay.schedule_after(DECAY_MS);

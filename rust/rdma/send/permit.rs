@@ -93,8 +93,18 @@ impl<'a, M: Memory, T> SendPermit<'a, M, T> {
         flags: SendFlags,
         tag: Option<T>,
     ) {
-        let body = BodyAt { memory, cursor, len };
-        self.stage_send(head.len(), |to| to.copy_from_slice(head), Some(body), flags, tag);
+        let body = BodyAt {
+            memory,
+            cursor,
+            len,
+        };
+        self.stage_send(
+            head.len(),
+            |to| to.copy_from_slice(head),
+            Some(body),
+            flags,
+            tag,
+        );
     }
 
     /// Stages a SEND of `len` bytes, 1 to [`HEAD_CAPACITY`](crate::HEAD_CAPACITY), which `write`

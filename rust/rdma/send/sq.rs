@@ -491,8 +491,8 @@ impl<M: Memory, T> Sq<M, T> {
             return;
         }
         let start = index * self.max_sge;
-        let mapped =
-            start + usize::from(resources.sges.first_mapped)..start + usize::from(resources.sges.count);
+        let mapped = start + usize::from(resources.sges.first_mapped)
+            ..start + usize::from(resources.sges.count);
         for sge in self.sges.get(mapped).unwrap_or_default() {
             // SAFETY: `map_sges` mapped `sge` for this WR alone, and the device has finished with it
             // (caller's guarantee).

@@ -2,8 +2,8 @@
 
 use crate::credits::Purpose::{Bare, Data};
 use crate::testing::{credits, seeded};
-use crate::Fault;
 use crate::window::IDLE_BUFFERS;
+use crate::Fault;
 use proptest::prelude::*;
 use std::collections::VecDeque;
 

@@ -157,13 +157,11 @@ impl<Q: RecvQueue> Assembler<Q> {
                 Ok(())
             }
             Step::Unpack(start) => self.unpack(frame, batch, start),
-            Step::Gather { last } => {
-                match Q::gather(&mut self.partial, frame) {
-                    Err(error) => self.stop_at(step, error),
-                    Ok(()) if last => self.finish(host, batch),
-                    Ok(()) => Ok(()),
-                }
-            }
+            Step::Gather { last } => match Q::gather(&mut self.partial, frame) {
+                Err(error) => self.stop_at(step, error),
+                Ok(()) if last => self.finish(host, batch),
+                Ok(()) => Ok(()),
+            },
             Step::Finish => self.finish(host, batch),
         }
     }

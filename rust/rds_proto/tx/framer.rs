@@ -52,7 +52,9 @@ impl<Q: SendQueue> Framer<Q> {
         self.may_discard = negotiated.may_discard;
         // That release never starts with fewer buffers than this, and later ones always do.
         self.peer_refills_late = negotiated.features.has(Features::WINDOW)
-            && negotiated.send_credits.is_some_and(|credits| usize::from(credits) >= MIN_RING);
+            && negotiated
+                .send_credits
+                .is_some_and(|credits| usize::from(credits) >= MIN_RING);
     }
 
     #[inline]
@@ -104,7 +106,9 @@ impl<Q: SendQueue> Framer<Q> {
             header.flags |= flags::ACK_REQUIRED;
         }
         let record = Record::of(&header, self.fragment)?;
-        if !self.packer.has_room_for(&record, self.fragment) || !self.packer.add(record, message, len) {
+        if !self.packer.has_room_for(&record, self.fragment)
+            || !self.packer.add(record, message, len)
+        {
             return None;
         }
         self.outbound.pace(queue.awaits_completion());
@@ -167,7 +171,11 @@ impl<Q: SendQueue> Framer<Q> {
 
     /// Adds the flags and the extension header, which the core leaves to the transport.
     #[inline(always)]
-    fn complete_header<const PLAIN: bool>(&self, host: &impl TxHost<Q>, outgoing: &mut Outgoing<'_, Q>) {
+    fn complete_header<const PLAIN: bool>(
+        &self,
+        host: &impl TxHost<Q>,
+        outgoing: &mut Outgoing<'_, Q>,
+    ) {
         if outgoing.header.is_congestion_map() {
             return;
         }
@@ -185,19 +193,35 @@ impl<Q: SendQueue> Framer<Q> {
                 return;
             }
         }
-        let cookie = if PLAIN { 0 } else { host.cookie(outgoing.message) };
+        let cookie = if PLAIN {
+            0
+        } else {
+            host.cookie(outgoing.message)
+        };
         if cookie != 0 {
             header.offer_cookie(cookie);
         }
     }
 
     #[inline(always)]
-    fn requires_ack(&self, host: &impl TxHost<Q>, message: &Q::Message, len: usize, flags: MessageFlags) -> bool {
+    fn requires_ack(
+        &self,
+        host: &impl TxHost<Q>,
+        message: &Q::Message,
+        len: usize,
+        flags: MessageFlags,
+    ) -> bool {
         if flags.holds_mr || (flags.has_rdma && self.may_discard) {
             return true;
         }
         let has_window = self.features.has(Features::WINDOW);
-        if self.peer_refills_late && host.shared().credits().balance().is_low_for(len, self.fragment) {
+        if self.peer_refills_late
+            && host
+                .shared()
+                .credits()
+                .balance()
+                .is_low_for(len, self.fragment)
+        {
             return true;
         }
         if !flags.wants_ack {
@@ -275,7 +299,14 @@ impl<Q: SendQueue> Framer<Q> {
                 tag = Some(Tag::Sent(header.sequence.get()));
             }
         }
-        permit.send_fragment(&header, outgoing.message, &mut position.cursor, len, send_flags, tag);
+        permit.send_fragment(
+            &header,
+            outgoing.message,
+            &mut position.cursor,
+            len,
+            send_flags,
+            tag,
+        );
         true
     }
 

@@ -42,7 +42,11 @@ type Rank = u64;
 /// A local address, with its scope only where that tells two apart.
 fn source(local: Address) -> Address {
     Address {
-        scope: if local.is_link_local() { local.scope } else { 0 },
+        scope: if local.is_link_local() {
+            local.scope
+        } else {
+            0
+        },
         ..local
     }
 }
@@ -87,7 +91,10 @@ impl<C: Member> ConnectionSet<C> {
     /// It sleeps, and fails with `ENODEV` after [`ConnectionSet::close`].
     pub(super) fn insert(&self, member: &C) -> Result {
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let phase = Phase::Connecting(RBTreeNodeReservation::new(GFP_KERNEL)?, RBTreeNodeReservation::new(GFP_KERNEL)?);
+        let phase = Phase::Connecting(
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+        );
         let mut state = self.state.lock();
         if state.is_closed {
             return Err(ENODEV);

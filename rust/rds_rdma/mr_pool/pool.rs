@@ -21,7 +21,6 @@ use super::size_class::{PerClass, PoolStat, SizeClass};
 use super::table::{MrTable, Reservation};
 use super::wr::{MrWr, PostedMrWr};
 use crate::counters::Stats;
-use kernel_ext::once::{Flag, Once};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Full, Relaxed, Release};
 use kernel::sync::{new_mutex, Arc, Mutex};
@@ -29,6 +28,7 @@ use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::job::{Context, Job, Trigger};
 use kernel_ext::lock::BhLock;
+use kernel_ext::once::{Flag, Once};
 use kernel_ext::user::User;
 use kernel_ext::wait_queue::WaitQueue;
 use kernel_ext::{new_bh_lock, new_job, new_wait_queue};
@@ -218,7 +218,13 @@ impl MrPool {
     }
 
     /// Takes back a WR, with the MR and the status of its completion.
-    pub(crate) fn complete_wr(&self, sender: PathId, wr: PostedMrWr, mr: Option<FastRegMr>, status: WcStatus) {
+    pub(crate) fn complete_wr(
+        &self,
+        sender: PathId,
+        wr: PostedMrWr,
+        mr: Option<FastRegMr>,
+        status: WcStatus,
+    ) {
         let mut owner = wr.into_mr();
         let has_mr = owner.put_back(mr);
         let mut guard = self.state.lock();

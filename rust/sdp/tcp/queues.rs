@@ -5,9 +5,9 @@
 
 use super::mover::Mover;
 use super::TcpEnd;
-use crate::recv_buf::Piece;
 use crate::budget::Direction;
 use crate::connection::{Connection, Kernel};
+use crate::recv_buf::Piece;
 use crate::recv_buf::{Reader, RecvBuf};
 use crate::send_buf::Resend;
 use crate::sock_state::SockState;

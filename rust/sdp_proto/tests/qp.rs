@@ -170,7 +170,7 @@ impl Qp {
     pub fn forge_completion(&mut self) {
         let completion = Completion {
             memory: 0,
-payload: None,
+            payload: None,
             tag: Some(Tag::Probe),
             mr: None,
         };
@@ -229,7 +229,7 @@ impl Permit<'_> {
     fn stage_tagged(self, opcode: Opcode, tag: Tag, mr: Option<Mr>) {
         let completion = Completion {
             memory: 0,
-payload: None,
+            payload: None,
             tag: Some(tag),
             mr,
         };
@@ -247,7 +247,7 @@ impl SendPermit for Permit<'_> {
         assert!(head.len() <= MAX_COPIED_FRAME);
         let completion = Completion {
             memory: 0,
-payload: None,
+            payload: None,
             tag,
             mr: None,
         };
@@ -265,7 +265,7 @@ payload: None,
         };
         let completion = Completion {
             memory: body.len(),
-payload: None,
+            payload: None,
             tag: None,
             mr: None,
         };

@@ -39,7 +39,8 @@ unsafe fn map_body<M: Memory, T>(
     if Mapped::is_worthwhile(device, left) {
         let pieces = sges.len();
         // SAFETY: The list goes into `resources`, which keeps the memory (caller's guarantee).
-        list = unsafe { lists.map(device, &body.memory, body.cursor, left, pieces, TO_DEVICE) }.ok();
+        list =
+            unsafe { lists.map(device, &body.memory, body.cursor, left, pieces, TO_DEVICE) }.ok();
     }
     if let Some(mut list) = list {
         for (place, sge) in sges.iter_mut().zip(core::iter::from_fn(|| list.take_sge())) {
@@ -91,15 +92,23 @@ impl<M: Memory, T> Sq<M, T> {
             dir: TO_DEVICE,
         };
         let start = index.wrapping_mul(self.max_sge);
-        let sges = self.sges.get_mut(start..start + self.max_sge).unwrap_or_default();
+        let sges = self
+            .sges
+            .get_mut(start..start + self.max_sge)
+            .unwrap_or_default();
         let is_inline = matches!(wr, SendWr::Send { inline: true, .. });
         let head = self.heads.write(index, head_len, is_inline, write);
-        let mut is_built = sges.first_mut().zip(head).map(|(place, sge)| *place = sge).is_some();
+        let mut is_built = sges
+            .first_mut()
+            .zip(head)
+            .map(|(place, sge)| *place = sge)
+            .is_some();
         if let Some(mut body) = body {
             let rest = sges.get_mut(1..).unwrap_or_default();
             let lists = &mut self.spare_lists;
             // SAFETY: `resources` is of the slot just taken, has only the head, and gets the memory.
-            is_built &= unsafe { map_body(&self.device, lists, resources, rest, &mut body) }.is_ok();
+            is_built &=
+                unsafe { map_body(&self.device, lists, resources, rest, &mut body) }.is_ok();
             forget(resources.memory.replace(body.memory));
         }
         match sges.get_mut(..resources.sges.count.into()) {
