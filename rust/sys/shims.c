@@ -102,8 +102,8 @@ static gfp_t chunk_flags(size_t size, bool may_sleep)
 
 void *ulp_alloc_chunk(size_t size, bool may_sleep, bool zeroed)
 {
-	return kmalloc(size,
-		       chunk_flags(size, may_sleep) | (zeroed ? __GFP_ZERO : 0));
+	return kmalloc(size, chunk_flags(size, may_sleep) |
+				     (zeroed ? __GFP_ZERO : 0));
 }
 EXPORT_SYMBOL_GPL(ulp_alloc_chunk);
 

@@ -225,7 +225,10 @@ def run_of(host):
     return {"host": host, "transport": host / 2, "device": 9000, "ns_per_message": host + 9000}
 
 
-KALLSYMS = "10 T copy\n18 d data\n20 t xmit\t[rds_rdma]\n30 t rds_sendmsg\t[rds]\n40 t post\t[rdma_rxe]\n50 T net_rx_action\n"
+KALLSYMS = (
+    "10 T copy\n18 d data\n20 t xmit\t[rds_rdma]\n30 t rds_sendmsg\t[rds]\n"
+    "40 t post\t[rdma_rxe]\n50 T net_rx_action\n"
+)
 
 
 def sample_of(task, *addresses):

@@ -194,10 +194,10 @@ impl ChunkList {
         self.len = self.len.wrapping_add(chunk.len());
         self.capacity = self.capacity.wrapping_add(chunk.capacity());
         let mut chunk = ManuallyDrop::new(chunk);
-        // INVARIANT: The entry is that of a `PoolChunk`.
         // SAFETY: `chunk` is neither used again nor dropped.
-        self.entries
-            .push(unsafe { ManuallyDrop::take(&mut chunk.0) });
+        let entry = unsafe { ManuallyDrop::take(&mut chunk.0) };
+        // INVARIANT: The entry is that of a `PoolChunk`.
+        self.entries.push(entry);
     }
 
     /// Moves all of `other` to the end.

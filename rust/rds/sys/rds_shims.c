@@ -149,7 +149,8 @@ void ulp_rds_end_task_work(void)
 bool ulp_rds_is_io_uring_task(void)
 {
 #ifdef CONFIG_IO_URING
-	return (current->io_uring || current->flags & PF_IO_WORKER) && in_task();
+	return (current->io_uring || current->flags & PF_IO_WORKER) &&
+	       in_task();
 #else
 	return false;
 #endif

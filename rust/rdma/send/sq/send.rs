@@ -39,8 +39,8 @@ unsafe fn map_body<M: Memory, T>(
     if Mapped::is_worthwhile(device, left) {
         let pieces = sges.len();
         // SAFETY: The list goes into `resources`, which keeps the memory (caller's guarantee).
-        list =
-            unsafe { lists.map(device, &body.memory, body.cursor, left, pieces, TO_DEVICE) }.ok();
+        let made = unsafe { lists.map(device, &body.memory, body.cursor, left, pieces, TO_DEVICE) };
+        list = made.ok();
     }
     if let Some(mut list) = list {
         for (place, sge) in sges.iter_mut().zip(core::iter::from_fn(|| list.take_sge())) {
@@ -107,8 +107,8 @@ impl<M: Memory, T> Sq<M, T> {
             let rest = sges.get_mut(1..).unwrap_or_default();
             let lists = &mut self.spare_lists;
             // SAFETY: `resources` is of the slot just taken, has only the head, and gets the memory.
-            is_built &=
-                unsafe { map_body(&self.device, lists, resources, rest, &mut body) }.is_ok();
+            let mapped = unsafe { map_body(&self.device, lists, resources, rest, &mut body) };
+            is_built &= mapped.is_ok();
             forget(resources.memory.replace(body.memory));
         }
         match sges.get_mut(..resources.sges.count.into()) {
