@@ -55,9 +55,8 @@
 //! 5. The mutex of a client's `IdTable`.
 //! 6. A protocol's own spinlocks, such as those around its queues.
 //! 7. The spinlocks of a `RequestQueue`, an `EventQueue`, a `QpStatus`, a chunk pool's shards and
-//!    a client's PDs. None of them is held while another is taken.
-//!    The only code of a protocol that runs under one is
-//!    [`cm::Wake`], which must only schedule.
+//!    a client's PDs. None of them is held while another is taken. The only code of a protocol
+//!    that runs under one is [`cm::Wake`], which must only schedule.
 //!
 //! The mutex that lets one rxe QP be reset at a time is taken with none of 4 to 7 held.
 

@@ -2,7 +2,7 @@
 
 //! Limits the QPs that are made for addresses that may never answer.
 //!
-//! A connect request needs a QP with its buffers, about 500 KiB, and any user can send to any
+//! A connect request needs a QP with its buffers, up to 500 KiB, and any user can send to any
 //! number of addresses. So only a few connections at a time may send a request to an address that
 //! has not answered. The others send a probe, which needs no QP, and connect when that is answered.
 
