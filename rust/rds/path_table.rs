@@ -269,9 +269,8 @@ mod tests {
         table.note_freed();
         table.remove_freed();
         let trees = table.trees.lock();
-        let is_alone = trees.len == 1
-            && trees.by_id.keys().eq([&winner])
-            && trees.by_key.keys().map(|(_, id)| id).eq([&winner]);
+        let is_alone =
+            trees.by_id.keys().eq([&winner]) && trees.by_key.keys().map(|(_, id)| id).eq([&winner]);
         drop(trees);
         assert!(is_alone);
         Ok(())

@@ -51,7 +51,7 @@ pub(crate) struct DataPath {
     pongs: Pongs,
     /// The cap on receive memory keeps it from posting buffers.
     waits_for_memory: AtomicFlag,
-    /// It is here unless it is in the list of waiters.
+    /// It is here unless it is in the set of waiters.
     #[pin]
     waiter: BhLock<Option<Waiter>>,
 }

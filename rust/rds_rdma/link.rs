@@ -15,12 +15,12 @@ use crate::devices::{DeviceList, RdsDevice};
 use crate::heartbeats::Heartbeats;
 use crate::qp_config::{self, PeersMet};
 use crate::reason::Cause;
+use crate::recv_memory::Waiter;
 use crate::recv_queue::{self, RecvQueue};
 use crate::send_queue::{Payload, SendQueue, WrOwner};
 use crate::status::{QpSummary, Status};
 use kernel::prelude::*;
 use kernel::time::{delay::fsleep, Delta};
-use kernel_ext::fifo::Node;
 use kernel_ext::system::Time;
 use rdma_ulp::cm::PrivateData;
 use rdma_ulp::{
@@ -240,7 +240,7 @@ impl<T: LinkTransport> Protocol for Link<T> {
         let tx = KBox::new(Tx::new(send_queue), GFP_KERNEL)?;
         let rx = Rx::new(recv_queue, params.fragment, params.features);
         let rx = KBox::new(rx, GFP_KERNEL)?;
-        T::data_path(&self.0).put_waiter(Node::new(self.0.id(), GFP_KERNEL)?);
+        T::data_path(&self.0).put_waiter(Waiter::new(self.0.id(), (), GFP_KERNEL)?);
         rds_device.attach(&self.0)?;
         state.device = Some(rds_device);
         *conn.lock_tx() = Some(tx);

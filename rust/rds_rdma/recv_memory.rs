@@ -4,9 +4,9 @@
 
 use crate::settings;
 use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::atomic::{Acquire, AtomicFlag, Full, Relaxed, Release};
 use kernel::sync::{barrier::smp_mb, Arc};
-use kernel_ext::fifo::{Fifo, Node};
 use kernel_ext::job::{Context, Job};
 use kernel_ext::lock::BhLock;
 use kernel_ext::once::{Flag, Once};
@@ -22,12 +22,13 @@ const PERCPU_BATCH: u32 = 256 << 10;
 /// With this much room under the cap, any connection can post a buffer.
 const LARGEST_BUFFER: usize = MAX_FRAGMENT + BUFFER_OVERHEAD;
 
-/// A connection's place in the list of those that wait for memory. It is allocated beforehand.
-pub(crate) type Waiter = Node<PathId>;
+/// A connection's place in the set of those that wait for memory. It is allocated beforehand.
+pub(crate) type Waiter = RBTreeNode<PathId, ()>;
 
 pub(crate) struct RecvMemory {
     total: PercpuCounter,
-    waiters: Arc<BhLock<Fifo<PathId>>>,
+    /// A set, as each new QP of a connection brings a waiter, while the last one may still be here.
+    waiters: Arc<BhLock<RBTree<PathId, ()>>>,
     /// Some connection may be waiting for memory.
     has_waiters: Flag,
     wakeup_is_pending: Arc<AtomicFlag>,
@@ -37,17 +38,18 @@ pub(crate) struct RecvMemory {
 
 impl RecvMemory {
     /// `wake` starts a refill on a connection that waits for memory. It may sleep.
-    pub(crate) fn new(wake: impl Fn(Waiter) + Send + Sync + 'static) -> Result<Self> {
+    pub(crate) fn new(wake: impl Fn(PathId, Waiter) + Send + Sync + 'static) -> Result<Self> {
         let wakeup_is_pending = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let is_pending = wakeup_is_pending.clone();
-        let waiters = new_bh_lock!(Fifo::new(), c"rds_rdma::waiters");
+        let waiters = new_bh_lock!(RBTree::new(), c"rds_rdma::waiters");
         let waiters = Arc::pin_init(waiters, GFP_KERNEL)?;
         let listed = waiters.clone();
         let mut wakeup = new_job!(Context::Background, c"rds_rdma::recv_memory")?;
         wakeup.start(move |_| {
-            let mut waiters = core::mem::take(&mut *listed.lock());
-            while let Some(waiter) = waiters.pop() {
-                wake(waiter);
+            let mut waiters = core::mem::replace(&mut *listed.lock(), RBTree::new());
+            while let Some(first) = waiters.cursor_front_mut() {
+                let id = *first.current().0;
+                wake(id, first.remove_current().1);
             }
             is_pending.store(false, Release);
         })?;
@@ -103,7 +105,7 @@ impl RecvMemory {
     /// the room again.
     pub(crate) fn add_waiter(&self, waiter: Option<Waiter>) {
         if let Some(waiter) = waiter {
-            self.waiters.lock().push(waiter);
+            self.waiters.lock().insert(waiter);
         }
         self.has_waiters.store_release(true);
         smp_mb(Full);

@@ -13,7 +13,7 @@ use crate::link::LinkTransport;
 use crate::mr_pool::MrHandle;
 use crate::port_usage::PortUsage;
 use crate::qp_config::PeersMet;
-use crate::recv_memory::{RecvMemory, Waiter};
+use crate::recv_memory::RecvMemory;
 use crate::recv_queue::Fragments;
 use crate::request::RequestSlot;
 use crate::status::Status;
@@ -68,9 +68,9 @@ impl Rdma {
         stats: Arc<Stats>,
     ) -> Result<Self> {
         let all_devices = devices.clone();
-        let wake_waiter = move |waiter: Waiter| {
+        let wake_waiter = move |id, waiter| {
             // One that has no QP gets a new waiter with its next.
-            if let Some(path) = all_devices.find_map(|device| device.connection(*waiter)) {
+            if let Some(path) = all_devices.find_map(|device| device.connection(id)) {
                 path.data_path.put_waiter(waiter);
                 Conn(&path).end_wait_for_memory();
             }
