@@ -275,6 +275,10 @@ class Benchmark(unittest.TestCase):
                          [("c", ["stream-64"]), ("rust", ["stream-64"]), ("rust", ["no-extensions/stream-64"]),
                           ("rust", ["siw/stream-64"])])
 
+    def test_rows_that_share_a_measurement_of_the_c_module_leave_it_whole(self):
+        chosen = rows.select(["stream-64", "no-extensions/stream-64"], "ROWS")
+        self.assertEqual([benchmark.sources(row, ["c"], {})["c"].row for row in chosen], [chosen[0]] * 2)
+
     def test_the_frame_nearest_the_leaf_decides_whose_a_sample_is(self):
         for task, chain, owner, for_tcp in [
                 ("rdsctl", (0x1f, 0x25, 0x31), "transport", "transport"),

@@ -4,7 +4,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .. import machine, parallel
 from ..build import BUILD, Workshop
@@ -41,8 +41,7 @@ def sources(row: Row, modules: Sequence[str], variables: Variables) -> dict[str,
     found = {}
     if "c" in modules and row != rows.SCALE and settings_of(stage, "c", variables).link != "siw":
         # The C module has no extensions to turn off, so one measurement serves both rows.
-        twin = replace(row, name=row.name.rpartition("/")[2], stage=replace(stage, extensions=True))
-        found["c"] = Source("c", row if stage.extensions else twin)
+        found["c"] = Source("c", row if stage.extensions else rows.select([row.name.rpartition("/")[2]], "ROWS")[0])
     if "rust" in modules:
         found["rust"] = Source("rust", row)
     return found

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from .measure import Measurement
 from .results import Entry
-from .rows import (BURST_GOAL, CONNECT, FAMILIES, MEMORY, MOVE, SCALE, SOCKET_GOAL, SOCKET_LOADS, SOCKETS, ULP_GOALS,
-                   ZERO_COPY_SIZES, Row, socket_row, zero_copy_row)
+from .rows import (BURST_GOAL, CONNECT, FAMILIES, MAIN, MEMORY, MOVE, SCALE, SOCKET_GOAL, SOCKET_LOADS, SOCKETS,
+                   ULP_GOALS, ZERO_COPY_SIZES, Row, socket_row, zero_copy_row)
 
 Figure = Callable[[Measurement], float]
 MEMORY_LINES = {
@@ -165,7 +165,7 @@ def render(entries: Sequence[Entry]) -> str:
                "C, device", "Rust, device"], [host_line(entry) for entry in counted if "reference" not in entry.runs]),
         table(["Events per message", *(f"{name}, {module}" for name in EVENTS for module in ("C", "Rust"))],
               [event_line(entry) for entry in counted
-               if any("events" in run for runs in entry.runs.values() for run in runs)]),
+               if entry.row in MAIN and any("events" in run for runs in entry.runs.values() for run in runs)]),
         table(["Bursts after pauses (us)", "C, median", "C, worst", "Rust, median", "Rust, worst", "Worst ÷ median",
                "At most"], [burst_line(entry) for entry in entries if entry.in_bursts]),
         table(["Other transports", "All instructions per message"],
