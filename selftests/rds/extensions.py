@@ -199,14 +199,19 @@ def window_follows_the_load(a, b):
 
 @test(ours="ab", needs=["two guests"])
 def a_trickle_reuses_its_buffers(a, b):
+    """The messages stay unread, so a chunk that one took could not come back through the pool."""
+    drips, chunks_of_a_buffer = 40, 8
+    # The window may grow at any time, but now only by one buffer.
+    b.tune(max_recv_wr=FIRST_WINDOW + 1)
     left, right = connect(a, b)
-    allocated = []
-    for _ in range(3):
+    allocated, queued = b.count("ib_rx_total_frags"), b.count("recv_queued")
+    for sent in range(1, drips + 1):
         left.send(right.name, b"drip")
+        wait_for(lambda: b.count("recv_queued") - queued >= sent, "the message to arrive")
+    allocated = b.count("ib_rx_total_frags") - allocated
+    check(allocated <= chunks_of_a_buffer, f"{allocated} chunks were allocated for {drips} short messages")
+    for _ in range(drips):
         right.expect(b"drip")
-        wait_for(lambda: posted(b, a) >= FIRST_WINDOW, "a tick to refill the window")
-        allocated.append(b.count("ib_rx_total_frags"))
-    check_equal(allocated, allocated[:1] * 3, "chunks allocated")
 
 
 def completions_while_idle(host):
