@@ -45,6 +45,15 @@ def fill_all(pairs: list[Pair]) -> None:
     wait_for(is_stuck, "the buffers to fill", 3 * PATIENCE)
 
 
+def fill_the_writable(pairs: list[Pair]) -> int:
+    """Returns how many there were. A socket's timer gives back memory that it has not used, so some can be, at any time."""
+    writable = [end for ends in pairs for end in ends if "OUT" in end.events()]
+    for end in writable:
+        before = end.sent
+        check(end.fill(64 * KIB) > before, "a writer that must wait is writable")
+    return len(writable)
+
+
 def read_everything(pairs: list[Pair]) -> None:
     for ends in pairs:
         for source, sink in ends, ends[::-1]:
@@ -59,12 +68,12 @@ def fill_to_the_bound(a: Host) -> None:
         pairs = [join(a, listener) for _ in range(count)]
     before = kernel_memory()
     fill_all(pairs)
+    wait_for(lambda: not fill_the_writable(pairs), "every writer to be told to wait")
     taken, written = kernel_memory() - before, sum(end.sent for ends in pairs for end in ends)
     figures(kernel_mib=taken / MIB, written_mib=written / MIB)
     check(bound / 2 < written <= 2 * bound, f"{written} bytes were taken")
     # KASAN's quarantine keeps what has been freed.
     check(taken <= 2 * bound + MIB or os.environ.get("KERNEL") == "debug", f"the kernel has grown by {taken} bytes")
-    check(all("OUT" not in end.events() for ends in pairs for end in ends), "a writer that must wait is writable")
     waiting = pairs[-1][1].set(SO_RCVLOWAT=512 * KIB)
     check("IN" in waiting.events(), "a reader waits for more than there is memory for")
     for user in OTHER_USER, 0:
