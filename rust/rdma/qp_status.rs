@@ -98,6 +98,7 @@ pub(crate) struct QpStatus {
     /// False while the peer's probe MR may not be valid yet. Its first SEND shows that it is.
     may_probe: Flag,
     has_received: AtomicFlag,
+    has_refused: Flag,
     #[pin]
     error: BhLock<Option<QpError>>,
 }
@@ -111,6 +112,7 @@ impl QpStatus {
             may_send: Flag::new(true),
             may_probe: Flag::new(true),
             has_received: AtomicFlag::new(false),
+            has_refused: Flag::new(false),
             error <- new_bh_lock!(None, c"rdma_ulp::QpStatus"),
         });
         Arc::pin_init(status, GFP_KERNEL)
@@ -165,6 +167,11 @@ impl QpStatus {
         }
     }
 
+    /// Whether the device has refused a request of the peer's, which it answers with a NAK.
+    pub(crate) fn has_refused(&self) -> bool {
+        self.has_refused.read_once()
+    }
+
     pub(crate) fn error(&self) -> Option<QpError> {
         *self.error.lock()
     }
@@ -185,6 +192,12 @@ impl QpStatus {
 
     /// Queues an event for the send poller. It may be called with interrupts off.
     pub(crate) fn raise(&self, event: sys::ib_event_type) {
+        if matches!(
+            event,
+            sys::IB_EVENT_QP_ACCESS_ERR | sys::IB_EVENT_QP_REQ_ERR
+        ) {
+            self.has_refused.write_once(true);
+        }
         let bit = 1u32.checked_shl(event).unwrap_or(0);
         let mut old = 0;
         while let Err(current) = self.events.cmpxchg(old, old | bit, Full) {

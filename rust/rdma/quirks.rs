@@ -16,6 +16,7 @@
 //! | `siw_activate_tx()` answers an empty READ with a stale SGE | `probe_mr` | iWARP, if the peer offers it too |
 //! | `__c4iw_poll_cq_one()` fails on the receive of a solicited SEND | No SEND is solicited, and no CQ is armed for one | iWARP |
 //! | `siw_cm_llp_state_change()` frees a listener if a connect is interrupted | `connect_thread` | Every connect that the layer can interrupt |
+//! | `rxe_completer()` drops a NAK that a DREQ has overtaken | The end that has refused disconnects last | InfiniBand and RoCE |
 //!
 //! `siw_qp_sq_process()` completes a SEND ahead of an earlier READ. The send queue needs no entry
 //! for that, since on every device it signals each READ and waits for that WR's own WC.

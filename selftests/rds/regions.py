@@ -6,6 +6,7 @@ import time
 
 from lib import io_uring, relay, uapi
 from lib.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
+from lib.host import Host
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.registry import test
@@ -115,6 +116,21 @@ def only_the_registered_bytes(a, b, direction):
             ping_pong(target.user, target.owner)
             sink.expect()
     target.round_trip(length, 2, offset)
+
+
+@test(ours="ab", needs=["rxe"])
+def refusal_is_not_overtaken(a: Host, b: Host) -> None:
+    """The owner's NAK is held back, and its next packet is not. A DREQ that came first would hide the refusal."""
+    target = Target(a, b, PAGE)
+    target.register()
+    for direction in (READ, WRITE) * 2:
+        target.round_trip(PAGE, 1)
+        b.run(f"tc qdisc add dev {b.netdev} root netem delay 100ms reorder 100% gap 2")
+        try:
+            target.refused(direction, [(0, 1)], PAGE)
+            ping_pong(target.user, target.owner)
+        finally:
+            b.run(f"tc qdisc del dev {b.netdev} root")
 
 
 def check_dead(target):

@@ -28,13 +28,15 @@ use crate::reason::{DropReason, ErrorDetail};
 use crate::wc::WcStatus;
 use core::mem;
 use kernel::prelude::*;
-use kernel::time::Msecs;
+use kernel::time::{delay::fsleep, Delta, Msecs};
 use kernel_ext::system::Time;
 
 /// What the CM is given for resolving an address, and again for a route.
 const RESOLVE_MS: Msecs = 5000;
 /// How soon receive buffers that could not be allocated are tried again.
 const REFILL_RETRY_MS: i64 = 20;
+/// How long a peer that has been sent a NAK is given to disconnect first.
+const NAK_GRACE_MS: i64 = 500;
 
 /// What a connection holds at each point. The CM id comes before the QP, since on iWARP
 /// destroying a QP waits for its id.
@@ -109,6 +111,8 @@ pub struct Connection<P: Protocol> {
     detail: ErrorDetail,
     /// The CM has reported the passive side established.
     has_rtu: bool,
+    /// The CM has reported its end.
+    is_disconnected: bool,
 }
 
 impl<P: Protocol> Connection<P> {
@@ -150,6 +154,7 @@ impl<P: Protocol> Connection<P> {
             failure: None,
             detail: ErrorDetail::default(),
             has_rtu: false,
+            is_disconnected: false,
         }
     }
 
@@ -212,6 +217,7 @@ impl<P: Protocol> Connection<P> {
             was_established: self.has_rtu || matches!(self.stage, Stage::Established(..)),
             connected: None,
         };
+        self.let_nak_arrive(state);
         // Any other stage is dropped, which defers: on iWARP an id waits for its request's answer.
         if let Stage::Accepting(id, mut qp) | Stage::Established(id, mut qp) = self.stage {
             drain::stop_and_drain(&self.protocol, &mut qp);
@@ -226,6 +232,21 @@ impl<P: Protocol> Connection<P> {
             stopped.connected = Some((id, qp));
         }
         stopped
+    }
+
+    /// A NAK tells the peer which of its WRs was refused, and why. rxe reports the refusal before it
+    /// sends the NAK, and sends none once the QP has been stopped. A DREQ can also overtake it.
+    /// The NAK fails the peer's QP, so the peer's own DREQ shows that it has arrived.
+    fn let_nak_arrive(&mut self, state: &mut P::State) {
+        let has_sent_nak = |qp: &QueuePair| qp.status().has_refused() && !qp.device().attr().iwarp;
+        if !self.stage.qp().is_some_and(has_sent_nak) {
+            return;
+        }
+        let began = Time::now();
+        while !self.is_disconnected && began.elapsed().as_millis() < NAK_GRACE_MS {
+            fsleep(Delta::from_millis(1));
+            self.take_late_events(state);
+        }
     }
 
     fn advance(&mut self, state: &mut P::State) -> Result {
@@ -321,6 +342,7 @@ impl<P: Protocol> Connection<P> {
                 None => return,
             },
         };
+        self.is_disconnected |= reason != DropReason::AddressChanged;
         if status != 0 {
             self.detail.cm_event.get_or_insert((event, status));
         }
