@@ -20,6 +20,41 @@ const BORROWED: u32 = 0;
 const PINNED: u32 = 1;
 const REFERENCED: u32 = 2;
 
+/// Enough for 8 KiB that is not aligned, which is the block size of a database.
+const FEW_PAGES: usize = 3;
+
+/// Two words for each page. Those of a few pages need no allocation.
+enum Words {
+    Few([usize; 2 * FEW_PAGES], usize),
+    Many(KVVec<usize>),
+}
+
+impl Words {
+    /// It sleeps.
+    fn new(pages: usize) -> Result<Self> {
+        Ok(match pages {
+            ..=FEW_PAGES => Self::Few([0; 2 * FEW_PAGES], pages),
+            _ => Self::Many(KVVec::from_elem(0, 2 * pages, GFP_KERNEL)?),
+        })
+    }
+
+    #[inline]
+    fn halves(&self) -> (&[usize], &[usize]) {
+        let all = match self {
+            Self::Few(words, pages) => &words[..2 * pages],
+            Self::Many(words) => words,
+        };
+        all.split_at(all.len() / 2)
+    }
+
+    fn as_mut_ptr(&mut self) -> *mut usize {
+        match self {
+            Self::Few(words, _) => words.as_mut_ptr(),
+            Self::Many(words) => words.as_mut_ptr(),
+        }
+    }
+}
+
 /// The pages of an [`MrPages`].
 ///
 /// # Invariants
@@ -28,7 +63,7 @@ const REFERENCED: u32 = 2;
 /// addresses. `hold` says what keeps each page: a pin of the core's, a pin that this value owns, or
 /// a reference that it owns.
 pub struct SgPages {
-    words: KVVec<usize>,
+    words: Words,
     hold: Atomic<u32>,
     offset: usize,
     len: usize,
@@ -47,13 +82,11 @@ impl SgPages {
         start: u64,
         len: u64,
     ) -> Result<Self> {
-        let mut words = KVVec::<usize>::with_capacity(2 * count, GFP_KERNEL)?;
+        let mut words = Words::new(count)?;
         let pages = words.as_mut_ptr();
         // SAFETY: `sg` has `count` entries by our own requirement, and `pages` has room for twice as
         // many words.
         unsafe { sys::ulp_rds_list_pages(sg, count, pages.cast(), pages.add(count)) };
-        // SAFETY: The call has written `count` words to each half of `words`.
-        unsafe { words.inc_len(2 * count) };
         // INVARIANT: The core's pins keep the pages, by our own requirement.
         Ok(Self {
             words,
@@ -84,7 +117,7 @@ impl SgPages {
     }
 
     fn pages(&self) -> &[usize] {
-        self.words.split_at(self.words.len() / 2).0
+        self.words.halves().0
     }
 }
 
@@ -113,7 +146,7 @@ impl Drop for SgPages {
 unsafe impl PageList for SgPages {
     #[inline]
     fn addresses(&self) -> &[usize] {
-        self.words.split_at(self.words.len() / 2).1
+        self.words.halves().1
     }
 
     fn offset(&self) -> usize {

@@ -77,7 +77,9 @@ impl<Q: SendQueue> Operations<Q> {
     ) -> Taken {
         let flags = host.flags(message);
         let rdma = host.rdma_wr(queue, message);
-        let mut atomic = host.atomic_wr(queue, message);
+        let mut atomic = (flags.has_atomic)
+            .then(|| host.atomic_wr(queue, message))
+            .flatten();
         let Some(permit) = queue.permit() else {
             return Taken::NoRoom;
         };

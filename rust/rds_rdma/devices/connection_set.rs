@@ -180,7 +180,9 @@ impl<C: Member> ConnectionSet<C> {
 
 impl<C: Member> Senders for ConnectionSet<C> {
     fn any_ready(&self) -> bool {
-        self.choose(None).is_some()
+        let state = self.state.lock();
+        let mut ready = state.ready.values();
+        ready.any(|member| !member.has_failed())
     }
 
     fn post_wrs(&self, preferred: Option<PathId>) -> bool {

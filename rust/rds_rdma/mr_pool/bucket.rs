@@ -3,7 +3,7 @@
 //! The MRs of one size class: how many there may be, and those that are free.
 
 use super::mr::PoolMr;
-use super::quota::{Quota, QuotaRequest};
+use super::quota::{Quota, QuotaNode};
 use super::size_class::SizeClass;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -61,12 +61,12 @@ impl Bucket {
         self.max_mrs
     }
 
-    pub(super) fn charge(&mut self, request: QuotaRequest) -> Result<User> {
-        self.quota.charge(request, self.max_mrs)
+    pub(super) fn charge(&mut self, user: User, node: Option<QuotaNode>) -> Result {
+        self.quota.charge(user, node, self.max_mrs)
     }
 
-    pub(super) fn uncharge(&mut self, user: User) {
-        self.quota.uncharge(user);
+    pub(super) fn quota(&mut self) -> &mut Quota {
+        &mut self.quota
     }
 
     /// Returns `None` if every MR is in use. Unless `may_reuse`, it asks for a new MR.

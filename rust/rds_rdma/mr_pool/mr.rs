@@ -3,6 +3,7 @@
 //! One MR of the pool, and the pages that are mapped to it.
 
 use super::size_class::SizeClass;
+use super::table::Reservation;
 use kernel::prelude::*;
 use kernel::warn_on;
 use kernel_ext::fifo::Node;
@@ -40,6 +41,8 @@ pub(super) struct PoolMr {
     /// A second reference to the MR's memory. Only [`MrPages::unpin`] unpins without a worker.
     pages: Option<MrPages>,
     class: SizeClass,
+    /// From its last entry in the pool's table, for the next.
+    reservation: Option<Reservation>,
     wr_kind: WrKind,
     /// Its latest registration, or 0.
     id: MrId,
@@ -58,6 +61,7 @@ impl PoolMr {
     pub(super) fn new(device: &Device, class: SizeClass, max_pages: usize) -> Result<Node<Self>> {
         let mr = Self {
             mr: Some(FastRegMr::new(device, max_pages)?),
+            reservation: None,
             pages: None,
             class,
             wr_kind: WrKind::Reg,
@@ -106,6 +110,15 @@ impl PoolMr {
         self.wr_kind = kind;
     }
 
+    pub(super) fn keep_reservation(&mut self, reservation: Option<Reservation>) {
+        self.reservation = reservation;
+    }
+
+    /// It sleeps.
+    pub(super) fn take_reservation(&mut self) -> Result<Reservation> {
+        self.reservation.take().map_or_else(Reservation::new, Ok)
+    }
+
     /// Takes out the MR, for a send queue.
     pub(super) fn take(&mut self) -> Option<FastRegMr> {
         warn_on!(self.mr.is_none());
@@ -125,7 +138,11 @@ impl PoolMr {
 
     /// Claims a fresh rkey for a clean MR. Returns `None` if the core holds each that it may have:
     /// unless it `may_step`, a new MR keeps its first. It sleeps.
-    pub(super) fn claim_rkey(&mut self, rkeys: &RkeySet, may_step: bool) -> Result<Option<Rkey>> {
+    pub(super) fn claim_rkey(
+        &mut self,
+        rkeys: &RkeySet,
+        may_step: impl Fn() -> bool,
+    ) -> Result<Option<Rkey>> {
         let mut must_step = self.id != 0;
         for _ in 0..MAX_KEY_STEPS {
             if must_step {
@@ -133,7 +150,7 @@ impl PoolMr {
                 self.has_first_rkey = false;
             }
             let claimed = rkeys.claim(self.mr()?.remote().rkey)?;
-            if claimed.is_some() || !may_step {
+            if claimed.is_some() || !may_step() {
                 return Ok(claimed);
             }
             must_step = true;

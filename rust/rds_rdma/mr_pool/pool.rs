@@ -4,7 +4,7 @@
 //!
 //! Three kinds of caller meet here, under one spinlock:
 //!
-//! - Users' tasks register, free and flush. They may sleep on `changed`.
+//! - Users' tasks register, free and flush. They may sleep on the wait queues.
 //! - Senders take queued WRs and return them on completion. They hold their own spinlock, so the
 //!   pool holds no lock when it has them post.
 //! - The flush work does what must sleep and has no task to do it: it unpins and deregisters.
@@ -16,7 +16,7 @@
 use super::bucket::{Bucket, Grant};
 use super::inv_holders::InvHolders;
 use super::mr::{MrId, PoolMr, WrKind};
-use super::quota::QuotaRequest;
+use super::quota::QuotaNode;
 use super::size_class::{PerClass, PoolStat, SizeClass};
 use super::table::{MrTable, Reservation};
 use super::wr::{MrWr, PostedMrWr};
@@ -41,6 +41,9 @@ const FLUSH_DELAY_MS: Msecs = 10;
 const POOL_WAIT_MS: Msecs = 100;
 /// How long a user waits for a LOCAL_INV. The watchdog closes a stalled QP well within this time.
 const INVALIDATE_WAIT_MS: Msecs = 20_000;
+
+/// Tasks that wait for a REG_MR are spread over so many queues, so that one completion wakes few.
+const REG_WAIT_QUEUES: usize = 64;
 
 /// The send queues of a device. Only `any_ready` and `request_completion` may be called under the
 /// pool's spinlock.
@@ -79,9 +82,12 @@ struct State {
 pub(crate) struct MrPool {
     #[pin]
     state: BhLock<State>,
-    /// Woken when an MR becomes valid, invalid or free.
+    /// Woken when an MR becomes invalid or free.
     #[pin]
     changed: WaitQueue,
+    /// Woken when a REG_MR has ended: see [`MrPool::reg_wait_queue`].
+    #[pin]
+    registered: [WaitQueue; REG_WAIT_QUEUES],
     /// Held from taking an MR off a dirty list or the drop list until its pages are unpinned. So one
     /// who finds a list empty under this lock knows that all its MRs have been dealt with.
     #[pin]
@@ -121,6 +127,9 @@ impl MrPool {
         let pool = pin_init!(Self {
             state <- new_bh_lock!(state, c"rds_rdma::mr_pool"),
             changed <- new_wait_queue!(c"rds_rdma::mr_changed"),
+            registered <- pin_init::pin_init_array_from_fn(|_| {
+                new_wait_queue!(c"rds_rdma::mr_registered")
+            }),
             reclaim_lock <- new_mutex!(()),
             flush_lock <- new_mutex!(()),
             has_wrs: Flag::new(false),
@@ -170,6 +179,17 @@ impl MrPool {
 
     fn count(&self, class: SizeClass, stat: PoolStat) {
         self.stats.count(class.counter(stat));
+    }
+
+    fn reg_wait_queue(&self, id: MrId) -> &WaitQueue {
+        &self.registered[id as usize % REG_WAIT_QUEUES]
+    }
+
+    /// A waiter counts itself under the lock that gives `_state`, so none is missed.
+    fn wake_waiters(&self, _state: &State) {
+        if self.has_waiters() {
+            self.changed.wake_all();
+        }
     }
 }
 
@@ -242,6 +262,9 @@ impl MrPool {
             owner.sync(false);
         }
         self.end_deferral(state, &owner);
+        if owner.wr_kind() == WrKind::Reg {
+            self.reg_wait_queue(owner.id()).wake_all();
+        }
         if state.device.is_none() {
             // The flush work may have stopped. Dropping the MR leaves it to a worker of the layer,
             // for which the device's removal waits.
@@ -255,11 +278,12 @@ impl MrPool {
                 self.flush_work.schedule_now();
             }
         } else {
-            state.table.remove(owner.id());
+            let reservation = state.table.remove(owner.id());
+            owner.keep_reservation(reservation);
             state.buckets.of(owner.class()).push_dirty(owner);
             self.flush_work.schedule_after(FLUSH_DELAY_MS);
         }
-        self.changed.wake_all();
+        self.wake_waiters(state);
     }
 
     /// Finds another sender for the queued WRs, after one has left [`Senders`].
@@ -298,13 +322,21 @@ impl MrPool {
 impl MrPool {
     /// Counts an MR against the calling user's share.
     pub(super) fn charge(&self, class: SizeClass) -> Result<User> {
-        let request = QuotaRequest::for_current_user()?;
-        let charged = self.state.lock().buckets.of(class).charge(request);
-        charged.inspect_err(|_| self.count(class, PoolStat::Depleted))
+        let user = User::current();
+        let mut state = self.state.lock();
+        let mut node = None;
+        if state.buckets.of(class).quota().needs_node(user) {
+            drop(state);
+            node = Some(QuotaNode::new(GFP_KERNEL)?);
+            state = self.state.lock();
+        }
+        let charged = state.buckets.of(class).charge(user, node);
+        charged.inspect_err(|_| self.count(class, PoolStat::Depleted))?;
+        Ok(user)
     }
 
     pub(super) fn uncharge(&self, class: SizeClass, user: User) {
-        self.state.lock().buckets.of(class).uncharge(user);
+        self.state.lock().buckets.of(class).quota().uncharge(user);
     }
 
     /// One attempt to register `pages`. `None` asks for another.
@@ -315,12 +347,14 @@ impl MrPool {
         rkeys: &RkeySet,
     ) -> Result<Option<(MrId, Rkey)>> {
         let class = SizeClass::of(pages.bytes());
-        let reservation = Reservation::new()?;
         let (mut mr, rkey) = self.get_mr_with_rkey(class, pages.pages(), rkeys)?;
-        if let Err(error) = mr.map(pages) {
-            self.destroy(mr);
-            return Err(error);
-        }
+        let reservation = match mr.map(pages).and_then(|()| mr.take_reservation()) {
+            Ok(reservation) => reservation,
+            Err(error) => {
+                self.destroy(mr);
+                return Err(error);
+            }
+        };
         let mut state = self.state.lock();
         let is_deferred = !self.senders.any_ready();
         // A flushed REG_MR can be repeated only with the MR's first rkey: see `FastRegMr::inc_rkey`.
@@ -381,7 +415,7 @@ impl MrPool {
             if !state.table.contains(id) {
                 return false;
             }
-            self.changed.wait(state, WaitQueue::FOREVER);
+            self.reg_wait_queue(id).wait(state, WaitQueue::FOREVER);
             state = self.state.lock();
         }
         true
@@ -400,7 +434,7 @@ impl MrPool {
         let mut unfit = Fifo::new();
         let mut find = || loop {
             let mut mr = self.get_mr(class, pages)?;
-            match mr.claim_rkey(rkeys, self.senders.any_ready()) {
+            match mr.claim_rkey(rkeys, || self.senders.any_ready()) {
                 Ok(Some(rkey)) => return Ok((mr, rkey)),
                 failed => {
                     unfit.push(mr);
@@ -639,7 +673,7 @@ impl MrPool {
         let mut state = self.state.lock();
         if is_clean && state.device.is_some() && state.buckets.of(class).wants_clean() {
             state.buckets.of(class).push_clean(mr);
-            self.changed.wake_all();
+            self.wake_waiters(&state);
         } else {
             drop(state);
             self.destroy(mr);
@@ -656,6 +690,7 @@ impl MrPool {
         let mut state = self.state.lock();
         state.table.remove(id);
         state.buckets.of(class).forget_one();
-        self.changed.wake_all();
+        self.reg_wait_queue(id).wake_all();
+        self.wake_waiters(&state);
     }
 }

@@ -143,12 +143,20 @@ impl MrTable {
         }
     }
 
-    /// Forgets a registration whose rkey is invalid, if that has not been done.
-    pub(super) fn remove(&mut self, id: MrId) {
-        if let Some((epoch, class)) = self.entries.remove(&id).and_then(|entry| entry.freed) {
+    /// Forgets a registration whose rkey is invalid, if that has not been done. Returns the memory of
+    /// its entry.
+    pub(super) fn remove(&mut self, id: MrId) -> Option<Reservation> {
+        let cursor = self.entries.cursor_lower_bound_mut(&id)?;
+        let (&found, &Entry { freed, .. }) = cursor.current();
+        if found != id {
+            return None;
+        }
+        let (_, node) = cursor.remove_current();
+        if let Some((epoch, class)) = freed {
             *self.epoch_count(epoch) -= 1;
             *self.freed_by_class.of(class) -= 1;
         }
+        Some(Reservation(node.into_reservation()))
     }
 
     /// Returns `None` if the MR went with its device.
