@@ -86,17 +86,6 @@ impl Bytes {
         (0..usize::MAX).map_while(|index| self.chunk(index).map(Chunk::as_slice))
     }
 
-    /// Makes room to add `chunks` pieces to an empty string.
-    #[inline]
-    pub fn reserve_chunks(&mut self, chunks: usize, flags: Flags) -> Result {
-        if chunks > 1 {
-            self.rest
-                .get_or_insert_default()
-                .reserve(chunks - 1, flags)?;
-        }
-        Ok(())
-    }
-
     /// Adds a piece without copying it.
     #[inline]
     pub fn push_chunk(&mut self, chunk: Chunk, flags: Flags) -> Result {

@@ -34,20 +34,6 @@ impl<T> Node<T> {
         Ok(Self(Boxed::new(Link { value, next: None }, flags)?))
     }
 
-    /// Allocates first and then calls `make`, so that the value is built in place.
-    #[inline(always)]
-    pub fn with(make: impl FnOnce() -> T, flags: Flags) -> Result<Self> {
-        let mut place = Boxed::<Link<T>>::new_uninit(flags)?;
-        let link = place.as_mut_ptr();
-        // SAFETY: `link` points into the new box `place`, and `value` and `next` are all its
-        // fields.
-        unsafe {
-            (&raw mut (*link).value).write(make());
-            (&raw mut (*link).next).write(None);
-            Ok(Self(place.assume_init()))
-        }
-    }
-
     /// Unboxes the value.
     pub fn into_inner(self) -> T {
         Boxed::into_inner(self.0).value
@@ -319,7 +305,7 @@ mod tests {
         let mut queue = queue_of(&[1])?;
         let _taken = queue.pop();
         assert!(queue.last_mut().is_none());
-        queue.push(Node::with(|| 2, GFP_KERNEL)?);
+        queue.push(Node::new(2, GFP_KERNEL)?);
         assert!(queue.iter().eq(&[2]));
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::testing::{Object, Step};
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel_ext::bytes::{CHUNK, LARGE_CHUNK};
-use kernel_ext::chunk::{self, Chunk};
+use kernel_ext::chunk::Chunk;
 use kernel_ext::memory::Span;
 
 const MAX_CHUNKS: usize = 8;
@@ -475,21 +475,6 @@ impl Received {
             *byte = *self.data_from(offset.checked_add(at)?).first()?;
         }
         Some(bytes)
-    }
-
-    /// A copy of `len` bytes of data from `offset`, in an allocation of that size.
-    #[inline]
-    pub fn copy(&self, offset: usize, len: usize, flags: Flags) -> Result<Chunk> {
-        let mut copy = Chunk::with_capacity(len, flags)?;
-        while copy.len() < len {
-            let piece = self.data_from(offset.saturating_add(copy.len()));
-            let wanted = piece.get(..len - copy.len()).unwrap_or(piece);
-            if wanted.is_empty() {
-                return Err(EINVAL);
-            }
-            chunk::append(&mut copy, wanted)?;
-        }
-        Ok(copy)
     }
 
     /// Whether [`Received::take_chunk`] can succeed. On a device with one receive SGE it cannot.

@@ -39,6 +39,7 @@ pub mod frame;
 pub mod handshake;
 pub mod header;
 pub mod host;
+pub mod inv_holders;
 pub mod outbound;
 pub mod pack;
 pub mod private_data;

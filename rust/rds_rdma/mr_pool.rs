@@ -22,7 +22,6 @@
 
 mod bucket;
 mod handle;
-mod inv_holders;
 mod mr;
 mod pool;
 mod quota;

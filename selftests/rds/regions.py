@@ -6,12 +6,16 @@ import time
 
 from lib import io_uring, relay, uapi
 from lib.checks import check, check_equal, during, fails_with, figures, rounds, wait_for
+from lib.children import in_child, succeeds
 from lib.host import Host
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
 from lib.registry import test
 from lib.traffic import ping_pong, reset_and_wait
 from lib.uapi import INVALIDATE, KIB, MIB, PAGE, READ, USE_ONCE, WRITE, Status
+
+# More than the pool has wait queues.
+TASKS = 80
 
 
 @test(ours="b")
@@ -128,6 +132,8 @@ def refusal_is_not_overtaken(a: Host, b: Host) -> None:
         b.run(f"tc qdisc add dev {b.netdev} root netem delay 100ms reorder 100% gap 2")
         try:
             target.refused(direction, [(0, 1)], PAGE)
+            # Deleting it now would drop the CM's packets that it holds.
+            b.run(f"tc qdisc change dev {b.netdev} root netem delay 0ms")
             ping_pong(target.user, target.owner)
         finally:
             b.run(f"tc qdisc del dev {b.netdev} root")
@@ -321,3 +327,27 @@ def outlives_reconnects(a, b):
         reset_and_wait(b)
         ping_pong(target.owner, target.user)
         target.round_trip(20000, 2 * seed)
+
+
+def register_in_many_tasks(b: Host) -> None:
+    buffer = b.buffer(PAGE)
+
+    def register_and_free() -> None:
+        sock = b.socket()
+        for number in range(rounds(20)):
+            sock.free_mr(sock.get_mr_patiently(buffer.address, PAGE), INVALIDATE * (number % 2))
+    children = []
+    for number in range(TASKS):
+        children.append(in_child(register_and_free))
+        if number % 20 == 19:
+            b.reset()
+    check(all([succeeds(child) for child in children]), "a task has failed to register")
+
+
+@test(ours="b", needs=["regions"])
+def many_tasks_at_once(a: Host, b: Host) -> None:
+    """Each is woken by its own REG_MR or LOCAL_INV, whether that completes or is flushed."""
+    target = Target(a, b, PAGE)
+    b.call(register_in_many_tasks)
+    target.register()
+    target.round_trip(PAGE, 1)

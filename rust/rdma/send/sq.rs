@@ -84,6 +84,53 @@ struct Sges {
     dir: DataDirection,
 }
 
+impl Sges {
+    /// Maps the next `len` bytes of `memory` into the WR's `unused` SGEs, or as many as there are and
+    /// as fit. Returns how many.
+    ///
+    /// # Safety
+    ///
+    /// `memory` is kept until the WR's slot is released, which unmaps the SGEs. If `self.dir` lets the
+    /// device write, `memory` is writable.
+    #[inline(always)]
+    unsafe fn map(
+        &mut self,
+        device: &Device,
+        unused: &mut [sys::ib_sge],
+        memory: &impl Memory,
+        cursor: &mut Cursor,
+        len: usize,
+    ) -> Result<usize> {
+        let mut left = len;
+        for place in unused {
+            let Some(span) = cursor.take(memory, left) else {
+                break;
+            };
+            // SAFETY: `span` is part of `memory`, which is kept until it is unmapped (caller's guarantee).
+            *place = unsafe { dma::map(device, span, self.dir) }?;
+            left = left.wrapping_sub(span.len);
+            self.count = self.count.wrapping_add(1);
+        }
+        Ok(len.wrapping_sub(left))
+    }
+
+    /// Fills the `unused` SGEs of a WR that has no mapping of its own from `mapped`. Returns their bytes.
+    #[inline(always)]
+    fn take_from(&mut self, mapped: &mut Mapped, unused: &mut [sys::ib_sge]) -> usize {
+        let mut len = 0usize;
+        for (place, sge) in unused
+            .iter_mut()
+            .zip(core::iter::from_fn(|| mapped.take_sge()))
+        {
+            len = len.wrapping_add(sge.length as usize);
+            *place = sge;
+            self.count = self.count.wrapping_add(1);
+        }
+        self.first_mapped = self.count;
+        len
+    }
+}
+
 impl<M, T> Default for Resources<M, T> {
     #[inline]
     fn default() -> Self {
@@ -278,21 +325,13 @@ impl<M: Memory, T> Sq<M, T> {
         Step::Post.check().map_err(|_| WcStatus::Unmappable)?;
         let start = self.ring.next_free().ok_or(WcStatus::Unmappable)? * self.max_sge;
         let unused = start + usize::from(resources.sges.count)..start + self.max_sge.min(max_sge);
-        let mut left = len;
+        let unused = self.sges.get_mut(unused).unwrap_or_default();
         resources.sges.dir = dir;
-        for sge in self.sges.get_mut(unused).unwrap_or_default() {
-            let Some(span) = cursor.take(memory, left) else {
-                break;
-            };
-            // SAFETY: `span` is part of `memory`, which is kept until the slot is released (caller's
-            // guarantee). Releasing it unmaps the SGE.
-            let mapped = unsafe { dma::map(&self.device, span, dir) };
-            *sge = mapped.map_err(|_| WcStatus::Unmappable)?;
-            resources.sges.count += 1;
-            left -= span.len;
-        }
-        self.ring.add_bytes(len - left);
-        Ok(len - left)
+        // SAFETY: The caller keeps `memory` until the slot is released, and guarantees that it suits `dir`.
+        let mapped = unsafe { (resources.sges).map(&self.device, unused, memory, cursor, len) };
+        let mapped = mapped.map_err(|_| WcStatus::Unmappable)?;
+        self.ring.add_bytes(mapped);
+        Ok(mapped)
     }
 
     /// Its device, and the lists that it has for that.
@@ -320,16 +359,8 @@ impl<M: Memory, T> Sq<M, T> {
         Step::Post.check().map_err(|_| WcStatus::Unmappable)?;
         let start = self.ring.next_free().ok_or(WcStatus::Unmappable)? * self.max_sge;
         let unused = start + usize::from(resources.sges.count)..start + self.max_sge.min(max_sge);
-        let mut len = 0;
-        for place in self.sges.get_mut(unused).unwrap_or_default() {
-            let Some(sge) = mapped.take_sge() else {
-                break;
-            };
-            len += sge.length as usize;
-            *place = sge;
-            resources.sges.count += 1;
-        }
-        resources.sges.first_mapped = resources.sges.count;
+        let unused = self.sges.get_mut(unused).unwrap_or_default();
+        let len = resources.sges.take_from(mapped, unused);
         self.ring.add_bytes(len);
         Ok(len)
     }

@@ -14,7 +14,6 @@
 //! waits for a connection to come up.
 
 use super::bucket::{Bucket, Grant};
-use super::inv_holders::InvHolders;
 use super::mr::{MrId, PoolMr, WrKind};
 use super::quota::QuotaNode;
 use super::size_class::{PerClass, PoolStat, SizeClass};
@@ -34,6 +33,7 @@ use kernel_ext::wait_queue::WaitQueue;
 use kernel_ext::{new_bh_lock, new_job, new_wait_queue};
 use rdma_ulp::{Access, Device, FastRegMr, Lkey, OdpMr, WcStatus};
 use rds::{ConnectionInfo, MrPages, OdpRange, PathId, Rkey, RkeySet};
+use rds_proto::inv_holders::InvHolders;
 
 /// Pages are unpinned this long after their LOCAL_INV, unless a user's call does it first.
 const FLUSH_DELAY_MS: Msecs = 10;
@@ -73,7 +73,7 @@ struct State {
     /// MRs whose WR no sender has taken yet.
     wr_queue: Fifo<PoolMr>,
     drop_list: Fifo<PoolMr>,
-    inv_holders: InvHolders,
+    inv_holders: InvHolders<PathId>,
     /// How often the last deferred REG_MR has ended without the senders having been told.
     owed_resumes: usize,
 }

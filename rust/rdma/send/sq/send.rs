@@ -4,7 +4,7 @@
 
 use super::{Held, Resources, Sges, Sq};
 use crate::device::Device;
-use crate::dma::{self, TO_DEVICE};
+use crate::dma::TO_DEVICE;
 use crate::send::mapped::{Mapped, SpareLists};
 use crate::testing::Step;
 use crate::wc::WcStatus;
@@ -34,35 +34,23 @@ unsafe fn map_body<M: Memory, T>(
     body: &mut BodyAt<'_, M>,
 ) -> Result {
     Step::Post.check()?;
-    let mut left = body.len;
+    let len = body.len;
     let mut list = None;
-    if Mapped::is_worthwhile(device, left) {
+    if Mapped::is_worthwhile(device, len) {
         let pieces = sges.len();
         // SAFETY: The list goes into `resources`, which keeps the memory (caller's guarantee).
-        let made = unsafe { lists.map(device, &body.memory, body.cursor, left, pieces, TO_DEVICE) };
+        let made = unsafe { lists.map(device, &body.memory, body.cursor, len, pieces, TO_DEVICE) };
         list = made.ok();
     }
-    if let Some(mut list) = list {
-        for (place, sge) in sges.iter_mut().zip(core::iter::from_fn(|| list.take_sge())) {
-            left = left.wrapping_sub(sge.length as usize);
-            *place = sge;
-            resources.sges.count = resources.sges.count.wrapping_add(1);
-        }
-        resources.sges.first_mapped = resources.sges.count;
+    let mapped = if let Some(mut list) = list {
+        let taken = resources.sges.take_from(&mut list, sges);
         forget(replace(&mut resources.held, Held::Mapped(list)));
+        taken
     } else {
-        for place in sges {
-            let Some(span) = body.cursor.take(&body.memory, left) else {
-                break;
-            };
-            // SAFETY: `span` is part of the memory, which is kept until the slot is released (caller's
-            // guarantee). Releasing it unmaps the SGE.
-            *place = unsafe { dma::map(device, span, TO_DEVICE) }?;
-            left = left.wrapping_sub(span.len);
-            resources.sges.count = resources.sges.count.wrapping_add(1);
-        }
-    }
-    (left == 0).then_some(()).ok_or(EMSGSIZE)
+        // SAFETY: `resources` keeps the memory (caller's guarantee), which the device only reads.
+        unsafe { (resources.sges).map(device, sges, &body.memory, body.cursor, len) }?
+    };
+    (mapped == len).then_some(()).ok_or(EMSGSIZE)
 }
 
 impl<M: Memory, T> Sq<M, T> {
