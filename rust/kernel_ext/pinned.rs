@@ -124,7 +124,13 @@ unsafe impl<L: PageList> Memory for Pinned<L> {
     #[inline]
     fn span(&self, index: usize) -> Option<Span> {
         let list = self.list();
-        let page = list.addresses().get(index)?;
+        let (&page, later) = list.addresses().get(index..)?.split_first()?;
+        if index != 0 && !later.is_empty() {
+            return Some(Span {
+                address: page,
+                len: PAGE_SIZE,
+            });
+        }
         let start = if index == 0 { list.offset() } else { 0 };
         let end = (list.offset() + list.bytes())
             .saturating_sub(index * PAGE_SIZE)

@@ -14,7 +14,7 @@ use core::ops::Range;
 use kernel::alloc::Flags;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel_ext::memory::Span;
+use kernel_ext::memory::{Cursor, Memory, Span};
 
 /// The most entries of a list that is allocated where sleeping is not allowed.
 pub(crate) const MAX_ATOMIC_ENTRIES: usize = PAGE_SIZE / size_of::<sys::scatterlist>();
@@ -100,6 +100,40 @@ impl SgList {
         }
     }
 
+    /// Adds up to `most` spans of `memory`, while each is one whole page. Returns how many.
+    ///
+    /// Large memory is nearly all such spans, which need few of the checks of [`SgList::append`].
+    #[inline(always)]
+    pub(crate) fn append_pages(
+        &mut self,
+        memory: &(impl Memory + ?Sized),
+        cursor: &mut Cursor,
+        most: usize,
+    ) -> Result<usize> {
+        let room = self.entries.capacity().wrapping_sub(self.entries.len());
+        let first = cursor.index;
+        let end = first.saturating_add(most.min(room));
+        let page_at = |index| {
+            let span = (index < end).then(|| memory.span(index))??;
+            (span.len == PAGE_SIZE && span.address % PAGE_SIZE == 0).then_some(span)
+        };
+        let Some(mut run) = (cursor.offset == 0).then(|| page_at(first)).flatten() else {
+            return Ok(0);
+        };
+        let mut index = first.wrapping_add(1);
+        while let Some(page) = page_at(index) {
+            if run.address.wrapping_add(run.len) == page.address && run.len < MAX_JOINED {
+                run.len = run.len.wrapping_add(PAGE_SIZE);
+            } else {
+                self.push(core::mem::replace(&mut run, page))?;
+            }
+            index = index.wrapping_add(1);
+        }
+        self.push(run)?;
+        cursor.index = index;
+        Ok(index.wrapping_sub(first))
+    }
+
     /// Maps the entries, and hands them to the device. After an error the list is empty.
     ///
     /// # Safety
@@ -139,19 +173,16 @@ impl SgList {
         self.entries.clear();
     }
 
-    /// The segment at `index`, with the lkey for DMA addresses.
+    /// The segments from `first` on, with the lkey for DMA addresses.
     #[inline]
-    pub(crate) fn segment(&self, index: usize) -> Option<sys::ib_sge> {
-        let mut entry = *self.entries.get(..self.segments)?.get(index)?;
-        Some(sys::ib_sge {
+    pub(crate) fn segments(&self, first: usize) -> impl Iterator<Item = sys::ib_sge> + '_ {
+        let lkey = self.device.local_dma_lkey();
+        let entries = self.entries.get(first..self.segments).unwrap_or_default();
+        entries.iter().copied().map(move |mut entry| sys::ib_sge {
             addr: entry.dma_address,
             length: *dma_len(&mut entry),
-            lkey: self.device.local_dma_lkey(),
+            lkey,
         })
-    }
-
-    fn segments(&self) -> impl Iterator<Item = sys::ib_sge> + '_ {
-        (0..self.segments).map_while(|index| self.segment(index))
     }
 
     /// Lends `read` the segments and their number, less `head` bytes of the first and `tail` of the
@@ -184,7 +215,7 @@ impl SgList {
         if self.dir != dma::TO_DEVICE && self.needs_sync() {
             // SAFETY: `part` lies in a live mapping with this direction (type invariant).
             let sync = |part| unsafe { dma::sync_for_cpu(&self.device, &part, self.dir) };
-            for_each_page(self.segments(), range, sync);
+            for_each_page(self.segments(0), range, sync);
         }
     }
 
@@ -193,7 +224,7 @@ impl SgList {
         if self.needs_sync() {
             // SAFETY: `part` lies in a live mapping with this direction (type invariant).
             let sync = |part| unsafe { dma::sync_for_device(&self.device, &part, self.dir) };
-            for_each_page(self.segments(), range, sync);
+            for_each_page(self.segments(0), range, sync);
         }
     }
 }
@@ -234,6 +265,8 @@ fn for_each_page(
 #[kunit_tests(rdma_sg_list)]
 mod tests {
     use super::*;
+    use crate::client::Client;
+    use kernel_ext::bytes::Bytes;
 
     const EDGE: u64 = 4 * PAGE_SIZE as u64;
 
@@ -248,6 +281,27 @@ mod tests {
             is_same &= expected.next() == Some(&(part.addr, part.length));
         });
         is_same && expected.next().is_none()
+    }
+
+    #[test]
+    fn only_whole_pages_are_appended_and_no_more_than_fit() -> Result {
+        let client = Client::new(c"kunit")?;
+        let mut list = SgList::new(&client.any_device()?);
+        let memory = Bytes::zeroed(5 * PAGE_SIZE + 1, GFP_KERNEL)?;
+        // The room, the offset in the first page and the limit, and then the pages that it takes.
+        for (room, offset, most, pages) in [(2, 0, 9, 2), (9, 0, 3, 3), (9, 0, 9, 5), (9, 1, 9, 0)]
+        {
+            list.entries.clear();
+            list.reserve(room, GFP_KERNEL)?;
+            let mut cursor = Cursor { index: 0, offset };
+            assert_eq!(list.append_pages(&memory, &mut cursor, most)?, pages);
+            assert_eq!((cursor.index, cursor.offset), (pages, offset));
+            let listed = list.entries.iter().flat_map(|entry| {
+                (entry.page_link..entry.page_link + entry.length as usize).step_by(PAGE_SIZE)
+            });
+            assert!(listed.eq((0..pages).filter_map(|index| Some(memory.span(index)?.address))));
+        }
+        Ok(())
     }
 
     #[test]

@@ -41,7 +41,7 @@ impl Words {
     #[inline]
     fn halves(&self) -> (&[usize], &[usize]) {
         let all = match self {
-            Self::Few(words, pages) => &words[..2 * pages],
+            Self::Few(words, pages) => words.get(..2 * pages).unwrap_or(words),
             Self::Many(words) => words,
         };
         all.split_at(all.len() / 2)

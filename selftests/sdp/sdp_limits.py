@@ -46,7 +46,7 @@ def fill_all(pairs: list[Pair]) -> None:
 
 
 def fill_the_writable(pairs: list[Pair]) -> int:
-    """Returns how many there were. A socket's timer gives back memory that it has not used, so some can be, at any time."""
+    """Returns how many there were. At any time, a socket's timer can give unused memory back for others."""
     writable = [end for ends in pairs for end in ends if "OUT" in end.events()]
     for end in writable:
         before = end.sent

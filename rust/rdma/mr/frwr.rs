@@ -149,7 +149,7 @@ impl Frwr {
         // INVARIANT: The list has just been mapped.
         self.extent = extent;
         // The device adds the low bits of the address to the DMA address of a page.
-        let start = self.list.segment(0).ok_or(EINVAL)?.addr % self.page_size() as u64;
+        let start = self.list.segments(0).next().ok_or(EINVAL)?.addr % self.page_size() as u64;
         if start != 0 && extent.head != 0 {
             return Err(EINVAL);
         }
@@ -171,7 +171,15 @@ impl Frwr {
         len: usize,
     ) -> Result<Extent> {
         let mut extent = Extent::default();
-        for _ in 0..self.max_pages {
+        let mut pages = 0;
+        loop {
+            let most = (self.max_pages - pages).min((len - extent.len) / PAGE_SIZE);
+            let whole = self.list.append_pages(memory, cursor, most)?;
+            extent.len += whole * PAGE_SIZE;
+            pages += whole + 1;
+            if pages > self.max_pages {
+                break;
+            }
             let Some(rest) = cursor.peek(memory) else {
                 break;
             };

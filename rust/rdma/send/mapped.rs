@@ -40,16 +40,21 @@ impl Mapped {
         max_pieces: usize,
         dir: DataDirection,
     ) -> Result {
-        let pieces = max_pieces.min(MAX_ATOMIC_ENTRIES);
+        let mut pieces = max_pieces.min(MAX_ATOMIC_ENTRIES);
         self.list.reserve(pieces, GFP_ATOMIC | __GFP_NOWARN)?;
         self.next = 0;
         let mut after = *cursor;
-        for _ in 0..pieces {
-            let Some(span) = after.take(memory, len) else {
+        loop {
+            let whole =
+                (self.list).append_pages(memory, &mut after, pieces.min(len / PAGE_SIZE))?;
+            len -= whole * PAGE_SIZE;
+            pieces -= whole;
+            let Some(span) = (pieces != 0).then(|| after.take(memory, len)).flatten() else {
                 break;
             };
             self.list.append(span)?;
             len -= span.len;
+            pieces -= 1;
         }
         // SAFETY: Each entry is part of `memory`, which outlives the list (caller's guarantee).
         unsafe { self.list.map(dir) }?;
@@ -57,15 +62,21 @@ impl Mapped {
         Ok(())
     }
 
-    #[inline]
-    pub(super) fn take_sge(&mut self) -> Option<sys::ib_sge> {
-        let sge = self.list.segment(self.next)?;
-        self.next += 1;
-        Some(sge)
+    /// Fills `sges` with the next segments. Returns how many there were, and their bytes.
+    #[inline(always)]
+    pub(super) fn take_sges(&mut self, sges: &mut [sys::ib_sge]) -> (usize, usize) {
+        let (mut count, mut len) = (0usize, 0usize);
+        for (place, sge) in sges.iter_mut().zip(self.list.segments(self.next)) {
+            count = count.wrapping_add(1);
+            len = len.wrapping_add(sge.length as usize);
+            *place = sge;
+        }
+        self.next += count;
+        (count, len)
     }
 
     pub(super) fn is_used_up(&self) -> bool {
-        self.list.segment(self.next).is_none()
+        self.list.segments(self.next).next().is_none()
     }
 }
 

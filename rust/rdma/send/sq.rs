@@ -117,15 +117,8 @@ impl Sges {
     /// Fills the `unused` SGEs of a WR that has no mapping of its own from `mapped`. Returns their bytes.
     #[inline(always)]
     fn take_from(&mut self, mapped: &mut Mapped, unused: &mut [sys::ib_sge]) -> usize {
-        let mut len = 0usize;
-        for (place, sge) in unused
-            .iter_mut()
-            .zip(core::iter::from_fn(|| mapped.take_sge()))
-        {
-            len = len.wrapping_add(sge.length as usize);
-            *place = sge;
-            self.count = self.count.wrapping_add(1);
-        }
+        let (count, len) = mapped.take_sges(unused);
+        self.count = self.count.wrapping_add(count as u8);
         self.first_mapped = self.count;
         len
     }

@@ -3,7 +3,6 @@
 //! One MR of the pool, and the pages that are mapped to it.
 
 use super::size_class::SizeClass;
-use super::table::Reservation;
 use kernel::prelude::*;
 use kernel::warn_on;
 use kernel_ext::fifo::Node;
@@ -41,8 +40,6 @@ pub(super) struct PoolMr {
     /// A second reference to the MR's memory. Only [`MrPages::unpin`] unpins without a worker.
     pages: Option<MrPages>,
     class: SizeClass,
-    /// From its last entry in the pool's table, for the next.
-    reservation: Option<Reservation>,
     wr_kind: WrKind,
     /// Its latest registration, or 0.
     id: MrId,
@@ -61,7 +58,6 @@ impl PoolMr {
     pub(super) fn new(device: &Device, class: SizeClass, max_pages: usize) -> Result<Node<Self>> {
         let mr = Self {
             mr: Some(FastRegMr::new(device, max_pages)?),
-            reservation: None,
             pages: None,
             class,
             wr_kind: WrKind::Reg,
@@ -108,15 +104,6 @@ impl PoolMr {
 
     pub(super) fn set_wr_kind(&mut self, kind: WrKind) {
         self.wr_kind = kind;
-    }
-
-    pub(super) fn keep_reservation(&mut self, reservation: Option<Reservation>) {
-        self.reservation = reservation;
-    }
-
-    /// It sleeps.
-    pub(super) fn take_reservation(&mut self) -> Result<Reservation> {
-        self.reservation.take().map_or_else(Reservation::new, Ok)
     }
 
     /// Takes out the MR, for a send queue.

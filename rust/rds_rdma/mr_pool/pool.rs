@@ -181,6 +181,7 @@ impl MrPool {
         self.stats.count(class.counter(stat));
     }
 
+    #[expect(clippy::indexing_slicing, reason = "a remainder is in bounds")]
     fn reg_wait_queue(&self, id: MrId) -> &WaitQueue {
         &self.registered[id as usize % REG_WAIT_QUEUES]
     }
@@ -278,8 +279,7 @@ impl MrPool {
                 self.flush_work.schedule_now();
             }
         } else {
-            let reservation = state.table.remove(owner.id());
-            owner.keep_reservation(reservation);
+            state.table.remove(owner.id());
             state.buckets.of(owner.class()).push_dirty(owner);
             self.flush_work.schedule_after(FLUSH_DELAY_MS);
         }
@@ -347,14 +347,13 @@ impl MrPool {
         rkeys: &RkeySet,
     ) -> Result<Option<(MrId, Rkey)>> {
         let class = SizeClass::of(pages.bytes());
+        let spare = self.state.lock().table.take_spare();
+        let reservation = spare.map_or_else(Reservation::new, Ok)?;
         let (mut mr, rkey) = self.get_mr_with_rkey(class, pages.pages(), rkeys)?;
-        let reservation = match mr.map(pages).and_then(|()| mr.take_reservation()) {
-            Ok(reservation) => reservation,
-            Err(error) => {
-                self.destroy(mr);
-                return Err(error);
-            }
-        };
+        if let Err(error) = mr.map(pages) {
+            self.destroy(mr);
+            return Err(error);
+        }
         let mut state = self.state.lock();
         let is_deferred = !self.senders.any_ready();
         // A flushed REG_MR can be repeated only with the MR's first rkey: see `FastRegMr::inc_rkey`.

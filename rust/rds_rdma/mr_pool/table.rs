@@ -44,6 +44,8 @@ impl Reservation {
 
 pub(super) struct MrTable {
     entries: RBTree<MrId, Entry>,
+    /// The memory of the last entry that was removed.
+    spare: Option<Reservation>,
     last_id: MrId,
     epoch: Epoch,
     /// The entries that have been freed, counted by epoch and again by class.
@@ -55,11 +57,16 @@ impl MrTable {
     pub(super) fn new() -> Self {
         Self {
             entries: RBTree::new(),
+            spare: None,
             last_id: 0,
             epoch: Epoch(false),
             freed_by_epoch: [0; 2],
             freed_by_class: PerClass::default(),
         }
+    }
+
+    pub(super) fn take_spare(&mut self) -> Option<Reservation> {
+        self.spare.take()
     }
 
     fn insert(&mut self, reservation: Reservation, slot: Slot) -> MrId {
@@ -143,20 +150,18 @@ impl MrTable {
         }
     }
 
-    /// Forgets a registration whose rkey is invalid, if that has not been done. Returns the memory of
-    /// its entry.
-    pub(super) fn remove(&mut self, id: MrId) -> Option<Reservation> {
-        let cursor = self.entries.cursor_lower_bound_mut(&id)?;
-        let (&found, &Entry { freed, .. }) = cursor.current();
-        if found != id {
-            return None;
-        }
-        let (_, node) = cursor.remove_current();
+    /// Forgets a registration whose rkey is invalid, if that has not been done.
+    pub(super) fn remove(&mut self, id: MrId) {
+        let found = self.entries.cursor_lower_bound_mut(&id);
+        let Some(cursor) = found.filter(|cursor| *cursor.current().0 == id) else {
+            return;
+        };
+        let freed = cursor.current().1.freed;
+        self.spare = Some(Reservation(cursor.remove_current().1.into_reservation()));
         if let Some((epoch, class)) = freed {
             *self.epoch_count(epoch) -= 1;
             *self.freed_by_class.of(class) -= 1;
         }
-        Some(Reservation(node.into_reservation()))
     }
 
     /// Returns `None` if the MR went with its device.
