@@ -208,6 +208,9 @@ impl<P: Protocol> Connection<P> {
 
     /// Moves the QP to the error state, stops the pollers, and has
     /// [`Protocol::poll_recv`] and [`Protocol::poll_send`] take what is left in the CQs.
+    ///
+    /// If the device has refused a request of the peer's, it first waits up to 0.5 s for the peer to
+    /// disconnect.
     pub fn stop(mut self, state: &mut P::State) -> Stopped {
         // What the teardown itself brings about is no reason for it.
         let reason = self.failure(state);
