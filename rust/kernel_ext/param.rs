@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module parameters that show, read-only, in sysfs. Those of `module!` do not show there.
+//! Module parameters that show in sysfs. Those of `module!` do not show there.
 //!
 //! Wraps `struct kernel_param`. C header: `include/linux/moduleparam.h`.
 
@@ -118,13 +118,18 @@ impl<T: Value> Param<T> {
     }
 
     #[doc(hidden)]
-    pub const fn entry(&'static self, name: &'static str, module: &'static ThisModule) -> Entry {
+    pub const fn entry(
+        &'static self,
+        name: &'static str,
+        module: &'static ThisModule,
+        mode: u16,
+    ) -> Entry {
         assert!(matches!(name.as_bytes().last(), Some(0)));
         Entry(sys::kernel_param {
             name: name.as_ptr(),
             mod_: module.as_ptr(),
             ops: &Self::OPS,
-            perm: 0o444,
+            perm: mode,
             level: -1,
             flags: 0,
             __bindgen_anon_1: sys::kernel_param__bindgen_ty_1 {
@@ -152,7 +157,8 @@ impl<T: Value> Param<T> {
             // SAFETY: The caller guarantees that `text` is a C string if it is not null.
             unsafe { CStr::from_char_ptr(text) }
         };
-        match T::parse(text.to_bytes()) {
+        // A write to sysfs ends in a newline, as a rule.
+        match T::parse(text.to_bytes().trim_ascii()) {
             Ok(stored) => {
                 // SAFETY: The caller guarantees that `entry` is from `Param::entry` for this `T`.
                 unsafe { Self::of(entry) }.0.store(stored, Relaxed);
@@ -206,12 +212,13 @@ pub const fn record<const N: usize>(parts: [&str; 2]) -> [u8; N] {
     bytes
 }
 
-/// Declares a read-only parameter of the module `$module`, whose type in `module!` is `$owner`.
-/// The default is given in the stored form of its [`Value`].
+/// Declares a parameter of the module `$module`, whose type in `module!` is `$owner`.
+/// The default is given in the stored form of its [`Value`]. Root can change one that is followed
+/// by `writable`, at any time.
 #[macro_export]
 macro_rules! sysfs_param {
     ($owner:ty, $module:literal, $(
-        $visibility:vis static $static:ident: $type:ty = ($name:literal, $default:expr, $about:literal);
+        $visibility:vis static $static:ident: $type:ty = ($name:literal, $default:expr, $about:literal) $($writable:ident)?;
     )*) => {$(
         #[doc = $about]
         $visibility static $static: $crate::param::Param<$type> =
@@ -223,12 +230,15 @@ macro_rules! sysfs_param {
             static ENTRY: $crate::param::Entry = $static.entry(
                 if cfg!(MODULE) { concat!($name, "\0") } else { concat!($module, ".", $name, "\0") },
                 ::kernel::module::this_module::<$owner>(),
+                $crate::sysfs_param!(@mode $($writable)?),
             );
             $crate::sysfs_param!(@info concat!("parm=", $name, ":"), $about);
             $crate::sysfs_param!(@info concat!("parmtype=", $name, ":"),
                 <$type as $crate::param::Value>::TYPE);
         };
     )*};
+    (@mode) => { 0o444 };
+    (@mode writable) => { 0o644 };
     (@info $head:expr, $tail:expr) => {
         #[cfg(MODULE)]
         const _: () = {

@@ -12,15 +12,20 @@
 pub(crate) mod handle;
 pub(crate) mod id_table;
 pub(crate) mod listen_table;
+mod notifiers;
 
 use crate::device::{Device, Name};
 use crate::device_attr::DeviceAttr;
 use handle::ClientHandle;
 use kernel::error::to_result;
 use kernel::prelude::*;
+use kernel::sync::Arc;
 use kernel::types::Opaque;
 use kernel_ext::drop_queue::DropQueue;
+use kernel_ext::job::{Context, Job, Trigger};
+use kernel_ext::new_job;
 use kernel_ext::owner::Owner;
+use notifiers::{NetworkNotifier, PortNotifier};
 
 /// What a protocol does when devices come and go. The calls may sleep, and never overlap.
 ///
@@ -28,6 +33,10 @@ use kernel_ext::owner::Owner;
 pub trait DeviceEvents: Send + Sync + 'static {
     /// A device can be used from now on.
     fn added(&self, _device: &Device) {}
+
+    /// An address, a link, a GID or a port has changed, or several have. A connect that has failed
+    /// for want of one may succeed now.
+    fn network_changed(&self) {}
 
     /// A device is leaving, or the client is. The removal then waits until every clone of `device`
     /// and everything made from it has been dropped, so this must set that in motion.
@@ -101,15 +110,57 @@ impl Subscriber {
 
 struct Registry {
     devices: KVec<RegisteredDevice>,
+    port_notifiers: KVec<(RegisteredDevice, PortNotifier)>,
+    /// Has [`announce_change`] run.
+    changed: Option<Arc<Trigger>>,
     subscribers: KVec<Subscriber>,
+}
+
+impl Registry {
+    fn add(&mut self, device: RegisteredDevice) -> Result {
+        let changed = self.changed.as_ref().ok_or(EINVAL)?;
+        // SAFETY: `device` is registered (its invariant), and `remove` drops the notifier before the
+        // core has withdrawn it.
+        let notifier = unsafe { PortNotifier::new(device.0, changed) }?;
+        // Its GIDs may have come before the notifier.
+        changed.schedule();
+        self.devices.reserve(1, GFP_KERNEL)?;
+        self.port_notifiers.push((device, notifier), GFP_KERNEL)?;
+        Ok(self.devices.push_within_capacity(device)?)
+    }
+
+    fn remove(&mut self, device: *mut sys::ib_device) {
+        self.devices.retain(|other| other.0 != device);
+        self.port_notifiers.retain(|(other, _)| other.0 != device);
+    }
+
+    /// Frees what it holds, since a static is never dropped.
+    fn clear() {
+        let mut registry = REGISTRY.lock();
+        registry.devices = KVec::new();
+        registry.port_notifiers = KVec::new();
+        registry.changed = None;
+        registry.subscribers = KVec::new();
+    }
 }
 
 kernel::sync::global_lock! {
     // SAFETY: `Registration::new` initialises `REGISTRY` before any other use.
     unsafe(uninit) static REGISTRY: Mutex<Registry> = Registry {
         devices: KVec::new(),
+        port_notifiers: KVec::new(),
+        changed: None,
         subscribers: KVec::new(),
     };
+}
+
+fn announce_change() {
+    for subscriber in &REGISTRY.lock().subscribers {
+        subscriber.handle.ids().announce_change();
+        if let Some(events) = &subscriber.events {
+            events.network_changed();
+        }
+    }
 }
 
 /// Calls `each` for every device, even one that cannot be served, until it fails. It sleeps.
@@ -125,8 +176,12 @@ pub(crate) fn for_each_device<E>(
 ///
 /// # Invariants
 ///
-/// The `ib_client` is registered, and only this value unregisters it.
-pub(crate) struct Registration(Pin<KBox<Opaque<sys::ib_client>>>);
+/// `client` is registered, and only this value unregisters it.
+pub(crate) struct Registration {
+    client: Pin<KBox<Opaque<sys::ib_client>>>,
+    _network: NetworkNotifier,
+    _announcer: Job,
+}
 
 // SAFETY: `ib_unregister_client()` may be called from any thread.
 unsafe impl Send for Registration {}
@@ -140,6 +195,9 @@ impl Registration {
     pub(crate) unsafe fn new() -> Result<Self> {
         // SAFETY: This is the first use of `REGISTRY` (caller's guarantee).
         unsafe { REGISTRY.init() };
+        let mut announcer = new_job!(Context::Background, c"rdma_ulp::announcer")?;
+        announcer.start(|_| announce_change())?;
+        let network = NetworkNotifier::new(announcer.trigger())?;
         let client = sys::ib_client {
             name: c"rdma_ulp".as_char_ptr(),
             add: Some(Self::add),
@@ -148,10 +206,16 @@ impl Registration {
             ..unsafe { core::mem::zeroed() }
         };
         let client = KBox::pin(Opaque::new(client), GFP_KERNEL)?;
+        REGISTRY.lock().changed = Some(announcer.trigger().clone());
         // SAFETY: `client` is pinned, and `drop` unregisters it before it is freed.
-        to_result(unsafe { sys::ib_register_client(client.get()) })?;
+        to_result(unsafe { sys::ib_register_client(client.get()) })
+            .inspect_err(|_| Registry::clear())?;
         // INVARIANT: It has just been registered.
-        Ok(Self(client))
+        Ok(Self {
+            client,
+            _network: network,
+            _announcer: announcer,
+        })
     }
 
     /// # Safety
@@ -161,8 +225,8 @@ impl Registration {
         // INVARIANT: `remove` takes it out of the registry.
         let device = RegisteredDevice(device);
         let mut registry = REGISTRY.lock();
-        if registry.devices.push(device, GFP_KERNEL).is_err() {
-            return ENOMEM.to_errno();
+        if let Err(error) = registry.add(device) {
+            return error.to_errno();
         }
         if let Some(obstacle) = device.attr().obstacle() {
             pr_warn!("not using {}: {}\n", device.name().as_str(), obstacle);
@@ -178,7 +242,7 @@ impl Registration {
     /// The core is withdrawing `device`, which it has announced.
     unsafe extern "C" fn remove(device: *mut sys::ib_device, _: *mut c_void) {
         let mut registry = REGISTRY.lock();
-        registry.devices.retain(|other| other.0 != device);
+        registry.remove(device);
         for subscriber in &registry.subscribers {
             // INVARIANT: The device stays until this callback returns.
             subscriber.detach(RegisteredDevice(device));
@@ -188,12 +252,9 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // SAFETY: `self.0` is registered, and only this value unregisters it (type invariant).
-        unsafe { sys::ib_unregister_client(self.0.get()) };
-        // A static is never dropped, so its vectors are freed here.
-        let mut registry = REGISTRY.lock();
-        registry.devices = KVec::new();
-        registry.subscribers = KVec::new();
+        // SAFETY: `self.client` is registered, and only this value unregisters it (type invariant).
+        unsafe { sys::ib_unregister_client(self.client.get()) };
+        Registry::clear();
     }
 }
 
@@ -245,6 +306,7 @@ impl Client {
         let Registry {
             devices,
             subscribers,
+            ..
         } = &mut *registry;
         let unwatched =
             |ours: &&mut Subscriber| ours.handle.is(&self.handle) && ours.events.is_none();

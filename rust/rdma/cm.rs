@@ -44,6 +44,7 @@ mod req_info;
 mod request;
 mod request_queue;
 mod service;
+mod source;
 mod tcp_probe;
 
 pub use conn_param::Parameters;
@@ -55,3 +56,5 @@ pub use listener::{Fabrics, Listener};
 pub use private_data::PrivateData;
 pub use request::Request;
 pub use service::Service;
+pub(crate) use source::Loss;
+pub use source::Source;

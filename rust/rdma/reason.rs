@@ -39,8 +39,14 @@ portable::named_enum! {
         NoDevice = "no_device",
         /// The device is leaving.
         DeviceRemoved = "device_removed",
-        /// The local interface's hardware address has changed.
+        /// The hardware address of the local interface, or of the peer, has changed.
         AddressChanged = "address_changed",
+        /// The local address has left the port, by itself or with a bond's failover.
+        AddressMoved = "address_moved",
+        /// The port's link is down.
+        LinkDown = "link_down",
+        /// The next hop does not answer ARP or neighbour discovery.
+        NoNeighbour = "no_neighbour",
         /// The peer's address, or the route to it, cannot be resolved.
         NoRoute = "no_route",
         /// No local port is free.
@@ -61,12 +67,13 @@ portable::named_enum! {
 }
 
 impl DropReason {
-    /// How much it explains, from 0 to 2. One failure shows in several ways and in any order, so a
+    /// How much it explains, from 0 to 3. One failure shows in several ways and in any order, so a
     /// reason should replace an earlier one of a lower rank.
     pub const fn rank(self) -> u8 {
         match self {
             Self::QpError | Self::PostFailed => 0,
             Self::PeerClosed => 1,
+            Self::DeviceRemoved | Self::AddressMoved | Self::LinkDown => 3,
             _ => 2,
         }
     }
@@ -86,9 +93,12 @@ impl DropReason {
             Event::AddressResolved | Event::RouteResolved | Event::Replied | Event::Established => {
                 return None
             }
+            // What it means depends on what is lost, and on the protocol.
+            Event::SourceLost => return None,
+            Event::AddressError if status == ETIMEDOUT.to_errno() => Self::NoNeighbour,
             Event::AddressError | Event::RouteError => Self::NoRoute,
             // iWARP resolves no neighbour in advance, so it learns this only while it connects.
-            Event::Unreachable if status == EHOSTUNREACH.to_errno() => Self::NoRoute,
+            Event::Unreachable if status == EHOSTUNREACH.to_errno() => Self::NoNeighbour,
             Event::Unreachable => Self::Unreachable,
             Event::PortTaken => Self::NoPort,
             Event::ConnectError => Self::SetupFailed,
@@ -134,6 +144,8 @@ impl From<Error> for DropReason {
             Self::NoDevice
         } else if error == ENETUNREACH || error == EHOSTUNREACH {
             Self::NoRoute
+        } else if error == ENETDOWN {
+            Self::LinkDown
         } else if error == EADDRINUSE {
             Self::NoPort
         } else if error == EPROTO {
@@ -156,8 +168,9 @@ impl From<DropReason> for Error {
             MessageTooLong => EMSGSIZE,
             NoMemory => ENOMEM,
             NoDevice | DeviceRemoved => ENODEV,
-            AddressChanged => ECONNABORTED,
-            NoRoute => EHOSTUNREACH,
+            AddressChanged | AddressMoved => ECONNABORTED,
+            LinkDown => ENETDOWN,
+            NoRoute | NoNeighbour => EHOSTUNREACH,
             NoPort => EADDRNOTAVAIL,
             Rejected => ECONNREFUSED,
             BadReply => EPROTO,

@@ -487,6 +487,13 @@ impl<T: PathOps> Path<T> {
         first.read_once() != queue as usize
     }
 
+    /// Ends the core's pause before its next attempt to connect, and starts its back-off afresh. It
+    /// races with the core unless a method of [`PathOps`] calls it.
+    pub fn retry_now(&self) {
+        // SAFETY: `self.conn()` is alive (type invariant).
+        unsafe { sys::ulp_rds_retry_now(self.conn()) };
+    }
+
     /// Has the core shut it down, and connect it again.
     #[doc(alias = "rds_conn_path_drop")]
     pub fn conn_drop(&self) {

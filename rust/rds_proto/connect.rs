@@ -14,7 +14,7 @@ use crate::shared::Work;
 use crate::watchdog::TICK_MS;
 use crate::window::IDLE_BUFFERS;
 
-/// An attempt is given up after waiting this long for a route, or for the peer.
+/// By default an attempt is given up after waiting this long for a route, or for the peer.
 pub const ATTEMPT_TIMEOUT_MS: u32 = 5000;
 /// After a drop both ends connect again. The end that would lose the race first waits this long.
 pub const RECONNECT_DELAY_MS: u32 = 40;
@@ -22,6 +22,12 @@ pub const RECONNECT_DELAY_MS: u32 = 40;
 pub const LINGER_MS: u32 = 30;
 /// With nothing to send, a connection that has been up is still retried for this long.
 pub const REDIAL_MS: u32 = 30_000;
+
+/// After a drop or a change of the network, probes are repeated at these intervals: the shortest at
+/// first, and then a fifth of the time that has passed. Beyond the longest the CM is as quick.
+const PROBE_INTERVAL_MS: core::ops::RangeInclusive<u32> = 50..=1000;
+/// All the connections of a host together repeat one probe in this time, at most.
+const PROBE_SPACING_MS: u32 = 2;
 
 /// A time, in nanoseconds from any fixed start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +120,8 @@ pub struct Connect {
     last_negotiated: Option<Negotiated>,
     /// When the last QP that came up was closed.
     last_up: Option<Instant>,
+    /// When an address or a link of this host last changed while it was not up.
+    last_change: Instant,
     /// The last attempt came up, so the peer too is about to reconnect.
     was_up: bool,
     was_rejected: bool,
@@ -139,6 +147,7 @@ impl Default for Connect {
             exchange: Exchange::NotBegun,
             last_negotiated: None,
             last_up: None,
+            last_change: Instant::default(),
             was_up: false,
             was_rejected: false,
             has_yielded: false,
@@ -194,6 +203,23 @@ impl Connect {
         };
         host.count(Stat::ConnectProbes, probes.into());
         probes
+    }
+
+    /// How long to wait for the answer to a probe before sending another, if not as long as the CM
+    /// does. `join` counts this connection among those that repeat theirs, and returns their number.
+    ///
+    /// While a network converges on an address's new port it loses packets for a moment. A probe is
+    /// cheap to repeat, and unlike a request it does not make the peer send a REQ that would be lost.
+    pub fn probe_interval(&self, now: Instant, join: impl FnOnce() -> u32) -> Option<u32> {
+        let disturbed = self.last_up?.max(self.last_change);
+        let own = (now.ms_since(disturbed) / 5).max(*PROBE_INTERVAL_MS.start());
+        let if_useful = |interval| PROBE_INTERVAL_MS.contains(&interval).then_some(interval);
+        if_useful(if_useful(own)?.max(join().saturating_mul(PROBE_SPACING_MS)))
+    }
+
+    /// Notes that an address or a link of this host has changed.
+    pub fn network_changed(&mut self, now: Instant) {
+        self.last_change = now;
     }
 
     /// Notes that the peer's host has answered a probe.
@@ -305,6 +331,8 @@ impl Connect {
         let own = match self.phase {
             Phase::Accepting | Phase::Up if is_stale => Own::Successor,
             Phase::Idle | Phase::Yielding | Phase::Probing | Phase::Lingering => Own::Nothing,
+            // It is about to probe, and the request answers that question.
+            Phase::Resolving if self.peer == Peer::Silent => Own::Nothing,
             Phase::Resolving | Phase::Connecting => Own::Connecting {
                 age_ms: now.ms_since(self.since).into(),
             },
@@ -334,7 +362,7 @@ impl Connect {
     /// Whether the peer is about to connect too, and would win the race.
     pub(crate) fn should_yield(&self, key: ConnKey) -> bool {
         let follows_the_rule = self.last_negotiated.is_some_and(|last| last.extended);
-        self.was_up && follows_the_rule && key.local > key.remote
+        self.was_up && self.peer == Peer::Answered && follows_the_rule && key.local > key.remote
     }
 
     /// How long until the phase ends or, while it is up, until the next tick. The RDMA layer keeps
@@ -364,10 +392,10 @@ impl Connect {
     }
 
     /// Notes how the attempt that has just been shut down ended. `was_open` says that it could send.
-    pub(crate) fn attempt_ended(&mut self, was_rejected: bool, was_open: bool) {
+    pub(crate) fn attempt_ended(&mut self, was_rejected: bool, is_path_lost: bool, was_open: bool) {
         self.yielded_in_vain = core::mem::take(&mut self.has_yielded) && !was_open;
         self.was_rejected = was_rejected;
-        self.peer = if self.was_up || was_rejected {
+        self.peer = if (self.was_up && !is_path_lost) || was_rejected {
             Peer::Answered
         } else {
             Peer::Silent

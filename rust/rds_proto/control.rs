@@ -33,6 +33,8 @@ pub enum FailureKind {
     PeerClosed,
     /// Our device has refused an operation of the peer's.
     RefusedOperation,
+    /// Packets may no longer get through, as when an address has moved or the device has given up.
+    PathLost,
     /// Anything else.
     Other,
 }
@@ -160,7 +162,9 @@ pub fn shutdown(control: &mut impl Control) {
     let failure = control.failure();
     if had_begun || failure.is_some() {
         let was_rejected = failure == Some(FailureKind::Rejected);
-        control.engine().attempt_ended(was_rejected, was_open);
+        let is_path_lost = failure == Some(FailureKind::PathLost);
+        let engine = control.engine();
+        engine.attempt_ended(was_rejected, is_path_lost, was_open);
         control.report_drop(was_up);
     }
 }

@@ -8,6 +8,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `listeners`, `debugfs` | Connect requests, and the operator's files |
+//! | `failover` | New attempts when an address or a link has come |
 //! | `transport` | What the core calls. It names the types that hold all state |
 //! | `worker`, `link` | One connection's QPs, as a protocol of the RDMA layer |
 //! | `heartbeats` | What watches the idle connections of each peer |
@@ -20,7 +21,7 @@
 //! 1. A connection's `worker`, then the list of devices, then an MR pool's mutexes. Or that
 //!    `worker`, then the table of heartbeats, then a peer in it.
 //! 2. A connection's `tx` or its `rx`, never both.
-//! 3. An MR pool's state, a connection's request slot or its status, the connect slots, the
+//! 3. An MR pool's state, a connection's request slot, status or source, the connect slots, the
 //!    ports' usage, or the waiters for receive memory.
 //! 4. A device's set of connections.
 //!
@@ -41,12 +42,15 @@ mod data_path;
 mod debugfs;
 mod delivery;
 mod devices;
+mod failover;
 mod heartbeats;
 mod link;
 mod listeners;
 mod mr_pool;
+mod peer_limit;
 mod pongs;
 mod port_usage;
+mod probers;
 mod qp_config;
 mod reason;
 mod recv_memory;
@@ -72,6 +76,7 @@ module! {
 struct RdsRdma {
     _files: debugfs::Files,
     _listeners: listeners::Listeners,
+    _failover: failover::Failover,
     _registration: rds::Registration<transport::Rdma>,
     _sysctls: kernel_ext::sysctl::Registration,
     _client: rdma_ulp::Client,
@@ -82,7 +87,8 @@ impl kernel::Module for RdsRdma {
         let client = rdma_ulp::Client::new(c"rds_rdma")?;
         let sysctls = settings::register_sysctls()?;
         let stats = Arc::new(counters::Stats::new()?, GFP_KERNEL)?;
-        let devices = devices::DeviceList::new(&client, stats.clone())?;
+        let failover = failover::Failover::new()?;
+        let devices = devices::DeviceList::new(&client, stats.clone(), failover.trigger())?;
         let transport = transport::Rdma::new(client.handle().clone(), devices, stats)?;
         // A socket can use the transport from the moment it is registered, and holds the module
         // only against unloading. So all that can fail comes first.
@@ -90,10 +96,12 @@ impl kernel::Module for RdsRdma {
         let files = debugfs::Files::new()?;
         let registration = rds::Registration::new(module, transport)?;
         listeners.serve(registration.handle());
+        failover.serve(registration.handle());
         files.show(registration.handle());
         Ok(Self {
             _files: files,
             _listeners: listeners,
+            _failover: failover,
             _registration: registration,
             _sysctls: sysctls,
             _client: client,

@@ -13,6 +13,8 @@ use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::devices::{DeviceList, RdsDevice};
 use crate::heartbeats::Heartbeats;
+use crate::peer_limit::{PeerLimit, Share};
+use crate::probers::{Prober, Probers};
 use crate::qp_config::{self, PeersMet};
 use crate::reason::Cause;
 use crate::recv_memory::Waiter;
@@ -20,12 +22,14 @@ use crate::recv_queue::{self, RecvQueue};
 use crate::send_queue::{Payload, SendQueue, WrOwner};
 use crate::status::{QpSummary, Status};
 use kernel::prelude::*;
-use kernel::time::{delay::fsleep, Delta};
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use kernel::time::{delay::fsleep, Delta, Msecs};
+use kernel_ext::lock::BhLock;
 use kernel_ext::system::Time;
-use rdma_ulp::cm::PrivateData;
+use rdma_ulp::cm::{PrivateData, Source};
 use rdma_ulp::{
-    Config, ConnectionInfo, Device, Next, Protocol, Queues, RecvBuffer, RecvLayout, Rejection,
-    Stopped,
+    Config, ConnectionInfo, Device, DropReason, Next, Protocol, Queues, RecvBuffer, RecvLayout,
+    Rejection, Stopped,
 };
 use rds::Path;
 use rds_proto::connect::{Connect, Instant, Phase, QpParams, SetupError};
@@ -40,6 +44,12 @@ use rds_proto::tx::Tx;
 /// What making a link needs of the transport.
 pub(crate) trait LinkTransport: DataTransport {
     fn status(path: &Path<Self>) -> &Status;
+    /// Where its QP leaves from, while it has one.
+    fn source(path: &Path<Self>) -> &BhLock<Option<Source>>;
+    /// Whether it counts against the [`PeerLimit`].
+    fn is_for_peer(path: &Path<Self>) -> &AtomicFlag;
+    fn peer_limit(&self) -> &PeerLimit;
+    fn probers(&self) -> &Probers;
     fn devices(&self) -> &DeviceList<Path<Self>>;
     fn connect_slots(&self) -> &ConnectSlots<Self>;
     fn heartbeats(&self) -> &Heartbeats<Self>;
@@ -52,6 +62,10 @@ pub(crate) struct LinkState<T: LinkTransport> {
     /// The engine's time counts from here.
     epoch: Time,
     claim: Claim,
+    prober: Prober,
+    share: Share,
+    /// The limit on peers has refused the present link.
+    is_over_limit: bool,
     /// Kept from `config` for `prepare`.
     params: Option<QpParams>,
     /// The device that the connection is attached to, while its `DataPath` has queues.
@@ -64,6 +78,9 @@ impl<T: LinkTransport> LinkState<T> {
             engine: Connect::default(),
             epoch: Time::now(),
             claim: Claim::default(),
+            prober: Prober::default(),
+            share: Share::default(),
+            is_over_limit: false,
             params: None,
             device: None,
         }
@@ -85,6 +102,9 @@ impl<T: LinkTransport> LinkState<T> {
         if !matches!(phase, Phase::Resolving | Phase::Probing | Phase::Connecting) {
             path.transport().connect_slots().release(&mut self.claim);
         }
+        if !matches!(phase, Phase::Resolving | Phase::Probing) {
+            path.transport().probers().leave(&mut self.prober);
+        }
         self.engine.enter(phase, self.now());
         path.trace().state(phase.name());
     }
@@ -101,6 +121,9 @@ impl<T: LinkTransport> LinkState<T> {
             device.detach(path);
             datapath::quiesce(&Conn(path));
         }
+        *T::source(path).lock() = None;
+        path.transport().peer_limit().release(&mut self.share);
+        self.is_over_limit = false;
     }
 }
 
@@ -196,6 +219,15 @@ impl<T: LinkTransport> Protocol for Link<T> {
         self.0.wake();
     }
 
+    fn bound(&self, _: &mut LinkState<T>, source: &Source) {
+        *T::source(&self.0).lock() = Some(source.clone());
+    }
+
+    /// An adapter carries what is for its own host with no link.
+    fn fails_over(&self, _: &mut LinkState<T>, reason: DropReason) -> bool {
+        reason != DropReason::LinkDown || !self.0.is_loopback()
+    }
+
     fn should_probe(&self, state: &mut LinkState<T>, device: &Device) -> Result<bool> {
         let slots = self.0.transport().connect_slots();
         let is_iwarp = device.attr().iwarp;
@@ -206,6 +238,12 @@ impl<T: LinkTransport> Protocol for Link<T> {
             slots.wait(&mut state.claim, &self.0)?;
         }
         Ok(probes)
+    }
+
+    fn probe_interval(&self, state: &mut LinkState<T>) -> Option<Msecs> {
+        let now = state.now();
+        let join = || self.0.transport().probers().join(&mut state.prober);
+        state.engine.probe_interval(now, join)
     }
 
     fn probe_answered(&self, state: &mut LinkState<T>) {
@@ -230,6 +268,12 @@ impl<T: LinkTransport> Protocol for Link<T> {
             return Err(EINVAL);
         };
         let transport = self.0.transport();
+        let is_for_peer = T::is_for_peer(&self.0).load(Relaxed);
+        if is_for_peer && !transport.peer_limit().try_take(&mut state.share) {
+            state.is_over_limit = true;
+            conn.drop_for(Cause::PeerLimit);
+            return Err(EUSERS);
+        }
         let device = queues.recv.device().clone();
         let rds_device = transport.devices().get(&device)?;
 
@@ -305,9 +349,13 @@ impl<T: LinkTransport> Protocol for Link<T> {
         false
     }
 
-    fn rejecting(&self, _: &mut LinkState<T>) -> &'static [u8] {
-        let stats = self.0.transport().stats();
-        stats.count_refusals(Refusal::Resources, 1);
+    fn rejecting(&self, state: &mut LinkState<T>) -> &'static [u8] {
+        let refusal = if state.is_over_limit {
+            Refusal::PeerLimit
+        } else {
+            Refusal::Resources
+        };
+        self.0.transport().stats().count_refusals(refusal, 1);
         &REJECT_DATA
     }
 

@@ -3,13 +3,13 @@
 //! Listens, vets each connect request, and hands it to its connection.
 
 use crate::data_path::DataTransport;
+use crate::link::LinkTransport;
 use crate::request::{self, ConnectRequest};
-use crate::settings;
 use crate::transport::{Handle, Path, Rdma};
 use crate::worker::WorkerTransport;
 use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::atomic::Relaxed;
 use kernel::sync::{Arc, SetOnce};
 use kernel_ext::job::{Context, Job};
 use kernel_ext::new_job;
@@ -58,7 +58,6 @@ impl Listeners {
         let acceptor = Acceptor {
             listeners,
             transport: SetOnce::new(),
-            peer_connections: Atomic::new(0),
         };
         let acceptor = Arc::new(acceptor, GFP_KERNEL)?;
         let for_job = acceptor.clone();
@@ -80,8 +79,6 @@ impl Listeners {
 struct Acceptor {
     listeners: KVec<Listener>,
     transport: SetOnce<Handle>,
-    /// Connections that exist because a peer asked.
-    peer_connections: Atomic<u32>,
 }
 
 impl Acceptor {
@@ -142,13 +139,14 @@ impl Acceptor {
         tos: u8,
     ) -> Result<Path, Refusal> {
         let is_new = !transport.has_path(local, remote, tos);
-        if is_new && self.peer_connections.load(Relaxed) >= settings::MAX_PEER_CONNECTIONS.get() {
+        if is_new && !transport.peer_limit().admits_new() {
             return Err(Refusal::PeerLimit);
         }
         let path = transport.path_for_request(local, remote, tos);
         let path = path.map_err(|_| Refusal::Resources)?;
         if is_new {
-            self.peer_connections.add(1, Relaxed);
+            transport.peer_limit().count_new();
+            Rdma::is_for_peer(&path).store(true, Relaxed);
         }
         Ok(path)
     }

@@ -29,7 +29,12 @@ portable::named_enum! {
         NoDevice = "no_device",
         DeviceRemoved = "device_removed",
         AddressChanged = "address_changed",
+        AddressMoved = "address_moved",
+        LinkDown = "link_down",
         NoRoute = "no_route",
+        NoNeighbour = "no_neighbour",
+        SilentHost = "silent_host",
+        PeerLimit = "peer_limit",
         NoPort = "no_port",
         Unreachable = "unreachable",
         Rejected = "rejected",
@@ -53,6 +58,7 @@ impl Reason {
         match self {
             Self::Other(Cause::QpError | Cause::PostFailed) => 0,
             Self::Other(Cause::PeerClosed) => 1,
+            Self::Other(Cause::DeviceRemoved | Cause::AddressMoved | Cause::LinkDown) => 3,
             _ => 2,
         }
     }
@@ -62,6 +68,14 @@ impl Reason {
             Self::Other(Cause::Rejected) => FailureKind::Rejected,
             Self::Other(Cause::PeerClosed) => FailureKind::PeerClosed,
             Self::Other(Cause::PeerRequest) => FailureKind::RefusedOperation,
+            Self::Other(
+                Cause::RetriesExceeded
+                | Cause::Stalled
+                | Cause::CompletionError
+                | Cause::AddressChanged
+                | Cause::AddressMoved
+                | Cause::LinkDown,
+            ) => FailureKind::PathLost,
             _ => FailureKind::Other,
         }
     }
@@ -94,7 +108,10 @@ impl From<DropReason> for Reason {
             DropReason::NoDevice => Cause::NoDevice,
             DropReason::DeviceRemoved => Cause::DeviceRemoved,
             DropReason::AddressChanged => Cause::AddressChanged,
+            DropReason::AddressMoved => Cause::AddressMoved,
+            DropReason::LinkDown => Cause::LinkDown,
             DropReason::NoRoute => Cause::NoRoute,
+            DropReason::NoNeighbour => Cause::NoNeighbour,
             DropReason::NoPort => Cause::NoPort,
             DropReason::Unreachable => Cause::Unreachable,
             DropReason::Rejected | DropReason::Withdrawn => Cause::Rejected,

@@ -11,7 +11,9 @@ use crate::devices::{DeviceList, RdsDevice};
 use crate::heartbeats::Heartbeats;
 use crate::link::LinkTransport;
 use crate::mr_pool::MrHandle;
+use crate::peer_limit::PeerLimit;
 use crate::port_usage::PortUsage;
+use crate::probers::Probers;
 use crate::qp_config::PeersMet;
 use crate::recv_memory::RecvMemory;
 use crate::recv_queue::Fragments;
@@ -20,10 +22,13 @@ use crate::status::Status;
 use crate::worker::{Worker, WorkerState, WorkerTransport};
 use core::net::IpAddr;
 use kernel::prelude::*;
+use kernel::sync::atomic::{AtomicFlag, Full};
 use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel_ext::lock::BhLock;
 use kernel_ext::ratelimit::RateLimit;
-use kernel_ext::system;
-use rdma_ulp::{cm, ClientHandle, Device};
+use kernel_ext::{new_bh_lock, system};
+use rdma_ulp::cm::{self, Source};
+use rdma_ulp::{ClientHandle, Device};
 use rds::{
     Address, ConnectionInfo, Message, MrMemory, MrOps, PathOps, Position, Rkey, RkeySet, State,
     Transport, HEADER_LEN,
@@ -46,6 +51,19 @@ pub(crate) struct Connection {
     request_slot: RequestSlot,
     #[pin]
     status: Status,
+    #[pin]
+    source: BhLock<Option<Source>>,
+    is_for_peer: AtomicFlag,
+    /// An address or a link has changed, and the worker has yet to hear of it.
+    has_network_changed: AtomicFlag,
+}
+
+impl Connection {
+    /// Whether it has a QP on the port that has its address now.
+    fn has_its_address(&self) -> bool {
+        let source = self.source.lock();
+        source.as_ref().is_some_and(Source::has_its_address)
+    }
 }
 
 pub(crate) struct Rdma {
@@ -58,6 +76,8 @@ pub(crate) struct Rdma {
     connect_slots: ConnectSlots<Self>,
     heartbeats: Heartbeats<Self>,
     peers_met: PeersMet,
+    peer_limit: PeerLimit,
+    probers: Probers,
     incarnation: u64,
 }
 
@@ -85,13 +105,24 @@ impl Rdma {
             connect_slots: ConnectSlots::new()?,
             heartbeats: Heartbeats::new()?,
             peers_met: PeersMet::new(),
+            peer_limit: PeerLimit::new(),
+            probers: Probers::new(),
             incarnation: system::random().max(1),
         })
     }
 
-    /// The device of a connection from `local` that is up, or else the one that has that address.
+    /// Tells a connection's worker that an address or a link has changed.
+    pub(crate) fn note_network_change(path: &Path) {
+        path.has_network_changed.xchg(true, Full);
+        path.wake();
+    }
+
+    /// The device that has the address `local`. A connection from there knows it sooner than the CM.
     fn device_for_mr(&self, local: Address) -> Result<RdsDevice<Path>> {
-        let serves = |device: &RdsDevice<Path>| device.is_up_from(local).then(|| device.clone());
+        let serves = |device: &RdsDevice<Path>| {
+            let newest = device.newest_from(local)?;
+            newest.has_its_address().then(|| device.clone())
+        };
         if let Some(device) = self.devices.find_map(serves) {
             return Ok(device);
         }
@@ -135,6 +166,22 @@ impl LinkTransport for Rdma {
         &path.status
     }
 
+    fn source(path: &Path) -> &BhLock<Option<Source>> {
+        &path.source
+    }
+
+    fn is_for_peer(path: &Path) -> &AtomicFlag {
+        &path.is_for_peer
+    }
+
+    fn peer_limit(&self) -> &PeerLimit {
+        &self.peer_limit
+    }
+
+    fn probers(&self) -> &Probers {
+        &self.probers
+    }
+
     fn devices(&self) -> &DeviceList<Path> {
         &self.devices
     }
@@ -175,6 +222,9 @@ impl PathOps for Rdma {
             worker <- new_mutex!(WorkerState::new()),
             request_slot <- RequestSlot::new(),
             status <- Status::new(),
+            source <- new_bh_lock!(None, c"rds_rdma::source"),
+            is_for_peer: AtomicFlag::new(false),
+            has_network_changed: AtomicFlag::new(false),
         })
     }
 
@@ -187,7 +237,12 @@ impl PathOps for Rdma {
     }
 
     fn work(path: &Path) {
-        control::work(&mut Worker::new(path, &mut path.worker.lock()));
+        let mut state = path.worker.lock();
+        let mut worker = Worker::new(path, &mut state);
+        if path.has_network_changed.xchg(false, Full) {
+            worker.network_changed();
+        }
+        control::work(&mut worker);
     }
 
     fn recv_path(path: &Path) -> Result {
@@ -206,7 +261,7 @@ impl MrOps for Rdma {
         memory: MrMemory,
         rkeys: &RkeySet,
     ) -> Result<(MrHandle, Rkey)> {
-        let pool_of_qp = path.and_then(|path| {
+        let pool_of_qp = path.filter(|path| path.has_its_address()).and_then(|path| {
             let tx = path.data_path.lock_tx();
             tx.as_ref().map(|tx| tx.queue().mr_pool().clone())
         });

@@ -9,18 +9,14 @@ use crate::reason::{Cause, FirstReason, Reason};
 use crate::request::{self, ConnectRequest, RequestSlot};
 use crate::settings;
 use kernel::prelude::*;
+use kernel::sync::atomic::Relaxed;
 use kernel_ext::ratelimit::RateLimit;
-use rdma_ulp::{ClientHandle, Connection, DropReason, ErrorDetail, Target, Timeouts};
+use rdma_ulp::{ClientHandle, Connection, DropReason, ErrorDetail, Target};
 use rds::{Path, State};
-use rds_proto::connect::{Connect, Instant, Phase, ATTEMPT_TIMEOUT_MS};
+use rds_proto::connect::{Connect, Instant, Phase};
 use rds_proto::control::{Control, CoreState, FailureKind};
 use rds_proto::handshake::{ConnKey, Refusal};
 use rds_proto::{PORT, PORT_IPV6};
-
-const TIMEOUTS: Timeouts = Timeouts {
-    phase: Some(ATTEMPT_TIMEOUT_MS),
-    total: None,
-};
 
 /// What the worker needs of the transport.
 pub(crate) trait WorkerTransport: LinkTransport {
@@ -61,6 +57,15 @@ impl<'a, T: WorkerTransport> Worker<'a, T> {
             path,
             conn: Conn(path),
             state,
+        }
+    }
+
+    /// Has a connection that is not up try again now, and then quickly.
+    pub(crate) fn network_changed(&mut self) {
+        if self.path.state() != State::Up {
+            let now = self.now();
+            self.engine().network_changed(now);
+            self.path.retry_now();
         }
     }
 
@@ -189,8 +194,17 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
     }
 
     fn connect(&mut self) {
+        let is_for_peer = T::is_for_peer(self.path);
+        // Otherwise a peer could pass the limit by dropping each connection, for us to make again.
+        if is_for_peer.load(Relaxed) && !self.path.transport().peer_limit().has_room() {
+            if self.stop_if_unused() {
+                return self.enter(Phase::Idle);
+            }
+            is_for_peer.store(false, Relaxed);
+        }
         let client = self.path.transport().client();
-        match Connection::connect(client, self.target(), TIMEOUTS, Link::new(self.path)) {
+        let timeouts = settings::timeouts();
+        match Connection::connect(client, self.target(), timeouts, Link::new(self.path)) {
             Ok(link) => self.state.link = Some(link),
             Err(error) => {
                 self.state.detail = error.into();
@@ -200,7 +214,8 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
     }
 
     fn accept(&mut self, request: ConnectRequest) {
-        let link = Connection::accept(request.into_inner(), TIMEOUTS, Link::new(self.path));
+        let timeouts = settings::timeouts();
+        let link = Connection::accept(request.into_inner(), timeouts, Link::new(self.path));
         self.state.link = Some(link);
     }
 
@@ -219,7 +234,11 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
                 Err(failure) => failure,
             }
         };
-        reason.note(failure.into());
+        reason.note(match (failure, link_state.engine().phase()) {
+            (DropReason::Timeout, Phase::Resolving) => Cause::NoNeighbour.into(),
+            (DropReason::Timeout, Phase::Probing | Phase::Connecting) => Cause::SilentHost.into(),
+            _ => failure.into(),
+        });
         None
     }
 

@@ -14,8 +14,8 @@ use kernel_ext::job::Trigger;
 use kernel_ext::system::random;
 use rdma_ulp::cm::PrivateData;
 use rdma_ulp::{
-    Config, ConnectionInfo, Device, Next, Protocol, Queues, RecvBuffer, RecvLayout, Rejection,
-    SendQueue,
+    Config, ConnectionInfo, Device, DropReason, Next, Protocol, Queues, RecvBuffer, RecvLayout,
+    Rejection, SendQueue,
 };
 use sdp_proto::credits::MAX_BUFS;
 use sdp_proto::hello::{Buffers, Hello, Refusal, BUSY, HELLO_LEN};
@@ -162,6 +162,11 @@ impl Protocol for SdpProtocol {
 
     fn wake(&self) {
         self.worker.schedule_now();
+    }
+
+    /// A TCP connection goes on over TCP, and is offered again from its new port.
+    fn fails_over(&self, handshake: &mut Handshake, reason: DropReason) -> bool {
+        handshake.offer.is_some() && reason != DropReason::LinkDown
     }
 
     fn config(&self, _: &mut Handshake, _: &Device) -> Config {

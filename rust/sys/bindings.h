@@ -9,3 +9,4 @@
 #include "port_shims.h"
 #include "probe_shims.h"
 #include "siw_shims.h"
+#include "source_shims.h"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A client's CM ids by device, so that their owners hear of a device's removal in time.
+//! A client's CM ids by device, so that their owners hear in time of a device's removal, and of
+//! changes to its ports.
 //!
 //! The core tells its clients in turn, and this layer before `rdma_cm`. The layer then waits for
 //! the QPs on that device, so `RDMA_CM_EVENT_DEVICE_REMOVAL` would come too late to end them.
@@ -9,9 +10,13 @@ use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{new_mutex, Arc, Mutex};
 
-/// Takes the news that an id's device is leaving.
-pub(crate) trait RemovalHandler: Send + Sync + 'static {
-    /// It is called under the table's mutex, and must not wait for the id's owner.
+/// Takes the news for one id. It is called under the table's mutex, and must not wait for the id's
+/// owner.
+pub(crate) trait IdEvents: Send + Sync + 'static {
+    /// Some address, link, GID or port has changed.
+    fn network_changed(&self);
+
+    /// The id's device is leaving.
     fn device_removed(&self);
 }
 
@@ -25,7 +30,7 @@ pub(crate) struct IdKey {
 #[pin_data]
 pub(crate) struct IdTable {
     #[pin]
-    handlers: Mutex<RBTree<IdKey, Arc<dyn RemovalHandler>>>,
+    handlers: Mutex<RBTree<IdKey, Arc<dyn IdEvents>>>,
 }
 
 impl IdTable {
@@ -38,7 +43,7 @@ impl IdTable {
     pub(crate) fn insert(
         &self,
         device: *mut sys::ib_device,
-        handler: Arc<dyn RemovalHandler>,
+        handler: Arc<dyn IdEvents>,
     ) -> Result<IdKey> {
         let key = IdKey {
             device: device.addr(),
@@ -51,6 +56,18 @@ impl IdTable {
 
     pub(crate) fn remove(&self, key: IdKey) {
         self.handlers.lock().remove(&key);
+    }
+
+    /// Runs `action` between two announcements, so that each either precedes it or sees its effect.
+    pub(crate) fn between_announcements(&self, action: impl FnOnce()) {
+        let _handlers = self.handlers.lock();
+        action();
+    }
+
+    pub(super) fn announce_change(&self) {
+        for handler in self.handlers.lock().values() {
+            handler.network_changed();
+        }
     }
 
     pub(super) fn announce_removal(&self, device: *mut sys::ib_device) {

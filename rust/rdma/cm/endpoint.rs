@@ -10,6 +10,7 @@ use super::event_queue::EventQueue;
 use super::id::CmId;
 use super::private_data::PrivateData;
 use super::rdma_cm::RdmaCmId;
+use super::source::Source;
 use super::tcp_probe::TcpProbe;
 use crate::client::handle::ClientHandle;
 use crate::client::id_table::IdKey;
@@ -116,6 +117,19 @@ impl Endpoint {
             .insert(device, self.events().clone())?;
         self.inner.table_key = Some(key);
         Ok(())
+    }
+
+    /// Has [`Event::SourceLost`] queued if its address, GID or link goes, or has gone. It sleeps.
+    pub(crate) fn watch_source(&self) -> Result {
+        let source = self.id().source(self.device()?)?;
+        let ids = self.inner.client.ids();
+        ids.between_announcements(|| self.events().watch_source(source));
+        Ok(())
+    }
+
+    /// Where it leaves from, after [`Endpoint::watch_source`].
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.events().source()
     }
 
     /// Makes an endpoint at a local address of the first network namespace. Port 0 picks any. It

@@ -57,6 +57,10 @@ portable::named_enum! {
         /// The local interface's hardware address has changed, as when a bond fails over.
         #[doc(alias = "RDMA_CM_EVENT_ADDR_CHANGE")]
         AddressChanged = "address_changed",
+        /// The local address or GID has left the port, or the link is down. Only a
+        /// [`Connection`](crate::Connection) asks for it.
+        #[doc(alias = "IB_EVENT_GID_CHANGE", alias = "IB_EVENT_PORT_ERR")]
+        SourceLost = "source_lost",
         /// The device is leaving, and waits for the endpoint and its QP to be dropped.
         #[doc(alias = "RDMA_CM_EVENT_DEVICE_REMOVAL")]
         DeviceRemoved = "device_removed",

@@ -6,9 +6,10 @@
 
 use super::conn_param::PeerConnParam;
 use super::event::{Event, Wake};
-use crate::client::id_table::RemovalHandler;
+use super::source::Source;
+use crate::client::id_table::IdEvents;
 use kernel::prelude::*;
-use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult};
+use kernel::sync::{new_condvar, Arc, CondVar, CondVarTimeoutResult, SetOnce};
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::lock::BhLock;
 use kernel_ext::new_bh_lock;
@@ -43,6 +44,7 @@ impl State {
 #[pin_data]
 pub(super) struct EventQueue {
     is_active: bool,
+    source: SetOnce<Source>,
     #[pin]
     state: BhLock<State>,
     #[pin]
@@ -61,6 +63,7 @@ impl EventQueue {
         };
         let queue = pin_init!(Self {
             is_active: request.is_none(),
+            source: SetOnce::new(),
             state <- new_bh_lock!(state, c"rdma_ulp::EventQueue"),
             pushed <- new_condvar!(),
         });
@@ -69,6 +72,16 @@ impl EventQueue {
 
     pub(super) fn is_active(&self) -> bool {
         self.is_active
+    }
+
+    /// Has [`Event::SourceLost`] queued whenever `source` is found to lack something, starting now.
+    pub(super) fn watch_source(&self, source: Source) {
+        self.source.populate(source);
+        self.network_changed();
+    }
+
+    pub(super) fn source(&self) -> Option<&Source> {
+        self.source.as_ref()
     }
 
     /// Keeps the peer's reply or reject. The passive side goes on keeping the request instead.
@@ -135,7 +148,13 @@ impl EventQueue {
     }
 }
 
-impl RemovalHandler for EventQueue {
+impl IdEvents for EventQueue {
+    fn network_changed(&self) {
+        if self.source().and_then(Source::loss).is_some() {
+            self.push(Event::SourceLost, 0);
+        }
+    }
+
     fn device_removed(&self) {
         self.push(Event::DeviceRemoved, 0);
     }

@@ -24,6 +24,7 @@ use super::ib_cm::IbCmId;
 use super::iw_cm::IwCmId;
 use super::rdma_cm::RdmaCmId;
 use super::req_info::{Gids, ReqInfo};
+use super::source::Source;
 use crate::device::Device;
 use core::ptr;
 use kernel::prelude::*;
@@ -91,6 +92,18 @@ impl CmId {
             Self::Rdma(id) | Self::IbActive { route: id, .. } => id.gids(),
             Self::IbPassive { req, .. } | Self::IwPassive { req, .. } => req.gids(),
         }
+    }
+
+    /// Where it leaves from. `device` is its own. It sleeps.
+    pub(super) fn source(&self, device: Device) -> Result<Source> {
+        let (gid, address) = match self.req_info() {
+            Some(req) => (req.roce_gid(), req.local_address()),
+            None => {
+                let id = self.rdma_cm()?;
+                (id.roce_gid(&device), id.local_address())
+            }
+        };
+        Source::new(device, self.port_num()?, gid, address)
     }
 
     /// Fills in what a QP needs to reach `attr.qp_state`.

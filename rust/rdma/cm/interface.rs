@@ -51,6 +51,12 @@ impl Interface {
         unsafe { sys::ulp_interface_owns(self.netns.as_ptr(), self.index, raw(address).as_ptr()) }
     }
 
+    /// Whether it is up, and so is its link.
+    pub(super) fn has_carrier(&self) -> bool {
+        // SAFETY: `self` holds the namespace.
+        unsafe { sys::ulp_interface_has_carrier(self.netns.as_ptr(), self.index) }
+    }
+
     /// Whether `remote` is another host's, and has a route through it.
     pub(super) fn reaches(&self, local: IpAddr, remote: IpAddr) -> bool {
         if local.is_ipv4() != remote.is_ipv4() {

@@ -14,13 +14,14 @@ use super::event_queue::EventQueue;
 use super::interface::Interface;
 use super::private_data::{self, PrivateData};
 use super::req_info::{self, Gids};
+use super::source::RoceGid;
 use crate::client::handle::ClientHandle;
 use crate::device::Device;
 use crate::testing::Object;
 use crate::verbs;
 use crate::workarounds::connect_thread::ConnectThread;
 use core::marker::PhantomData;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::ptr;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::prelude::*;
@@ -159,6 +160,25 @@ impl RdmaCmId {
         // SAFETY: The id is live and locked, so its addresses do not change, and `device` keeps its
         // device registered. The result is the shim's.
         unsafe { Interface::from_raw(sys::ulp_bound_interface(locked.0)) }
+    }
+
+    /// The entry of the GID table that a bound id on RoCE sends from. `device` is the id's own.
+    pub(super) fn roce_gid(&self, device: &Device) -> Option<RoceGid> {
+        // SAFETY: `self.raw` is live (type invariant). Binding sets its entry, which it then holds
+        // until it is destroyed.
+        unsafe { RoceGid::hold(device, (*self.raw).route.addr.dev_addr.sgid_attr) }
+    }
+
+    /// The local address of a bound id or of a request, and the interface that has it. It sleeps.
+    pub(super) fn local_address(&self) -> Option<(Interface, IpAddr)> {
+        let locked = self.lock();
+        let addr = &locked.route().addr;
+        let interface = Interface {
+            // SAFETY: The id holds its namespace, which has been set up.
+            netns: unsafe { NetNs::from_raw(addr.dev_addr.net) }?,
+            index: addr.dev_addr.bound_dev_if as u32,
+        };
+        Some((interface, req_info::decode(&addr.src_addr)?.ip()))
     }
 
     /// Binds to the wildcard address of one family, and leaves the other family's port free.

@@ -8,6 +8,7 @@
 //! [`include/rdma/iw_cm.h`](srctree/include/rdma/iw_cm.h)
 
 use super::interface::{self, Interface};
+use super::source::RoceGid;
 use crate::device::Device;
 use crate::testing::arrival;
 use core::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -23,6 +24,7 @@ pub(super) type Gids = [[u8; 16]; 2];
 pub(super) struct ReqInfo {
     port_num: u32,
     gids: Gids,
+    roce_gid: Option<RoceGid>,
     /// On InfiniBand it can depend on the address, and is found later.
     interface: Option<Interface>,
     fabric: Fabric,
@@ -82,6 +84,8 @@ impl ReqInfo {
         Self {
             port_num,
             gids: path_gids(path),
+            // SAFETY: `ppath_sgid_attr` is null, or is held by the REQ's id.
+            roce_gid: unsafe { RoceGid::hold(device, param.ppath_sgid_attr) },
             interface: forced
                 .and_then(|it| Interface::in_init_net(it.interface?))
                 .or(interface),
@@ -110,6 +114,7 @@ impl ReqInfo {
         Self {
             port_num,
             gids: [gid.to_ne_bytes(), [0; 16]],
+            roce_gid: None,
             interface,
             fabric: Fabric::Iwarp(tcp_addresses),
         }
@@ -123,8 +128,22 @@ impl ReqInfo {
         self.gids
     }
 
+    pub(super) fn roce_gid(&self) -> Option<RoceGid> {
+        self.roce_gid.clone()
+    }
+
     pub(super) fn interface(&self) -> Option<&Interface> {
         self.interface.as_ref()
+    }
+
+    /// With the interface that has it. On InfiniBand only the protocol's private data names it.
+    pub(super) fn local_address(&self) -> Option<(Interface, IpAddr)> {
+        let [local, _] = match self.fabric {
+            Fabric::Iwarp(addresses) => addresses?.map(|end| end.ip().to_canonical()),
+            Fabric::Roce { .. } => gids_as_ips(self.gids),
+            Fabric::InfiniBand { .. } => return None,
+        };
+        Some((self.interface.clone()?, local))
     }
 
     pub(super) fn service_id(&self) -> Option<u64> {

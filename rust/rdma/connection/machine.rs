@@ -20,7 +20,7 @@ use super::retry::{self, Retries};
 use super::stopped::Stopped;
 use super::target::{Target, Timeouts};
 use crate::client::handle::ClientHandle;
-use crate::cm::{Endpoint, Event, Parameters, PrivateData, Request};
+use crate::cm::{Endpoint, Event, Loss, Parameters, PrivateData, Request, Source};
 use crate::qp_status::QpError;
 use crate::queue_pair::QueuePair;
 use crate::quirks::Quirk;
@@ -44,7 +44,8 @@ enum Stage {
     /// The first step has yet to resolve the address.
     Bound(Endpoint),
     Resolving(Endpoint),
-    Probing(Endpoint),
+    /// With the time after which to probe again.
+    Probing(Endpoint, Option<i64>),
     Connecting(Endpoint, QueuePair),
     /// With the length of the pause.
     Backoff(i64),
@@ -59,7 +60,7 @@ enum Stage {
 impl Stage {
     fn endpoint(&self) -> Option<&Endpoint> {
         match self {
-            Self::Bound(id) | Self::Resolving(id) | Self::Probing(id) => Some(id),
+            Self::Bound(id) | Self::Resolving(id) | Self::Probing(id, _) => Some(id),
             Self::Connecting(id, _) | Self::Accepting(id, _) | Self::Established(id, _) => Some(id),
             Self::Backoff(_) | Self::Requested(_) | Self::Failed => None,
         }
@@ -182,6 +183,9 @@ impl<P: Protocol> Connection<P> {
         if matches!(deadline, Some(..=0)) && self.failure.is_none() {
             self.fail(DropReason::Timeout);
         }
+        if self.failure.is_some() {
+            self.check_source(state, true);
+        }
         if let Some(reason) = self.failure {
             return Err(reason);
         }
@@ -195,12 +199,13 @@ impl<P: Protocol> Connection<P> {
     pub fn failure(&mut self, state: &mut P::State) -> Option<DropReason> {
         self.take_late_events(state);
         self.check_qp();
+        self.check_source(state, true);
         self.failure
     }
 
     /// Stops waiting for the answer to a probe, and resolves again at the next step.
     pub fn cancel_probe(&mut self) {
-        if matches!(self.stage, Stage::Probing(_)) {
+        if matches!(self.stage, Stage::Probing(..)) {
             self.stage = Stage::Backoff(0);
             self.phase_began = Time::now();
         }
@@ -266,6 +271,11 @@ impl<P: Protocol> Connection<P> {
             };
             self.handle_event(state, event, status)?;
         }
+        let is_unanswered = matches!(self.stage, Stage::Probing(..)) && self.failure.is_none();
+        if is_unanswered && matches!(self.backoff_left_ms(), Some(..=0)) {
+            self.stage = Stage::Failed;
+            self.resolve_again(state)?;
+        }
         self.finish_accept(state);
         Ok(())
     }
@@ -280,7 +290,7 @@ impl<P: Protocol> Connection<P> {
 
     fn take_late_events(&mut self, state: &mut P::State) {
         while let Some((event, status)) = self.take_event(state) {
-            self.note_event(event, status);
+            self.note_event(state, event, status);
         }
     }
 
@@ -293,12 +303,13 @@ impl<P: Protocol> Connection<P> {
             (Event::RouteResolved, Stage::Resolving(mut id)) => {
                 if self.protocol.should_probe(state, &id.device()?)? {
                     id.probe()?;
-                    self.enter(state, Phase::Probing, Stage::Probing(id));
+                    let interval = self.protocol.probe_interval(state).map(i64::from);
+                    self.enter(state, Phase::Probing, Stage::Probing(id, interval));
                 } else {
                     self.request(state, id)?;
                 }
             }
-            (Event::Rejected, Stage::Probing(id)) => {
+            (Event::Rejected, Stage::Probing(id, _)) => {
                 drop(id);
                 self.protocol.probe_answered(state);
                 self.resolve_again(state)?;
@@ -309,7 +320,7 @@ impl<P: Protocol> Connection<P> {
                     self.protocol.discard(state);
                     self.resolve_again(state)?;
                 } else {
-                    self.note_event(event, status);
+                    self.note_event(state, event, status);
                 }
             }
             (Event::Rejected, Stage::Connecting(id, qp)) => {
@@ -321,18 +332,26 @@ impl<P: Protocol> Connection<P> {
             (Event::Replied, Stage::Connecting(id, qp)) => self.finish_connect(state, id, qp)?,
             (_, stage) => {
                 self.stage = stage;
-                self.note_event(event, status);
+                self.note_event(state, event, status);
             }
         }
         Ok(())
     }
 
     /// Takes an event that calls for no step of the handshake.
-    fn note_event(&mut self, event: Event, status: i32) {
+    fn note_event(&mut self, state: &mut P::State, event: Event, status: i32) {
         let is_up = self.is_up();
         let reason = match (event, &self.stage) {
             (Event::Established, _) => {
                 self.has_rtu = true;
+                return;
+            }
+            (Event::SourceLost, _) => return self.check_source(state, false),
+            // That is how `rdma_cm` tells the active side on RoCE that the peer has a new MAC address.
+            (Event::Unreachable, _) if is_up && self.active.is_some() => {
+                if self.protocol.fails_over(state, DropReason::AddressChanged) {
+                    self.fail(DropReason::AddressChanged);
+                }
                 return;
             }
             // The RTU never came, but SENDs have.
@@ -350,6 +369,25 @@ impl<P: Protocol> Connection<P> {
             self.detail.cm_event.get_or_insert((event, status));
         }
         self.fail(reason);
+    }
+
+    /// Fails if it has lost what it needs to send. If it `has_failed` anyway, that is the likely cause.
+    fn check_source(&mut self, state: &mut P::State, has_failed: bool) {
+        let Some(source) = self.stage.endpoint().and_then(Endpoint::source) else {
+            return;
+        };
+        let (reason, is_fatal) = match source.loss() {
+            None => return,
+            Some(Loss::Gid) => (DropReason::AddressMoved, true),
+            // The GID follows in a moment. Until then a DREQ would get out, and have the peer send
+            // a REQ to the old port, which the CM repeats only after four seconds.
+            Some(Loss::Address) if source.is_roce() && !has_failed => return,
+            Some(Loss::Address) => (DropReason::AddressMoved, source.is_roce()),
+            Some(Loss::Link) => (DropReason::LinkDown, false),
+        };
+        if is_fatal || self.protocol.fails_over(state, reason) {
+            self.fail(reason);
+        }
     }
 
     fn is_up(&self) -> bool {
@@ -377,6 +415,12 @@ impl<P: Protocol> Connection<P> {
             remote.set_port(port);
         }
         id.set_wake(CmWake(self.protocol.clone()))?;
+        id.watch_source()?;
+        // Asking for the neighbour now would hold the next question back by up to a second.
+        let is_link_down = id.source().and_then(Source::loss) == Some(Loss::Link);
+        if is_link_down && self.protocol.fails_over(state, DropReason::LinkDown) {
+            return Err(ENETDOWN);
+        }
         id.resolve_address(remote, RESOLVE_MS)?;
         self.enter(state, Phase::Resolving, Stage::Resolving(id));
         Ok(())
@@ -395,6 +439,7 @@ impl<P: Protocol> Connection<P> {
         id: &Endpoint,
         request: Option<&[u8]>,
     ) -> Result<(QueuePair, PrivateData)> {
+        self.protocol.bound(state, id.source().ok_or(EINVAL)?);
         let config = self.protocol.config(state, &id.device()?);
         let (qp, send, recv) = id.queue_pair(&config)?;
         qp.status().manage();
@@ -440,7 +485,7 @@ impl<P: Protocol> Connection<P> {
             let pause = retry::backoff_ms(self.created.elapsed().as_millis());
             self.enter(state, Phase::Backoff, Stage::Backoff(pause));
         } else {
-            self.note_event(Event::Rejected, status);
+            self.note_event(state, Event::Rejected, status);
         }
         Ok(())
     }
@@ -465,6 +510,7 @@ impl<P: Protocol> Connection<P> {
         self.protocol.entered(state, Phase::Accepting);
         let id = request.endpoint();
         let woken = id.set_wake(CmWake(self.protocol.clone()));
+        let woken = woken.and_then(|()| id.watch_source());
         let (qp, data) = match woken.and_then(|()| self.create_qp(state, id, Some(&id.peer_data())))
         {
             Ok(created) => created,
@@ -534,7 +580,9 @@ impl<P: Protocol> Connection<P> {
 
     fn backoff_left_ms(&self) -> Option<i64> {
         match self.stage {
-            Stage::Backoff(pause) => Some(pause - self.phase_began.elapsed().as_millis()),
+            Stage::Backoff(pause) | Stage::Probing(_, Some(pause)) => {
+                Some(pause - self.phase_began.elapsed().as_millis())
+            }
             _ => None,
         }
     }

@@ -2,9 +2,10 @@
 
 //! The trait that a protocol implements, and what its methods are given.
 
-use crate::cm::PrivateData;
+use crate::cm::{PrivateData, Source};
 use crate::device::Device;
 use crate::qp::Config;
+use crate::reason::DropReason;
 use crate::recv::RecvQueue;
 use crate::recv_buffer::RecvBuffer;
 use crate::recv_pool::RecvLayout;
@@ -40,6 +41,16 @@ pub trait Protocol: Clone + Send + Sync + 'static {
 
     /// Has [`step`](crate::Connection::step) called soon. It must only schedule that.
     fn wake(&self);
+
+    /// A QP is about to be made that leaves from `source`. Drop any clone when that QP stops.
+    fn bound(&self, _state: &mut Self::State, _source: &Source) {}
+
+    /// Whether to fail for a `reason` that the QP might survive: [`DropReason::LinkDown`],
+    /// [`DropReason::AddressMoved`] on InfiniBand and iWARP, or [`DropReason::AddressChanged`] for
+    /// the peer's hardware address. That suits a protocol which loses nothing by connecting again.
+    fn fails_over(&self, _state: &mut Self::State, _reason: DropReason) -> bool {
+        false
+    }
 
     /// The sizes of the QP that is about to be made on `device`.
     fn config(&self, _state: &mut Self::State, _device: &Device) -> Config {
@@ -110,6 +121,12 @@ pub trait Protocol: Clone + Send + Sync + 'static {
     /// The route is known. Returns whether to [probe](Phase::Probing) before making a QP.
     fn should_probe(&self, _state: &mut Self::State, _device: &Device) -> Result<bool> {
         Ok(false)
+    }
+
+    /// A probe has been sent. Returns when to give it up for another, which is otherwise left to the
+    /// CM and takes over a second.
+    fn probe_interval(&self, _state: &mut Self::State) -> Option<Msecs> {
+        None
     }
 
     /// The peer's host has answered the probe. The route is resolved again next.

@@ -388,6 +388,17 @@ bool ulp_rds_stop_if_unused(struct rds_connection *conn)
 	return true;
 }
 
+void ulp_rds_retry_now(struct rds_connection *conn)
+{
+	struct rds_conn_path *path = conn->c_path;
+
+	/* Not 0: rds_queue_reconnect() reads it again to divide by it. */
+	WRITE_ONCE(path->cp_reconnect_jiffies, 1);
+	guard(rcu)();
+	if (!rds_destroy_pending(conn) && cancel_delayed_work(&path->cp_conn_w))
+		queue_delayed_work(path->cp_wq, &path->cp_conn_w, 0);
+}
+
 /* Returns the flag. While that is clear, it also connects again a connection that has stopped and has a message. */
 bool ulp_rds_check_unloading(struct rds_connection *conn, const u32 *unloading)
 {

@@ -87,6 +87,7 @@ bool ulp_rds_set_congested(struct rds_connection *conn, u16 port,
 void ulp_rds_send_map_of(struct rds_connection *conn,
 			 const struct rds_connection *changed);
 bool ulp_rds_stop_if_unused(struct rds_connection *conn);
+void ulp_rds_retry_now(struct rds_connection *conn);
 bool ulp_rds_check_unloading(struct rds_connection *conn, const u32 *unloading);
 bool ulp_rds_is_in_first_namespace(struct rds_connection *conn);
 bool ulp_rds_wait_for_sockets(struct module *owner);

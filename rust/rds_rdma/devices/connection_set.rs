@@ -3,6 +3,7 @@
 //! The connections that have a QP on one device.
 
 use crate::mr_pool::Senders;
+use core::cmp::Reverse;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::warn_on;
@@ -55,7 +56,7 @@ enum Phase<C> {
     /// With the memory to become ready under the lock.
     Connecting(
         RBTreeNodeReservation<Rank, C>,
-        RBTreeNodeReservation<(Address, Rank), ()>,
+        RBTreeNodeReservation<(Address, Reverse<Rank>), C>,
     ),
     Ready(Rank),
 }
@@ -64,8 +65,8 @@ struct State<C> {
     members: RBTree<PathId, (C, Phase<C>)>,
     /// Those whose QP can post. The one that has been up longest is first, and so posts most WRs.
     ready: RBTree<Rank, C>,
-    /// The same, by their [`source`].
-    sources: RBTree<(Address, Rank), ()>,
+    /// The same, by their [`source`], and newest first.
+    sources: RBTree<(Address, Reverse<Rank>), C>,
     next_rank: Rank,
     is_closed: bool,
 }
@@ -118,8 +119,10 @@ impl<C: Member> ConnectionSet<C> {
         state.next_rank += 1;
         if let Phase::Connecting(node, by_source) = core::mem::replace(phase, Phase::Ready(rank)) {
             state.ready.insert(node.into_node(rank, member.clone()));
-            let key = (source(member.local()), rank);
-            state.sources.insert(by_source.into_node(key, ()));
+            let key = (source(member.local()), Reverse(rank));
+            state
+                .sources
+                .insert(by_source.into_node(key, member.clone()));
         }
     }
 
@@ -129,7 +132,9 @@ impl<C: Member> ConnectionSet<C> {
         warn_on!(removed.is_none());
         if let Some((_, Phase::Ready(rank))) = removed {
             state.ready.remove(&rank);
-            state.sources.remove(&(source(member.local()), rank));
+            state
+                .sources
+                .remove(&(source(member.local()), Reverse(rank)));
         }
     }
 
@@ -158,11 +163,13 @@ impl<C: Member> ConnectionSet<C> {
         state.members.get(&id).map(|(member, _)| member.clone())
     }
 
-    /// Whether a ready member has this local address.
-    pub(super) fn has_ready_from(&self, local: Address) -> bool {
+    /// Of the ready members that have this local address, the one that became ready last.
+    pub(super) fn newest_ready_from(&self, local: Address) -> Option<C> {
         let state = self.state.lock();
-        let first = state.sources.cursor_lower_bound(&(source(local), 0));
-        first.is_some_and(|first| first.current().0 .0 == source(local))
+        let newest = (source(local), Reverse(Rank::MAX));
+        let cursor = state.sources.cursor_lower_bound(&newest)?;
+        let ((found, _), member) = cursor.current();
+        (*found == source(local)).then(|| member.clone())
     }
 
     /// A member that can post: `preferred` if it can.

@@ -59,9 +59,9 @@ impl<C: Member> RdsDevice<C> {
         self.mr_pool.sender_left();
     }
 
-    /// Whether a connection from `local` is up on it.
-    pub(crate) fn is_up_from(&self, local: Address) -> bool {
-        self.connections.has_ready_from(local)
+    /// Of its connections from `local` that are up, the one that came up last.
+    pub(crate) fn newest_from(&self, local: Address) -> Option<C> {
+        self.connections.newest_ready_from(local)
     }
 
     /// An attached connection.

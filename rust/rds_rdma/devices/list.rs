@@ -7,7 +7,7 @@ use super::device::RdsDevice;
 use crate::counters::Stats;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex};
-use kernel_ext::job::Job;
+use kernel_ext::job::{Job, Trigger};
 use rdma_ulp::{Client, Device, DeviceEvents};
 
 struct Entry<C: Member> {
@@ -25,11 +25,19 @@ pub(crate) struct DeviceList<C: Member> {
 }
 
 impl<C: Member> DeviceList<C> {
-    /// Makes a list that follows the devices of `client`.
-    pub(crate) fn new(client: &Client, stats: Arc<Stats>) -> Result<Arc<Self>> {
+    /// Makes a list that follows the devices of `client`. It schedules `changed` when an address or a
+    /// link has changed.
+    pub(crate) fn new(
+        client: &Client,
+        stats: Arc<Stats>,
+        changed: Arc<Trigger>,
+    ) -> Result<Arc<Self>> {
         let list = pin_init!(Self { entries <- new_mutex!(KVec::new()), stats });
         let list = Arc::pin_init(list, GFP_KERNEL)?;
-        client.watch(Watcher(list.clone()))?;
+        client.watch(Watcher {
+            list: list.clone(),
+            changed,
+        })?;
         Ok(list)
     }
 
@@ -81,16 +89,23 @@ impl<C: Member> DeviceList<C> {
     }
 }
 
-struct Watcher<C: Member>(Arc<DeviceList<C>>);
+struct Watcher<C: Member> {
+    list: Arc<DeviceList<C>>,
+    changed: Arc<Trigger>,
+}
 
 impl<C: Member> DeviceEvents for Watcher<C> {
     fn added(&self, device: &Device) {
-        if let Err(error) = self.0.add(device) {
+        if let Err(error) = self.list.add(device) {
             pr_warn!("cannot use {}: {:?}\n", device.name(), error);
         }
     }
 
+    fn network_changed(&self) {
+        self.changed.schedule();
+    }
+
     fn removed(&self, device: &Device) {
-        self.0.remove(device);
+        self.list.remove(device);
     }
 }

@@ -25,8 +25,10 @@ pub(super) enum Grant {
 }
 
 pub(super) struct Bucket {
+    class: SizeClass,
     max_pages: usize,
-    max_mrs: usize,
+    /// Neither class may take all that the device has.
+    device_share: usize,
     /// Its MRs, wherever they are.
     allocated: usize,
     quota: Quota,
@@ -41,9 +43,9 @@ impl Bucket {
         // A range that is not aligned touches one more page.
         let pages = class.max_bytes().div_ceil(PAGE_SIZE) + 1;
         Self {
+            class,
             max_pages: pages.min(attr.max_fast_reg_page_list_len),
-            // Neither class may take all that the device has.
-            max_mrs: class.configured_mrs().min(attr.max_mr / 2),
+            device_share: attr.max_mr / 2,
             allocated: 0,
             quota: Quota::new(),
             dirty_list: Fifo::new(),
@@ -57,12 +59,13 @@ impl Bucket {
         self.max_pages
     }
 
+    /// The operator may lower it below what is in use.
     pub(super) fn max_mrs(&self) -> usize {
-        self.max_mrs
+        self.class.configured_mrs().min(self.device_share)
     }
 
     pub(super) fn charge(&mut self, user: User, node: Option<QuotaNode>) -> Result {
-        self.quota.charge(user, node, self.max_mrs)
+        self.quota.charge(user, node, self.max_mrs())
     }
 
     pub(super) fn quota(&mut self) -> &mut Quota {
@@ -71,7 +74,7 @@ impl Bucket {
 
     /// Returns `None` if every MR is in use. Unless `may_reuse`, it asks for a new MR.
     pub(super) fn grant(&mut self, may_reuse: bool) -> Option<Grant> {
-        let is_full = self.allocated >= self.max_mrs;
+        let is_full = self.allocated >= self.max_mrs();
         let mut replaces = None;
         if may_reuse || is_full {
             match self.clean_list.pop() {
@@ -113,7 +116,7 @@ impl Bucket {
     }
 
     pub(super) fn wants_clean(&self) -> bool {
-        self.clean_list.len() < MAX_CLEAN
+        self.clean_list.len() < MAX_CLEAN && self.allocated <= self.max_mrs()
     }
 
     pub(super) fn push_clean(&mut self, mr: Node<PoolMr>) {
