@@ -25,6 +25,7 @@ make clean               remove what was built in this checkout
 Guests: GUESTS=1|2 MODULE=rust|c|mixed LINK=rxe|siw KERNEL=stock|fast|debug BUILD=production|test
         MTU= CPUS= MEMORY= TIMEOUT= ICOUNT=1 SHARE=dir APPEND= RELAY=1 SEED= SLOW_RXE=1 KERNEL_SRC=dir
         ADAPTER=none|generic|mlx5|bnxt_re|irdma|hns|erdma|cxgb4 DMA=direct|bounce INTERRUPTS=direct|hard|late|remote
+        PORTS=1|2
 endef
 export HELP
 

@@ -3,7 +3,7 @@
 
 TEST_PROGS := run.py
 TEST_GEN_FILES := verbs_peer.so listen_early.so tcp_echo tcp_echo_static tcp_echo_go
-TEST_FILES := lib rdma rds sdp excused.yaml soak.py soak_streams.py compare.py
+TEST_FILES := lib rdma rds sdp excused.yaml soak.py soak_streams.py compare.py ports.py
 TEST_INCLUDES := $(addprefix ../lib/py/,consts.py ksft.py utils.py)
 
 CFLAGS += -O2 -Wall -Wextra -Werror

@@ -5,14 +5,17 @@
 It only reports figures. A scenario fails if a message is lost or traffic does not come back.
 """
 import argparse
+import statistics
 import time
 
 from lib import registry, relay, runner
 from lib.checks import PATIENCE, figures
+from lib.failover import SteadyTraffic, flap, router_after, router_before
 from lib.fatal_frames import fatal_frames
 from lib.ksft import ksft_pr
 from lib.pattern import pattern
 from lib.peer import Peer
+from lib.ports import Bond, Ports, two_ports
 from lib.races import send_first_from_both
 from lib.testbed import Testbed
 from lib.traffic import Flow, Traffic, connect, exchange
@@ -90,8 +93,42 @@ def bad_frames(a, b):
     figures(bad_frames=len(cases), connection_dropped=dropped, delivered=len(delivered))
 
 
+def time_pauses(a, b, fault, kind=Ports, vlan=False, targets=(2, 1)):
+    """Host a has the two ports. The fault is given each of the targets in turn."""
+    ports = a.call(two_ports, kind, vlan)
+    traffic, pauses = SteadyTraffic(a, b), []
+    for port in targets * 3:
+        ports.call(fault, port)
+        pauses.append(traffic.longest_pause())
+        # Lets all settle, so that each fault is timed alone.
+        time.sleep(2)
+        pauses[-1] = max(pauses[-1], traffic.longest_pause())
+    figures(median_pause_s=statistics.median(pauses), longest_pause_s=max(pauses), messages=traffic.finish())
+
+
+def move_router_before(a, b):
+    time_pauses(a, b, router_before)
+
+
+def move_router_after(a, b):
+    time_pauses(a, b, router_after)
+
+
+def move_vlan(a, b):
+    time_pauses(a, b, router_after, vlan=True)
+
+
+def move_bond(a, b):
+    time_pauses(a, b, router_after, Bond)
+
+
+def port_flaps(a, b):
+    time_pauses(a, b, flap, targets=(1, 1))
+
+
 # The test peer takes b's port, which the C module cannot be unloaded to give up: it needs MODULE=mixed.
-SCENARIOS = {loss: "", outage: "", device_deleted: "", simultaneous_connects: "", peer_reboots: "", bad_frames: "b"}
+SCENARIOS = {loss: "", outage: "", device_deleted: "", simultaneous_connects: "", peer_reboots: "", bad_frames: "b",
+             move_router_before: "", move_router_after: "", move_vlan: "", move_bond: "", port_flaps: ""}
 
 
 def main():

@@ -10,13 +10,15 @@ import time
 from lib import registry, relay, runner
 from lib.batches import Batches
 from lib.checks import PATIENCE, check, during, figures
+from lib.failover import flap, router_after, router_before
 from lib.ksft import ksft_pr
 from lib.mr_pools import count_failures
+from lib.ports import two_ports
 from lib.testbed import Testbed
 from lib.traffic import Traffic
 from lib.uapi import KIB, Status
 
-NEEDS = frozenset(["two guests", "relay", "test build"])
+NEEDS = frozenset(["two guests", "can add ports", "relay", "test build"])
 REPORT_SECONDS = 60
 
 
@@ -25,6 +27,7 @@ class Soak:
 
     def __init__(self, a, b, seed):
         self.hosts, self.rng = (a, b), random.Random(seed)
+        self.ports, self.port = a.call(two_ports), 1
         # Pauses and short queues keep the readers close behind, so that a round takes no longer than its recovery.
         pace = {"patience": 10 * PATIENCE, "pause": 0.1}
         self.traffic = [Traffic(a, b, receive_buffer=128 * KIB, **pace),
@@ -34,7 +37,7 @@ class Soak:
         self.counts = collections.Counter()
         self.recoveries = []
         self.faults = {self.reset: 75, self.reset_both: 8, self.fail_a_step: 12, self.lose_packets: 3, self.outage: 1,
-                       self.delete_device: 1}
+                       self.delete_device: 1, self.move_addresses: 6, self.flap: 2}
 
     def reset(self, host):
         host.reset()
@@ -66,12 +69,26 @@ class Soak:
         relay.heal()
 
     def delete_device(self, host):
-        host.delete_device()
-        host.add_device()
+        if host is self.hosts[0]:
+            self.ports.delete_device(self.port)
+            self.ports.add_device(self.port)
+        else:
+            host.delete_device()
+            host.add_device()
+
+    def move_addresses(self, host):
+        self.port = 3 - self.port
+        self.ports.call(self.rng.choice((router_before, router_after)), self.port)
+
+    def flap(self, host):
+        self.ports.call(flap, self.port)
 
     def round(self):
         fault = self.rng.choices(list(self.faults), self.faults.values())[0]
         host, batches = self.rng.choice(self.hosts), self.rng.choice(self.batches)
+        if fault in (self.move_addresses, self.flap):
+            host = self.hosts[0]
+        kills_keys = fault in (self.delete_device, self.move_addresses)
         with during(f"round {len(self.recoveries)}: {fault.__name__} on {host.role}"):
             batches.start()
             time.sleep(self.rng.uniform(0, 0.1))
@@ -80,10 +97,10 @@ class Soak:
             for traffic in self.traffic:
                 traffic.advance()
             self.recoveries.append(time.monotonic() - start)
-            gentle = fault not in (self.fail_a_step, self.delete_device)
+            gentle = fault != self.fail_a_step and not kills_keys
             batches.check((Status.SUCCESS, Status.DROPPED) if gentle else list(Status),
-                          is_key_dead=fault == self.delete_device and batches.target is self.target_of(host))
-            if fault == self.delete_device:
+                          is_key_dead=kills_keys and batches.target is self.target_of(host))
+            if kills_keys:
                 self.register_again(host)
         self.counts[fault.__name__] += 1
 
@@ -91,7 +108,7 @@ class Soak:
         return self.batches[owner is self.hosts[0]].target
 
     def register_again(self, host):
-        """A region does not outlive its device."""
+        """A region stays with its device."""
         target = self.target_of(host)
         target.owner.free_mr(target.cookie)
         target.register()

@@ -13,6 +13,7 @@ pub(crate) mod handle;
 pub(crate) mod id_table;
 pub(crate) mod listen_table;
 mod notifiers;
+pub(crate) mod parked_ids;
 
 use crate::device::{Device, Name};
 use crate::device_attr::DeviceAttr;
@@ -100,6 +101,7 @@ impl Subscriber {
         let leaving = Device::new(&pd);
         self.handle.listeners().remove_device(&leaving);
         self.handle.ids().announce_removal(device.0);
+        self.handle.parked_ids().release_device(device.0);
         if let Some(events) = &self.events {
             events.removed(&leaving);
         }
@@ -157,6 +159,7 @@ kernel::sync::global_lock! {
 fn announce_change() {
     for subscriber in &REGISTRY.lock().subscribers {
         subscriber.handle.ids().announce_change();
+        subscriber.handle.parked_ids().release_due();
         if let Some(events) = &subscriber.events {
             events.network_changed();
         }

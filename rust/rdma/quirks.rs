@@ -90,6 +90,12 @@ portable::named_enum! {
         /// `rxe_comp_queue_pkt()` and `rxe_resp_queue_pkt()`, Linux 7.3.8.
         UsesQpAfterDestroy = "uses_qp_after_destroy",
 
+        /// A MAD that is sent with no link fails the GSI QP, and nothing connects on the device ever
+        /// again. So no attempt is begun without a link, and a DREQ waits for one.
+        ///
+        /// `rxe_requester()`, Linux 7.3.8.
+        FailedSendEndsGsiQp = "failed_send_ends_gsi_qp",
+
         /// It reports atomics, but cannot issue them or cannot let an MR serve them. So it has none.
         ///
         /// mlx5's `handle_qpt_rc()` and `set_reg_wr()`, and `irdma_get_mr_access()`, Linux 7.3.8.
@@ -187,7 +193,7 @@ impl Quirks {
             sys::RDMA_DRIVER_MANA => &[NoKernelRcQp],
             sys::RDMA_DRIVER_MLX5 => &[NoKernelAtomics, OverstatesSendSge],
             sys::RDMA_DRIVER_QEDR => &[ReusesRkeys],
-            sys::RDMA_DRIVER_RXE => &[RetryRepeatsRegMr, UsesQpAfterDestroy],
+            sys::RDMA_DRIVER_RXE => &[RetryRepeatsRegMr, UsesQpAfterDestroy, FailedSendEndsGsiQp],
             sys::RDMA_DRIVER_SIW => &[
                 FenceBlocksReadResponses,
                 AcceptMissesData,

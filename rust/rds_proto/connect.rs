@@ -205,13 +205,14 @@ impl Connect {
         probes
     }
 
-    /// How long to wait for the answer to a probe before sending another, if not as long as the CM
+    /// How long to wait for the neighbour or for the answer to a probe, if not as long as the CM
     /// does. `join` counts this connection among those that repeat theirs, and returns their number.
     ///
     /// While a network converges on an address's new port it loses packets for a moment. A probe is
     /// cheap to repeat, and unlike a request it does not make the peer send a REQ that would be lost.
-    pub fn probe_interval(&self, now: Instant, join: impl FnOnce() -> u32) -> Option<u32> {
-        let disturbed = self.last_up?.max(self.last_change);
+    pub fn retry_interval(&self, now: Instant, join: impl FnOnce() -> u32) -> Option<u32> {
+        let last_up = self.last_up.filter(|_| self.peer == Peer::Silent)?;
+        let disturbed = last_up.max(self.last_change);
         let own = (now.ms_since(disturbed) / 5).max(*PROBE_INTERVAL_MS.start());
         let if_useful = |interval| PROBE_INTERVAL_MS.contains(&interval).then_some(interval);
         if_useful(if_useful(own)?.max(join().saturating_mul(PROBE_SPACING_MS)))
@@ -407,3 +408,6 @@ fn out_of_order(host: &impl Host) -> SetupError {
     host.fail(Failure::Bug);
     SetupError::OutOfOrder
 }
+
+#[cfg(test)]
+mod tests;

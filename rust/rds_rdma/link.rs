@@ -240,10 +240,10 @@ impl<T: LinkTransport> Protocol for Link<T> {
         Ok(probes)
     }
 
-    fn probe_interval(&self, state: &mut LinkState<T>) -> Option<Msecs> {
+    fn retry_interval(&self, state: &mut LinkState<T>) -> Option<Msecs> {
         let now = state.now();
         let join = || self.0.transport().probers().join(&mut state.prober);
-        state.engine.probe_interval(now, join)
+        state.engine.retry_interval(now, join)
     }
 
     fn probe_answered(&self, state: &mut LinkState<T>) {

@@ -39,7 +39,8 @@ bool ulp_interface_has_carrier(struct net *net, u32 interface)
 
 	guard(rcu)();
 	netdev = dev_get_by_index_rcu(net, interface);
-	return netdev && netif_running(netdev) && netif_carrier_ok(netdev);
+	return netdev && netif_running(netdev) && netif_carrier_ok(netdev) &&
+	       netif_oper_up(netdev);
 }
 EXPORT_SYMBOL_GPL(ulp_interface_has_carrier);
 

@@ -32,6 +32,10 @@ prepare() {
 	[ "$KERNEL" = debug ] || start_processors
 	modprobe -a "${LINK/rxe/rdma_rxe}" rdma_ucm
 	scripts/guest/network.sh
+	if [ "$PORTS" = 2 ] && [ "$ROLE" = a ]; then
+		selftests/ports.py build
+		export NETDEV=port1 RDMA_DEV=port1
+	fi
 	modprobe rds_rdma
 	start_processors
 }

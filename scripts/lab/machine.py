@@ -51,7 +51,7 @@ def environment(settings: Settings, role: str, boot: int) -> dict[str, str]:
         "ICOUNT": str(int(settings.icount)), "RELAY": str(int(settings.relay)), "SEED": str(settings.seed),
         "BOOT": str(boot), "SLOW_RXE": str(int(settings.slow_rxe)), "MEMORY": str(settings.memory_mib),
         "ADAPTER": settings.adapter, "DMA": "bounce" if settings.bounce else "direct",
-        "INTERRUPTS": settings.interrupts,
+        "INTERRUPTS": settings.interrupts, "PORTS": str(settings.ports),
     }
     for end, addresses in ENDS.items():
         variables |= {f"{name}_{end.upper()}": value for name, value in addresses.items()}

@@ -11,7 +11,7 @@ from .report import LabError
 
 Variables = Mapping[str, str]
 NAMES = ("GUESTS", "MODULE", "LINK", "KERNEL", "BUILD", "MTU", "CPUS", "MEMORY", "TIMEOUT", "ICOUNT", "SHARE",
-         "APPEND", "RELAY", "SEED", "SLOW_RXE", "ADAPTER", "DMA", "INTERRUPTS")
+         "APPEND", "RELAY", "SEED", "SLOW_RXE", "ADAPTER", "DMA", "INTERRUPTS", "PORTS")
 # The models that pose as another driver, and the link that each is made from.
 VENDORS = {"mlx5": "rxe", "bnxt_re": "rxe", "irdma": "rxe", "hns": "rxe", "erdma": "rxe", "cxgb4": "siw"}
 
@@ -80,6 +80,7 @@ class Settings:
     adapter: str
     bounce: bool
     interrupts: str
+    ports: int
 
     @staticmethod
     def parse(variables: Variables) -> "Settings":
@@ -108,11 +109,14 @@ class Settings:
             adapter=adapter,
             bounce=choice(variables, "DMA", "direct", "bounce") == "bounce",
             interrupts=choice(variables, "INTERRUPTS", "direct", "hard", "late", "remote"),
+            ports=int(choice(variables, "PORTS", "1", "2")),
         )
         if guests == 1 and settings.module == "mixed":
             raise LabError("MODULE=mixed needs GUESTS=2: a kernel holds one rds_rdma")
         if guests == 1 and settings.relay:
             raise LabError("RELAY=1 needs GUESTS=2: the relay stands between two guests")
+        if guests == 1 and settings.ports == 2:
+            raise LabError("PORTS=2 needs GUESTS=2: the router stands between two guests")
         if settings.build == "kunit" and kernel != "debug":
             raise LabError("BUILD=kunit needs KERNEL=debug: no other kernel has KUnit")
         if icount and settings.cpus != 1:

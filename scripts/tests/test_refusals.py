@@ -18,7 +18,8 @@ class Refusals(MakeCase):
         for name, value in [("GUESTS", "3"), ("MODULE", "go"), ("MODULE", "mixed"), ("LINK", "ib"), ("KERNEL", "x"),
                             ("BUILD", "x"), ("MTU", "12"), ("CPUS", "0"), ("TIMEOUT", "soon"), ("TIMEOUT", "-1"),
                             ("ICOUNT", "yes"), ("SHARE", "/no/such"), ("RELAY", "1"), ("APPEND", "'"),
-                            ("ADAPTER", "mlx9"), ("DMA", "bounce"), ("DMA", "x"), ("INTERRUPTS", "hard")]:
+                            ("ADAPTER", "mlx9"), ("DMA", "bounce"), ("DMA", "x"), ("INTERRUPTS", "hard"),
+                            ("PORTS", "2"), ("PORTS", "3")]:
             self.assertIn(f"{name}={value} ", self.refusal("run", CMD="true", **{name: value}))
         self.assertIn("CPUS=1", self.refusal("run", CMD="true", ICOUNT=1, CPUS=2))
         self.assertIn("LINK=siw", self.refusal("run", CMD="true", ADAPTER="cxgb4", LINK="rxe"))

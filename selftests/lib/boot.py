@@ -27,6 +27,7 @@ def offered(on_link):
         "lab": "GUESTS" in os.environ,
         "one guest": variable("GUESTS") != "2",
         "two guests": variable("GUESTS") == "2",
+        "can add ports": variable("GUESTS") == "2" and variable("PORTS") == "1",
         "relay": variable("RELAY") == "1",
         "icount": variable("ICOUNT") == "1",
         "test build": variable("BUILD") == "test",

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Addresses, links and RDMA devices."""
+import contextlib
+import glob
+import ipaddress
 import os
 
 from . import system
@@ -28,6 +31,15 @@ def add_device(name, link, netdev):
 def delete_device(name):
     if has_device(name):
         system.run(f"rdma link delete {name}")
+
+
+def gids(device: str) -> list[str]:
+    found = []
+    for path in glob.glob(f"/sys/class/infiniband/{device}/ports/1/gids/?"):
+        # The entry may be changing.
+        with contextlib.suppress(OSError):
+            found.append(str(ipaddress.ip_address(system.read(path))))
+    return found
 
 
 def add_address(address, netdev, *flags):

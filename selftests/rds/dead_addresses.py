@@ -7,6 +7,7 @@ from lib.checks import PATIENCE, SLOW_KERNEL, check, check_equal, figures, round
 from lib.dut import Dut
 from lib.host import Host
 from lib.limits import USER, as_user, kernel_memory
+from lib.module import SYSCTLS
 from lib.rds_socket import Socket
 from lib.registry import test
 from lib.traffic import connect, ping_pong
@@ -58,13 +59,13 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     add_blackhole_route(a)
     before = a.call(memory_of)
     sock = a.call(send_to_blackhole, count)
-    wait_for(lambda: a.count("ib_drop_connect_timeout") >= count, "a first round of attempts")
+    wait_for(lambda: a.count("ib_drop_silent_host") >= count, "a first round of attempts")
     time.sleep(QUIET_SECONDS)
     dialled = (a.call(memory_of) - before) / count
     for tos in range(8):
         ping_pong(*connect(a, b, tos=tos))
     last_drops = {line["last_drop"] for line in a.debugfs_connections() if line["remote"] == b.address}
-    check("connect_timeout" not in last_drops, "a peer that is there had to wait behind those that are not")
+    check("silent_host" not in last_drops, "a peer that is there had to wait behind those that are not")
     with_peer = a.call(memory_of)
     sock.close()
     wait_for_attempts_to_end(a, NETWORK)
@@ -73,6 +74,22 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     # KASAN's quarantine keeps what has been freed.
     check(max(dialled, left) <= 64 * KIB or SLOW_KERNEL, f"an address holds {dialled:.0f} and then {left:.0f} bytes")
     check(a.count("ib_connect_probes") >= count / 2, "the addresses were not probed")
+
+
+@test(ours="a")
+def silent_host_or_neighbour(a: Host) -> None:
+    a.tune(connect_timeout_ms=200)
+    add_blackhole_route(a)
+    sock = a.call(send_to_blackhole, 1)
+    wait_for(lambda: a.count("ib_drop_silent_host") >= 2, "a silent host")
+    check_equal(a.count("ib_drop_no_neighbour"), 0, "unanswered neighbours")
+    sock.close()
+    a.run_afterwards(f"ip route delete {a.absent_neighbour()}/32")
+    a.run(f"ip route add {a.absent_neighbour()}/32 dev {a.netdev}")
+    a.socket().send((a.absent_neighbour(), 9), b"anybody?")
+    # iWARP leaves the neighbour to TCP, which gives up after 3 s.
+    a.change(f"{SYSCTLS}/connect_timeout_ms", 200 if a.link == "rxe" else 1000 * PATIENCE)
+    wait_for(lambda: a.count("ib_drop_no_neighbour"), "an unanswered neighbour")
 
 
 @test(ours="ab", needs=["two guests"])

@@ -70,7 +70,8 @@ def own_delay_is_not_the_peers(a, b, is_active):
         link = dut.peer.attempt()
         check(link.their_offer(), "the request was refused")
     dut.check_delivery(link)
-    check_equal((a.injected() - before, a.count("ib_drop_connect_timeout")), (1, 0), "delays and timeouts")
+    timeouts = sum(a.count(f"ib_drop_{reason}") for reason in ("connect_timeout", "silent_host", "no_neighbour"))
+    check_equal((a.injected() - before, timeouts), (1, 0), "delays and timeouts")
 
 
 @test(**INJECTING)

@@ -6,7 +6,9 @@ import time
 from lib import wire
 from lib.checks import RECOVERY_SECONDS, check, check_equal, during, figures, rounds, wait_for
 from lib.dut import Dut
+from lib.kernel_log import KernelLog
 from lib.ksft import KsftNamedVariant, ksft_variants
+from lib.module import PARAMETERS
 from lib.pattern import pattern
 from lib.registry import test
 
@@ -250,7 +252,26 @@ def request_then_silence(a, b):
     dut.check_bystanders()
 
 
-@test(**PEER, parameters={"max_peer_connections": CAP})
+@test(**PEER)
+def open_connections_are_limited(a, b):
+    dut, limit, log = Dut(a, b), f"{PARAMETERS}/max_peer_connections", KernelLog()
+    # The passive half of the bystanders' connection may count as made by a peer.
+    a.write(limit, CAP)
+    links = [link for tos in range(CAP + 1) if (link := dut.peer.attempt(tos=tos)).their_offer()]
+    check(CAP - 1 <= len(links) <= CAP, f"{len(links)} connections were accepted")
+    dut.check_refused("peer_limit", tos=50)
+    links.pop(0).close()
+    wait_for(lambda: a.debugfs_connection(b.address)["qp"] == "0", "the connection to end")
+    links.append(dut.peer.connect(tos=51))
+    # It is known, and so is refused by its own worker.
+    wait_for(lambda: a.debugfs_connection(b.address)["state"] == "down", "the connection to be given up")
+    dut.check_refused("peer_limit", tos=0)
+    a.write(limit, CAP + 1)
+    dut.check_delivery(dut.peer.connect(tos=0))
+    check_equal(sum("max_peer_connections" in line for _, line in log.take()), 1, "lines in the log")
+
+
+@test(**PEER, parameters={"max_known_connections": CAP})
 def connection_cap(a, b):
     dut = Dut(a, b)
     # The passive half of the bystanders' connection may count as made by a peer.
@@ -281,7 +302,7 @@ def flood(peer, count):
         link.close()
 
 
-@test(**PEER, parameters={"max_peer_connections": CAP})
+@test(**PEER, parameters={"max_known_connections": CAP})
 def flood_of_requests(a, b):
     dut, count = Dut(a, b), rounds(150)
     # Which lanes of the flood fill the cap is chance, so the one that is used afterwards is made first.

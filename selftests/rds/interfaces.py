@@ -24,7 +24,8 @@ def check_includes(ours, theirs, what):
 @test(**BESIDE_C)
 def same_names_and_modes(a, b):
     check_includes(a.modes(SYSCTLS), b.modes(SYSCTLS), "sysctls")
-    check_includes(a.modes(PARAMETERS), b.modes(PARAMETERS), "parameters")
+    # Root can write ours.
+    check_includes({name: mode & ~0o200 for name, mode in a.modes(PARAMETERS).items()}, b.modes(PARAMETERS), "parameters")
     check_includes(*(dict.fromkeys(host.counters(), True) for host in (a, b)), "counters")
 
 
@@ -79,7 +80,23 @@ def bad_parameters(a):
     a.load(rds_ib_retry_count=1000)
     ping_pong(a.socket(), a.socket())
     with fails_with(errno.EACCES):
-        a.write(f"{PARAMETERS}/rds_ib_retry_count", 1)
+        a.write(f"{PARAMETERS}/poll_mode", "workqueue")
+    for text in "", "many", "-1", "1 2", 2**32:
+        with during(f"writing {text!r}"), fails_with(errno.EINVAL, errno.ERANGE):
+            a.write(f"{PARAMETERS}/max_peer_connections", text)
+    check_equal(a.read(f"{PARAMETERS}/max_peer_connections"), "4096", "the limit")
+
+
+@test(ours="a", needs=["regions"])
+def pool_size_changes_while_loaded(a):
+    sock, buffer, size = a.socket(), a.buffer(4 * KIB), f"{PARAMETERS}/rds_ib_mr_8k_pool_size"
+    cookies = [sock.get_mr(buffer.address, 4 * KIB) for _ in range(3)]
+    a.write(size, 2)
+    sock.free_mr(cookies.pop())
+    with fails_with(errno.EAGAIN):
+        sock.get_mr(buffer.address, 4 * KIB)
+    a.write(size, 3)
+    sock.get_mr(buffer.address, 4 * KIB)
 
 
 @test(ours="a")

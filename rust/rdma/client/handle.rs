@@ -4,6 +4,7 @@
 
 use super::id_table::IdTable;
 use super::listen_table::ListenTable;
+use super::parked_ids::ParkedIds;
 use crate::device::{Device, Pd};
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
@@ -23,6 +24,8 @@ struct Shared {
     #[pin]
     ids: IdTable,
     #[pin]
+    parked_ids: ParkedIds,
+    #[pin]
     listeners: ListenTable,
 }
 
@@ -38,6 +41,7 @@ impl ClientHandle {
             drop_queue,
             pds <- new_bh_lock!(RBTree::new(), c"rdma_ulp::ClientHandle::pds"),
             ids <- IdTable::new(),
+            parked_ids <- ParkedIds::new(),
             listeners <- ListenTable::new(),
         });
         Ok(Self(Arc::pin_init(shared, GFP_KERNEL)?))
@@ -81,6 +85,10 @@ impl ClientHandle {
 
     pub(crate) fn ids(&self) -> &IdTable {
         &self.0.ids
+    }
+
+    pub(crate) fn parked_ids(&self) -> &ParkedIds {
+        &self.0.parked_ids
     }
 
     pub(crate) fn listeners(&self) -> &ListenTable {

@@ -14,6 +14,7 @@ use super::source::Source;
 use super::tcp_probe::TcpProbe;
 use crate::client::handle::ClientHandle;
 use crate::client::id_table::IdKey;
+use crate::client::parked_ids::ParkedId;
 use crate::device::Device;
 use crate::qp::Config;
 use crate::queue_pair::QueuePair;
@@ -39,6 +40,7 @@ struct Inner {
     /// A request or a probe has been sent. Each attempt needs a new endpoint.
     is_used: bool,
     table_key: Option<IdKey>,
+    events: Arc<EventQueue>,
     client: ClientHandle,
 }
 
@@ -47,6 +49,31 @@ impl Drop for Inner {
         if let Some(key) = self.table_key {
             self.client.ids().remove(key);
         }
+        let has_peer = self.is_used || !self.events.is_active();
+        let source = self.events.source();
+        let source = source.filter(|source| has_peer && source.must_not_send());
+        // What is for its own port needs no link.
+        if let Some(source) =
+            source.filter(|_| matches!(self.id.gids(), [ours, its] if ours != its))
+        {
+            let id = core::mem::replace(&mut self.id, CmId::Unset);
+            let device = id.device();
+            let is_staying = || self.client.device(device).is_some();
+            let parked = Parked(id, source.clone());
+            self.client.parked_ids().park(parked, is_staying);
+        }
+    }
+}
+
+struct Parked(CmId, Source);
+
+impl ParkedId for Parked {
+    fn must_wait(&self) -> bool {
+        self.1.must_not_send()
+    }
+
+    fn device(&self) -> *mut sys::ib_device {
+        self.0.device()
     }
 }
 
@@ -82,15 +109,17 @@ pub struct Endpoint {
 impl Endpoint {
     /// Makes one with no id yet. The passive side gives the peer's `request`.
     pub(super) fn new(client: &ClientHandle, request: Option<PeerConnParam>) -> Result<Self> {
+        let events = EventQueue::new(request)?;
         let inner = Inner {
             id: CmId::Unset,
             tcp_probe: None,
             is_used: false,
             table_key: None,
+            events: events.clone(),
             client: client.clone(),
         };
         Ok(Self {
-            events: WakeGuard(EventQueue::new(request)?),
+            events: WakeGuard(events),
             inner: Deferred::new(inner, client.drop_queue())?,
         })
     }

@@ -14,7 +14,7 @@
 //!    only queues events, and always returns 0.
 //! 3. **An endpoint's.** The active side's id starts here, and an accepted one arrives here.
 //! 4. **A worker's,** if the endpoint or the request was dropped and not closed. Events are still
-//!    queued, but wake nobody.
+//!    queued, but wake nobody. It may then be parked, until its last message may be sent.
 //! 5. **Destroyed,** by the drop of [`CmId`]. That waits for a running handler, and sends the DREQ or
 //!    the REJ that is due.
 

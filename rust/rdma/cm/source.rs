@@ -8,6 +8,7 @@
 
 use super::interface::Interface;
 use crate::device::Device;
+use crate::quirks::Quirk;
 use core::net::IpAddr;
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -128,6 +129,20 @@ impl Source {
         self.address_loss().or_else(link)
     }
 
+    /// Whether a message of the CM's would do harm now. That is known to end with a change that the
+    /// layer hears of, so never outside the first network namespace.
+    pub(crate) fn must_not_send(&self) -> bool {
+        let address = self.0.address.as_ref();
+        let is_harmful = match self.loss() {
+            // The GID follows in a moment. Until then a DREQ would get out, and have the peer send a
+            // REQ to the old port, which the CM repeats only after four seconds.
+            Some(Loss::Address) => self.is_roce(),
+            Some(Loss::Link) => self.0.device.has_quirk(Quirk::FailedSendEndsGsiQp),
+            Some(Loss::Gid) | None => false,
+        };
+        is_harmful && address.is_some_and(|(interface, _)| interface.netns.is_init())
+    }
+
     fn address_loss(&self) -> Option<Loss> {
         if self.0.gid.as_ref().is_some_and(|gid| !gid.is_valid()) {
             return Some(Loss::Gid);
@@ -136,8 +151,6 @@ impl Source {
         (!interface.owns(*ip)).then_some(Loss::Address)
     }
 
-    /// The port and the interface must agree. IPoIB drops its carrier while it rejoins its multicast
-    /// groups, and the core's copy of a port's state follows the link only after a while.
     fn is_link_down(&self) -> bool {
         let Parts {
             device,
@@ -146,7 +159,13 @@ impl Source {
             ..
         } = &*self.0;
         // SAFETY: A `Device` is registered, and the core checks the port.
-        let is_port_down = unsafe { sys::ulp_port_is_down(device.raw(), *port_num) };
-        is_port_down && !address.as_ref().is_some_and(|(it, _)| it.has_carrier())
+        let is_port_down = || unsafe { sys::ulp_port_is_down(device.raw(), *port_num) };
+        match address {
+            Some((interface, _)) if interface.has_carrier() => false,
+            // The core's copy of the port's state follows the interface only after a while.
+            Some(_) if self.is_roce() || device.attr().iwarp => true,
+            // IPoIB also drops its carrier while it rejoins its multicast groups.
+            _ => is_port_down(),
+        }
     }
 }

@@ -20,7 +20,7 @@ use super::retry::{self, Retries};
 use super::stopped::Stopped;
 use super::target::{Target, Timeouts};
 use crate::client::handle::ClientHandle;
-use crate::cm::{Endpoint, Event, Loss, Parameters, PrivateData, Request, Source};
+use crate::cm::{Endpoint, Event, Loss, Parameters, PrivateData, Request};
 use crate::qp_status::QpError;
 use crate::queue_pair::QueuePair;
 use crate::quirks::Quirk;
@@ -43,8 +43,8 @@ const NAK_GRACE_MS: i64 = 500;
 enum Stage {
     /// The first step has yet to resolve the address.
     Bound(Endpoint),
-    Resolving(Endpoint),
-    /// With the time after which to probe again.
+    /// This and the next have the time after which to begin again, if the protocol has set one.
+    Resolving(Endpoint, Option<i64>),
     Probing(Endpoint, Option<i64>),
     Connecting(Endpoint, QueuePair),
     /// With the length of the pause.
@@ -60,7 +60,7 @@ enum Stage {
 impl Stage {
     fn endpoint(&self) -> Option<&Endpoint> {
         match self {
-            Self::Bound(id) | Self::Resolving(id) | Self::Probing(id, _) => Some(id),
+            Self::Bound(id) | Self::Resolving(id, _) | Self::Probing(id, _) => Some(id),
             Self::Connecting(id, _) | Self::Accepting(id, _) | Self::Established(id, _) => Some(id),
             Self::Backoff(_) | Self::Requested(_) | Self::Failed => None,
         }
@@ -184,7 +184,7 @@ impl<P: Protocol> Connection<P> {
             self.fail(DropReason::Timeout);
         }
         if self.failure.is_some() {
-            self.check_source(state, true);
+            self.check_source(state);
         }
         if let Some(reason) = self.failure {
             return Err(reason);
@@ -199,7 +199,7 @@ impl<P: Protocol> Connection<P> {
     pub fn failure(&mut self, state: &mut P::State) -> Option<DropReason> {
         self.take_late_events(state);
         self.check_qp();
-        self.check_source(state, true);
+        self.check_source(state);
         self.failure
     }
 
@@ -271,8 +271,8 @@ impl<P: Protocol> Connection<P> {
             };
             self.handle_event(state, event, status)?;
         }
-        let is_unanswered = matches!(self.stage, Stage::Probing(..)) && self.failure.is_none();
-        if is_unanswered && matches!(self.backoff_left_ms(), Some(..=0)) {
+        let is_unanswered = matches!(self.stage, Stage::Resolving(..) | Stage::Probing(..));
+        if is_unanswered && self.failure.is_none() && matches!(self.backoff_left_ms(), Some(..=0)) {
             self.stage = Stage::Failed;
             self.resolve_again(state)?;
         }
@@ -296,14 +296,15 @@ impl<P: Protocol> Connection<P> {
 
     fn handle_event(&mut self, state: &mut P::State, event: Event, status: i32) -> Result {
         match (event, mem::replace(&mut self.stage, Stage::Failed)) {
-            (Event::AddressResolved, Stage::Resolving(mut id)) => {
+            (Event::AddressResolved, Stage::Resolving(mut id, _)) => {
                 id.resolve_route(self.active()?.target.tos, RESOLVE_MS)?;
-                self.stage = Stage::Resolving(id);
+                // On InfiniBand that asks the subnet manager, which is not to be hurried.
+                self.stage = Stage::Resolving(id, None);
             }
-            (Event::RouteResolved, Stage::Resolving(mut id)) => {
+            (Event::RouteResolved, Stage::Resolving(mut id, _)) => {
                 if self.protocol.should_probe(state, &id.device()?)? {
                     id.probe()?;
-                    let interval = self.protocol.probe_interval(state).map(i64::from);
+                    let interval = self.protocol.retry_interval(state).map(i64::from);
                     self.enter(state, Phase::Probing, Stage::Probing(id, interval));
                 } else {
                     self.request(state, id)?;
@@ -346,7 +347,7 @@ impl<P: Protocol> Connection<P> {
                 self.has_rtu = true;
                 return;
             }
-            (Event::SourceLost, _) => return self.check_source(state, false),
+            (Event::SourceLost, _) => return self.check_source(state),
             // That is how `rdma_cm` tells the active side on RoCE that the peer has a new MAC address.
             (Event::Unreachable, _) if is_up && self.active.is_some() => {
                 if self.protocol.fails_over(state, DropReason::AddressChanged) {
@@ -371,17 +372,14 @@ impl<P: Protocol> Connection<P> {
         self.fail(reason);
     }
 
-    /// Fails if it has lost what it needs to send. If it `has_failed` anyway, that is the likely cause.
-    fn check_source(&mut self, state: &mut P::State, has_failed: bool) {
+    /// Fails if it has lost what it needs to send. If it has failed anyway, that is the likely cause.
+    fn check_source(&mut self, state: &mut P::State) {
         let Some(source) = self.stage.endpoint().and_then(Endpoint::source) else {
             return;
         };
         let (reason, is_fatal) = match source.loss() {
             None => return,
             Some(Loss::Gid) => (DropReason::AddressMoved, true),
-            // The GID follows in a moment. Until then a DREQ would get out, and have the peer send
-            // a REQ to the old port, which the CM repeats only after four seconds.
-            Some(Loss::Address) if source.is_roce() && !has_failed => return,
             Some(Loss::Address) => (DropReason::AddressMoved, source.is_roce()),
             Some(Loss::Link) => (DropReason::LinkDown, false),
         };
@@ -417,12 +415,17 @@ impl<P: Protocol> Connection<P> {
         id.set_wake(CmWake(self.protocol.clone()))?;
         id.watch_source()?;
         // Asking for the neighbour now would hold the next question back by up to a second.
-        let is_link_down = id.source().and_then(Source::loss) == Some(Loss::Link);
-        if is_link_down && self.protocol.fails_over(state, DropReason::LinkDown) {
+        let source = id.source().ok_or(EINVAL)?;
+        let is_to_itself = target.local.ip() == remote.ip();
+        if source.loss() == Some(Loss::Link)
+            && !is_to_itself
+            && (source.must_not_send() || self.protocol.fails_over(state, DropReason::LinkDown))
+        {
             return Err(ENETDOWN);
         }
         id.resolve_address(remote, RESOLVE_MS)?;
-        self.enter(state, Phase::Resolving, Stage::Resolving(id));
+        let interval = self.protocol.retry_interval(state).map(i64::from);
+        self.enter(state, Phase::Resolving, Stage::Resolving(id, interval));
         Ok(())
     }
 
@@ -580,7 +583,9 @@ impl<P: Protocol> Connection<P> {
 
     fn backoff_left_ms(&self) -> Option<i64> {
         match self.stage {
-            Stage::Backoff(pause) | Stage::Probing(_, Some(pause)) => {
+            Stage::Backoff(pause)
+            | Stage::Resolving(_, Some(pause))
+            | Stage::Probing(_, Some(pause)) => {
                 Some(pause - self.phase_began.elapsed().as_millis())
             }
             _ => None,

@@ -123,9 +123,10 @@ pub trait Protocol: Clone + Send + Sync + 'static {
         Ok(false)
     }
 
-    /// A probe has been sent. Returns when to give it up for another, which is otherwise left to the
-    /// CM and takes over a second.
-    fn probe_interval(&self, _state: &mut Self::State) -> Option<Msecs> {
+    /// The neighbour has been asked for, or a probe has been sent. Returns when to give that up and
+    /// begin again. Left to itself the CM repeats a probe after more than a second, and does not
+    /// notice a route that has come meanwhile.
+    fn retry_interval(&self, _state: &mut Self::State) -> Option<Msecs> {
         None
     }
 

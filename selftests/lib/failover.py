@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Steady checked traffic whose pauses are timed, and the ways to move an address under it."""
+import time
+
+from .host import Host
+from .ports import Ports
+from .rds_socket import Message, Socket
+from .traffic import Flow, receive_stream
+
+# How far the router is ahead of a move, or behind it.
+ROUTER_LAG_SECONDS = 0.2
+
+
+class Stopwatch:
+    """Stands for a socket, and notes on it the longest time between two messages."""
+
+    def __init__(self, sock: Socket) -> None:
+        self.sock, self.last = sock, time.monotonic()
+
+    def receive(self) -> Message:
+        message, now = self.sock.receive(), time.monotonic()
+        self.sock.__dict__.setdefault("pauses", []).append(now - self.last)
+        self.last = now
+        return message
+
+
+def receive_timed(sock: Socket, *args: object) -> int:
+    return receive_stream(Stopwatch(sock), *args)
+
+
+def take_longest_pause(sock: Socket) -> float:
+    return max(sock.__dict__.pop("pauses", [0]))
+
+
+class TimedFlow(Flow):
+    def start_reading(self) -> None:
+        self.receiver = self.sink.start(receive_timed, self.source.name, self.seed, self.sizes)
+
+
+class SteadyTraffic:
+    """Small messages both ways, over IPv4 and over IPv6."""
+
+    def __init__(self, a: Host, b: Host) -> None:
+        self.flows = [TimedFlow(source.socket(address), sink.socket(address), [64, 1000], pause=0.1)
+                      for address in ("address", "address6") for source, sink in ((a, b), (b, a))]
+        self.longest_pause()
+
+    def longest_pause(self) -> float:
+        """Waits until every flow has moved on, and returns the seconds of the longest pause since the last call."""
+        for flow in self.flows:
+            flow.advance()
+        return max(flow.sink.call(take_longest_pause) for flow in self.flows)
+
+    def finish(self) -> int:
+        return sum(flow.finish() for flow in self.flows)
+
+
+def router_before(ports: Ports, port: int) -> None:
+    ports.route(port)
+    time.sleep(ROUTER_LAG_SECONDS)
+    ports.move(port)
+
+
+def router_after(ports: Ports, port: int) -> None:
+    ports.move(port)
+    time.sleep(ROUTER_LAG_SECONDS)
+    ports.route(port)
+
+
+def flap(ports: Ports, port: int) -> None:
+    ports.unplug(port)
+    time.sleep(ROUTER_LAG_SECONDS)
+    ports.plug_in(port)

@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: GPL-2.0
+"""An address moves to another port, a bond fails over, or a link goes down."""
+from lib import moving, uapi
+from lib.checks import SLOWDOWN, check, check_equal, during, figures, wait_for
+from lib.failover import SteadyTraffic, router_after, router_before
+from lib.ksft import KsftNamedVariant, ksft_variants
+from lib.operations import Target
+from lib.ports import Bond, Ports, two_ports
+from lib.registry import test
+from lib.stream_traffic import Duplex
+from lib.traffic import connect, ping_pong
+from lib.uapi import KIB
+
+MOVER = {"ours": "a", "adds_connections": True}
+TWO_GUESTS = ["two guests", "can add ports"]
+# The CM sends a lost REQ again after 4.3 s. selftests/compare.py measures how much shorter the pause is.
+CM_RETRY_SECONDS = 4 * SLOWDOWN
+IDLE_TOS = 1
+
+
+def await_device(host, remote, device, tos=0):
+    def is_there():
+        line = host.debugfs_connection(remote, tos)
+        return (line["state"], line["device"]) == ("up", device)
+    wait_for(is_there, f"lane {tos} to be up on {device}")
+
+
+def check_pause(traffic):
+    seconds = traffic.longest_pause()
+    check(seconds < CM_RETRY_SECONDS, f"traffic paused for {seconds:.1f} s")
+    return seconds
+
+
+@test(**MOVER, needs=TWO_GUESTS)
+def there_and_back(a, b):
+    ports = a.call(two_ports)
+    traffic, pauses = SteadyTraffic(a, b), {}
+    connect(a, b, tos=IDLE_TOS)
+    for port, move in (2, router_after), (1, router_before):
+        with during(move.__name__):
+            ports.call(move, port)
+            pauses[f"{move.__name__}_s"] = check_pause(traffic)
+            for remote, tos in (b.address, 0), (b.address6, 0), (b.address, IDLE_TOS):
+                await_device(a, remote, f"port{port}", tos)
+    check(a.count("ib_drop_address_moved") >= 6, "a connection was dropped for another reason")
+    figures(**pauses, messages=traffic.finish())
+
+
+@test(**MOVER, needs=[*TWO_GUESTS, "regions"])
+def regions(a, b):
+    ports = a.call(two_ports)
+    connect(a, b, tos=IDLE_TOS)
+    stale, fresh = Target(b, a, 8 * KIB), Target(b, a, 8 * KIB)
+    stale.register()
+    stale.round_trip(8 * KIB, 1)
+    stale.remote.fill(0, 8 * KIB, 3)
+    ports.route(2)
+    ports.move(2)
+    ports.await_addresses("port2")
+    # RDS_GET_MR names no peer, so the idle lane could have decided the device.
+    fresh.cookie = fresh.owner.get_mr(fresh.remote.address, 8 * KIB)
+    await_device(a, b.address, "port2")
+    ping_pong(fresh.user, fresh.owner)
+    fresh.round_trip(8 * KIB, 5)
+    stale.refused(uapi.WRITE, [(0, 8 * KIB)])
+    stale.remote.expect_part(0, 8 * KIB, 3)
+    ping_pong(fresh.user, fresh.owner)
+    fresh.round_trip(8 * KIB, 7)
+    stale.owner.free_mr(stale.cookie)
+
+
+@test(ours="ab", needs=[*TWO_GUESTS, "stock kernel", "rxe"])
+@ksft_variants([KsftNamedVariant("vlan", Ports, True), KsftNamedVariant("bond", Bond, False)])
+def below(a, b, kind, vlan):
+    ports = a.call(two_ports, kind, vlan)
+    traffic = SteadyTraffic(a, b)
+    for port in 2, 1:
+        ports.call(router_after, port)
+        check_pause(traffic)
+    check(a.count("ib_drop_address_moved") >= 4, "a connection was not remade")
+    traffic.finish()
+
+
+@test(ours="ab", needs=[*TWO_GUESTS, "own driver id"])
+def back_off_ends_with_the_fault(a, b):
+    """The core would wait for minutes before either end tried again."""
+    ports = a.call(two_ports)
+    traffic = SteadyTraffic(a, b)
+    for host in a, b:
+        host.change("/proc/sys/net/rds/reconnect_max_delay_ms", 3_600_000)
+        host.change("/proc/sys/net/rds/reconnect_min_delay_ms", 3_600_000)
+    faults = ("link_down", ports.unplug, ports.plug_in), ("no_device", ports.delete_addresses, ports.add_addresses)
+    for reason, begin, end in faults:
+        with during(reason):
+            begin(1)
+            wait_for(lambda: a.count(f"ib_drop_{reason}") >= (4 if reason == "link_down" else 2), "failed attempts")
+            end(1)
+            check_pause(traffic)
+    traffic.finish()
+
+
+@test(ours="ab", needs=[*TWO_GUESTS, "sdp"])
+def tcp_streams_return_to_rdma(a, b):
+    ports = a.call(two_ports)
+    for host in a, b:
+        host.sdp_tune(return_timeout_ms=3_600_000)
+    small = {"SO_SNDBUF": 128 * KIB, "SO_RCVBUF": 128 * KIB}
+    pairs = [moving.moved_pair(client, server, **small) for client, server in ((a, b), (b, a))]
+    streams = [Duplex(*ends, writes=moving.WRITES, pause=0.05) for ends in pairs]
+    ports.call(router_after, 2)
+    wait_for(lambda: all(end.status().moves > 1 for ends in pairs for end in ends), "another move")
+    for ends in pairs:
+        moving.await_rdma(*ends)
+    check_equal({line.get("device", "none") for line in a.sdp_sockets()} - {"none"}, {"port2"}, "the devices")
+    for stream in streams:
+        stream.finish()
