@@ -26,7 +26,7 @@ shared-crates := $(addprefix rust/,sys/lib.o portable/lib.o kernel_ext/lib.o rdm
 # Built in, modules start in the order of these lines, and this one must be first.
 obj-$(CONFIG_RDMA_ULP) += rdma_ulp.o
 rdma_ulp-y := $(shared-crates) $(addprefix rust/sys/,shims.o verbs_shims.o cm_shims.o debugfs_shims.o port_shims.o \
-	probe_shims.o siw_shims.o memlock_shims.o netns_shims.o exports.o version_rdma_ulp.o)
+	probe_shims.o siw_shims.o memlock_shims.o netlink_shims.o netns_shims.o exports.o version_rdma_ulp.o)
 
 obj-$(CONFIG_RDS_RDMA_RUST) += rds_rdma.o
 rds_rdma-y := $(addprefix rust/,rds/sys/lib.o rds/lib.o rds_proto/lib.o rds_rdma/lib.o rds/sys/rds_shims.o \

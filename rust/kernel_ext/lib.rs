@@ -18,6 +18,7 @@ pub mod fifo;
 pub mod job;
 pub mod lock;
 pub mod memory;
+pub mod netlink;
 pub mod netns;
 pub mod once;
 pub mod owner;

@@ -5,6 +5,7 @@
 #include "shims.h"
 #include "verbs_shims.h"
 #include "cm_shims.h"
+#include "netlink_shims.h"
 #include "netns_shims.h"
 #include "port_shims.h"
 #include "probe_shims.h"

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/delay.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/net.h>
 #include <linux/siphash.h>
 #include <linux/uio.h>
@@ -295,3 +297,25 @@ bool ulp_copy_from_iter_atomic(void *to, size_t len, struct iov_iter *from)
 	return is_whole;
 }
 EXPORT_SYMBOL_GPL(ulp_copy_from_iter_atomic);
+
+/*
+ * Returns whether nothing holds the module, which is NULL if it is built in. While it is loading, only a call that is
+ * about to fail or a netlink dump can, so wait for that. It polls because module_put() wakes nobody.
+ */
+bool ulp_module_await_unheld(struct module *module)
+{
+#ifdef CONFIG_MODULE_UNLOAD
+	for (; module; msleep(10)) {
+		/* The loader has one reference, which it puts after changing the state. */
+		bool is_unheld = module_refcount(module) <= 1;
+
+		smp_rmb();
+		if (READ_ONCE(module->state) != MODULE_STATE_COMING)
+			return READ_ONCE(module->state) == MODULE_STATE_GOING;
+		if (is_unheld)
+			return true;
+	}
+#endif
+	return false;
+}
+EXPORT_SYMBOL_GPL(ulp_module_await_unheld);

@@ -77,4 +77,6 @@ void ulp_debugfs_create_file(const char *name, umode_t mode,
 			     const struct ulp_debugfs_callbacks *entry);
 void ulp_debugfs_remove(struct dentry *directory);
 
+bool ulp_module_await_unheld(struct module *module);
+
 #endif

@@ -61,29 +61,6 @@ bool ulp_module_await_live(struct module *module)
 	return true;
 }
 
-/*
- * Returns whether nothing holds the module. While it is loading, only a socket() call that is about to fail can, so
- * wait for that. It polls because module_put() wakes nobody.
- */
-bool ulp_module_await_unheld(struct module *module)
-{
-#ifdef MODULE
-	for (;; msleep(10)) {
-		/* The loader has one reference, which it puts after changing the state. */
-		bool is_unheld = module_refcount(module) <= 1;
-
-		smp_rmb();
-		if (READ_ONCE(module->state) != MODULE_STATE_COMING)
-			break;
-		if (is_unheld)
-			return true;
-	}
-	return READ_ONCE(module->state) == MODULE_STATE_GOING;
-#else
-	return false;
-#endif
-}
-
 int ulp_sock_create(struct net *net, struct socket *socket, int family,
 		    struct proto *proto, int kern)
 {

@@ -34,7 +34,6 @@ struct ulp_sock_options {
 struct proto *ulp_proto_register(const char *name, struct module *owner);
 void ulp_proto_unregister(struct proto *proto);
 bool ulp_module_await_live(struct module *module);
-bool ulp_module_await_unheld(struct module *module);
 
 int ulp_sock_create(struct net *net, struct socket *socket, int family,
 		    struct proto *proto, int kern);

@@ -11,6 +11,7 @@
 #include <net/rps.h>
 #include <net/transp_v6.h>
 
+#include "shims.h"
 #include "socket_shims.h"
 #include "tcp_ulp_shims.h"
 
