@@ -9,6 +9,7 @@ mod check;
 mod conns;
 mod debugfs;
 mod endpoint;
+mod netlink;
 mod output;
 mod ping;
 mod reset;
