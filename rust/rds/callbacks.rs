@@ -188,7 +188,12 @@ unsafe extern "C" fn xmit<T: Transport>(
     let taken = T::xmit(&path, &message, Position { sent, cursor });
     // The core has a `BUG_ON` for a count that is past the end of the message.
     match taken.map(|taken| header + taken.min(message.len() - sent)) {
-        Ok(count) if count != 0 => count as c_int,
+        Ok(count) if count != 0 => {
+            if header_sent == 0 && !message.is_congestion_map() {
+                path.count_sent(message.len());
+            }
+            count as c_int
+        }
         _ => STOP_XMIT,
     }
 }

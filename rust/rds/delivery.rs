@@ -76,6 +76,7 @@ impl<'a, T: Transport> IncomingBatch<'a, T> {
         let now = unsafe { sys::ulp_rds_clock() };
         let delivery = path.lock_delivery();
         while let Some(message) = self.messages.pop() {
+            path.count_received(message.message_len());
             let raw = message.into_raw();
             // SAFETY: `raw` is a leaked message, and `path` keeps `conn` alive. We hold the lock that
             // serialises delivery on `conn`.

@@ -148,6 +148,11 @@ impl<T: Transport> Incoming<T> {
     }
 
     #[inline]
+    pub(crate) fn message_len(&self) -> usize {
+        u32::from_be(self.raw_header().h_len) as usize
+    }
+
+    #[inline]
     pub(crate) fn cost(&self) -> usize {
         // SAFETY: `cost` is initialised (type invariant), and never changes.
         unsafe { (*self.0.as_ptr()).cost as usize }

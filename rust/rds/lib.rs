@@ -43,6 +43,7 @@ mod rkey;
 #[cfg(CONFIG_RDMA_ULP_KUNIT_TEST)]
 mod testing;
 mod trace;
+mod traffic;
 mod transport;
 mod xmit_task;
 
@@ -58,5 +59,6 @@ pub use path::{Path, PathId, PathOps, State};
 pub use registration::{Handle, Registration};
 pub use rkey::{Rkey, RkeySet};
 pub use trace::{Queue, Tracer};
+pub use traffic::{Backlog, Traffic};
 pub use transport::{ConnectionInfo, Payload, Position, Transport};
 pub use xmit_task::caller_may_be_sending;

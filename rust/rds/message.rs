@@ -184,6 +184,14 @@ impl Message {
         u32::from_be(unsafe { (*self.raw).m_inc.i_hdr.h_len }) as usize
     }
 
+    #[inline]
+    pub(crate) fn is_congestion_map(&self) -> bool {
+        // SAFETY: `self.raw` is alive (type invariant), and its header does not change once it is
+        // queued.
+        let flags = unsafe { (*self.raw).m_inc.i_hdr.h_flags };
+        u32::from(flags) & sys::RDS_FLAG_CONG_BITMAP != 0
+    }
+
     /// The bytes of payload before the span at `index`.
     #[inline]
     pub(crate) fn len_before(&self, index: usize) -> usize {

@@ -16,6 +16,7 @@
 use crate::address::Address;
 use crate::flags::MessageFlags;
 use crate::trace::Tracer;
+use crate::traffic::{Backlog, Traffic, TrafficCounter};
 use crate::xmit_task::XmitTask;
 use core::mem::{offset_of, ManuallyDrop};
 use core::ops::Deref;
@@ -114,6 +115,10 @@ pub(crate) struct PathData<T: PathOps> {
     delivery: BhLock<()>,
     /// How many of its messages are queued on sockets.
     unread: Atomic<usize>,
+    /// Written under `delivery`.
+    received: TrafficCounter,
+    /// Written under `RDS_IN_XMIT`.
+    sent: TrafficCounter,
     xmit_task: XmitTask,
     #[pin]
     connection: T::Connection,
@@ -155,6 +160,8 @@ impl<T: PathOps> PathData<T> {
             work_later <- work(Self::run_later),
             delivery <- new_bh_lock!((), c"rds::delivery"),
             unread: Atomic::new(0),
+            received: TrafficCounter::new(),
+            sent: TrafficCounter::new(),
             xmit_task: XmitTask::new(),
             connection <- T::conn_alloc(),
         });
@@ -340,6 +347,18 @@ impl<T: PathOps> Path<T> {
         self.0.delivery.lock()
     }
 
+    /// The caller holds `RDS_IN_XMIT`.
+    #[inline(always)]
+    pub(crate) fn count_sent(&self, len: usize) {
+        self.0.sent.add_message(len);
+    }
+
+    /// The caller holds [`Path::lock_delivery`].
+    #[inline(always)]
+    pub(crate) fn count_received(&self, len: usize) {
+        self.0.received.add_message(len);
+    }
+
     /// Counts a message that is queued on a socket. Returns whether it is the only one.
     #[inline]
     pub(crate) fn add_unread(&self) -> bool {
@@ -475,6 +494,27 @@ impl<T: PathOps> Path<T> {
     pub fn last_queued(&self) -> u64 {
         // SAFETY: `self.conn()` is alive (type invariant).
         unsafe { sys::ulp_rds_last_queued(self.conn()) }
+    }
+
+    /// The messages that the transport has taken from the core.
+    pub fn sent(&self) -> Traffic {
+        self.0.sent.get()
+    }
+
+    /// The messages that the transport has handed to the core.
+    pub fn received(&self) -> Traffic {
+        self.0.received.get()
+    }
+
+    /// The messages that the core holds for it.
+    pub fn backlog(&self) -> Backlog {
+        // SAFETY: `self.conn()` is alive (type invariant).
+        let raw = unsafe { sys::ulp_rds_backlog(self.conn()) };
+        Backlog {
+            queued: raw.queued,
+            unacked: raw.unacked,
+            has_user_message: raw.has_user_message,
+        }
     }
 
     /// Whether a message waits for `xmit`. It takes no lock, so the answer may be out of date.

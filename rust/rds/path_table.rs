@@ -125,6 +125,11 @@ impl<T: PathOps> PathTable<T> {
         paths.for_each(|path| action(&path));
     }
 
+    /// The oldest published path whose id is at least `first`.
+    pub(crate) fn published_from(&self, mut first: PathId) -> Option<Path<T>> {
+        self.find_from(&mut first, Path::if_published)
+    }
+
     /// The published paths, oldest first. It sleeps.
     pub(crate) fn published(&self) -> Result<KVVec<Path<T>>> {
         let mut found = KVVec::new();

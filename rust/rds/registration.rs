@@ -6,7 +6,7 @@
 
 use crate::address::Address;
 use crate::instance::{self, Instance};
-use crate::path::Path;
+use crate::path::{Path, PathId};
 use crate::path_table::ConnKey;
 use crate::transport::Transport;
 use crate::{callbacks, info};
@@ -31,6 +31,11 @@ impl<T: Transport> Handle<T> {
     /// Every connection that has ever tried to connect or been asked to, oldest first. It sleeps.
     pub fn paths(&self) -> Result<KVVec<Path<T>>> {
         self.0.paths().published()
+    }
+
+    /// The first of [`Handle::paths`] whose id is at least `first`.
+    pub fn path_from(&self, first: PathId) -> Option<Path<T>> {
+        self.0.paths().published_from(first)
     }
 
     /// Whether one of [`Handle::paths`] has these ends and this type of service.

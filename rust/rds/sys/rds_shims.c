@@ -325,6 +325,43 @@ u64 ulp_rds_last_queued(struct rds_connection *conn)
 	return READ_ONCE(conn->c_path->cp_next_tx_seq) - 1;
 }
 
+/* Any user can ask for a count, and interrupts are off meanwhile. */
+#define MAX_WALKED 256
+
+static u64 count_messages(struct list_head *list, bool *has_user_message)
+{
+	struct rds_message *message, *last;
+	u64 count = 0;
+
+	list_for_each_entry(message, list, m_conn_item) {
+		if (count == MAX_WALKED) {
+			last = list_last_entry(list, struct rds_message,
+					       m_conn_item);
+			*has_user_message = true;
+			return count + 1 +
+			       be64_to_cpu(last->m_inc.i_hdr.h_sequence) -
+			       be64_to_cpu(message->m_inc.i_hdr.h_sequence);
+		}
+		if (message->m_inc.i_hdr.h_sport)
+			*has_user_message = true;
+		count++;
+	}
+	return count;
+}
+
+struct ulp_rds_backlog ulp_rds_backlog(struct rds_connection *conn)
+{
+	struct rds_conn_path *path = conn->c_path;
+	struct ulp_rds_backlog backlog = {};
+
+	guard(spinlock_irqsave)(&path->cp_lock);
+	backlog.queued =
+		count_messages(&path->cp_send_queue, &backlog.has_user_message);
+	backlog.unacked =
+		count_messages(&path->cp_retrans, &backlog.has_user_message);
+	return backlog;
+}
+
 /* Returns whether that has changed the map. */
 bool ulp_rds_set_congested(struct rds_connection *conn, u16 port,
 			   bool congested)

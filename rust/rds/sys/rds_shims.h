@@ -46,6 +46,12 @@ struct ulp_rds_op {
 	u64 odp_addr;
 };
 
+struct ulp_rds_backlog {
+	u64 queued;
+	u64 unacked;
+	bool has_user_message;
+};
+
 unsigned int ulp_rds_flags(const struct rds_message *message);
 struct ulp_rds_op ulp_rds_operation(const struct rds_message *message,
 				    bool atomic);
@@ -82,6 +88,7 @@ bool ulp_rds_deliver(struct rds_connection *conn, struct rds_incoming *incoming,
 bool ulp_rds_begin_delivery(struct module *owner, bool hold);
 bool ulp_rds_hold_module(struct module *owner);
 u64 ulp_rds_last_queued(struct rds_connection *conn);
+struct ulp_rds_backlog ulp_rds_backlog(struct rds_connection *conn);
 bool ulp_rds_set_congested(struct rds_connection *conn, u16 port,
 			   bool congested);
 void ulp_rds_send_map_of(struct rds_connection *conn,
