@@ -177,6 +177,20 @@ impl MrPool {
         }
     }
 
+    /// `None` once its removal has begun.
+    pub(crate) fn device(&self) -> Option<Device> {
+        self.state.lock().device.clone()
+    }
+
+    /// For each class its name, the MRs that users hold, and the most that there may be.
+    pub(crate) fn usage(&self) -> [(&'static str, usize, usize); 2] {
+        let mut state = self.state.lock();
+        SizeClass::ALL.map(|class| {
+            let bucket = state.buckets.of(class);
+            (class.name(), bucket.quota().total(), bucket.max_mrs())
+        })
+    }
+
     fn count(&self, class: SizeClass, stat: PoolStat) {
         self.stats.count(class.counter(stat));
     }

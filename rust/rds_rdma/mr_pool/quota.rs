@@ -27,6 +27,10 @@ impl Quota {
         }
     }
 
+    pub(super) fn total(&self) -> usize {
+        self.total
+    }
+
     pub(super) fn needs_node(&self, user: User) -> bool {
         !user.is_root() && self.spare.is_none() && self.by_user.get(&user.id()).is_none()
     }

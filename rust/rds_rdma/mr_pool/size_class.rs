@@ -34,6 +34,13 @@ impl SizeClass {
         }
     }
 
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Small => "mr_8k_pool",
+            Self::Large => "mr_1m_pool",
+        }
+    }
+
     pub(super) fn max_bytes(self) -> usize {
         match self {
             Self::Small => 8 << 10,
