@@ -70,6 +70,11 @@ impl<T: PathOps> ConnectSlots<T> {
         KBox::pin_init(new_bh_lock!(state, c"rds_rdma::connect_slots"), GFP_KERNEL).map(Self)
     }
 
+    /// How many are taken, and how many there are.
+    pub(crate) fn usage(&self) -> (usize, usize) {
+        (self.0.lock().taken, SLOTS)
+    }
+
     /// Takes a slot, if `claim` holds none and one is free. Returns whether it holds one.
     pub(crate) fn try_take(&self, claim: &mut Claim) -> bool {
         let mut state = self.0.lock();

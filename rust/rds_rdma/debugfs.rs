@@ -3,20 +3,21 @@
 //! The files `connections` and `reset` under `rds_rdma` in debugfs.
 
 use crate::conn::Conn;
-use crate::data_path::{DataPath, DataTransport};
+use crate::data_path::DataTransport;
 use crate::link::LinkTransport;
-use crate::reason::Cause;
-use crate::status::QpSummary;
+use crate::queue_usage::QueueUsage;
+use crate::reset::reset;
+use crate::status::{Failures, QpSummary};
 use crate::transport::{Handle, Path, Rdma};
 use core::fmt::{self, Formatter};
 use core::net::IpAddr;
 use kernel::prelude::*;
 use kernel::sync::SetOnce;
 use kernel_ext::debugfs::{Directory, File};
+use rdma_ulp::Device;
 use rds::State;
 use rds_proto::handshake::ConnKey;
 use rds_proto::private_data::Version;
-use rds_proto::rx::io::RecvQueue;
 
 pub(crate) struct Files(Directory<SetOnce<Handle>>);
 
@@ -25,7 +26,7 @@ impl Files {
     pub(crate) fn new() -> Result<Self> {
         let files = [
             File::read_only(c"connections", list),
-            File::write_only(c"reset", reset),
+            File::write_only(c"reset", reset_named),
         ];
         Directory::new(c"rds_rdma", SetOnce::new(), files).map(Self)
     }
@@ -56,54 +57,44 @@ fn describe(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
     write!(f, "local={local} remote={remote} tos={tos} state={state}")?;
 
     let status = Rdma::status(path).get();
-    describe_queues(Rdma::data_path(path), f)?;
+    let queues = QueueUsage::of(Rdma::data_path(path));
+    describe_queues(&queues, f)?;
     match status.qp {
-        Some(qp) => describe_qp(Rdma::data_path(path), &qp, f)?,
+        Some(qp) => describe_qp(&qp, queues.credits, f)?,
         None => f.write_str(" qp=0 version=none features=none fragment=0 credits=0")?,
     }
-
-    write!(f, " drops={}", status.drops)?;
-    match status.last_drop {
-        Some((reason, time)) => {
-            let age = time.elapsed().as_millis();
-            writeln!(f, " last_drop={} last_drop_age_ms={age}", reason.name())
-        }
-        None => writeln!(f, " last_drop=none last_drop_age_ms=0"),
-    }
+    describe_failures("drop", &status.drops, f)?;
+    describe_failures("failed_attempt", &status.failed_attempts, f)?;
+    writeln!(f)
 }
 
-fn describe_queues(data_path: &DataPath, f: &mut Formatter<'_>) -> fmt::Result {
-    match data_path.lock_tx().as_ref() {
-        Some(tx) => {
-            let queue = tx.queue().raw();
-            write!(f, " device={}", queue.device().name())?;
-            write!(f, " send_ring={}/{}", queue.held(), queue.capacity())?;
-        }
-        None => f.write_str(" device=none send_ring=0/0")?,
+fn describe_queues(queues: &QueueUsage, f: &mut Formatter<'_>) -> fmt::Result {
+    let device = queues.device.as_ref().map_or("none", Device::name);
+    write!(f, " device={device}")?;
+    for (name, ring) in [("send", &queues.send_ring), ("recv", &queues.recv_ring)] {
+        write!(f, " {name}_ring={}/{}", ring.used, ring.size)?;
     }
-    let mut memory = data_path.unread() + data_path.pongs().memory();
-    match data_path.lock_rx().as_ref() {
-        Some(rx) => {
-            let queue = rx.queue();
-            memory += rx.memory();
-            write!(f, " recv_ring={}/{}", queue.posted(), queue.capacity())?;
-        }
-        None => f.write_str(" recv_ring=0/0")?,
-    }
-    write!(f, " memory={memory}")
+    write!(f, " memory={}", queues.memory)
 }
 
-fn describe_qp(data_path: &DataPath, qp: &QpSummary, f: &mut Formatter<'_>) -> fmt::Result {
+fn describe_qp(qp: &QpSummary, credits: Option<u32>, f: &mut Formatter<'_>) -> fmt::Result {
     let Version(major, minor) = qp.negotiated.version;
     write!(f, " qp={} version={major}.{minor}", qp.qp_num)?;
     write!(f, " features={:?}", qp.negotiated.features)?;
     write!(f, " fragment={}", qp.negotiated.fragment)?;
-    let balance = data_path.shared().credits().balance();
-    if balance.is_limited() {
-        write!(f, " credits={}", balance.send())
-    } else {
-        f.write_str(" credits=unlimited")
+    match credits {
+        Some(credits) => write!(f, " credits={credits}"),
+        None => f.write_str(" credits=unlimited"),
     }
+}
+
+fn describe_failures(kind: &str, failures: &Failures, f: &mut Formatter<'_>) -> fmt::Result {
+    let (reason, age) = match failures.last {
+        Some((reason, time)) => (reason.name(), time.elapsed().as_millis()),
+        None => ("none", 0),
+    };
+    write!(f, " {kind}s={}", failures.total())?;
+    write!(f, " last_{kind}={reason} last_{kind}_age_ms={age}")
 }
 
 /// Parses `LOCAL REMOTE TOS`, or `all`, which gives `None`.
@@ -124,22 +115,12 @@ fn parse_reset(text: &str) -> Result<Option<ConnKey>> {
     }
 }
 
-fn reset(transport: &SetOnce<Handle>, text: &str) -> Result {
+fn reset_named(transport: &SetOnce<Handle>, text: &str) -> Result {
     let key = parse_reset(text)?;
-    let mut named = paths(transport)?;
-    if let Some(key) = key {
-        named.retain(|path| Conn(path).key() == key);
-        if named.is_empty() {
-            return Err(ENOENT);
-        }
-    }
-    // Mark all before waking any. Otherwise one half of a loopback connection would report the
-    // other half's disconnect as its reason.
-    for path in &named {
-        Rdma::data_path(path).failure().note(Cause::Reset.into());
-    }
-    for path in &named {
-        path.wake_and_wait();
+    let is_named = |path: &Path| key.is_none_or(|key| Conn(path).key() == key);
+    let count = reset(transport.as_ref().ok_or(ENOENT)?, is_named)?;
+    if count == 0 && key.is_some() {
+        return Err(ENOENT);
     }
     Ok(())
 }

@@ -7,10 +7,12 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `listeners`, `debugfs` | Connect requests, and the operator's files |
+//! | `listeners`, `netlink`, `debugfs` | Connect requests, and what operators read |
+//! | `reset` | Drops the connections that an operator names |
 //! | `transport` | What the core calls. It names the types that hold all state |
 //! | `worker`, `link` | One connection's QPs, as a protocol of the RDMA layer |
 //! | `heartbeats` | What watches the idle connections of each peer |
+//! | `events`, `queue_usage` | What operators are told of one connection |
 //! | `conn`, `delivery`, `data_path` | One connection, as the engines see it |
 //! | `send_queue`, `recv_queue` | One QP's queues, as the engines see them |
 //! | The rest | MRs, devices, limits on memory and connects, counters and settings |
@@ -41,17 +43,22 @@ mod data_path;
 mod debugfs;
 mod delivery;
 mod devices;
+mod events;
 mod heartbeats;
 mod link;
 mod listeners;
 mod mr_pool;
+mod netlink;
+mod netlink_uapi;
 mod pongs;
 mod port_usage;
 mod qp_config;
+mod queue_usage;
 mod reason;
 mod recv_memory;
 mod recv_queue;
 mod request;
+mod reset;
 mod send_queue;
 mod settings;
 mod status;
@@ -71,6 +78,7 @@ module! {
 /// Its fields are dropped in order: each may use those after it.
 struct RdsRdma {
     _files: debugfs::Files,
+    _netlink: netlink::Netlink,
     _listeners: listeners::Listeners,
     _registration: rds::Registration<transport::Rdma>,
     _sysctls: kernel_ext::sysctl::Registration,
@@ -88,11 +96,14 @@ impl kernel::Module for RdsRdma {
         // only against unloading. So all that can fail comes first.
         let listeners = listeners::Listeners::new(client.handle())?;
         let files = debugfs::Files::new()?;
+        let netlink = netlink::Netlink::new(module)?;
         let registration = rds::Registration::new(module, transport)?;
         listeners.serve(registration.handle());
         files.show(registration.handle());
+        netlink.show(registration.handle());
         Ok(Self {
             _files: files,
+            _netlink: netlink,
             _listeners: listeners,
             _registration: registration,
             _sysctls: sysctls,

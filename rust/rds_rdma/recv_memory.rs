@@ -78,11 +78,15 @@ impl RecvMemory {
         }
     }
 
+    /// The total. It visits every CPU.
+    pub(crate) fn used(&self) -> usize {
+        // A release may be counted before its charge.
+        self.total.sum().max(0) as usize
+    }
+
     /// What is left under the cap. It visits every CPU.
     pub(crate) fn room(&self) -> usize {
-        // A release may be counted before its charge.
-        let total = self.total.sum().max(0) as usize;
-        settings::receive_memory().saturating_sub(total)
+        settings::receive_memory().saturating_sub(self.used())
     }
 
     #[inline]

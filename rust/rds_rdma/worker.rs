@@ -4,10 +4,12 @@
 //! core's connection states. It runs only on the connection's ordered workqueue.
 
 use crate::conn::Conn;
+use crate::events;
 use crate::link::{self, Link, LinkState, LinkTransport};
 use crate::reason::{Cause, FirstReason, Reason};
 use crate::request::{self, ConnectRequest, RequestSlot};
 use crate::settings;
+use crate::status::Event;
 use kernel::prelude::*;
 use kernel_ext::ratelimit::RateLimit;
 use rdma_ulp::{ClientHandle, Connection, DropReason, ErrorDetail, Target, Timeouts};
@@ -160,14 +162,20 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
     fn report_drop(&mut self, was_up: bool) {
         let reason = self.reason().take().unwrap_or(Cause::Core.into());
         let detail = core::mem::take(&mut self.state.detail);
-        let previous = T::status(self.path).dropped(reason);
+        let event = if was_up {
+            Event::Dropped(reason)
+        } else {
+            Event::AttemptFailed(reason)
+        };
+        let recorded = T::status(self.path).record(event);
         self.path.transport().stats().count_drop(reason);
         let cm_status = detail.cm_event.map_or(0, |(_, status)| status);
         self.path.trace().dropped(reason.name(), cm_status);
         // A peer that is gone is retried for as long as a message waits, so log no repeats.
-        if was_up || previous != Some(reason) {
+        if !recorded.is_repeat {
             self.log_drop(reason, was_up, detail);
         }
+        events::notify(self.path, &recorded);
     }
 
     fn has_request(&self) -> bool {

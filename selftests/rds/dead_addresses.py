@@ -37,14 +37,15 @@ def send_to_blackhole(a: Host, count: int) -> Socket:
 
 
 def wait_for_attempts_to_end(a: Host, remote: str, seconds: float = PATIENCE) -> None:
-    def lines() -> list[tuple[str, str]]:
-        return [(line["state"], line["drops"]) for line in a.debugfs_connections() if line["remote"].startswith(remote)]
+    def lines() -> list[tuple[str, int]]:
+        chosen = (line for line in a.debugfs_connections() if line["remote"].startswith(remote))
+        return [(line["state"], int(line["drops"]) + int(line["failed_attempts"])) for line in chosen]
 
     def is_quiet() -> bool:
         before = lines()
         check(before, f"there is no connection to {remote}")
         time.sleep(QUIET_SECONDS)
-        return lines() == before and all(state == "down" and drops != "0" for state, drops in before)
+        return lines() == before and all(state == "down" and ended for state, ended in before)
     wait_for(is_quiet, "the attempts to end", seconds)
 
 
@@ -63,8 +64,8 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     dialled = (a.call(memory_of) - before) / count
     for tos in range(8):
         ping_pong(*connect(a, b, tos=tos))
-    last_drops = {line["last_drop"] for line in a.debugfs_connections() if line["remote"] == b.address}
-    check("connect_timeout" not in last_drops, "a peer that is there had to wait behind those that are not")
+    reasons = {line["last_failed_attempt"] for line in a.debugfs_connections() if line["remote"] == b.address}
+    check("connect_timeout" not in reasons, "a peer that is there had to wait behind those that are not")
     with_peer = a.call(memory_of)
     sock.close()
     wait_for_attempts_to_end(a, NETWORK)

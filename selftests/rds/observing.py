@@ -18,7 +18,8 @@ TRACEFS = "/sys/kernel/tracing"
 EVENTS = f"{TRACEFS}/events/rds_rdma"
 LOG_LINES_A_PERIOD, LOG_PERIOD_SECONDS = 10, 5
 KEYS = {"local", "remote", "tos", "state", "device", "qp", "version", "features", "fragment", "send_ring", "recv_ring",
-        "credits", "memory", "drops", "last_drop", "last_drop_age_ms"}
+        "credits", "memory", "drops", "last_drop", "last_drop_age_ms", "failed_attempts", "last_failed_attempt",
+        "last_failed_attempt_age_ms"}
 
 
 @test(ours="a", adds_connections=True)
@@ -52,13 +53,14 @@ def reset_and_read_log(host, which):
 def drop_is_explained(a, b):
     ends = connect(a, b)
     before, far_before = drop_counters(a), b.count("ib_drop_")
-    drops = a.drops(b.address)
+    earlier = a.debugfs_connection(b.address)
     logged = a.call(reset_and_read_log, f"{a.address} {b.address} 0")[0]
     ping_pong(*ends)
     reasons = [name[len("ib_drop_"):] for name, value in drop_counters(a).items() if value > before[name]]
     line = a.debugfs_connection(b.address)
-    check_equal(int(line["drops"]) - drops, a.count("ib_drop_") - sum(before.values()), "drops in debugfs")
-    check(line["last_drop"] in reasons, f"{line} names none of {reasons}")
+    drops, attempts = (int(line[key]) - int(earlier[key]) for key in ("drops", "failed_attempts"))
+    check_equal((drops, drops + attempts), (1, a.count("ib_drop_") - sum(before.values())), "drops in debugfs")
+    check(line["last_drop"] == "reset" and "reset" in reasons, f"{line} after a reset, with {reasons} counted")
     check(0 <= int(line["last_drop_age_ms"]) < 60000, f"{line}")
     check(a.address in logged and b.address in logged and any(reason in logged for reason in reasons),
           f"the log says {logged!r} of a drop for {reasons}")
