@@ -12,13 +12,14 @@ use crate::connect_slots::{Claim, ConnectSlots};
 use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::devices::{DeviceList, RdsDevice};
+use crate::events;
 use crate::heartbeats::Heartbeats;
 use crate::qp_config::{self, PeersMet};
 use crate::reason::Cause;
 use crate::recv_memory::Waiter;
 use crate::recv_queue::{self, RecvQueue};
 use crate::send_queue::{Payload, SendQueue, WrOwner};
-use crate::status::{QpSummary, Status};
+use crate::status::{Event, QpSummary, Status};
 use kernel::prelude::*;
 use kernel::time::{delay::fsleep, Delta};
 use kernel_ext::system::Time;
@@ -274,6 +275,7 @@ impl<T: LinkTransport> Protocol for Link<T> {
         self.0.connect_complete();
         device.set_ready(&self.0);
         datapath::start(&self.conn(), info.must_send_first, info.ack_timeout);
+        events::notify(&self.0, &T::status(&self.0).record(Event::Up));
     }
 
     #[inline]
