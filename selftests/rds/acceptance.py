@@ -140,9 +140,8 @@ def drop_is_noticed_by(a, b, prefix):
     wait_for_wrapping(a, before)
     a.reset(f"{a.address} {b.address} {TOS}")
     report = run.expect(healthy(a, ["atomics"]) | {"idle": "fail"})
-    details = ["client's debugfs cannot be read"] if prefix else \
-        ["client's debugfs: .*last_drop=", "client's kernel log: dropped: reset"]
-    check_report(a, b, report, "connection was dropped", *details)
+    logged = [] if prefix else ["client's kernel log: dropped: reset"]
+    check_report(a, b, report, "connection was dropped", "client's connection: .*last_drop=reset", *logged)
 
 
 @test(ours="ab", needs=["lab", "test build", "regions"])

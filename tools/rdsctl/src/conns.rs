@@ -2,13 +2,15 @@
 
 //! `rdsctl conns`.
 
-use crate::debugfs::{self, Details};
+use crate::debugfs::Details;
+use crate::netlink::rds;
 use crate::{endpoint, output, sdp};
 use anyhow::{Context, Result};
 use rds_socket::info::{self, State};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 /// The core's name for `rds_rdma`, whatever the fabric.
 const RDMA: &str = "infiniband";
@@ -23,6 +25,17 @@ struct Connection {
     next_sent: Option<u64>,
     next_received: Option<u64>,
     details: Details,
+    #[serde(flatten)]
+    module: Option<FromModule>,
+}
+
+/// What only the Rust module tells.
+#[derive(Serialize)]
+struct FromModule {
+    drops: u64,
+    failed_attempts: u64,
+    #[serde(flatten)]
+    connection: rds::Connection,
 }
 
 impl From<&info::Connection> for Connection {
@@ -45,42 +58,45 @@ impl From<&info::Connection> for Connection {
             next_sent: Some(listed.next_sent),
             next_received: Some(listed.next_received),
             details: Details::new(),
+            module: None,
         }
     }
 }
 
 /// Gives each connection that the core lists what the module says of it.
-fn join(listed: &[info::Connection], details: Vec<Details>) -> Vec<Connection> {
-    let mut unclaimed: BTreeMap<_, Vec<Details>> = BTreeMap::new();
-    for line in details {
-        unclaimed
-            .entry(debugfs::ends(&line))
-            .or_default()
-            .push(line);
+fn join(listed: &[info::Connection], known: Vec<rds::Connection>) -> Vec<Connection> {
+    let mut unclaimed: BTreeMap<_, Vec<rds::Connection>> = BTreeMap::new();
+    for it in known {
+        unclaimed.entry((it.local, it.remote)).or_default().push(it);
     }
     let mut lookalikes: BTreeMap<_, usize> = BTreeMap::new();
     for it in listed.iter().filter(|it| it.transport == RDMA) {
         *lookalikes.entry((it.local, it.remote, it.tos)).or_default() += 1;
     }
     let mut claim = |it: &info::Connection| {
-        let lines = unclaimed.get_mut(&Some((it.local, it.remote)));
-        let lines = lines.filter(|_| it.transport == RDMA)?;
-        let own = |line: &Details| debugfs::describes(line, it.local, it.remote, it.tos);
-        Some(lines.remove(lines.iter().position(own)?))
+        let lanes = unclaimed.get_mut(&(it.local, it.remote));
+        let lanes = lanes.filter(|_| it.transport == RDMA)?;
+        let own = |lane: &rds::Connection| lane.is(it.local, it.remote, it.tos);
+        Some(lanes.remove(lanes.iter().position(own)?))
     };
     let joined = listed.iter().map(|it| {
         let mut connection = Connection::from(it);
-        let Some(details) = claim(it) else {
+        let Some(known) = claim(it) else {
             return connection;
         };
         // The core lists IPv6 connections without their type of service, and the two ends of a
         // connection to oneself alike. What it says of one may then be of another.
         if lookalikes[&(it.local, it.remote, it.tos)] > 1 {
             (connection.next_sent, connection.next_received) = (None, None);
-            connection.state = details.get("state").cloned().unwrap_or_default();
         }
-        connection.tos = details.get("tos").and_then(|tos| tos.parse().ok());
-        connection.details = details;
+        connection.state = known.state.name().into();
+        connection.tos = Some(known.tos);
+        connection.details = known.details();
+        connection.module = Some(FromModule {
+            drops: known.drops(),
+            failed_attempts: known.failed_attempts(),
+            connection: known,
+        });
         connection
     });
     let mut all: Vec<_> = joined.collect();
@@ -92,7 +108,7 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |it| it.to_string())
 }
 
-fn row(connection: &Connection) -> [String; 10] {
+fn row(connection: &Connection) -> [String; 12] {
     let detail = |key: &str| cell(connection.details.get(key));
     [
         connection.local.to_string(),
@@ -105,14 +121,14 @@ fn row(connection: &Connection) -> [String; 10] {
         detail("device"),
         detail("drops"),
         detail("last_drop"),
+        detail("failed_attempts"),
+        detail("last_failed_attempt"),
     ]
 }
 
 fn connections() -> Result<Vec<Connection>> {
     let listed = info::connections(&endpoint::unbound()?).context("cannot list the connections")?;
-    // The C module has no such file, and only root can read ours.
-    let details = std::fs::read_to_string(debugfs::CONNECTIONS).unwrap_or_default();
-    Ok(join(&listed, debugfs::parse(&details)))
+    Ok(join(&listed, rds::connections()?.unwrap_or_default()))
 }
 
 fn table(all: &[Connection]) -> String {
@@ -127,8 +143,26 @@ fn table(all: &[Connection]) -> String {
         "DEVICE",
         "DROPS",
         "LAST-DROP",
+        "FAILED",
+        "LAST-FAILED",
     ];
     output::table(heading, all.iter().map(row))
+}
+
+fn history_table(mut all: Vec<rds::Connection>) -> String {
+    all.sort_by_key(|it| (it.local, it.remote, it.tos));
+    let rows = all.iter().flat_map(|it| {
+        it.history.iter().map(|entry| {
+            [
+                it.local.to_string(),
+                it.remote.to_string(),
+                it.tos.to_string(),
+                format!("{:.3}", Duration::from_millis(entry.age_ms).as_secs_f64()),
+                entry.event.describe(entry.reason.as_deref(), entry.count),
+            ]
+        })
+    });
+    output::table(["LOCAL", "REMOTE", "TOS", "SECONDS-AGO", "EVENT"], rows)
 }
 
 #[derive(Serialize)]
@@ -139,7 +173,12 @@ enum Entry<'a> {
     Tcp(&'a sdp::TcpConnection),
 }
 
-pub fn run(json: bool) -> Result<()> {
+/// JSON always has the history.
+pub fn run(history: bool, json: bool) -> Result<()> {
+    if history && !json {
+        let all = rds::connections()?.context(rds::ABSENT)?;
+        return output::line(history_table(all));
+    }
     let (rds, sdp) = sdp::either(connections(), sdp::sockets())?;
     if sdp.is_none() && sdp::loaded() {
         eprintln!("rdsctl: SDP's sockets are left out, as they need root and debugfs");
@@ -181,36 +220,68 @@ mod tests {
         }
     }
 
-    fn rows(listed: &[info::Connection], details: &str) -> Vec<String> {
-        let all = join(listed, debugfs::parse(details));
+    fn rows(listed: &[info::Connection], known: &[rds::Connection]) -> Vec<String> {
+        let all = join(listed, known.to_vec());
         all.iter().map(|it| row(it)[2..].join(" ")).collect()
+    }
+
+    fn dropped_twice() -> rds::Connection {
+        let failure = |reason: &str| {
+            Some(rds::Failure {
+                reason: reason.into(),
+                age_ms: 5,
+            })
+        };
+        rds::Connection {
+            state: rds::State::Up,
+            device: Some("rxe0".into()),
+            drops_by_reason: [("bad_ack".into(), 1), ("reset".into(), 1)].into(),
+            failed_attempts_by_reason: [("rejected".into(), 60)].into(),
+            last_drop: failure("bad_ack"),
+            last_failed_attempt: failure("rejected"),
+            ..rds::Connection::sample("192.0.2.1", "192.0.2.2", 4)
+        }
     }
 
     #[test]
     fn details_go_to_their_own_lane_and_transport() {
         let lanes = [(4, RDMA), (0, "tcp"), (0, RDMA)]
             .map(|(tos, transport)| listed("192.0.2.1", "192.0.2.2", Some(tos), transport));
-        let details = "local=192.0.2.1 remote=192.0.2.2 tos=0 device=rxe0 drops=0 last_drop=none
-            local=192.0.2.1 remote=192.0.2.2 tos=4 device=rxe0 drops=2 last_drop=bad_ack";
+        let unused = rds::Connection::sample("192.0.2.1", "192.0.2.2", 0);
         let expected = [
-            "0 tcp up 7 9 - - -",
-            "0 rdma up 7 9 rxe0 0 none",
-            "4 rdma up 7 9 rxe0 2 bad_ack",
+            "0 tcp up 7 9 - - - - -",
+            "0 rdma down 7 9 none 0 none 0 none",
+            "4 rdma up 7 9 rxe0 2 bad_ack 60 rejected",
         ];
-        assert_eq!(rows(&lanes, details), expected);
+        assert_eq!(rows(&lanes, &[unused, dropped_twice()]), expected);
+    }
+
+    #[test]
+    fn json_has_numbers_beside_the_words_of_details() {
+        let lane = listed("192.0.2.1", "192.0.2.2", Some(4), RDMA);
+        let json = serde_json::to_value(&join(&[lane], vec![dropped_twice()])[0]).unwrap();
+        assert_eq!(json["details"]["drops"], "2");
+        assert_eq!(json["drops"], 2);
+        assert_eq!(json["failed_attempts_by_reason"]["rejected"], 60);
+        assert_eq!(json["last_drop"]["age_ms"], 5);
     }
 
     #[test]
     fn ipv6_lanes_never_show_the_numbers_of_another() {
         let lane = listed("2001:db8::1", "2001:db8::2", None, RDMA);
-        let details = "local=2001:db8::1 remote=2001:db8::2 tos=3 state=up
-            local=2001:db8::1 remote=2001:db8::2 tos=1 state=down";
+        let mut known =
+            [3, 1].map(|tos| rds::Connection::sample("2001:db8::1", "2001:db8::2", tos));
+        known[0].state = rds::State::Up;
         let lanes = [lane.clone(), lane];
-        assert_eq!(rows(&lanes[..1], details), ["3 rdma up 7 9 - - -"]);
         assert_eq!(
-            rows(&lanes, details),
-            ["1 rdma down - - - - -", "3 rdma up - - - - -"]
+            rows(&lanes[..1], &known),
+            ["3 rdma up 7 9 none 0 none 0 none"]
         );
-        assert_eq!(rows(&lanes, ""), ["- rdma up 7 9 - - -"; 2]);
+        let expected = [
+            "1 rdma down - - none 0 none 0 none",
+            "3 rdma up - - none 0 none 0 none",
+        ];
+        assert_eq!(rows(&lanes, &known), expected);
+        assert_eq!(rows(&lanes, &[]), ["- rdma up 7 9 - - - - -"; 2]);
     }
 }

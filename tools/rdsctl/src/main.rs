@@ -9,6 +9,7 @@ mod check;
 mod conns;
 mod debugfs;
 mod endpoint;
+mod events;
 mod netlink;
 mod output;
 mod ping;
@@ -34,9 +35,8 @@ To measure a link, run `rdsctl bench serve 192.0.2.2` on that host, and
 
 /// Inspect, test and measure RDS and SDP over RDMA
 ///
-/// Works with the Rust rds_rdma module and with the kernel's C one. Only `reset`, and the details
-/// in `conns`, need the Rust module, root and debugfs. SDP's sockets and counters need root and
-/// debugfs.
+/// Works with the Rust rds_rdma module and with the kernel's C one. Only `events`, `reset` and
+/// the details in `conns` need the Rust module.
 #[derive(Parser)]
 #[command(version, after_long_help = NOTES)]
 struct Arguments {
@@ -56,7 +56,13 @@ enum Command {
         sdp: bool,
     },
     /// List RDS's connections, SDP's sockets, and which way each TCP connection under sdp-run goes
-    Conns,
+    Conns {
+        /// List the last changes of each RDS connection instead
+        #[arg(long)]
+        history: bool,
+    },
+    /// Print a line whenever an RDS connection comes up, is dropped, or cannot be made
+    Events(events::Arguments),
     /// Show the counters, or their rates
     Stats(stats::Arguments),
     /// Time round trips to the RDS core of another host
@@ -86,7 +92,8 @@ enum Command {
 fn run(Arguments { json, command }: Arguments) -> Result<()> {
     match command {
         Command::Status { sdp } => status::run(sdp, json),
-        Command::Conns => conns::run(json),
+        Command::Conns { history } => conns::run(history, json),
+        Command::Events(arguments) => events::run(arguments, json),
         Command::Stats(arguments) => stats::run(arguments, json),
         Command::Ping(arguments) => ping::run(arguments, json),
         Command::Reset(arguments) => reset::run(arguments),

@@ -2,9 +2,8 @@
 
 //! `rdsctl reset`.
 
-use crate::{debugfs, sdp};
-use anyhow::{bail, Context, Result};
-use std::fs;
+use crate::{netlink, sdp};
+use anyhow::{anyhow, Result};
 use std::net::IpAddr;
 
 #[derive(clap::Args)]
@@ -30,26 +29,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if let Some(choice) = arguments.sdp {
         return sdp::reset(choice);
     }
-    let listed = fs::read_to_string(debugfs::CONNECTIONS)
-        .context("resetting needs root, debugfs and the Rust module")?;
-    let order = |text: &str| fs::write(debugfs::RESET, text).context("the module refused");
-    let (Some(local), Some(remote)) = (arguments.local, arguments.remote) else {
-        return order("all\n");
-    };
-    let mut chosen = debugfs::parse(&listed);
-    chosen.retain(|it| {
-        debugfs::describes(
-            it,
-            local.to_canonical(),
-            remote.to_canonical(),
-            arguments.tos,
-        )
-    });
-    if chosen.is_empty() {
-        bail!("no such connection from {local} to {remote}: see `rdsctl conns`");
-    }
-    chosen.iter().try_for_each(|details| {
-        let words = ["local", "remote", "tos"].map(|key| details.get(key).map_or("", |it| it));
-        order(&(words.join(" ") + "\n"))
+    let ends = arguments.local.zip(arguments.remote);
+    let ends = ends.map(|(local, remote)| (local.to_canonical(), remote.to_canonical()));
+    netlink::rds::reset(ends, arguments.tos).map_err(|error| match netlink::errno(&error) {
+        Some(libc::EPERM) => anyhow!("resetting needs root, or CAP_NET_ADMIN"),
+        Some(libc::ENOENT) => anyhow!("no such connection: see `rdsctl conns`"),
+        _ => error.context("cannot reset"),
     })
 }

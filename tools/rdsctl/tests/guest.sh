@@ -60,12 +60,15 @@ if [ "$LOADED_MODULE" = rust ]; then
 	expect 0 answered "${ping[@]}" --tos 3 --local "$ADDR_A" "$ADDR_B"
 	expect 0 "$ADDR_A +$ADDR_B +0 +rdma +up +[0-9]+ +[0-9]+ +$RDMA_DEV_A +0 " rdsctl conns
 	expect 0 "$ADDR_A +$ADDR_B +3 +rdma +up +[0-9]+ +[0-9]+ +$RDMA_DEV_A +[1-9]" rdsctl conns
+	expect 0 "$ADDR_A +$ADDR_B +3 +[0-9.]+ +dropped: reset" unprivileged rdsctl conns --history
 	expect 1 "no such connection" rdsctl reset --tos 9 "$ADDR_A" "$ADDR_B"
 	expect 1 "needs root" unprivileged rdsctl reset --all
 	expect 0 '^$' rdsctl reset "$ADDR6_A" "$ADDR6_B"
 	expect 0 '^$' rdsctl reset --all
 else
-	expect 1 "needs .* the Rust module" rdsctl reset --all
+	expect 1 "needs the Rust module" rdsctl reset --all
+	expect 1 "needs the Rust module" rdsctl events
+	expect 1 "needs the Rust module" rdsctl conns --history
 fi
 
 expect 1 "is .rdsctl bench serve. running" "${bench[@]}" --timeout 1

@@ -3,14 +3,14 @@
 //! Whether the RDS connection was dropped. RDS remakes it and sends again, so no socket can tell.
 
 use super::failure::{Failure, OrFail, Result};
-use crate::debugfs;
+use crate::netlink::rds;
 use rds_socket::{info, Socket};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Drops {
-    /// Of the connection under test, if debugfs can be read.
+    /// Of the connection under test, with the Rust module.
     connection: Option<u64>,
     /// Of all the host's connections, and of its attempts at them.
     host: u64,
@@ -18,12 +18,11 @@ pub struct Drops {
 
 impl Drops {
     pub fn read(local: IpAddr, peer: IpAddr, tos: u8) -> Result<Self> {
-        let text = std::fs::read_to_string(debugfs::CONNECTIONS).unwrap_or_default();
-        // A connection to oneself has two lines.
-        let connection = debugfs::parse(&text)
-            .iter()
-            .filter(|line| debugfs::describes(line, local, peer, Some(tos)))
-            .filter_map(|line| line.get("drops")?.parse().ok())
+        let all = rds::connections().map_err(|error| Failure::new(format!("{error:#}")))?;
+        // A connection to oneself has two halves.
+        let connection = (all.iter().flatten())
+            .filter(|it| it.is(local, peer, Some(tos)))
+            .map(rds::Connection::drops)
             .reduce(u64::wrapping_add);
         let counters = Socket::unbound()
             .and_then(|socket| info::counters(&socket))
@@ -43,7 +42,7 @@ pub fn expect_none(before: [Drops; 2], after: [Drops; 2]) -> Result {
         Some(true) => Err(Failure::new("the connection was dropped")),
         // A connection that is remade counts at both ends.
         None if hosts().all(|(old, new)| old.host != new.host) => Err(Failure::new(
-            "a connection was dropped on both hosts; only root, with debugfs, can tell if it was another",
+            "a connection was dropped on both hosts; the C module cannot tell if it was another",
         )),
         _ => Ok(()),
     }
@@ -64,7 +63,7 @@ mod tests {
     }
 
     #[test]
-    fn debugfs_on_either_host_decides() {
+    fn the_rust_module_on_either_host_decides() {
         assert!(is_drop([(None, 0), (Some(1), 1)]));
         assert!(is_drop([(Some(1), 1), (Some(0), 0)]));
         assert!(!is_drop([(None, 5), (Some(0), 5)]));

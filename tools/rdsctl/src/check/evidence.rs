@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What debugfs and the kernel's log say of the connection on which a part failed.
+//! What the module and the kernel's log say of the connection on which a part failed.
 
-use crate::debugfs::{self, Details};
+use crate::debugfs::Details;
+use crate::netlink::rds;
 use crate::sdp;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 
-/// The words of a debugfs line that are kept, beside the `last_` ones, which describe its last drop.
-const KEYS: [&str; 12] = [
+/// The details that are kept, beside the `last_` ones, which describe the last failures.
+const KEYS: [&str; 13] = [
     "state",
     "version",
     "features",
@@ -21,6 +22,7 @@ const KEYS: [&str; 12] = [
     "recv_ring",
     "credits",
     "drops",
+    "failed_attempts",
     "posted",
     "send_size",
     "recv_size",
@@ -151,7 +153,7 @@ fn relevant(lines: &VecDeque<(String, bool)>, subject: Subject) -> Vec<String> {
 /// Each is `None` if it cannot be read.
 #[derive(Serialize, Deserialize)]
 pub struct Evidence {
-    pub debugfs: Option<Vec<Details>>,
+    pub details: Option<Vec<Details>>,
     pub log: Option<Vec<String>>,
 }
 
@@ -159,8 +161,8 @@ impl Evidence {
     pub fn gather(subject: Subject, log: Option<&mut KernelLog>) -> Self {
         let lines: Option<Vec<_>> = match subject {
             Subject::Rds(..) => {
-                let text = fs::read_to_string(debugfs::CONNECTIONS).ok();
-                text.as_deref().map(debugfs::parse)
+                let connections = rds::connections().ok().flatten();
+                connections.map(|all| all.iter().map(rds::Connection::details).collect())
             }
             Subject::Sdp(..) => {
                 let sockets = sdp::sockets().ok();
@@ -169,7 +171,7 @@ impl Evidence {
         };
         let chosen = |line| subject.chosen_words(line);
         Self {
-            debugfs: lines.map(|all| all.into_iter().filter_map(chosen).collect()),
+            details: lines.map(|all| all.into_iter().filter_map(chosen).collect()),
             log: log.map(|log| {
                 log.catch_up();
                 relevant(&log.lines, subject)
@@ -181,6 +183,7 @@ impl Evidence {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::debugfs;
 
     const CODES: &str = "dropped: retries_exceeded (WC status 12: retry counter, vendor_err 0x81)";
 
@@ -227,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn only_chosen_words_of_debugfs_are_kept() {
+    fn only_chosen_details_are_kept() {
         let line = "local=192.0.2.1 remote=192.0.2.2 tos=16 device=rocex0002c90300a1b2c3 \
                     gid=fe80::1 drops=2 last_drop=stalled last_vendor_err=0x81";
         let words = rds().chosen_words(debugfs::parse(line).remove(0)).unwrap();

@@ -24,12 +24,12 @@ fn evidence(side: Side, evidence: &Evidence) -> Vec<String> {
             .map(|it| format!("{side}'s {source}: {it}"))
             .collect(),
     };
-    let debugfs = evidence
-        .debugfs
+    let details = evidence
+        .details
         .as_ref()
         .map(|all| all.iter().map(words).collect());
     [
-        from("debugfs", debugfs),
+        from("connection", details),
         from("kernel log", evidence.log.clone()),
     ]
     .concat()
@@ -131,7 +131,7 @@ mod tests {
             ..Failure::new("it broke")
         };
         let evidence = Evidence {
-            debugfs: None,
+            details: None,
             log: Some(vec!["dropped: x (vendor_err 0x81)".into()]),
         };
         let failed = Outcome {
@@ -146,7 +146,7 @@ mod tests {
         for expected in [
             "rdma-read       fail",
             "(os error 5): status 3 (RDS_RDMA_DROPPED)",
-            "server's debugfs cannot be read",
+            "server's connection cannot be read",
             "server's kernel log: dropped: x (vendor_err 0x81)",
             "fw_ver: 2.42",
             "limits and quirks: max_send_sge=32 quirks=a,b",

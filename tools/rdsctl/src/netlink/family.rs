@@ -145,7 +145,7 @@ pub struct Subscription(Family);
 
 impl Subscription {
     /// Waits for messages. Gives `None` once the family has been unregistered. It fails with
-    /// `ENOBUFS` if some were lost, and can then be called again.
+    /// `ENOBUFS` if some were lost.
     pub fn wait(&self) -> Result<Option<Vec<Notification>>> {
         let mut notifications = Vec::new();
         for payload in self.0.receive()? {

@@ -11,6 +11,8 @@ use std::net::IpAddr;
 
 const FAMILY: &str = "rds_rdma";
 const GROUP: &str = "events";
+/// What to say when the family is not there.
+pub const ABSENT: &str = "this needs the Rust module, and the initial network namespace";
 
 mod command {
     pub const GET_CONNECTION: u8 = 1;
@@ -162,11 +164,14 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    pub fn name(self) -> &'static str {
+    /// In the words of the kernel's log.
+    pub fn describe(self, reason: Option<&str>, count: u64) -> String {
+        let reason = reason.unwrap_or_default();
         match self {
-            Self::Up => "up",
-            Self::Dropped => "dropped",
-            Self::AttemptFailed => "attempt_failed",
+            Self::Up => "up".into(),
+            Self::Dropped => format!("dropped: {reason}"),
+            Self::AttemptFailed if count == 1 => format!("not made: {reason}"),
+            Self::AttemptFailed => format!("not made: {reason} ({count} attempts)"),
         }
     }
 }
@@ -237,6 +242,50 @@ impl Connection {
 
     pub fn failed_attempts(&self) -> u64 {
         self.failed_attempts_by_reason.values().sum()
+    }
+
+    /// Whether it joins these addresses. A `tos` of `None` matches any.
+    pub fn is(&self, local: IpAddr, remote: IpAddr, tos: Option<u8>) -> bool {
+        (self.local, self.remote) == (local, remote) && tos.is_none_or(|tos| tos == self.tos)
+    }
+
+    /// The words of its line in debugfs.
+    pub fn details(&self) -> BTreeMap<String, String> {
+        let name = |it: Option<&String>| it.map_or("none".into(), String::clone);
+        let number = |it: Option<u64>| it.unwrap_or(0).to_string();
+        let ring = |it: Ring| format!("{}/{}", it.used, it.size);
+        let qp = self.qp.as_ref();
+        let credits = match qp {
+            Some(Qp { credits: None, .. }) => "unlimited".into(),
+            _ => number(qp.and_then(|it| it.credits)),
+        };
+        let drop = self.last_drop.as_ref();
+        let attempt = self.last_failed_attempt.as_ref();
+        let words = [
+            ("local", self.local.to_string()),
+            ("remote", self.remote.to_string()),
+            ("tos", self.tos.to_string()),
+            ("state", self.state.name().into()),
+            ("device", name(self.device.as_ref())),
+            ("send_ring", ring(self.send_ring)),
+            ("recv_ring", ring(self.recv_ring)),
+            ("memory", self.memory.to_string()),
+            ("qp", number(qp.map(|it| it.number))),
+            ("version", name(qp.map(|it| &it.version))),
+            ("features", name(qp.map(|it| &it.features))),
+            ("fragment", number(qp.map(|it| it.fragment))),
+            ("credits", credits),
+            ("drops", self.drops().to_string()),
+            ("last_drop", name(drop.map(|it| &it.reason))),
+            ("last_drop_age_ms", number(drop.map(|it| it.age_ms))),
+            ("failed_attempts", self.failed_attempts().to_string()),
+            ("last_failed_attempt", name(attempt.map(|it| &it.reason))),
+            (
+                "last_failed_attempt_age_ms",
+                number(attempt.map(|it| it.age_ms)),
+            ),
+        ];
+        words.map(|(key, value)| (key.into(), value)).into()
     }
 
     fn parse(it: &Attributes) -> Result<Self> {
@@ -371,8 +420,7 @@ pub fn usage() -> Result<Option<Vec<Usage>>> {
 }
 
 fn open() -> Result<Family> {
-    Family::open(FAMILY)?
-        .context("this needs the Rust rds_rdma module, and the initial network namespace")
+    Family::open(FAMILY)?.context(ABSENT)
 }
 
 /// Drops the connections between a local and a remote address, or all. A `tos` of `None` is any.
