@@ -45,6 +45,9 @@ fn collect(transport: &Rdma) -> Result<KVVec<Usage>> {
     add(("recv_memory", memory, settings::receive_memory()), None)?;
     let (taken, slots) = transport.connect_slots().usage();
     add(("connect_slots", taken, slots), None)?;
+    for usage in transport.peer_limit().usage() {
+        add(usage, None)?;
+    }
 
     let add_pools = |pool: &MrPool| -> Result {
         let Some(device) = pool.device() else {
