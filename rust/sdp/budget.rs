@@ -140,6 +140,18 @@ impl Budget {
         });
         Arc::pin_init(budget, GFP_KERNEL)
     }
+
+    /// The name of each of the host's limits, how much of it is used, and its value.
+    pub(crate) fn limits(&self) -> [(&'static str, usize, usize); 3] {
+        let host = self.totals.lock().host;
+        let memory = settings::MAX_MEMORY.get();
+        let connections = settings::MAX_CONNECTIONS.get();
+        [
+            ("connections", host.connections, connections),
+            ("send_memory", host.send, memory),
+            ("recv_memory", host.receive, memory),
+        ]
+    }
 }
 
 /// Tree nodes for a user and a cgroup, allocated ahead because the totals are under a spinlock.

@@ -66,6 +66,23 @@ impl ConnTable {
         Ok(())
     }
 
+    /// The first connection that `is_wanted`, from the key `start` on, and its key.
+    pub(crate) fn find_from(
+        &self,
+        mut start: u64,
+        is_wanted: impl Fn(&Connection) -> bool,
+    ) -> Option<(u64, Arc<Connection>)> {
+        let entries = self.entries.lock();
+        loop {
+            let cursor = entries.cursor_lower_bound(&start)?;
+            let (&key, Entry { connection, .. }) = cursor.current();
+            if is_wanted(connection) {
+                return Some((key, connection.clone()));
+            }
+            start = key + 1;
+        }
+    }
+
     pub(crate) fn reset_all(&self) {
         for Entry { connection, .. } in self.entries.lock().values() {
             connection.lock().abort(Cause::Reset);

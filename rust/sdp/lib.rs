@@ -8,7 +8,8 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `acceptor`, `debugfs` | Requests from peers, and from operators |
+//! | `acceptor`, `netlink`, `debugfs` | Requests from peers, and from operators |
+//! | `admin`, `status` | What operators can do to connections, and are told of one |
 //! | `tcp` | The calls on a TCP socket whose bytes may move |
 //! | `stream`, `setup`, `closing`, `reader`, `writer`, `zero_copy`, `poll`, `options` | The calls on an SDP socket |
 //! | `worker`, `protocol`, `backlog_slot` | A connection on the RDMA layer, from request to teardown |
@@ -33,6 +34,7 @@
 )]
 
 mod acceptor;
+mod admin;
 mod backlog;
 mod backlog_slot;
 mod binding;
@@ -44,6 +46,7 @@ mod debugfs;
 mod host;
 mod listeners;
 mod namespace;
+mod netlink;
 mod options;
 mod poll;
 mod ports;
@@ -61,6 +64,7 @@ mod silent_hosts;
 mod sock_memory;
 mod sock_state;
 mod spare_chunks;
+mod status;
 mod stream;
 mod tcp;
 mod tuning;
@@ -87,6 +91,7 @@ module! {
 struct Sdp {
     _family: socket::Registration<stream::Sock>,
     _ulp: socket::tcp::Registration<tcp::TcpEnd>,
+    _netlink: netlink::Registration,
     _files: debugfs::Files,
     _acceptor: Job,
     _host: host::HostOwner,
@@ -110,10 +115,12 @@ impl kernel::Module for Sdp {
         // Rebound so that an error below drops it before `host`, which waits for its reference.
         let acceptor = acceptor;
         let files = debugfs::create(host.share())?;
+        let netlink = netlink::register(module, host.share())?;
         let ulp = socket::tcp::Registration::new(host.share())?;
         Ok(Self {
             _family: socket::Registration::new(module, host.share())?,
             _ulp: ulp,
+            _netlink: netlink,
             _files: files,
             _acceptor: acceptor,
             _host: host,

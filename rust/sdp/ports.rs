@@ -50,7 +50,7 @@ impl Claim {
     /// Binds the same address on TCP, which picks the port if that is 0. Returns the full address.
     pub(crate) fn bind_tcp(&mut self, socket: &Socket) -> Result<SocketAddr> {
         let netns = socket.netns();
-        let owner = inet::owner(socket);
+        let owner = socket.owner();
         let tcp = UserPort::bind(&netns, self.address, owner, !self.is_dual, self.reuse)?;
         self.address = tcp.address();
         self.tcp = Some(tcp);
@@ -170,6 +170,24 @@ impl Ports {
         claims
             .filter(|claim| claim.covers(address))
             .find_map(|claim| claim.listener.clone())
+    }
+
+    /// The first listener after `last` in the order of port and id, and its own port and id.
+    pub(crate) fn listener_after(&self, last: (u16, u64)) -> Option<((u16, u64), Arc<Connection>)> {
+        let mut start = last.0;
+        loop {
+            let cursor = self.0.cursor_lower_bound(&start)?;
+            let (&number, port) = cursor.current();
+            let claims = port.claims.iter();
+            let first = claims
+                .filter_map(|claim| Some(((number, claim.owner), claim.listener.as_ref()?)))
+                .filter(|(key, _)| *key > last)
+                .min_by_key(|(key, _)| *key);
+            if let Some((key, listener)) = first {
+                return Some((key, listener.clone()));
+            }
+            start = number.checked_add(1)?;
+        }
     }
 
     pub(crate) fn listeners(&self) -> impl Iterator<Item = &Connection> {

@@ -50,10 +50,12 @@ impl Shared {
         self.stays.add(why as usize, 1);
     }
 
-    /// The `stay_` counters.
-    pub(crate) fn stays(&self) -> impl Iterator<Item = (Stay, u64)> + '_ {
+    /// Each counter's name, in two parts, and its value.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = ([&'static str; 2], u64)> + '_ {
+        let stats = (0..usize::MAX).map_while(|index| self.stats.get(index));
         let counted = Stay::ALL.iter().filter(|&&why| why != Stay::Offering);
-        counted.filter_map(|&why| Some((why, self.stays.sum(why as usize)?)))
+        let stay = |&why: &Stay| Some((["stay_", why.name()], self.stays.sum(why as usize)?));
+        Iterator::chain(stats, counted.filter_map(stay))
     }
 
     pub(crate) fn budget(&self) -> &Arc<Budget> {

@@ -38,6 +38,11 @@ impl Waiters {
         self.tcp_worker = Some(worker);
     }
 
+    /// There is none before `accept`, and may be none after `close`.
+    pub(crate) fn socket(&self) -> Option<&Handle> {
+        self.socket.as_ref()
+    }
+
     pub(crate) fn release_socket(&mut self) {
         self.socket = None;
     }

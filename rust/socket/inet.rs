@@ -3,12 +3,10 @@
 //! What the IP stack of a network namespace knows of addresses and ports.
 //! Every function here may sleep.
 
-use crate::Socket;
 use core::net::SocketAddr;
 use core::ops::RangeInclusive;
 use kernel::error::to_result;
 use kernel::prelude::*;
-use kernel::task::Kuid;
 use kernel_ext::netns::NetNs;
 use sys::RawAddress;
 
@@ -50,12 +48,6 @@ pub fn ephemeral_ports(netns: &NetNs) -> RangeInclusive<u16> {
 pub fn is_reserved(netns: &NetNs, port: u16) -> bool {
     // SAFETY: `netns` is alive.
     unsafe { sys::ulp_port_is_reserved(netns.as_ptr(), port) }
-}
-
-/// The user whose ports a socket may share.
-pub fn owner(socket: &Socket) -> Kuid {
-    // SAFETY: A `Socket` holds its sock (type invariant).
-    Kuid::from_raw(unsafe { sys::ulp_sock_owner(socket.raw()) })
 }
 
 /// What a new socket has as `IPV6_V6ONLY`.

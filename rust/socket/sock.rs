@@ -9,6 +9,7 @@ use core::ops::Deref;
 use core::ptr::NonNull;
 use kernel::error::to_result;
 use kernel::prelude::*;
+use kernel::task::Kuid;
 use kernel::time::{msecs_to_jiffies, Msecs};
 use kernel_ext::netns::NetNs;
 
@@ -108,6 +109,20 @@ impl Handle {
         // SAFETY: `self` holds a sock that is not the kernel's own (type invariant), and so counts
         // in its namespace. The shim takes another reference.
         unsafe { NetNs::from_counted(sys::ulp_sock_get_net(self.raw())) }
+    }
+
+    /// The user that it belongs to, and whose ports it may share.
+    #[doc(alias = "sk_uid")]
+    pub fn owner(&self) -> Kuid {
+        // SAFETY: `self` holds a reference to its sock (type invariant).
+        Kuid::from_raw(unsafe { sys::ulp_sock_owner(self.raw()) })
+    }
+
+    /// The number by which `/proc/PID/fd` names it, or 0 after the last `close`.
+    #[doc(alias = "sock_i_ino")]
+    pub fn inode(&self) -> u64 {
+        // SAFETY: `self` holds a reference to its sock (type invariant).
+        unsafe { sys::ulp_sock_inode(self.raw()) }
     }
 
     /// Wakes those who wait for any of these [`events`](crate::events).

@@ -17,7 +17,7 @@ mod option;
 mod registration;
 mod sock;
 
-pub use attachment::{Attachment, Lookup};
+pub use attachment::{Attachment, Cursor, Lookup};
 pub use call::{Call, Closing, Keeper, Lingering};
 pub use message::{Incoming, Outgoing};
 pub use option::{GetOption, OptionKind, SetOption};

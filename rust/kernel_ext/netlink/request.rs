@@ -120,6 +120,13 @@ impl<'a> Request<'a> {
         unsafe { sys::netlink_net_capable(self.skb, sys::CAP_NET_ADMIN as c_int) }
     }
 
+    /// The same over the whole host, which a container's administrator lacks.
+    #[doc(alias = "netlink_capable")]
+    pub fn is_host_admin(&self) -> bool {
+        // SAFETY: `skb` is a request whose sender's socket is open (type invariant).
+        unsafe { sys::netlink_capable(self.skb, sys::CAP_NET_ADMIN as c_int) }
+    }
+
     /// The id of `user` in the sender's user namespace, or the overflow id if it has none there.
     #[doc(alias("from_kuid_munged", "sk_user_ns"))]
     pub fn uid_of(&self, user: Kuid) -> u32 {

@@ -15,19 +15,19 @@ use socket::tcp::Attachment;
 const STATUS_LEN: usize = 56;
 
 #[derive(Default)]
-pub(super) struct Status {
-    id: u64,
-    by_rdma: Bytes<u64>,
-    moves: u32,
-    returns: u32,
-    is_sending: bool,
-    is_receiving: bool,
+pub(crate) struct Status {
+    pub(crate) id: u64,
+    pub(crate) by_rdma: Bytes<u64>,
+    pub(crate) moves: u32,
+    pub(crate) returns: u32,
+    pub(crate) is_sending: bool,
+    pub(crate) is_receiving: bool,
     /// `None` while it has an RDMA connection.
-    why: Option<Stay>,
+    pub(crate) why: Option<Stay>,
 }
 
 impl Status {
-    pub(super) fn of(end: &TcpEnd) -> Self {
+    pub(crate) fn of(end: &TcpEnd) -> Self {
         let control = end.lock_control();
         let history = &control.history;
         let mut status = Self {

@@ -133,6 +133,11 @@ struct net *ulp_sock_get_net(struct sock *sk)
 	return get_net(sock_net(sk));
 }
 
+u64 ulp_sock_inode(struct sock *sk)
+{
+	return sock_i_ino(sk);
+}
+
 void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options)
 {
 	*options = (struct ulp_sock_options){

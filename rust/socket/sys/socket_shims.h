@@ -43,6 +43,7 @@ void **ulp_sock_data(struct sock *sk);
 void ulp_sock_hold(struct sock *sk);
 void ulp_sock_put(struct sock *sk);
 struct net *ulp_sock_get_net(struct sock *sk);
+u64 ulp_sock_inode(struct sock *sk);
 
 void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options);
 void ulp_sock_set_buffers(struct sock *sk, int send, int receive);

@@ -64,6 +64,13 @@ pub enum Lookup<U> {
     Absent,
 }
 
+/// A place in TCP's table of connections. The default is its start.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    bucket: c_uint,
+    index: c_uint,
+}
+
 impl<U: Ulp> Attachment<U> {
     fn of(sock: &TcpSock) -> Option<Self> {
         // SAFETY: `sock` holds a TCP sock (type invariant).
@@ -109,15 +116,22 @@ impl<U: Ulp> Attachment<U> {
     /// The connections of a namespace that have the protocol. One that comes or goes meanwhile can
     /// make it miss another, or give it twice. It sleeps.
     pub fn all(netns: &NetNs) -> impl Iterator<Item = (Self, TcpSock)> + '_ {
-        let (mut bucket, mut index) = (0, 0);
-        let next = move || {
-            // SAFETY: `netns` is alive. The shim returns null, or a reference to a sock that has
-            // had the protocol.
-            unsafe {
-                TcpSock::from_counted(sys::ulp_tcp_next(netns.as_ptr(), &mut bucket, &mut index))
+        let mut cursor = Cursor::default();
+        core::iter::from_fn(move || Self::next(netns, &mut cursor))
+    }
+
+    /// One step of [`Attachment::all`], for a walk that is put aside between steps.
+    pub fn next(netns: &NetNs, cursor: &mut Cursor) -> Option<(Self, TcpSock)> {
+        let Cursor { bucket, index } = cursor;
+        loop {
+            // SAFETY: `netns` is alive, and the shim checks `bucket`.
+            let raw = unsafe { sys::ulp_tcp_next(netns.as_ptr(), bucket, index) };
+            // SAFETY: The shim returns null, or a reference to a sock that has had the protocol.
+            let sock = unsafe { TcpSock::from_counted(raw) }?;
+            if let Some(this) = Self::of(&sock) {
+                return Some((this, sock));
             }
-        };
-        core::iter::from_fn(next).filter_map(|sock| Some((Self::of(&sock)?, sock)))
+        }
     }
 }
 

@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `sdp.ko` shows and takes in debugfs.
+//! What `sdp.ko` shows and takes through generic netlink.
 
-use crate::debugfs::{self, Details};
-use crate::output;
+mod family;
+mod owner;
+mod sockets;
+
+pub use sockets::{table, tcp_table, Socket, TcpConnection};
+
+use crate::netlink::{self, Attributes, Family};
 use anyhow::{bail, Context, Result};
+use family::{attribute, command};
 use serde::Serialize;
-use std::fs;
+use sockets::required;
 use std::path::Path;
 use std::str::FromStr;
 
-const DIRECTORY: &str = "/sys/kernel/debug/sdp";
 /// What `rdsctl stats` puts before the names of its counters.
 pub const PREFIX: &str = "sdp_";
 pub const NOT_LOADED: &str = "sdp is not loaded: run `modprobe sdp` as root";
@@ -19,12 +24,22 @@ pub fn loaded() -> bool {
     Path::new("/sys/module/sdp").exists()
 }
 
-fn read(file: &str) -> Result<String> {
-    if !loaded() {
-        bail!(NOT_LOADED);
+fn open() -> Result<Family> {
+    match Family::open(family::NAME)? {
+        Some(family) => Ok(family),
+        None if loaded() => bail!("the loaded sdp is older than this rdsctl: reload it"),
+        None => bail!(NOT_LOADED),
     }
-    fs::read_to_string(Path::new(DIRECTORY).join(file))
-        .with_context(|| format!("SDP's {file} can be read only by root, with debugfs"))
+}
+
+fn dump<T>(family: &Family, command: u8, parse: fn(&Attributes) -> Result<T>) -> Result<Vec<T>> {
+    match family.dump(command, &Attributes::new()) {
+        Ok(messages) => messages.iter().map(parse).collect(),
+        Err(error) if netlink::errno(&error) == Some(libc::EPERM) => {
+            bail!("SDP's counters are the whole host's: read them in the first network namespace")
+        }
+        Err(error) => Err(error.context("sdp did not answer")),
+    }
 }
 
 /// What can be had of RDS and of SDP, each `None` if it cannot be read. One of them must be.
@@ -36,136 +51,46 @@ pub fn either<R, S>(rds: Result<R>, sdp: Result<S>) -> Result<(Option<R>, Option
     }
 }
 
-/// A listener or a connection.
-#[derive(Serialize)]
-pub struct Socket {
-    local: String,
-    remote: Option<String>,
-    transport: &'static str,
-    state: String,
-    pub details: Details,
-}
-
-impl Socket {
-    fn new(details: Details) -> Self {
-        let word = |key: &str| details.get(key).cloned();
-        Self {
-            local: word("local").unwrap_or_default(),
-            remote: word("remote").filter(|it| it != "none"),
-            transport: "sdp",
-            state: word("state").unwrap_or_default(),
-            details,
-        }
-    }
-
-    pub fn is_listener(&self) -> bool {
-        self.state == "listen"
-    }
-}
-
-fn parse_sockets(text: &str) -> Vec<Socket> {
-    debugfs::parse(text).into_iter().map(Socket::new).collect()
-}
-
+/// The listeners of this network namespace, and then its connections.
 pub fn sockets() -> Result<Vec<Socket>> {
-    Ok(parse_sockets(&read("sockets")?))
+    let family = open()?;
+    let mut all = dump(&family, command::GET_LISTENER, Socket::listener)?;
+    all.extend(dump(&family, command::GET_CONNECTION, Socket::connection)?);
+    Ok(all)
 }
 
-/// Each column is a heading, and the key whose values it shows.
-fn tabulate<'a, const N: usize>(
-    columns: [(&str, &str); N],
-    lines: impl Iterator<Item = &'a Details>,
-) -> String {
-    let row = |details: &Details| {
-        columns.map(|(_, key)| match details.get(key).map(String::as_str) {
-            None | Some("none") => "-".into(),
-            Some("0") if key == "id" => "-".into(),
-            Some(value) => value.into(),
-        })
-    };
-    output::table(columns.map(|(heading, _)| heading), lines.map(row))
-}
-
-pub fn table(sockets: &[Socket]) -> String {
-    let columns = [
-        ("LOCAL", "local"),
-        ("REMOTE", "remote"),
-        ("SDP-ID", "id"),
-        ("STATE", "state"),
-        ("BACKLOG", "backlog"),
-        ("RECV-Q", "recv_queue"),
-        ("SEND-Q", "send_queue"),
-        ("CREDITS", "credits"),
-        ("DEVICE", "device"),
-        ("LAST-DROP", "last_drop"),
-    ];
-    tabulate(columns, sockets.iter().map(|it| &it.details))
-}
-
-/// A TCP connection with the ULP. While it has an RDMA connection, a [`Socket`] has the same id.
-#[derive(Serialize)]
-pub struct TcpConnection {
-    local: String,
-    remote: String,
-    /// Not `tcp`, which is a transport of RDS.
-    transport: &'static str,
-    state: &'static str,
-    way: String,
-    why: Option<String>,
-    details: Details,
-}
-
-impl TcpConnection {
-    fn new(details: Details) -> Self {
-        let word = |key: &str| details.get(key).cloned();
-        Self {
-            local: word("local").unwrap_or_default(),
-            remote: word("remote").unwrap_or_default(),
-            transport: "sdp-ulp",
-            state: "connected",
-            way: word("way").unwrap_or_default(),
-            why: word("why").filter(|it| it != "none"),
-            details,
-        }
-    }
-}
-
-fn parse_tcp(text: &str) -> Vec<TcpConnection> {
-    let lines = debugfs::parse(text).into_iter();
-    lines.map(TcpConnection::new).collect()
-}
-
-/// Empty where [`sockets`] fails, which says why.
+/// Empty where [`sockets()`] fails, which says why.
 pub fn tcp_connections() -> Vec<TcpConnection> {
-    parse_tcp(&read("tcp").unwrap_or_default())
-}
-
-pub fn tcp_table(connections: &[TcpConnection]) -> String {
-    let columns = [
-        ("TCP-LOCAL", "local"),
-        ("TCP-REMOTE", "remote"),
-        ("SDP-ID", "id"),
-        ("WAY", "way"),
-        ("WHY", "why"),
-        ("MOVES", "moves"),
-        ("RETURNS", "returns"),
-        ("RDMA-TX", "sent"),
-        ("RDMA-RX", "received"),
-    ];
-    tabulate(columns, connections.iter().map(|it| &it.details))
-}
-
-fn parse_counters(text: &str) -> Result<Vec<(String, u64)>> {
-    let counter = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [name, value] => Some((format!("{PREFIX}{name}"), value.parse().ok()?)),
-        _ => None,
-    };
-    let understood = |line| counter(line).with_context(|| format!("`{line}` is not a counter"));
-    text.lines().map(understood).collect()
+    let all = open().and_then(|family| dump(&family, command::GET_TCP, TcpConnection::new));
+    all.unwrap_or_default()
 }
 
 pub fn counters() -> Result<Vec<(String, u64)>> {
-    parse_counters(&read("counters")?)
+    dump(&open()?, command::GET_COUNTER, |it| {
+        let name = required(it.string(attribute::NAME))?;
+        let value = required(it.number(attribute::VALUE))?;
+        Ok((format!("{PREFIX}{name}"), value))
+    })
+}
+
+/// The use of one of the host's limits: `connections`, or `send_memory` or `recv_memory` in bytes.
+///
+/// One ordinary user is refused at 7/8 of a limit. Buffers stop growing at 3/4.
+#[derive(Clone, Debug, Serialize)]
+pub struct Usage {
+    pub name: String,
+    pub used: u64,
+    pub limit: u64,
+}
+
+pub fn usage() -> Result<Vec<Usage>> {
+    dump(&open()?, command::GET_USAGE, |it| {
+        Ok(Usage {
+            name: required(it.string(attribute::NAME))?,
+            used: required(it.number(attribute::VALUE))?,
+            limit: required(it.number(attribute::LIMIT))?,
+        })
+    })
 }
 
 /// The connections to abort.
@@ -190,64 +115,18 @@ impl FromStr for Choice {
 }
 
 pub fn reset(choice: Choice) -> Result<()> {
-    let listed = sockets()?;
-    let order = match choice {
-        Choice::All => "all".to_owned(),
-        Choice::Id(id) => {
-            let id = id.to_string();
-            if !listed.iter().any(|it| it.details.get("id") == Some(&id)) {
-                bail!("no SDP connection has the id {id}: see `rdsctl conns`");
-            }
-            id
-        }
+    let request = match choice {
+        Choice::All => Attributes::new().with(attribute::ALL, []),
+        Choice::Id(id) => Attributes::new().with(attribute::ID, id.to_ne_bytes()),
     };
-    fs::write(Path::new(DIRECTORY).join("reset"), order + "\n").context("the module refused")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn rows(table: &str) -> Vec<String> {
-        let words = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
-        table.lines().skip(1).map(words).collect()
-    }
-
-    #[test]
-    fn listeners_and_connections_share_a_table() {
-        let text = table(&parse_sockets(
-            "local=0.0.0.0:80 remote=none state=listen backlog=0/128
-            local=[::2]:80 remote=[::3]:9 state=closed id=7 device=rxe0 send_queue=1 recv_queue=2 \
-            credits=16 last_drop=reset",
-        ));
-        let expected = [
-            "0.0.0.0:80 - - listen 0/128 - - - - -",
-            "[::2]:80 [::3]:9 7 closed - 2 1 16 rxe0 reset",
-        ];
-        assert_eq!(rows(&text), expected);
-    }
-
-    #[test]
-    fn a_tcp_connection_shows_its_way_and_why() {
-        let all = parse_tcp(
-            "local=[::2]:80 remote=[::3]:9 id=7 way=rdma why=none moves=2 returns=1 sent=5 received=6
-            local=[::2]:80 remote=[::3]:8 id=0 way=tcp why=new_word moves=0 returns=0 sent=0 \
-            received=0 netns=4",
-        );
-        let expected = [
-            "[::2]:80 [::3]:9 7 rdma - 2 1 5 6",
-            "[::2]:80 [::3]:8 - tcp new_word 0 0 0 0",
-        ];
-        assert_eq!(rows(&tcp_table(&all)), expected);
-        let json = serde_json::to_value(&all).unwrap();
-        assert!(json[0]["way"] == "rdma" && json[0]["why"].is_null());
-        assert!(json[1]["why"] == "new_word" && json[1]["details"]["netns"] == "4");
-    }
-
-    #[test]
-    fn counters_get_their_prefix() {
-        let found = parse_counters("connects   3\n").unwrap();
-        assert_eq!(found, [("sdp_connects".to_owned(), 3)]);
-        assert!(parse_counters("connects many\n").is_err());
+    let Err(error) = open()?.request(command::RESET, &request) else {
+        return Ok(());
+    };
+    match (netlink::errno(&error), choice) {
+        (Some(libc::EPERM), _) => bail!("resetting needs CAP_NET_ADMIN: run it as root"),
+        (Some(libc::ENOENT), Choice::Id(id)) => {
+            bail!("no SDP connection has the id {id}: see `rdsctl conns`")
+        }
+        _ => Err(error.context("the module refused")),
     }
 }
