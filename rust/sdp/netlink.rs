@@ -64,7 +64,7 @@ mod attribute {
 
 pub(crate) type Registration = netlink::Registration<Ref<Host>>;
 
-const FAMILY: Family<Ref<Host>> = Family {
+static FAMILY: Family<Ref<Host>> = Family {
     name: c"sdp",
     version: 1,
     netnsok: true,
