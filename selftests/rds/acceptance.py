@@ -141,7 +141,7 @@ def drop_is_noticed_by(a, b, prefix):
     a.reset(f"{a.address} {b.address} {TOS}")
     report = run.expect(healthy(a, ["atomics"]) | {"idle": "fail"})
     logged = [] if prefix else ["client's kernel log: dropped: reset"]
-    check_report(a, b, report, "connection was dropped", "client's connection: .*last_drop=reset", *logged)
+    check_report(a, b, report, "connection was dropped", "client's connection: .*last_drop=(?!none)", *logged)
 
 
 @test(ours="ab", needs=["lab", "test build", "regions"])

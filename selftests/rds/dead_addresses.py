@@ -65,7 +65,7 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     for tos in range(8):
         ping_pong(*connect(a, b, tos=tos))
     reasons = {line["last_failed_attempt"] for line in a.debugfs_connections() if line["remote"] == b.address}
-    check("connect_timeout" not in reasons, "a peer that is there had to wait behind those that are not")
+    check("silent_host" not in reasons, "a peer that is there had to wait behind those that are not")
     with_peer = a.call(memory_of)
     sock.close()
     wait_for_attempts_to_end(a, NETWORK)

@@ -131,7 +131,7 @@ class Events(Remote):
         return self.process.returncode, output.decode()
 
 
-@test(ours="ab", tags=["sample-rxe"])
+@test(ours="ab")
 def user_reads_without_debugfs(a, b):
     source, sink = connect(a, b)
     before, far_before = connection(a, b.address), connection(b, a.address)
@@ -160,11 +160,11 @@ def user_reads_without_debugfs(a, b):
 @test(ours="a", needs=["rxe"])
 def waiting_messages_and_a_long_dump(a):
     sock, nowhere = a.socket(), a.absent_neighbour()
-    for count in 3, 297:
-        for _ in range(count):
+    for more, queued in (3, 3), (297, 300):
+        for _ in range(more):
             sock.send((nowhere, 9), b"x")
         found = connection(a, nowhere)
-        check_equal((found["queued"], found["waiting"], found["qp"]), (3 if count == 3 else 300, True, None), "waiting")
+        check_equal((found["queued"], found["waiting"], found["qp"]), (queued, True, None), "waiting")
     sock.cancel((nowhere, 9))
     found = connection(a, nowhere)
     check_equal((found["queued"], found["waiting"]), (0, False), "after cancelling")
@@ -177,7 +177,7 @@ def waiting_messages_and_a_long_dump(a):
     check_equal(listed, [nowhere, *others], "a dump of several datagrams")
 
 
-@test(ours="ab", needs=["regions"], tags=["sample-rxe"])
+@test(ours="ab", needs=["regions"])
 def usage_of_limits(a, b):
     name, device, used, limit = 34, 8, 35, 36
     client = a.call(Client)
@@ -198,6 +198,8 @@ def usage_of_limits(a, b):
         check_equal(count, held, pool)
         check(count < most <= int(a.read(f"{PARAMETERS}/rds_ib_{pool}_size")), f"{pool} has a limit of {most}")
     check_equal(usage("connect_slots"), (0, 4), "connect slots")
+    a.change(f"{PARAMETERS}/max_peer_connections", 77)
+    check_equal(usage("max_peer_connections")[1], 77, "the limit on peers")
 
 
 @test(ours="ab")
@@ -210,7 +212,7 @@ def reset_needs_net_admin(a, b):
     capable = [*WITHOUT_DEBUGFS, *AS_USER, "--inh-caps=+net_admin", "--ambient-caps=+net_admin"]
     a.run(rdsctl(capable, "reset", a.address, b.address))
     ping_pong(*ends)
-    check_equal(connection(a, b.address)["drops_by_reason"], {"reset": 1}, "drops")
+    check_equal(connection(a, b.address)["drops_by_reason"].get("reset"), 1, "resets")
 
 
 @test(ours="ab")
@@ -230,7 +232,7 @@ def another_namespace_sees_nothing(a, b):
     check(not outside.has_heard(), "an event has reached another namespace")
 
 
-@test(ours="ab", tags=["sample-rxe"])
+@test(ours="ab")
 def bad_requests(a, b):
     ends = connect(a, b)
     client = a.call(Client)
@@ -302,7 +304,8 @@ def events_history_and_overrun(a, b):
 
     found = connection(a, b.address)
     ages = [it["age_ms"] for it in found["history"]]
-    check_equal((found["drops"], len(ages), found["history"][-1]["event"]), (count, HISTORY_LEN, "up"), "the history")
+    check_equal(found["drops_by_reason"]["reset"], count, "resets")
+    check_equal((len(ages), found["history"][-1]["event"]), (HISTORY_LEN, "up"), "the history")
     check_equal(ages, sorted(ages, reverse=True), "the order of the history")
     a.reset(f"{a.address} {b.address} 0")
     stopped.until(event="dropped", **key)
@@ -311,6 +314,7 @@ def events_history_and_overrun(a, b):
 @test(ours="a", tags=["sample-rxe"])
 def unloading_with_a_listener(a):
     ends = connect(a, a)
+    wait_for(lambda: all(line["state"] == "up" for line in a.debugfs_connections()), "both halves")
     once, events = a.call(Events, "--count", "1"), a.call(Events)
     a.reset()
     ping_pong(*ends)

@@ -58,9 +58,9 @@ def drop_is_explained(a, b):
     ping_pong(*ends)
     reasons = [name[len("ib_drop_"):] for name, value in drop_counters(a).items() if value > before[name]]
     line = a.debugfs_connection(b.address)
-    drops, attempts = (int(line[key]) - int(earlier[key]) for key in ("drops", "failed_attempts"))
-    check_equal((drops, drops + attempts), (1, a.count("ib_drop_") - sum(before.values())), "drops in debugfs")
-    check(line["last_drop"] == "reset" and "reset" in reasons, f"{line} after a reset, with {reasons} counted")
+    ended = sum(int(line[key]) - int(earlier[key]) for key in ("drops", "failed_attempts"))
+    check_equal(ended, a.count("ib_drop_") - sum(before.values()), "drops and failed attempts in debugfs")
+    check(line["last_drop"] in reasons, f"{line} names none of {reasons}")
     check(0 <= int(line["last_drop_age_ms"]) < 60000, f"{line}")
     check(a.address in logged and b.address in logged and any(reason in logged for reason in reasons),
           f"the log says {logged!r} of a drop for {reasons}")

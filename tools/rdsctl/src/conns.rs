@@ -179,10 +179,11 @@ pub fn run(history: bool, json: bool) -> Result<()> {
         let all = rds::connections()?.context(rds::ABSENT)?;
         return output::line(history_table(all));
     }
-    let (rds, sdp) = sdp::either(connections(), sdp::sockets())?;
-    if sdp.is_none() && sdp::loaded() {
-        eprintln!("rdsctl: SDP's sockets are left out, as they need root and debugfs");
-    }
+    let sdp = match sdp::sockets() {
+        Err(error) if sdp::loaded() => return Err(error),
+        sockets => sockets,
+    };
+    let (rds, sdp) = sdp::either(connections(), sdp)?;
     let tcp = sdp::tcp_connections();
     if json {
         let rds = rds.iter().flatten().map(Entry::Rds);
