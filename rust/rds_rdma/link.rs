@@ -12,6 +12,7 @@ use crate::connect_slots::{Claim, ConnectSlots};
 use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::devices::{DeviceList, RdsDevice};
+use crate::events;
 use crate::heartbeats::Heartbeats;
 use crate::peer_limit::{PeerLimit, Share};
 use crate::probers::{Prober, Probers};
@@ -20,7 +21,7 @@ use crate::reason::Cause;
 use crate::recv_memory::Waiter;
 use crate::recv_queue::{self, RecvQueue};
 use crate::send_queue::{Payload, SendQueue, WrOwner};
-use crate::status::{QpSummary, Status};
+use crate::status::{Event, QpSummary, Status};
 use kernel::prelude::*;
 use kernel::sync::atomic::{AtomicFlag, Relaxed};
 use kernel::time::{delay::fsleep, Delta, Msecs};
@@ -318,6 +319,7 @@ impl<T: LinkTransport> Protocol for Link<T> {
         self.0.connect_complete();
         device.set_ready(&self.0);
         datapath::start(&self.conn(), info.must_send_first, info.ack_timeout);
+        events::notify(&self.0, &T::status(&self.0).record(Event::Up));
     }
 
     #[inline]

@@ -7,7 +7,6 @@ from lib.checks import PATIENCE, SLOW_KERNEL, check, check_equal, figures, round
 from lib.dut import Dut
 from lib.host import Host
 from lib.limits import USER, as_user, kernel_memory
-from lib.module import SYSCTLS
 from lib.rds_socket import Socket
 from lib.registry import test
 from lib.traffic import connect, ping_pong
@@ -38,14 +37,15 @@ def send_to_blackhole(a: Host, count: int) -> Socket:
 
 
 def wait_for_attempts_to_end(a: Host, remote: str, seconds: float = PATIENCE) -> None:
-    def lines() -> list[tuple[str, str]]:
-        return [(line["state"], line["drops"]) for line in a.debugfs_connections() if line["remote"].startswith(remote)]
+    def lines() -> list[tuple[str, int]]:
+        chosen = (line for line in a.debugfs_connections() if line["remote"].startswith(remote))
+        return [(line["state"], int(line["drops"]) + int(line["failed_attempts"])) for line in chosen]
 
     def is_quiet() -> bool:
         before = lines()
         check(before, f"there is no connection to {remote}")
         time.sleep(QUIET_SECONDS)
-        return lines() == before and all(state == "down" and drops != "0" for state, drops in before)
+        return lines() == before and all(state == "down" and ended for state, ended in before)
     wait_for(is_quiet, "the attempts to end", seconds)
 
 
@@ -64,8 +64,8 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     dialled = (a.call(memory_of) - before) / count
     for tos in range(8):
         ping_pong(*connect(a, b, tos=tos))
-    last_drops = {line["last_drop"] for line in a.debugfs_connections() if line["remote"] == b.address}
-    check("silent_host" not in last_drops, "a peer that is there had to wait behind those that are not")
+    reasons = {line["last_failed_attempt"] for line in a.debugfs_connections() if line["remote"] == b.address}
+    check("silent_host" not in reasons, "a peer that is there had to wait behind those that are not")
     with_peer = a.call(memory_of)
     sock.close()
     wait_for_attempts_to_end(a, NETWORK)
@@ -84,11 +84,13 @@ def silent_host_or_neighbour(a: Host) -> None:
     wait_for(lambda: a.count("ib_drop_silent_host") >= 2, "a silent host")
     check_equal(a.count("ib_drop_no_neighbour"), 0, "unanswered neighbours")
     sock.close()
-    a.run_afterwards(f"ip route delete {a.absent_neighbour()}/32")
-    a.run(f"ip route add {a.absent_neighbour()}/32 dev {a.netdev}")
-    a.socket().send((a.absent_neighbour(), 9), b"anybody?")
     # iWARP leaves the neighbour to TCP, which gives up after 3 s.
-    a.change(f"{SYSCTLS}/connect_timeout_ms", 200 if a.link == "rxe" else 1000 * PATIENCE)
+    if a.link == "siw":
+        a.tune(connect_timeout_ms=1000 * PATIENCE)
+    nobody = f"{NETWORK}.200.1"
+    a.run_afterwards(f"ip route delete {nobody}/32")
+    a.run(f"ip route add {nobody}/32 dev {a.netdev}")
+    a.socket().send((nobody, 9), b"anybody?")
     wait_for(lambda: a.count("ib_drop_no_neighbour"), "an unanswered neighbour")
 
 

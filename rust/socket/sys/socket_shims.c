@@ -61,29 +61,6 @@ bool ulp_module_await_live(struct module *module)
 	return true;
 }
 
-/*
- * Returns whether nothing holds the module. While it is loading, only a socket() call that is about to fail can, so
- * wait for that. It polls because module_put() wakes nobody.
- */
-bool ulp_module_await_unheld(struct module *module)
-{
-#ifdef MODULE
-	for (;; msleep(10)) {
-		/* The loader has one reference, which it puts after changing the state. */
-		bool is_unheld = module_refcount(module) <= 1;
-
-		smp_rmb();
-		if (READ_ONCE(module->state) != MODULE_STATE_COMING)
-			break;
-		if (is_unheld)
-			return true;
-	}
-	return READ_ONCE(module->state) == MODULE_STATE_GOING;
-#else
-	return false;
-#endif
-}
-
 int ulp_sock_create(struct net *net, struct socket *socket, int family,
 		    struct proto *proto, int kern)
 {
@@ -154,6 +131,11 @@ void ulp_sock_put(struct sock *sk)
 struct net *ulp_sock_get_net(struct sock *sk)
 {
 	return get_net(sock_net(sk));
+}
+
+u64 ulp_sock_inode(struct sock *sk)
+{
+	return sock_i_ino(sk);
 }
 
 void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options)
