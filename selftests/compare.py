@@ -23,6 +23,7 @@ from lib.traffic import Flow, Traffic, connect, exchange
 NEEDS = frozenset(["two guests", "relay"])
 LONG = 4 * PATIENCE
 ROUNDS = 5
+LANES = 256
 
 
 def timed(action):
@@ -126,9 +127,41 @@ def port_flaps(a, b):
     time_pauses(a, b, flap, targets=(1, 1))
 
 
+def send_to_each(sock, names):
+    for name in names:
+        sock.send(name, b"x")
+
+
+def receive_from_each_lane(sock):
+    sock.set_patience(2 * LONG)
+    for _ in range(LANES):
+        sock.expect(b"x")
+
+
+def storm(a, b):
+    """An address moves that has 4,096 idle connections, and then each has a message to carry."""
+    ports = a.call(two_ports)
+    ports.reach("198.18.0.0/24")
+    addresses = [f"198.18.0.{number + 1}" for number in range(4096 // LANES)]
+    for address in addresses:
+        b.add_address(f"{address}/32")
+    sinks = [b.socket(address) for address in addresses]
+    sources = [a.socket(tos=tos) for tos in range(LANES)]
+
+    def use_each():
+        for source in sources:
+            source.call(send_to_each, [sink.name for sink in sinks])
+        for sink in sinks:
+            sink.call(receive_from_each_lane)
+    use_each()
+    probes = a.count("ib_connect_probes")
+    seconds = timed(lambda: (ports.call(router_after, 2), use_each()))
+    figures(seconds=seconds, probes=a.count("ib_connect_probes") - probes, reconnects=a.reconnects())
+
+
 # The test peer takes b's port, which the C module cannot be unloaded to give up: it needs MODULE=mixed.
 SCENARIOS = {loss: "", outage: "", device_deleted: "", simultaneous_connects: "", peer_reboots: "", bad_frames: "b",
-             move_router_before: "", move_router_after: "", move_vlan: "", move_bond: "", port_flaps: ""}
+             move_router_before: "", move_router_after: "", move_vlan: "", move_bond: "", port_flaps: "", storm: "ab"}
 
 
 def main():

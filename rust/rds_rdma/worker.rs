@@ -208,7 +208,9 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
             if self.stop_if_unused() {
                 return self.enter(Phase::Idle);
             }
-            is_for_peer.store(false, Relaxed);
+            if self.path.backlog().has_user_message {
+                is_for_peer.store(false, Relaxed);
+            }
         }
         let client = self.path.transport().client();
         let timeouts = settings::timeouts();

@@ -58,6 +58,7 @@ class Ports(Remote):
     def __init__(self, own: Interface, link: str, vlan: bool = False) -> None:
         self.own, self.link, self.suffix = own, link, f".{VLAN_ID}" if vlan else ""
         self.addresses = own.address, own.address6
+        self.destinations = list(zip(peer_addresses(), (GATEWAY, GATEWAY6)))
 
     def build_network(self) -> None:
         """The addresses are on no port yet."""
@@ -97,6 +98,12 @@ class Ports(Remote):
         if self.link == "rxe":
             wait_for(lambda: self.own.address6 in network.gids(device), "the GIDs")
 
+    def reach(self, network4: str) -> None:
+        """Adds routes to more addresses of the other guest. The addresses must be on port 1."""
+        self.destinations.append((network4, GATEWAY))
+        ip(f"route add {network4} via {GATEWAY} dev port1{self.suffix} onlink")
+        ip(f"route add {network4} via {peer_addresses()[0]} dev {self.own.netdev} onlink", in_router=True)
+
     def add_device(self, port: int) -> None:
         network.add_device(f"port{port}", self.link, f"port{port}")
 
@@ -106,8 +113,7 @@ class Ports(Remote):
     def additions(self, netdev: str) -> list[str]:
         return [f"address add {self.own.address}/32 dev {netdev}",
                 f"address add {self.own.address6}/128 dev {netdev} nodad noprefixroute",
-                *(f"route replace {peer} via {gateway} dev {netdev} onlink"
-                  for peer, gateway in zip(peer_addresses(), (GATEWAY, GATEWAY6)))]
+                *(f"route replace {peer} via {gateway} dev {netdev} onlink" for peer, gateway in self.destinations)]
 
     def deletions(self, port: int) -> list[str]:
         netdev = f"port{port}{self.suffix}"
