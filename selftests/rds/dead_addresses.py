@@ -59,7 +59,7 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     add_blackhole_route(a)
     before = a.call(memory_of)
     sock = a.call(send_to_blackhole, count)
-    wait_for(lambda: a.count("ib_drop_connect_timeout") >= count, "a first round of attempts")
+    wait_for(lambda: a.count("ib_drop_silent_host") >= count, "a first round of attempts")
     time.sleep(QUIET_SECONDS)
     dialled = (a.call(memory_of) - before) / count
     for tos in range(8):
@@ -74,6 +74,24 @@ def hold_little_and_delay_nobody(a: Host, b: Host) -> None:
     # KASAN's quarantine keeps what has been freed.
     check(max(dialled, left) <= 64 * KIB or SLOW_KERNEL, f"an address holds {dialled:.0f} and then {left:.0f} bytes")
     check(a.count("ib_connect_probes") >= count / 2, "the addresses were not probed")
+
+
+@test(ours="a")
+def silent_host_or_neighbour(a: Host) -> None:
+    a.tune(connect_timeout_ms=200)
+    add_blackhole_route(a)
+    sock = a.call(send_to_blackhole, 1)
+    wait_for(lambda: a.count("ib_drop_silent_host") >= 2, "a silent host")
+    check_equal(a.count("ib_drop_no_neighbour"), 0, "unanswered neighbours")
+    sock.close()
+    # iWARP leaves the neighbour to TCP, which gives up after 3 s.
+    if a.link == "siw":
+        a.tune(connect_timeout_ms=1000 * PATIENCE)
+    nobody = f"{NETWORK}.200.1"
+    a.run_afterwards(f"ip route delete {nobody}/32")
+    a.run(f"ip route add {nobody}/32 dev {a.netdev}")
+    a.socket().send((nobody, 9), b"anybody?")
+    wait_for(lambda: a.count("ib_drop_no_neighbour"), "an unanswered neighbour")
 
 
 @test(ours="ab", needs=["two guests"])
