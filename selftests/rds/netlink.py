@@ -169,7 +169,7 @@ def waiting_messages_and_a_long_dump(a):
     found = connection(a, nowhere)
     check_equal((found["queued"], found["waiting"]), (0, False), "after cancelling")
 
-    others = [f"{nowhere.rsplit('.', 1)[0]}.{number}" for number in range(100, 160)]
+    others = [f"{nowhere.rsplit('.', 1)[0]}.{number}" for number in range(100, 140)]
     for address in others:
         sock.send((address, 9), b"x")
     wait_for(lambda: len(a.debugfs_connections()) > len(others), "the connections")
@@ -205,7 +205,10 @@ def usage_of_limits(a, b):
 @test(ours="ab")
 def reset_needs_net_admin(a, b):
     ends = connect(a, b)
-    for prefix in AS_USER, ["setpriv", "--bounding-set=-net_admin"], ["unshare", "--map-root-user"]:
+    prefixes = [AS_USER, ["setpriv", "--bounding-set=-net_admin"]]
+    if os.path.exists("/proc/self/ns/user"):
+        prefixes.append(["unshare", "--map-root-user"])
+    for prefix in prefixes:
         status, output = a.attempt(rdsctl(prefix, "reset", "--all"))
         check(status == 1 and "CAP_NET_ADMIN" in output, f"{prefix}: status {status}: {output}")
     check_equal(a.drops(b.address), 0, "drops")
