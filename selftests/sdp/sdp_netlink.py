@@ -7,8 +7,8 @@ import re
 import struct
 import sys
 
-from lib import module, moving, sdp, system
-from lib.checks import check, check_equal, during, fails_with, wait_for
+from lib import module, moving, network, sdp, system
+from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
 from lib.container import two_containers
 from lib.genetlink import ACK, DUMP, Netlink, attribute, attributes, family_id
 from lib.host import Host
@@ -66,6 +66,7 @@ def read_as_a_user(a: Host) -> None:
     wait_for(lambda: far.unread() == 300 and near.unsent() == 0, "the bytes")
     victim, _peer = connect(a, a)
     a.sdp_reset(line_of(a, victim)["id"])
+    a.sdp_tune(return_timeout_ms=1000 * PATIENCE)
     moved, _other = moving.moved_pair(a, a)
 
     seen = conns(*WITHOUT_DEBUGFS, *NOBODY)
@@ -81,15 +82,16 @@ def read_as_a_user(a: Host) -> None:
     check_equal((counters["sdp_drop_reset"], counters["sdp_moves"]), (1, 2), "resets and moves")
 
     seen = conns()
-    for key, file in (("sdp", inode(listener)), "sockets"), (("sdp", inode(near)), "sockets"), \
-                     (("sdp", inode(far)), "sockets"), (("sdp-ulp", inode(moved)), "tcp"):
-        details = seen[key]["details"]
-        (line,) = (it for it in sdp.sockets(file) if (it["local"], it["remote"]) == (details["local"], details["remote"]))
+    for transport, sock in ("sdp", listener), ("sdp", near), ("sdp", far), ("sdp-ulp", moved):
+        found = seen[transport, inode(sock)]
+        details = found["details"]
+        (line,) = (it for it in sdp.sockets("sockets" if transport == "sdp" else "tcp")
+                   if (it["local"], it["remote"]) == (details["local"], details["remote"]))
         check_equal((set(details), steady(details)), (set(line), steady(line)), "the details")
-        check_equal([it["pid"] for it in seen[key]["processes"]], [os.getpid()], "the processes")
+        check_equal([it["pid"] for it in found["processes"]], [os.getpid()], "the processes")
 
 
-@test(needs=["sdp"], tags=["sample-rxe"])
+@test(needs=["sdp"])
 def user_reads_without_debugfs(a: Host) -> None:
     a.call(read_as_a_user)
 
@@ -128,6 +130,7 @@ def reset_as_each(a: Host) -> None:
     ping_pong(*ends)
     capable = *WITHOUT_DEBUGFS, *NOBODY, "--inh-caps=+net_admin", "--ambient-caps=+net_admin"
     system.run(rdsctl(capable, "reset", "--sdp", line_of(a, ends[0])["id"]))
+    ends[0].await_event("ERR")
     check_equal(ends[0].error(), "ECONNABORTED", "the error after a reset")
 
 
@@ -160,6 +163,7 @@ def look_from_namespaces(a: Host) -> None:
     check(status == 1 and "first network namespace" in output, f"a container's root: status {status}: {output}")
 
     with during("a connection that a deleted namespace has left"):
+        tcp_near.abort()
         near.fill()
         near.close()
         left.delete()
@@ -167,6 +171,7 @@ def look_from_namespaces(a: Host) -> None:
         with acting_as(USER):
             check_equal(len(dump(GET_CONNECTION)), 2, "the connections that a user sees")
         a.sdp_reset()
+        wait_for(lambda: not any(network.has_device(end.device) for end in (left, right)), "the namespace to be freed")
 
 
 @test(needs=["sdp", "rxe"])
