@@ -105,9 +105,6 @@ def show_owners(a: Host) -> None:
     process = re.escape(rf"{os.getpid()}/a\u{{1b}}[2Jb\n")
     check(re.search(rf":{listener.port()} .* listen .* {OTHER_USER} +{process}$", table, re.MULTILINE), table)
     check(re.search(rf":{listener.port()} +\S+:{near.port()} .* - +-$", table, re.MULTILINE), f"unaccepted: {table}")
-    seen = conns("unshare", "--map-user=5")
-    check_equal([seen["sdp", inode(sock)]["uid"] for sock in (near, listener)], [5, OVERFLOW_UID],
-                "the users, in a user namespace that has only root")
 
 
 @test(needs=["sdp"])
@@ -117,7 +114,7 @@ def owners(a: Host) -> None:
 
 def reset_as_each(a: Host) -> None:
     ends = connect(a, a)
-    for prefix in NOBODY, ("setpriv", "--bounding-set=-net_admin"), ("unshare", "--map-root-user"):
+    for prefix in NOBODY, ("setpriv", "--bounding-set=-net_admin"):
         status, output = system.attempt(rdsctl(prefix, "reset", "--sdp", "all"))
         check(status == 1 and "CAP_NET_ADMIN" in output, f"{prefix}: status {status}: {output}")
     with during("a socket that a user has opened, and root writes to"):
@@ -125,8 +122,6 @@ def reset_as_each(a: Host) -> None:
             sock = client()
         with sock, fails_with(errno.EPERM):
             sock.ask(RESET, attribute(ALL))
-    with during("the administrator of another namespace"):
-        system.run(rdsctl(("unshare", "--map-root-user", "--net"), "reset", "--sdp", "all"))
     ping_pong(*ends)
     capable = *WITHOUT_DEBUGFS, *NOBODY, "--inh-caps=+net_admin", "--ambient-caps=+net_admin"
     system.run(rdsctl(capable, "reset", "--sdp", line_of(a, ends[0])["id"]))
@@ -137,6 +132,26 @@ def reset_as_each(a: Host) -> None:
 @test(needs=["sdp"])
 def reset_needs_net_admin(a: Host) -> None:
     a.call(reset_as_each)
+
+
+def act_in_user_namespaces(a: Host) -> None:
+    others, ends = socket_of(OTHER_USER, True).listen_on(a.address), connect(a, a)
+    seen = conns("unshare", "--map-user=5")
+    check_equal([seen["sdp", inode(sock)]["uid"] for sock in (ends[0], others)], [5, OVERFLOW_UID],
+                "the users, in a user namespace that has only root")
+    status, output = system.attempt(rdsctl(["unshare", "--map-root-user"], "reset", "--sdp", "all"))
+    check(status == 1 and "CAP_NET_ADMIN" in output, f"resetting the host's: status {status}: {output}")
+    in_container = "unshare", "--map-root-user", "--net"
+    system.run(rdsctl(in_container, "reset", "--sdp", "all"))
+    status, output = system.attempt(rdsctl(in_container, "stats", "sdp_"))
+    check(status == 1 and "first network namespace" in output, f"the counters: status {status}: {output}")
+    ping_pong(*ends)
+
+
+@test(needs=["sdp", "stock kernel"])
+def user_namespaces(a: Host) -> None:
+    """The debug kernel has none."""
+    a.call(act_in_user_namespaces)
 
 
 def inodes():
@@ -159,8 +174,6 @@ def look_from_namespaces(a: Host) -> None:
         check(left.inside(dump, command), "the host's root is told nothing in a container")
         with left.entered(), acting_as(USER), fails_with(errno.EPERM):
             dump(command)
-    status, output = system.attempt(rdsctl(("unshare", "--map-root-user", "--net"), "stats", "sdp_"))
-    check(status == 1 and "first network namespace" in output, f"a container's root: status {status}: {output}")
 
     with during("a connection that a deleted namespace has left"):
         tcp_near.abort()
