@@ -7,8 +7,8 @@ import re
 import struct
 import sys
 
-from lib import module, moving, sdp, system
-from lib.checks import check, check_equal, during, fails_with, wait_for
+from lib import module, moving, network, sdp, system
+from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
 from lib.container import two_containers
 from lib.genetlink import ACK, DUMP, Netlink, attribute, attributes, family_id
 from lib.host import Host
@@ -66,6 +66,7 @@ def read_as_a_user(a: Host) -> None:
     wait_for(lambda: far.unread() == 300 and near.unsent() == 0, "the bytes")
     victim, _peer = connect(a, a)
     a.sdp_reset(line_of(a, victim)["id"])
+    a.sdp_tune(return_timeout_ms=1000 * PATIENCE)
     moved, _other = moving.moved_pair(a, a)
 
     seen = conns(*WITHOUT_DEBUGFS, *NOBODY)
@@ -81,15 +82,16 @@ def read_as_a_user(a: Host) -> None:
     check_equal((counters["sdp_drop_reset"], counters["sdp_moves"]), (1, 2), "resets and moves")
 
     seen = conns()
-    for key, file in (("sdp", inode(listener)), "sockets"), (("sdp", inode(near)), "sockets"), \
-                     (("sdp", inode(far)), "sockets"), (("sdp-ulp", inode(moved)), "tcp"):
-        details = seen[key]["details"]
-        (line,) = (it for it in sdp.sockets(file) if (it["local"], it["remote"]) == (details["local"], details["remote"]))
+    for transport, sock in ("sdp", listener), ("sdp", near), ("sdp", far), ("sdp-ulp", moved):
+        found = seen[transport, inode(sock)]
+        details = found["details"]
+        (line,) = (it for it in sdp.sockets("sockets" if transport == "sdp" else "tcp")
+                   if (it["local"], it["remote"]) == (details["local"], details["remote"]))
         check_equal((set(details), steady(details)), (set(line), steady(line)), "the details")
-        check_equal([it["pid"] for it in seen[key]["processes"]], [os.getpid()], "the processes")
+        check_equal([it["pid"] for it in found["processes"]], [os.getpid()], "the processes")
 
 
-@test(needs=["sdp"], tags=["sample-rxe"])
+@test(needs=["sdp"])
 def user_reads_without_debugfs(a: Host) -> None:
     a.call(read_as_a_user)
 
@@ -103,9 +105,6 @@ def show_owners(a: Host) -> None:
     process = re.escape(rf"{os.getpid()}/a\u{{1b}}[2Jb\n")
     check(re.search(rf":{listener.port()} .* listen .* {OTHER_USER} +{process}$", table, re.MULTILINE), table)
     check(re.search(rf":{listener.port()} +\S+:{near.port()} .* - +-$", table, re.MULTILINE), f"unaccepted: {table}")
-    seen = conns("unshare", "--map-user=5")
-    check_equal([seen["sdp", inode(sock)]["uid"] for sock in (near, listener)], [5, OVERFLOW_UID],
-                "the users, in a user namespace that has only root")
 
 
 @test(needs=["sdp"])
@@ -115,7 +114,7 @@ def owners(a: Host) -> None:
 
 def reset_as_each(a: Host) -> None:
     ends = connect(a, a)
-    for prefix in NOBODY, ("setpriv", "--bounding-set=-net_admin"), ("unshare", "--map-root-user"):
+    for prefix in NOBODY, ("setpriv", "--bounding-set=-net_admin"):
         status, output = system.attempt(rdsctl(prefix, "reset", "--sdp", "all"))
         check(status == 1 and "CAP_NET_ADMIN" in output, f"{prefix}: status {status}: {output}")
     with during("a socket that a user has opened, and root writes to"):
@@ -123,17 +122,36 @@ def reset_as_each(a: Host) -> None:
             sock = client()
         with sock, fails_with(errno.EPERM):
             sock.ask(RESET, attribute(ALL))
-    with during("the administrator of another namespace"):
-        system.run(rdsctl(("unshare", "--map-root-user", "--net"), "reset", "--sdp", "all"))
     ping_pong(*ends)
     capable = *WITHOUT_DEBUGFS, *NOBODY, "--inh-caps=+net_admin", "--ambient-caps=+net_admin"
     system.run(rdsctl(capable, "reset", "--sdp", line_of(a, ends[0])["id"]))
+    ends[0].await_event("ERR")
     check_equal(ends[0].error(), "ECONNABORTED", "the error after a reset")
 
 
 @test(needs=["sdp"])
 def reset_needs_net_admin(a: Host) -> None:
     a.call(reset_as_each)
+
+
+def act_in_user_namespaces(a: Host) -> None:
+    others, ends = socket_of(OTHER_USER, True).listen_on(a.address), connect(a, a)
+    seen = conns("unshare", "--map-user=5")
+    check_equal([seen["sdp", inode(sock)]["uid"] for sock in (ends[0], others)], [5, OVERFLOW_UID],
+                "the users, in a user namespace that has only root")
+    status, output = system.attempt(rdsctl(["unshare", "--map-root-user"], "reset", "--sdp", "all"))
+    check(status == 1 and "CAP_NET_ADMIN" in output, f"resetting the host's: status {status}: {output}")
+    in_container = "unshare", "--map-root-user", "--net"
+    system.run(rdsctl(in_container, "reset", "--sdp", "all"))
+    status, output = system.attempt(rdsctl(in_container, "stats", "sdp_"))
+    check(status == 1 and "first network namespace" in output, f"the counters: status {status}: {output}")
+    ping_pong(*ends)
+
+
+@test(needs=["sdp", "stock kernel"])
+def user_namespaces(a: Host) -> None:
+    """The debug kernel has none."""
+    a.call(act_in_user_namespaces)
 
 
 def inodes():
@@ -156,10 +174,9 @@ def look_from_namespaces(a: Host) -> None:
         check(left.inside(dump, command), "the host's root is told nothing in a container")
         with left.entered(), acting_as(USER), fails_with(errno.EPERM):
             dump(command)
-    status, output = system.attempt(rdsctl(("unshare", "--map-root-user", "--net"), "stats", "sdp_"))
-    check(status == 1 and "first network namespace" in output, f"a container's root: status {status}: {output}")
 
     with during("a connection that a deleted namespace has left"):
+        tcp_near.abort()
         near.fill()
         near.close()
         left.delete()
@@ -167,6 +184,7 @@ def look_from_namespaces(a: Host) -> None:
         with acting_as(USER):
             check_equal(len(dump(GET_CONNECTION)), 2, "the connections that a user sees")
         a.sdp_reset()
+        wait_for(lambda: not any(network.has_device(end.device) for end in (left, right)), "the namespace to be freed")
 
 
 @test(needs=["sdp", "rxe"])
