@@ -13,6 +13,9 @@ const RDS_INFO_CONNECTIONS: c_int = 10001;
 const RDS6_INFO_CONNECTIONS: c_int = 10011;
 const FLAG_CONNECTING: u8 = 0x02;
 const FLAG_CONNECTED: u8 = 0x04;
+/// `RDS_INFO_SEND_MESSAGES` and `RDS_INFO_RETRANS_MESSAGES`.
+const RDS_INFO_OUTGOING: [c_int; 2] = [10003, 10004];
+const RDS6_INFO_OUTGOING: [c_int; 2] = [10012, 10013];
 
 /// How far a connection is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +85,51 @@ where
             _ => State::Down,
         },
         tos: fields.first().copied(),
+    })
+}
+
+/// A message that its peer has not acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outgoing {
+    /// Our end.
+    pub local: IpAddr,
+    /// The other end.
+    pub remote: IpAddr,
+    /// The type of service.
+    pub tos: u8,
+    /// The port that it is from.
+    pub local_port: u16,
+}
+
+/// Every message that is queued or in flight, on any transport.
+pub fn outgoing(socket: &Socket) -> io::Result<Vec<Outgoing>> {
+    let mut all = Vec::new();
+    for (ipv4, ipv6) in RDS_INFO_OUTGOING.into_iter().zip(RDS6_INFO_OUTGOING) {
+        // The IPv6 list has the IPv4 messages too.
+        all.extend(match records(socket, ipv6, message::<16>) {
+            Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => {
+                records(socket, ipv4, message::<4>)?
+            }
+            listed => listed?,
+        });
+    }
+    Ok(all)
+}
+
+fn message<const ADDRESS: usize>(fields: &mut &[u8]) -> Option<Outgoing>
+where
+    IpAddr: From<[u8; ADDRESS]>,
+{
+    let _sequence_and_length = take::<12>(fields)?;
+    let local = IpAddr::from(take::<ADDRESS>(fields)?).to_canonical();
+    let remote = IpAddr::from(take::<ADDRESS>(fields)?).to_canonical();
+    let local_port = u16::from_be_bytes(take(fields)?);
+    let [_remote_port_and_flags @ .., tos] = take::<4>(fields)?;
+    Some(Outgoing {
+        local,
+        remote,
+        tos,
+        local_port,
     })
 }
 

@@ -9,6 +9,7 @@ mod check;
 mod conns;
 mod debugfs;
 mod endpoint;
+mod health;
 mod netlink;
 mod output;
 mod ping;
@@ -50,11 +51,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Show the module, devices and addresses, and fail if RDS over RDMA cannot work
-    Status {
-        /// Fail if SDP cannot work, whatever the state of RDS
-        #[arg(long)]
-        sdp: bool,
-    },
+    Status(status::Arguments),
+    /// Fail if a peer that has traffic waiting is down
+    Health(health::Arguments),
     /// List RDS's connections, SDP's sockets, and which way each TCP connection under sdp-run goes
     Conns,
     /// Show the counters, or their rates
@@ -85,7 +84,8 @@ enum Command {
 
 fn run(Arguments { json, command }: Arguments) -> Result<()> {
     match command {
-        Command::Status { sdp } => status::run(sdp, json),
+        Command::Status(arguments) => status::run(arguments, json),
+        Command::Health(arguments) => health::run(arguments, json),
         Command::Conns => conns::run(json),
         Command::Stats(arguments) => stats::run(arguments, json),
         Command::Ping(arguments) => ping::run(arguments, json),

@@ -2,11 +2,16 @@
 
 //! `rdsctl stats`.
 
-use crate::{endpoint, output, sdp};
+mod help;
+pub mod lanes;
+mod prometheus;
+
+use crate::netlink::rds;
+use crate::{endpoint, output, sdp, status};
 use anyhow::{bail, Context, Result};
 use rds_socket::info;
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 type Counters = BTreeMap<String, u64>;
 
@@ -21,7 +26,7 @@ pub struct Arguments {
     /// Stop watching after this many intervals
     #[arg(long, requires = "watch")]
     count: Option<u64>,
-    /// Print Prometheus's text format
+    /// Print Prometheus's text format. Without NAMES, add the connections, the limits and the module
     #[arg(long, conflicts_with = "watch")]
     prometheus: bool,
 }
@@ -52,28 +57,41 @@ fn rates(before: &Counters, after: &Counters, elapsed: Duration) -> BTreeMap<Str
     after.iter().filter_map(rate).collect()
 }
 
-fn prometheus(counters: &Counters) -> String {
-    let metrics = counters.iter().map(|(name, value)| {
-        let prefix = if name.starts_with(sdp::PREFIX) {
-            ""
-        } else {
-            "rds_"
-        };
-        format!("# TYPE {prefix}{name}_total counter\n{prefix}{name}_total {value}")
-    });
-    metrics.collect::<Vec<_>>().join("\n")
+fn metrics(names: &[String]) -> Result<String> {
+    if !names.is_empty() {
+        return Ok(prometheus::render(&read(names)?, None)?);
+    }
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH)?;
+    let mut host = prometheus::Host {
+        module: status::module(),
+        build: status::build(),
+        rds_limits: rds::usage()?.unwrap_or_default(),
+        sdp_limits: Vec::new(),
+        lanes: lanes::Lanes::new(),
+        now_ms: since_epoch.as_millis().try_into()?,
+    };
+    if host.module.is_some() {
+        host.lanes = lanes::read()?;
+    }
+    let counters = match read(names) {
+        // That nothing is loaded is for an alert to tell, which a failure here would prevent.
+        Err(_) if host.module.is_none() && !sdp::loaded() => Counters::new(),
+        counters => counters?,
+    };
+    Ok(prometheus::render(&counters, Some(&host))?)
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     if json && arguments.prometheus {
         bail!("choose one of --json and --prometheus");
     }
+    if arguments.prometheus {
+        return output::line(metrics(&arguments.names)?.trim_end());
+    }
     let (mut before, mut then) = (read(&arguments.names)?, Instant::now());
     let Some(interval) = arguments.watch else {
         return if json {
             output::json(&before)
-        } else if arguments.prometheus {
-            output::line(prometheus(&before))
         } else {
             let rows = before
                 .into_iter()
@@ -118,15 +136,5 @@ mod tests {
             .collect();
         let expected = [("moved", 10.0), ("new", 1.0), ("reloaded", 2.0)];
         assert_eq!(found, expected.map(|(name, rate)| (name.to_owned(), rate)));
-    }
-
-    #[test]
-    fn prometheus_text_types_each_counter() {
-        let text = prometheus(&counters(&[("send_pong", 3)]));
-        assert_eq!(
-            text,
-            "# TYPE rds_send_pong_total counter\nrds_send_pong_total 3"
-        );
-        assert!(prometheus(&counters(&[("sdp_closes", 1)])).ends_with("\nsdp_closes_total 1"));
     }
 }

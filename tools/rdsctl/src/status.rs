@@ -3,12 +3,31 @@
 //! `rdsctl status`.
 
 use crate::endpoint::{self, Transport};
+use crate::netlink::rds::{self, Usage};
 use crate::{output, sdp};
 use anyhow::{bail, Context, Result};
 use serde::Serialize;
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Module {
+    /// This project's
+    Rust,
+    /// The kernel's own
+    C,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Fail if SDP cannot work, whatever the state of RDS
+    #[arg(long)]
+    sdp: bool,
+    /// Fail too unless this rds_rdma is the one that is loaded
+    #[arg(long, value_name = "MODULE")]
+    require: Option<Module>,
+}
 
 #[derive(Serialize)]
 struct Port {
@@ -33,6 +52,36 @@ struct Sdp {
 }
 
 #[derive(Serialize)]
+struct Limit {
+    protocol: &'static str,
+    #[serde(flatten)]
+    usage: Usage,
+    reached: bool,
+}
+
+impl Limit {
+    fn new(protocol: &'static str, usage: Usage) -> Self {
+        Self {
+            protocol,
+            // Without a slot an address is probed first, and nothing is refused.
+            reached: usage.used >= usage.limit && usage.name != "connect_slots",
+            usage,
+        }
+    }
+
+    fn row(&self) -> [String; 6] {
+        [
+            self.protocol.into(),
+            self.usage.name.clone(),
+            self.usage.device.clone().unwrap_or("-".into()),
+            self.usage.used.to_string(),
+            self.usage.limit.to_string(),
+            if self.reached { "reached" } else { "ok" }.into(),
+        ]
+    }
+}
+
+#[derive(Serialize)]
 struct Status {
     /// `rust`, `c`, or `unknown` where the kernel hides its symbols.
     module: Option<&'static str>,
@@ -42,6 +91,8 @@ struct Status {
     build: Option<String>,
     ports: Vec<Port>,
     addresses: Vec<Address>,
+    /// The C module tells of none.
+    limits: Vec<Limit>,
     problem: Option<String>,
 }
 
@@ -57,9 +108,65 @@ fn language(kallsyms: &str) -> &'static str {
         .unwrap_or("unknown")
 }
 
+/// Whether either `rds_rdma` is.
+pub fn loaded() -> bool {
+    Path::new("/sys/module/rds_rdma").exists()
+}
+
 pub fn module() -> Option<&'static str> {
-    let loaded = Path::new("/sys/module/rds_rdma").exists();
-    loaded.then(|| language(&fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+    // This spares the search through the kernel's symbols.
+    if Path::new("/sys/module/rdma_ulp/holders/rds_rdma").exists() {
+        return Some("rust");
+    }
+    loaded().then(|| language(&fs::read_to_string("/proc/kallsyms").unwrap_or_default()))
+}
+
+/// Of the loaded RDMA layer, and so of every module on it.
+pub fn build() -> Option<String> {
+    word("/sys/module/rdma_ulp/version".into())
+}
+
+/// Whether `modprobe rds_rdma` finds ours, which alone depends on the RDMA layer.
+fn ours_is_installed(modules_dep: &str) -> bool {
+    let mut entries = modules_dep.lines().filter_map(|line| line.split_once(':'));
+    entries.any(|(file, needs)| file.contains("/rds_rdma.ko") && needs.contains("/rdma_ulp.ko"))
+}
+
+/// Why `loaded` is not the `required` module. `modules_dep` is `None` if it cannot be read.
+fn mismatch(
+    required: Module,
+    loaded: Option<&str>,
+    release: &str,
+    modules_dep: Option<&str>,
+) -> Option<String> {
+    let found = match (required, loaded) {
+        (Module::Rust, Some("rust")) | (Module::C, Some("c")) => return None,
+        (Module::C, None) => return Some(endpoint::RDMA_NOT_LOADED.into()),
+        (Module::C, Some("rust")) => {
+            return Some("the Rust module serves RDS: run `rdsctl switch c`".into())
+        }
+        (Module::Rust, None) => "rds_rdma is not loaded",
+        (Module::Rust, Some("c")) => "the C module serves RDS",
+        _ => return Some("cannot tell which rds_rdma is loaded: /proc/kallsyms lacks it".into()),
+    };
+    Some(match modules_dep.map(ours_is_installed) {
+        Some(false) => format!(
+            "{found}, and the Rust module is not installed for kernel {release}: if DKMS skipped \
+             this kernel, `dpkg-reconfigure rds-rust-dkms` says why"
+        ),
+        _ if loaded.is_none() => endpoint::RDMA_NOT_LOADED.into(),
+        Some(true) => format!(
+            "{found}, though the Rust module is installed: either it was loaded first, or the \
+             kernel rejects the Rust module's signature. Run `rdsctl switch rust`"
+        ),
+        None => format!("{found}: run `rdsctl switch rust`"),
+    })
+}
+
+fn unmet(required: Module, loaded: Option<&str>) -> Option<String> {
+    let release = word("/proc/sys/kernel/osrelease".into()).unwrap_or_default();
+    let modules_dep = fs::read_to_string(format!("/lib/modules/{release}/modules.dep")).ok();
+    mismatch(required, loaded, &release, modules_dep.as_deref())
 }
 
 fn sdp() -> Option<Sdp> {
@@ -141,6 +248,11 @@ fn addresses() -> Result<Vec<Address>> {
         .collect())
 }
 
+fn limits() -> Result<Vec<Limit>> {
+    let rds = rds::usage()?.into_iter().flatten();
+    Ok(rds.map(|it| Limit::new("rds", it)).collect())
+}
+
 fn port_problem(ports: &[Port]) -> Option<&'static str> {
     if ports.is_empty() {
         Some("there is no RDMA device: load its driver, or make one with `rdma link add`")
@@ -181,10 +293,16 @@ fn print(status: &Status) -> Result<()> {
     let build = status.build.as_deref().unwrap_or("none");
     output::line(format!(
         "rds_rdma: {module}\nsdp: {sdp}\nbuild: {build}\n\n{ports}\n\n{addresses}"
-    ))
+    ))?;
+    if status.limits.is_empty() {
+        return Ok(());
+    }
+    let heading = ["PROTOCOL", "LIMIT", "DEVICE", "USED", "SIZE", "STATE"];
+    let limits = output::table(heading, status.limits.iter().map(Limit::row));
+    output::line(format!("\n{limits}"))
 }
 
-pub fn run(judge_sdp: bool, json: bool) -> Result<()> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let (module, ports) = (module(), ports());
     // Binding could load the module, and looking should change nothing.
     let (addresses, problem) = match module.map(|_| addresses()) {
@@ -197,26 +315,29 @@ pub fn run(judge_sdp: bool, json: bool) -> Result<()> {
     };
     let sdp = sdp();
     let problem = match sdp {
-        _ if !judge_sdp => problem,
+        _ if !arguments.sdp => problem,
         None => Some(sdp::NOT_LOADED.into()),
         Some(_) => port_problem(&ports).map(String::from),
     };
+    let unmet = arguments.require.and_then(|it| unmet(it, module));
     let status = Status {
         module,
         sdp,
-        build: word("/sys/module/rdma_ulp/version".into()),
+        build: build(),
         ports,
         addresses,
-        problem,
+        limits: limits()?,
+        problem: unmet.or(problem),
     };
-    if json {
-        output::json(&status)?;
+    let printed = if json {
+        output::json(&status)
     } else {
-        print(&status)?;
-    }
+        print(&status)
+    };
+    // The verdict comes first, as a reader that has left counts as success.
     match status.problem {
         Some(problem) => bail!(problem),
-        None => Ok(()),
+        None => printed,
     }
 }
 
@@ -244,6 +365,46 @@ mod tests {
             .contains("link up"));
         assert!(problem(&one_active, &[]).unwrap().contains("no address"));
         assert_eq!(problem(&one_active, &served), None);
+    }
+
+    #[test]
+    fn a_limit_is_reached_when_it_refuses_more() {
+        let reached = |name: &str, used| {
+            let usage = Usage {
+                name: name.into(),
+                device: None,
+                used,
+                limit: 4,
+            };
+            Limit::new("rds", usage).reached
+        };
+        // A limit can be lowered below what is in use.
+        let found = [3, 4, 5].map(|used| reached("recv_memory", used));
+        assert_eq!(found, [false, true, true]);
+        assert!(!reached("connect_slots", 4));
+    }
+
+    #[test]
+    fn the_wrong_module_is_explained() {
+        let skipped = "kernel/net/rds/rds_rdma.ko.xz: kernel/net/rds/rds.ko.xz\n\
+                       updates/dkms/sdp.ko.xz: updates/dkms/rdma_ulp.ko.xz\n";
+        let built = "updates/dkms/rds_rdma.ko.xz: updates/dkms/rdma_ulp.ko.xz\n";
+        for (required, loaded, modules_dep, cause) in [
+            (Module::Rust, Some("c"), Some(skipped), "for kernel 7.3.1"),
+            (Module::Rust, None, Some(skipped), "for kernel 7.3.1"),
+            (Module::Rust, Some("c"), Some(built), "signature"),
+            (Module::Rust, Some("c"), None, "C module serves RDS: run"),
+            (Module::Rust, None, Some(built), "modprobe"),
+            (Module::Rust, Some("unknown"), Some(built), "cannot tell"),
+            (Module::C, Some("unknown"), Some(built), "cannot tell"),
+            (Module::C, Some("rust"), Some(built), "switch c"),
+            (Module::C, None, Some(skipped), "modprobe"),
+        ] {
+            let said = mismatch(required, loaded, "7.3.1", modules_dep).unwrap();
+            assert!(said.contains(cause), "{said}");
+        }
+        assert_eq!(mismatch(Module::Rust, Some("rust"), "", None), None);
+        assert_eq!(mismatch(Module::C, Some("c"), "", Some(built)), None);
     }
 
     #[test]
