@@ -9,6 +9,7 @@ make -s deb
 cp -r build/deb /lab/run/first
 
 dpkg-deb --extract build/deb/rds-rust-tools_*.deb /tmp/tools
+promtool check rules /tmp/tools/usr/share/rds-rust/alerts.yml
 for page in /tmp/tools/usr/share/man/man1/{rdsctl*,sdp-run.1*}; do
 	complaints=$(man --warnings --local-file "$page" 2>&1 >/tmp/page)
 	[ -z "$complaints" ] || { echo "$page: $complaints" >&2; false; }
@@ -16,7 +17,7 @@ for page in /tmp/tools/usr/share/man/man1/{rdsctl*,sdp-run.1*}; do
 done
 
 mkdir /tmp/later
-cp -r COPYING Cargo.toml Kbuild Kconfig rust samples scripts /tmp/later
+cp -r COPYING Cargo.toml Kbuild Kconfig monitoring rust samples scripts /tmp/later
 cd /tmp/later
 sed -i -E 's/^((release-)?version :?= "?[0-9.]+)/\1.1/' Cargo.toml Kbuild
 scripts/packaging/build-debs.sh /lab/run/later

@@ -99,6 +99,7 @@ install_tools() {
 	local rdsctl=$programs/rdsctl
 	install -D -s -t "$prefix/bin" "$rdsctl" "$programs/sdp-run"
 	install -D -s -m 644 -t "$prefix/lib/sdp-run" "$programs/libsdp_preload.so"
+	install -D -m 644 -t "$prefix/share/rds-rust" monitoring/alerts.yml
 	mkdir -p "$prefix/share/man/man1"
 	"$rdsctl" manual "$prefix/share/man/man1"
 	"$programs/sdp-run" --manual >"$prefix/share/man/man1/sdp-run.1"
@@ -108,7 +109,7 @@ install_tools() {
 }
 
 uninstall() {
-	local module removed=
+	local module directory removed=
 	find_release
 	for module in "${MODULES[@]}"; do
 		if [ -e "$updates/$module.ko" ]; then
@@ -124,7 +125,10 @@ uninstall() {
 	fi
 	rm -f "$prefix/bin/rdsctl" "$prefix"/share/man/man1/rdsctl{,-*}.1 "${COMPLETIONS[@]/#/"$prefix/share/"}"
 	rm -f "$prefix"/{bin/sdp-run,lib/sdp-run/libsdp_preload.so,share/man/man1/sdp-run.1}
-	[ ! -d "$prefix/lib/sdp-run" ] || rmdir --ignore-fail-on-non-empty "$prefix/lib/sdp-run"
+	rm -f "$prefix/share/rds-rust/alerts.yml"
+	for directory in "$prefix"/{lib/sdp-run,share/rds-rust}; do
+		[ ! -d "$directory" ] || rmdir --ignore-fail-on-non-empty "$directory"
+	done
 }
 
 case $1 in
