@@ -34,7 +34,6 @@ struct ulp_sock_options {
 struct proto *ulp_proto_register(const char *name, struct module *owner);
 void ulp_proto_unregister(struct proto *proto);
 bool ulp_module_await_live(struct module *module);
-bool ulp_module_await_unheld(struct module *module);
 
 int ulp_sock_create(struct net *net, struct socket *socket, int family,
 		    struct proto *proto, int kern);
@@ -44,6 +43,7 @@ void **ulp_sock_data(struct sock *sk);
 void ulp_sock_hold(struct sock *sk);
 void ulp_sock_put(struct sock *sk);
 struct net *ulp_sock_get_net(struct sock *sk);
+u64 ulp_sock_inode(struct sock *sk);
 
 void ulp_sock_options(struct sock *sk, struct ulp_sock_options *options);
 void ulp_sock_set_buffers(struct sock *sk, int send, int receive);
