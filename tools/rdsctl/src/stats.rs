@@ -66,7 +66,7 @@ fn metrics(names: &[String]) -> Result<String> {
         module: status::module(),
         build: status::build(),
         rds_limits: rds::usage()?.unwrap_or_default(),
-        sdp_limits: Vec::new(),
+        sdp_limits: status::sdp_usage(),
         lanes: lanes::Lanes::new(),
         now_ms: since_epoch.as_millis().try_into()?,
     };

@@ -44,7 +44,7 @@ struct Address {
     interface: String,
 }
 
-/// The counts are `None` where debugfs cannot be read.
+/// The counts are `None` if the loaded module does not tell them.
 #[derive(Serialize)]
 struct Sdp {
     listeners: Option<usize>,
@@ -248,9 +248,23 @@ fn addresses() -> Result<Vec<Address>> {
         .collect())
 }
 
+/// Empty unless `sdp` is loaded and this is the initial network namespace.
+pub fn sdp_usage() -> Vec<Usage> {
+    let all = sdp::usage().into_iter().flatten();
+    all.map(|it| Usage {
+        name: it.name,
+        device: None,
+        used: it.used,
+        limit: it.limit,
+    })
+    .collect()
+}
+
 fn limits() -> Result<Vec<Limit>> {
     let rds = rds::usage()?.into_iter().flatten();
-    Ok(rds.map(|it| Limit::new("rds", it)).collect())
+    let rds = rds.map(|it| Limit::new("rds", it));
+    let sdp = sdp_usage().into_iter().map(|it| Limit::new("sdp", it));
+    Ok(rds.chain(sdp).collect())
 }
 
 fn port_problem(ports: &[Port]) -> Option<&'static str> {
