@@ -57,11 +57,9 @@ def send_to_nobody(a):
 @test(ours="ab", needs=["lab", "sdp"], adds_connections=True)
 def pass_promtool_and_feed_the_alerts(a, b):
     stream_traffic.ping_pong(*stream_traffic.connect(a, b))
-    # These have connections that the core lists alike.
-    connect(a, a)
-    connect(a, a, address="link_local")
+    # The core lists the four halves of these alike.
     for tos in 0, 4:
-        connect(a, b, address="address6", tos=tos)
+        connect(a, a, address="link_local", tos=tos)
     ends = connect(a, b)
     a.reset(f"{a.address} {b.address} 0")
     ping_pong(*ends)
@@ -72,9 +70,9 @@ def pass_promtool_and_feed_the_alerts(a, b):
     counters = {f"rds_{name}_total" for name in a.counters()} | {f"sdp_{name}_total" for name in a.sdp_counters()}
     check_equal(counters - metrics.names, set(), "counters that are missing")
     check_equal(re.findall(r"kernel's counter (\w+)", metrics.text), [], "counters without a help of their own")
-    check_equal(len(metrics.values("rds_connection_up", local=a.address, remote=a.address)), 2, "halves of a loop")
-    metrics.expect("rds_connection_up", [1, 1], local=a.link_local, scope=a.read(f"/sys/class/net/{a.netdev}/ifindex"))
-    metrics.expect("rds_connection_up", [1, 1], local=a.address6, remote=b.address6)
+    loop = {"local": a.link_local, "scope": a.read(f"/sys/class/net/{a.netdev}/ifindex")}
+    metrics.expect("rds_connection_up", [1] * 4, **loop)
+    metrics.expect("rds_connection_up", [1], tos="4", passive="true", **loop)
     metrics.expect("rds_module_info", [1], module="rust", build=a.read("/sys/module/rds_rdma/version"))
 
     rules = system.read(ALERTS)
