@@ -153,8 +153,9 @@ def of_the_c_module(a, b):
 
     a.load()
     check_equal(rdsctl(b, "health --grace 60")[0], 0, "the status once the peer is back")
-    problem = rdsctl_json(b, "status --require rust", 1)["problem"]
-    check("C module serves RDS" in problem and "not installed for kernel" in problem, problem)
+    # As root, who alone can read the guest's modules.dep.
+    status, output = b.attempt("rdsctl status --require rust")
+    check(status == 1 and "the C module serves RDS, and the Rust module is not installed" in output, output)
     rdsctl_json(b, "status --require c", 0)
 
 
