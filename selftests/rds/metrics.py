@@ -146,13 +146,14 @@ def of_the_c_module(a, b):
     (down,) = rdsctl_json(b, "health --grace 0", 1)["down"]
     check_equal((down["remote"], down["tos"]), (a.address, 0), "the peer")
     metrics = Metrics(b)
+    sock.close()
+    rdsctl_json(b, "health", 0)
+    a.load()
+
     metrics.expect("rds_module_info", [1], module="c")
     for name, value in ("up", 0), ("waiting", 1):
         metrics.expect(f"rds_connection_{name}", [value], remote=a.address, tos="0")
     check_equal(b.call(lint, metrics.text), (0, ""), "promtool's verdict")
-
-    a.load()
-    check_equal(rdsctl(b, "health --grace 60")[0], 0, "the status once the peer is back")
     # As root, who alone can read the guest's modules.dep.
     status, output = b.attempt("rdsctl status --require rust")
     check(status == 1 and "the C module serves RDS, and the Rust module is not installed" in output, output)
