@@ -10,6 +10,11 @@ tree=$base/lib/modules/$release
 
 mkdir -p "$tree/kernel" "$tree/updates"
 sed 's|^|/lab/kernel/|; s|\.o$|.ko|' /lab/kernel/modules.order | xargs ln -s -t "$tree/kernel"
+# The loader and `rdsctl switch` look for the kernel's own transport where a distribution has it.
+if grep -qx net/rds/rds_rdma.o /lab/kernel/modules.order; then
+	mkdir -p "$tree/kernel/net/rds"
+	mv "$tree/kernel/rds_rdma.ko" "$tree/kernel/net/rds"
+fi
 cp /lab/kernel/modules.{order,builtin,builtin.modinfo} "$tree"
 ln -s /lab/kernel "$tree/build"
 for module in "$ours"/*.ko; do

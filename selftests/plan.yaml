@@ -45,7 +45,9 @@
 
 - name: bounce-c
   variables: {GUESTS: 1, ADAPTER: generic, DMA: bounce, MODULE: c}
-  command: selftests/run.py messages.sizes transfers.sizes_* transfers.page_edges_* dma.any_offset_and_length
+  command: >
+    selftests/run.py messages.sizes transfers.sizes_* transfers.page_edges_* dma.any_offset_and_length
+    sending.refused_calls addresses.not_ours_to_bind addresses.other_namespace
 
 - name: model-mlx5
   variables: {ADAPTER: mlx5, DMA: bounce, INTERRUPTS: hard, BUILD: test}

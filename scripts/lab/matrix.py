@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import archive, graft, kernel, ktap, machine, packages, session, testing, toolchain
-from .build import Workshop
+from . import archive, graft, kernel, ktap, machine, packages, release, session, testing, toolchain
+from .build import Workshop, inside
 from .ktap import Result, Verdict
 from .report import LabError, say, short_step
 from .settings import VENDORS, Settings, Variables, patterns
@@ -157,6 +157,14 @@ def outside(group: str, links: Sequence[str], _: Root) -> None:
     require_passes(in_guests(workshop, command, BUILD="test", TIMEOUT="3000"))
 
 
+def upgrade(_: Root) -> None:
+    """The last release does not build for the stock kernel."""
+    workshop = Workshop.open("fast")
+    modules = inside(release.modules(workshop))
+    command = f"RELEASE_MODULES={modules} selftests/run.py --outside --link rxe --link siw last_release"
+    require_passes(in_guests(workshop, command, GUESTS="2", KERNEL="fast"))
+
+
 def model(name: str, variables: dict[str, str], _: Root) -> None:
     """Every selftest that two guests can run, as in the suites `rxe` and `siw`."""
     common = {"GUESTS": "2", "BUILD": "test", "RELAY": "1", "DMA": "bounce", "TIMEOUT": "4000"}
@@ -173,7 +181,7 @@ CHECKS: dict[str, Callable[[Root], None]] = {
     "graft-module": graft_module, "graft-kselftest": graft_kselftest, "graft-builtin": graft_builtin,
     "gcc-without-ipv6": gcc_without_ipv6, "arm64": arm64, "linux-7.2": linux_7_2, "defconfig": defconfig,
     "newest-rustc": newest_rustc, "cfi": cfi, "signed": signed, "other-headers": other_headers,
-    "packages": packages.check, "clone": clone,
+    "packages": packages.check, "clone": clone, "upgrade": upgrade,
     "services": functools.partial(outside, "services", ["rxe", "siw"]),
     "mptcp-connect": functools.partial(outside, "mptcp_connect", ["rxe", "siw"]),
     "cpython": functools.partial(outside, "cpython", ["rxe"]),

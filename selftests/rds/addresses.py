@@ -79,6 +79,8 @@ def bind_in_new_namespace(host):
     host.run(f"ip address add {host.address}/32 dev lo")
     with fails_with(errno.EADDRNOTAVAIL):
         host.socket(transport=None)
+    with socket.socket(uapi.AF_RDS, socket.SOCK_SEQPACKET) as sock, fails_with(errno.EPROTOTYPE):
+        sock.setsockopt(uapi.SOL_RDS, uapi.TRANSPORT, uapi.TRANSPORT_IB)
 
 
 @test()

@@ -54,6 +54,20 @@ pub fn counters(socket: &Socket) -> io::Result<Vec<(String, u64)>> {
     })
 }
 
+/// The inode number of every socket in this network namespace, of any transport.
+pub fn socket_inodes(socket: &Socket) -> io::Result<Vec<u64>> {
+    const RDS_INFO_SOCKETS: c_int = 10006;
+    const RDS6_INFO_SOCKETS: c_int = 10015;
+    let inode = |fields: &mut &[u8]| fields.last_chunk().copied().map(u64::from_ne_bytes);
+    // The IPv6 list has the IPv4 sockets too, and it alone has the unbound ones.
+    match records(socket, RDS6_INFO_SOCKETS, inode) {
+        Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => {
+            records(socket, RDS_INFO_SOCKETS, inode)
+        }
+        listed => listed,
+    }
+}
+
 /// Every connection.
 pub fn connections(socket: &Socket) -> io::Result<Vec<Connection>> {
     let mut all = records(socket, RDS_INFO_CONNECTIONS, connection::<4>)?;

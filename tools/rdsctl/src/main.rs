@@ -15,6 +15,7 @@ mod reset;
 mod sdp;
 mod stats;
 mod status;
+mod switch;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -67,6 +68,8 @@ enum Command {
     /// Test that RDS and SDP work between two hosts, and write a report
     #[command(subcommand)]
     Check(check::Command),
+    /// Change the module that serves RDS, if that is safe
+    Switch(switch::Arguments),
     /// Measure throughput and latency with checked traffic
     #[command(subcommand)]
     Bench(bench::Command),
@@ -90,6 +93,7 @@ fn run(Arguments { json, command }: Arguments) -> Result<()> {
         Command::Ping(arguments) => ping::run(arguments, json),
         Command::Reset(arguments) => reset::run(arguments),
         Command::Check(command) => check::run(command, json),
+        Command::Switch(arguments) => switch::run(arguments, json),
         Command::Bench(command) => bench::run(command, json),
         Command::Completions { shell } => {
             let mut script = Vec::new();
