@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # Usage: make run CMD=scripts/packaging/check-install.sh
-# Installs over the C module, sends traffic, uninstalls, and finds the C module back.
+# Installs over the C module, sends traffic, switches to it and back, uninstalls, and finds the C module back.
 # shellcheck disable=SC2153 # The lab sets the addresses.
 set -eEuo pipefail
 trap 'echo "check-install: line $LINENO failed: $BASH_COMMAND" >&2' ERR
@@ -49,6 +49,15 @@ modprobe sdp
 said=$("$prefix/bin/sdp-run" --verbose python3 -c "import socket; socket.create_server(('$ADDR_B', 4000))" 2>&1)
 [[ $said == *"listen $ADDR_B:4000 may move to SDP" ]]
 rmmod sdp
+
+# The choice of the C module comes before the loader, and holds though our layer cannot be loaded.
+"$prefix/bin/rdsctl" switch c
+rmmod rdma_ulp
+mount --bind /dev/null "$updates/rdma_ulp.ko"
+reload_finds c rdsctl
+umount "$updates/rdma_ulp.ko"
+"$prefix/bin/rdsctl" switch rust
+reload_finds rust rdsctl
 
 make_prebuilt uninstall
 [ -z "$(find "$prefix" "$updates" ! -type d)" ]

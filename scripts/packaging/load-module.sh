@@ -25,7 +25,9 @@ case $said in
 esac
 if [ -z "${rejected:-}" ]; then
 	echo "$said" >&2
-	exit 1
+	# After `rdsctl switch c`, a layer that fails must not keep modprobe from the C module.
+	[ "$name" = rdma_ulp ] && [ -e /etc/modprobe.d/zz-rds-c.conf ]
+	exit
 fi
 
 echo "the kernel rejects the signature of $name: enrol the key, as with 'mokutil --import /var/lib/dkms/mok.pub', and reboot" >&2

@@ -62,7 +62,7 @@ class Guest(Remote):
         if not module.loaded():
             return "rds_rdma is not loaded"
         counted = " ".join(f"{name}={value}" for name, value in info.counters().items() if value)
-        if self.module == "rust":
+        if module.kind() == "rust":
             return "\n".join([*system.read(f"{module.DEBUGFS}/connections").splitlines()[:8], counted])
         return "\n".join([*map(str, info.connections()[:8]), counted])
 

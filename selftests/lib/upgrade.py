@@ -27,7 +27,8 @@ def restore(kind, interfaces):
     if sdp.loaded():
         sdp.evict()
     # As in `rdsctl switch`, the C module's connections must be off their devices.
-    links = {it: network.link_of(it.device) for it in interfaces if module.kind() == "c" and network.has_device(it.device)}
+    in_the_way = interfaces if module.kind() == "c" else []
+    links = {it: network.link_of(it.device) for it in in_the_way if network.has_device(it.device)}
     for interface in links:
         network.delete_device(interface.device)
     for name in "rds_rdma", "rdma_ulp":

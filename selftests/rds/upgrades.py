@@ -3,6 +3,7 @@
 import errno
 import os
 import tempfile
+from pathlib import Path
 
 from lib import module, system, undo, upgrade
 from lib.checks import check_equal, fails_with
@@ -10,14 +11,14 @@ from lib.registry import test
 from lib.traffic import connect, ping_pong
 from lib.upgrade import loaded_kind, program_restarted, refused, switch
 
-LAB = ["lab", "rxe", "plain drivers"]
+LAB = ["lab", "rxe", "plain drivers", "stock kernel"]
+MODPROBE_CONF = "/etc/modprobe.d/selftest.conf"
 BUILD = "/sys/module/rds_rdma/version"
 
 
 def configure_modprobe(_host, line):
-    path = "/etc/modprobe.d/selftest.conf"
-    undo.later(os.unlink, path)
-    system.write(path, line)
+    undo.later(os.unlink, MODPROBE_CONF)
+    system.write(MODPROBE_CONF, line)
 
 
 def has_c_choice(_host):
@@ -71,20 +72,20 @@ def install_edited(host, old, new):
     directory = tempfile.mkdtemp()
     host.run_afterwards(f"rm -r {directory}")
     for name in "rdma_ulp", "rds_rdma", "sdp":
-        with open(f"{os.environ['MODULE_DIR']}/{name}.ko", "rb") as source, open(f"{directory}/{name}.ko", "wb") as copy:
-            copy.write(source.read().replace(old.encode(), new.encode()))
+        original = Path(os.environ["MODULE_DIR"], f"{name}.ko").read_bytes()
+        Path(directory, f"{name}.ko").write_bytes(original.replace(old.encode(), new.encode()))
     upgrade.install(host, directory)
 
 
-@test(ours="a", needs=[*LAB, "stock kernel"])
+@test(ours="a", needs=LAB)
 def to_another_build(a):
     a.call(upgrade.restore_afterwards)
     build, release = a.read(BUILD), os.uname().release
     check_equal(switch(a, "rust")["reloads"], False, "reloads")
+    a.sdp_load()
     a.call(install_edited, f"vermagic={release}", f"vermagic=9{release[1:]}")
     refused(a, "rust", f"was built for kernel 9{release[1:]}")
 
-    a.sdp_load()
     a.call(install_edited, f"version={build}", f"version=9{build[1:]}")
     refused(a, "rust", "sdp holds rdma_ulp of another build")
     check_equal(a.read(BUILD), build, "the build after a refusal")
@@ -97,6 +98,8 @@ def to_another_build(a):
     a.call(configure_modprobe, "install rdma_ulp /bin/false")
     refused(a, "rust", "cannot load the Rust module", "now served by the C module")
     check_equal((a.call(loaded_kind), a.call(has_c_choice)), ("c", False), "the last resort")
+    a.run(f"rm {MODPROBE_CONF}")
+    check_equal(switch(a, "rust")["build"], build, "the build")
 
 
 def install_ours(host):
