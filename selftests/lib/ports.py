@@ -7,6 +7,8 @@
 
 The router is a network namespace, and takes over the guest's link. The other guest sees no change.
 """
+import functools
+import itertools
 import os
 import subprocess
 
@@ -22,11 +24,20 @@ VLAN_ID = 7
 GATEWAY, GATEWAY6 = "198.51.100.254", "fe80::254"
 
 
+@functools.cache
+def ip_process(in_router: bool) -> subprocess.Popen[str]:
+    """It stays, since starting a program in an emulated guest would take much of a failover's time."""
+    words = ["ip", *(["-netns", ROUTER] if in_router else []), "-oneline", "-force", "-batch", "-"]
+    return subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
 def ip(*commands: str, in_router: bool = False) -> None:
-    """One process runs them all, so that little time passes between two."""
-    words = ["ip", *(["-netns", ROUTER] if in_router else []), "-batch", "-"]
-    done = subprocess.run(words, input="\n".join(commands), text=True, capture_output=True)
-    check(done.returncode == 0, f"{commands}: {done.stderr}")
+    """For commands that print nothing unless they fail."""
+    process = ip_process(in_router)
+    assert process.stdin and process.stdout
+    print(*commands, "link show lo", sep="\n", file=process.stdin, flush=True)
+    errors = list(itertools.takewhile(lambda line: not line.startswith("1: lo:"), process.stdout))
+    check(not errors, f"{commands}: {errors}")
 
 
 def port_mac(port: int) -> str:
@@ -42,11 +53,12 @@ def restore_link(own: Interface, link: str) -> None:
     for device in "bond", *(f"port{port}" for port in PORTS):
         network.delete_device(device)
         system.attempt(f"ip link delete {device}")
-    ip(f"link set {own.netdev} netns 1", in_router=True)
+    system.run(f"ip -netns {ROUTER} link set {own.netdev} netns 1")
     peers = *peer_addresses(), os.environ["PEER_LINKLOCAL"].split("%")[0]
-    ip(f"netns delete {ROUTER}", f"link set {own.netdev} addrgenmode none", f"link set {own.netdev} up",
-       f"address add {own.address}/24 dev {own.netdev}", f"route add {own.address6}/64 dev {own.netdev}",
-       *(f"neighbour replace {peer} lladdr {os.environ['PEER_MAC']} dev {own.netdev} nud permanent" for peer in peers))
+    commands = [f"netns delete {ROUTER}", f"link set {own.netdev} addrgenmode none", f"link set {own.netdev} up",
+                f"address add {own.address}/24 dev {own.netdev}", f"route add {own.address6}/64 dev {own.netdev}",
+                *(fix_neighbour(peer, own.netdev, os.environ["PEER_MAC"]) for peer in peers)]
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
     network.add_address(f"{own.address6}/64", own.netdev, "noprefixroute")
     network.add_address(f"{own.link_local}/64", own.netdev)
     network.add_device(own.device, link, own.netdev)
@@ -164,9 +176,13 @@ class Bond(Ports):
         ip(f"link set bond type bond active_slave port{port}")
 
 
+def fix_neighbour(address: str, netdev: str, mac: str) -> str:
+    return f"neighbour replace {address} lladdr {mac} dev {netdev} nud permanent"
+
+
 def route_to(addresses: tuple[str, str], netdev: str, mac: str) -> list[str]:
-    return [command for address in addresses for command in (
-        f"neighbour replace {address} lladdr {mac} dev {netdev} nud permanent", f"route replace {address} dev {netdev}")]
+    return [command for address in addresses
+            for command in (fix_neighbour(address, netdev, mac), f"route replace {address} dev {netdev}")]
 
 
 def two_ports(host: Interface, kind: type[Ports] = Ports, vlan: bool = False) -> Ports:
