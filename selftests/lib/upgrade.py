@@ -5,7 +5,7 @@ import json
 import os
 import struct
 
-from . import module, network, sdp, system, undo
+from . import module, network, sdp, undo
 from .checks import check, check_equal
 from .host import interface_of
 from .pattern import check_bytes
@@ -18,16 +18,23 @@ C_CHOICE = "/etc/modprobe.d/zz-rds-c.conf"
 SIZES = 64, 4097, 8, 20000, 70000
 
 
+def loaded_kind(_host=None):
+    """Like module.kind, without the seconds that the symbols take."""
+    if not module.loaded():
+        return None
+    return "rust" if os.path.exists(f"{module.PARAMETERS}/poll_mode") else "c"
+
+
 def restore(kind, interfaces):
     """Puts back the module that the guest was booted with."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(C_CHOICE)
-    if kind == module.kind() == "c":
+    if kind == loaded_kind() == "c":
         return
     if sdp.loaded():
         sdp.evict()
     # As in `rdsctl switch`, the C module's connections must be off their devices.
-    in_the_way = interfaces if module.kind() == "c" else []
+    in_the_way = interfaces if loaded_kind() == "c" else []
     links = {it: network.link_of(it.device) for it in in_the_way if network.has_device(it.device)}
     for interface in links:
         network.delete_device(interface.device)
@@ -61,10 +68,6 @@ def switch(host, *arguments):
 def refused(host, arguments, *causes):
     status, said = host.attempt(f"rdsctl switch {arguments}")
     check(status == 1 and all(cause in said for cause in causes), f"switch {arguments} gave {status}: {said}")
-
-
-def loaded_kind(_host):
-    return module.kind()
 
 
 def receive_rest(sock, sender, seed, earliest):

@@ -2,7 +2,7 @@
 """A rolling upgrade from the last release, whose modules are in $RELEASE_MODULES."""
 import os
 
-from lib import stream_traffic, upgrade, uapi
+from lib import stream_traffic, uapi, upgrade
 from lib.checks import check, check_equal, during
 from lib.operations import Target
 from lib.registry import test

@@ -45,7 +45,8 @@ pub fn files(
         }
     };
     let mut found = Vec::new();
-    for file in &files {
+    // A layer that is built in has neither a release nor a signature.
+    for file in files.iter().filter(|it| it.release.is_some()) {
         let path = file.path.display();
         if let Some(other) = file.release.as_deref().filter(|&it| it != release) {
             found.push(format!(

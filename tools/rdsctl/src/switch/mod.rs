@@ -8,7 +8,7 @@ mod modprobe_conf;
 mod settings;
 
 use crate::endpoint::{self, Transport};
-use crate::{output, status};
+use crate::output;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use kmod::{ModuleFile, LAYER, TRANSPORT};
 use serde::Serialize;
@@ -63,15 +63,14 @@ struct Build {
 }
 
 impl Build {
-    fn loaded() -> Result<Option<Self>> {
-        let module = match status::module() {
-            None => return Ok(None),
-            Some("rust") => Module::Rust,
-            Some("c") => Module::C,
-            Some(_) => bail!("cannot tell which {TRANSPORT} is loaded: /proc/kallsyms lacks it"),
-        };
+    /// Whatever is not on our layer gets the caution that the C module needs.
+    fn loaded() -> Option<Self> {
         let build = kmod::version(TRANSPORT);
-        Ok(Some(Self { module, build }))
+        // The last release has no version, and a layer that is built in has no holders.
+        let is_ours = kmod::sysfs(LAYER, "holders").join(TRANSPORT).exists()
+            || (build.is_some() && build == kmod::version(LAYER));
+        let module = if is_ours { Module::Rust } else { Module::C };
+        kmod::is_present(TRANSPORT).then_some(Self { module, build })
     }
 }
 
@@ -101,7 +100,7 @@ impl Switch {
     fn plan(module: Module, next_boot: bool) -> Result<Self> {
         ensure!(may_load_modules(), "switching needs root");
         let release = kmod::read("/proc/sys/kernel/osrelease").context("/proc is not mounted")?;
-        let previous = Build::loaded()?;
+        let previous = Build::loaded();
         if previous.is_some() {
             ensure!(
                 kmod::refcnt(TRANSPORT).is_some(),
@@ -161,11 +160,11 @@ impl Switch {
             return Ok(());
         };
         undo_choice();
-        let now = match self.go_back(&settings) {
+        let now = match self.go_back(&settings).map(|()| Build::loaded()) {
             Ok(None) => format!("No {TRANSPORT} is loaded"),
             Ok(now) if now == self.previous => "The previous module is loaded again".into(),
             Ok(Some(other)) => format!("RDS is now served by {other}"),
-            Err(error) => format!("Going back failed too: {error:#}"),
+            Err(error) => format!("No {TRANSPORT} is loaded, as going back failed too: {error:#}"),
         };
         bail!("cannot load {}: {error:#}\n{now}", self.target)
     }
@@ -190,31 +189,33 @@ impl Switch {
         }
         let warnings = kmod::run("modprobe", &[TRANSPORT])?;
         // The loader puts the C module in the place of one whose signature is rejected.
-        if Build::loaded()?.as_ref() != Some(&self.target) {
+        if Build::loaded().as_ref() != Some(&self.target) {
             let cause = Some(warnings).filter(|it| !it.is_empty());
             bail!(cause.unwrap_or("an `install` line in modprobe.d overrides it".into()));
         }
         Ok(())
     }
 
-    /// Returns what is loaded in the end.
-    fn go_back(&self, settings: &Settings) -> Result<Option<Build>> {
+    /// Leaves alone whatever has been loaded meanwhile, which may have connections by now.
+    fn go_back(&self, settings: &Settings) -> Result<()> {
         let (Some(previous), false) = (&self.previous, kmod::is_present(TRANSPORT)) else {
-            return Build::loaded();
+            return Ok(());
         };
         let load = |module: Module, settings: &Settings| {
             let file = module.file(&self.release)?;
             let file = file.context("the module is not installed")?;
             let has_layer = kmod::is_present(LAYER) && kmod::version(LAYER) == file.version;
-            ensure!(module == Module::C || has_layer, "its {LAYER} is not loaded");
+            ensure!(
+                module == Module::C || has_layer,
+                "its {LAYER} is not loaded"
+            );
             settings.load(&file)
         };
-        let mut result = load(previous.module, settings);
-        // An upgrade has overwritten the older build's files, so the C module is the last resort.
-        if result.is_err() && previous.module == Module::Rust {
-            result = load(Module::C, &Settings::default());
+        match load(previous.module, settings) {
+            // An upgrade has overwritten the older build's files: the C module is the last resort.
+            Err(_) if previous.module == Module::Rust => load(Module::C, &Settings::default()),
+            result => result,
         }
-        result.and_then(|()| Build::loaded())
     }
 
     fn describe(&self, dry_run: bool) -> String {
