@@ -6,8 +6,9 @@ import os
 from lib import network, sdp, system, undo
 from lib.checks import check, check_equal, during, fails_with, wait_for
 from lib.container import NETDEV, Container, find_neighbour, ip_batch, netns_inode, set_netns_mode, two_containers
+from lib.genetlink import DUMP, Netlink, family_id
 from lib.host import Host
-from lib.limits import USER, acting_as
+from lib.limits import ROOT, USER, acting_as
 from lib.registry import test
 from lib.stream import Stream
 from lib.stream_traffic import (SMALL_BUFFERS, WRITES, CounterDelta, Duplex, await_no_connections, connect, join,
@@ -16,6 +17,7 @@ from lib.uapi import KIB
 
 RXE = ["sdp", "rxe"]
 PORT, IWARP_PORT = 7000, 18635
+GET_CONNECTION = 2
 HOST_WIDE = {"max_connections", "max_memory"}
 IPV4 = "/proc/sys/net/ipv4"
 
@@ -187,6 +189,9 @@ def delete_under_traffic(a: Host) -> None:
     orphan.close()
     wait_for(lambda: [(line["orphan"], int(line["netns"])) for line in a.sdp_sockets()] == [("1", left.inode)],
              "the host to list only the closed socket of the deleted namespace")
+    for user, count in (ROOT, 1), (USER, 0):
+        with acting_as(user), Netlink(family_id("sdp")) as sock:
+            check_equal(len(sock.ask(GET_CONNECTION, flags=DUMP)), count, f"what netlink shows user {user} of it")
     check(network.has_device(left.device), "the namespace has gone while its socket was sending")
     a.sdp_reset()
     wait_for(lambda: not any(network.has_device(end.device) for end in (left, right)),

@@ -7,7 +7,7 @@ import re
 import struct
 import sys
 
-from lib import module, moving, network, sdp, system
+from lib import module, moving, sdp, system
 from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
 from lib.container import two_containers
 from lib.genetlink import ACK, DUMP, Netlink, attribute, attributes, family_id
@@ -16,7 +16,7 @@ from lib.limits import OTHER_USER, ROOT, USER, acting_as, socket_of
 from lib.programs import NOBODY
 from lib.registry import test
 from lib.stream import Stream
-from lib.stream_traffic import SMALL_BUFFERS, await_no_connections, connect, join, line_of, listen, ping_pong
+from lib.stream_traffic import await_no_connections, connect, join, line_of, listen, ping_pong
 from lib.uapi import KIB
 
 GET_LISTENER, GET_CONNECTION, GET_TCP, GET_COUNTER, GET_USAGE, RESET = range(1, 7)
@@ -162,7 +162,7 @@ def look_from_namespaces(a: Host) -> None:
     left, right = two_containers(a)
     outer = [listen(a), *connect(a, a), *moving.join(a, moving.listen(a))]
     listener, tcp_listener = listen(right), moving.listen(right)
-    near, far = join(left, listener, **SMALL_BUFFERS)
+    near, far = join(left, listener)
     tcp_near, tcp_far = moving.join(left, tcp_listener)
     for found, own in ((inodes(), outer), (left.inside(inodes), [near, tcp_near]),
                        (right.inside(inodes), [listener, far, tcp_far])):
@@ -174,17 +174,6 @@ def look_from_namespaces(a: Host) -> None:
         check(left.inside(dump, command), "the host's root is told nothing in a container")
         with left.entered(), acting_as(USER), fails_with(errno.EPERM):
             dump(command)
-
-    with during("a connection that a deleted namespace has left"):
-        tcp_near.abort()
-        near.fill()
-        near.close()
-        left.delete()
-        wait_for(lambda: len(dump(GET_CONNECTION)) == 3, "root to see it")
-        with acting_as(USER):
-            check_equal(len(dump(GET_CONNECTION)), 2, "the connections that a user sees")
-        a.sdp_reset()
-        wait_for(lambda: not any(network.has_device(end.device) for end in (left, right)), "the namespace to be freed")
 
 
 @test(needs=["sdp", "rxe"])
