@@ -84,5 +84,5 @@ DESTDIR=$stage/rds-rust-tools PREFIX=/usr scripts/packaging/install.sh tools
 mv "$stage"/rds-rust-tools/usr/share/zsh/{site-functions,vendor-completions}
 gzip -9n "$stage"/rds-rust-tools/usr/share/man/man1/*.1
 libc=$(grep -rhaoE 'GLIBC_[0-9.]+' "$stage"/rds-rust-tools/usr/{bin,lib} | sort -V | tail -1)
-pack rds-rust-tools "$architecture" "libc6 (>= ${libc#GLIBC_}), libgcc-s1" \
+pack rds-rust-tools "$architecture" "libc6 (>= ${libc#GLIBC_}), libgcc-s1, kmod" \
 	"rdsctl, to inspect and measure RDS and SDP, and sdp-run, to use SDP"

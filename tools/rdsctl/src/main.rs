@@ -69,7 +69,8 @@ enum Command {
     Ping(ping::Arguments),
     /// Drop RDS's connections, which come back by themselves, or abort SDP's
     ///
-    /// Messages in flight are sent again. RDMA and atomic operations in flight may be dropped.
+    /// Messages in flight are sent again. RDMA and atomic operations in flight may be dropped, and
+    /// with a read or a write its message.
     Reset(reset::Arguments),
     /// Test that RDS and SDP work between two hosts, and write a report
     #[command(subcommand)]

@@ -156,7 +156,7 @@ fn mismatch(
         ),
         _ if loaded.is_none() => endpoint::RDMA_NOT_LOADED.into(),
         Some(true) => format!(
-            "{found}, though the Rust module is installed: either it was loaded first, or the \
+            "{found}, though the Rust module is installed: it was loaded first or chosen, or the \
              kernel rejects the Rust module's signature. Run `rdsctl switch rust`"
         ),
         None => format!("{found}: run `rdsctl switch rust`"),

@@ -68,14 +68,6 @@ fn devices(address: IpAddr) -> Vec<Device> {
     names.flat_map(describe).collect()
 }
 
-fn rds_module() -> Option<&'static str> {
-    // This spares the search through the kernel's symbols.
-    if Path::new("/sys/module/rdma_ulp/holders/rds_rdma").exists() {
-        return Some("rust");
-    }
-    status::module()
-}
-
 impl Facts {
     pub fn gather(address: IpAddr) -> Self {
         let version =
@@ -84,7 +76,7 @@ impl Facts {
             rdsctl: env!("CARGO_PKG_VERSION").into(),
             kernel: read("/proc/sys/kernel/osrelease").unwrap_or_default(),
             architecture: std::env::consts::ARCH.into(),
-            rds_module: rds_module().map(String::from),
+            rds_module: status::module().map(String::from),
             has_sdp: sdp::loaded(),
             versions: MODULES.into_iter().filter_map(version).collect(),
             memlock: read("/proc/self/limits").as_deref().and_then(memlock),
