@@ -102,7 +102,7 @@ def time_pauses(a, b, fault, kind=Ports, vlan=False, targets=(2, 1)):
         ports.call(fault, port)
         pauses.append(traffic.longest_pause())
         # Lets all settle, so that each fault is timed alone.
-        time.sleep(2)
+        time.sleep(1)
         pauses[-1] = max(pauses[-1], traffic.longest_pause())
     figures(median_pause_s=statistics.median(pauses), longest_pause_s=max(pauses), messages=traffic.finish())
 

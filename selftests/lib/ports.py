@@ -65,7 +65,7 @@ def restore_link(own: Interface, link: str) -> None:
 
 
 class Ports(Remote):
-    """Each port is an RDMA device of its interface's name, and the addresses are on the interface or on a VLAN of it."""
+    """Each port is an RDMA device of its interface's name, and has the addresses itself or on a VLAN."""
 
     def __init__(self, own: Interface, link: str, vlan: bool = False) -> None:
         self.own, self.link, self.suffix = own, link, f".{VLAN_ID}" if vlan else ""

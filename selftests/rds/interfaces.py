@@ -25,7 +25,8 @@ def check_includes(ours, theirs, what):
 def same_names_and_modes(a, b):
     check_includes(a.modes(SYSCTLS), b.modes(SYSCTLS), "sysctls")
     # Root can write ours.
-    check_includes({name: mode & ~0o200 for name, mode in a.modes(PARAMETERS).items()}, b.modes(PARAMETERS), "parameters")
+    readable = {name: mode & ~0o200 for name, mode in a.modes(PARAMETERS).items()}
+    check_includes(readable, b.modes(PARAMETERS), "parameters")
     check_includes(*(dict.fromkeys(host.counters(), True) for host in (a, b)), "counters")
 
 
