@@ -161,7 +161,7 @@ def storm(a, b):
 
 # The test peer takes b's port, which the C module cannot be unloaded to give up: it needs MODULE=mixed.
 SCENARIOS = {loss: "", outage: "", device_deleted: "", simultaneous_connects: "", peer_reboots: "", bad_frames: "b",
-             move_router_before: "", move_router_after: "", move_vlan: "", move_bond: "", port_flaps: "", storm: "ab"}
+             move_router_before: "", move_router_after: "", move_vlan: "a", move_bond: "a", port_flaps: "a", storm: "ab"}
 
 
 def main():
