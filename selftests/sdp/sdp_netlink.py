@@ -184,7 +184,9 @@ def namespaces(a: Host) -> None:
 def dump_many(a: Host) -> None:
     first, tcp_listener = listen(a), moving.listen(a)
     sharing = Stream().listen_on("127.0.0.1", first.port())
-    kinds = {GET_LISTENER: [first, sharing, *(listen(a) for _ in range(60))],
+    # With one longer message before the rest, the first datagram ends inside a message and not between two.
+    longer = Stream(ipv6=True).listen_on(a.address6, 7000)
+    kinds = {GET_LISTENER: [first, sharing, longer, *(listen(a) for _ in range(60))],
              GET_CONNECTION: [end for _ in range(10) for end in join(a, first)],
              GET_TCP: [end for _ in range(20) for end in moving.join(a, tcp_listener)]}
     for command, socks in kinds.items():
