@@ -99,6 +99,8 @@ class Ports(Remote):
         self.build_network()
         ip(*self.vlans("port"), *(f"link set port{port}{suffix} up" for suffix in ("", self.suffix) for port in PORTS))
         for port in PORTS:
+            # The router's IPv6 address is back a moment after its link, and the default waits a second.
+            system.write(f"/proc/sys/net/ipv6/neigh/port{port}/retrans_time_ms", 100)
             self.add_device(port)
         self.add_addresses(1)
         self.route(1)
@@ -107,6 +109,9 @@ class Ports(Remote):
     def await_addresses(self, device: str) -> None:
         """The kernel's workers finish an IPv6 address, and fill a RoCE port's GID table."""
         wait_for(lambda: system.run(f"ip -6 route show table local {self.own.address6}"), "the IPv6 address")
+        # rdma_cm misses an answer that comes as quickly as on a veth pair, and then waits for 5 s.
+        ip(*(f"neighbour replace {gateway} lladdr {ROUTER_MAC} dev {device}{self.suffix} nud stale"
+             for gateway in (GATEWAY, GATEWAY6)))
         if self.link == "rxe":
             wait_for(lambda: self.own.address6 in network.gids(device), "the GIDs")
 
