@@ -10,7 +10,7 @@ import time
 
 from lib import registry, relay, runner
 from lib.checks import PATIENCE, figures
-from lib.failover import SteadyTraffic, flap, router_after, router_before
+from lib.failover import SteadyTraffic, flap, router_after, router_at_once, router_before
 from lib.fatal_frames import fatal_frames
 from lib.ksft import ksft_pr
 from lib.pattern import pattern
@@ -115,6 +115,10 @@ def move_router_after(a, b):
     time_pauses(a, b, router_after)
 
 
+def move_router_at_once(a, b):
+    time_pauses(a, b, router_at_once)
+
+
 def move_vlan(a, b):
     time_pauses(a, b, router_after, vlan=True)
 
@@ -161,7 +165,8 @@ def storm(a, b):
 
 # The test peer takes b's port, which the C module cannot be unloaded to give up: it needs MODULE=mixed.
 SCENARIOS = {loss: "", outage: "", device_deleted: "", simultaneous_connects: "", peer_reboots: "", bad_frames: "b",
-             move_router_before: "", move_router_after: "", move_vlan: "a", move_bond: "a", port_flaps: "a", storm: "ab"}
+             move_router_before: "", move_router_after: "", move_router_at_once: "a", move_vlan: "a",
+             move_bond: "a", port_flaps: "a", storm: "ab"}
 
 
 def main():

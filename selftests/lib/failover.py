@@ -67,6 +67,11 @@ def router_after(ports: Ports, port: int) -> None:
     ports.route(port)
 
 
+def router_at_once(ports: Ports, port: int) -> None:
+    ports.move(port)
+    ports.route(port)
+
+
 def flap(ports: Ports, port: int) -> None:
     ports.unplug(port)
     time.sleep(ROUTER_LAG_SECONDS)

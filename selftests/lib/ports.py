@@ -99,8 +99,9 @@ class Ports(Remote):
         self.build_network()
         ip(*self.vlans("port"), *(f"link set port{port}{suffix} up" for suffix in ("", self.suffix) for port in PORTS))
         for port in PORTS:
-            # The router's IPv6 address is back a moment after its link, and the default waits a second.
-            system.write(f"/proc/sys/net/ipv6/neigh/port{port}/retrans_time_ms", 100)
+            # The router answers only a moment after its link is back, and the default waits a second.
+            for family in "ipv4", "ipv6":
+                system.write(f"/proc/sys/net/{family}/neigh/port{port}/retrans_time_ms", 100)
             self.add_device(port)
         self.add_addresses(1)
         self.route(1)
