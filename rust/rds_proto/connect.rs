@@ -125,6 +125,8 @@ pub struct Connect {
     /// The last attempt came up, so the peer too is about to reconnect.
     was_up: bool,
     was_rejected: bool,
+    /// It has lost its path, and has sent nothing since.
+    is_recovering: bool,
     /// The present attempt took the place of a request of our own.
     has_yielded: bool,
     /// So did the last one, and it carried nothing. The peer has probably yielded too, as this
@@ -150,6 +152,7 @@ impl Default for Connect {
             last_change: Instant::default(),
             was_up: false,
             was_rejected: false,
+            is_recovering: false,
             has_yielded: false,
             yielded_in_vain: false,
             is_retry: false,
@@ -178,6 +181,7 @@ impl Connect {
     pub fn enter(&mut self, phase: Phase, now: Instant) {
         self.phase = phase;
         self.since = now;
+        self.is_recovering &= matches!(phase, Phase::Idle | Phase::Resolving);
         match phase {
             Phase::Idle | Phase::Resolving => self.exchange = Exchange::NotBegun,
             Phase::Up => self.last_negotiated = self.negotiated(),
@@ -216,6 +220,12 @@ impl Connect {
         let own = (now.ms_since(disturbed) / 5).max(*PROBE_INTERVAL_MS.start());
         let if_useful = |interval| PROBE_INTERVAL_MS.contains(&interval).then_some(interval);
         if_useful(if_useful(own)?.max(join().saturating_mul(PROBE_SPACING_MS)))
+    }
+
+    /// Whether it has lost its path and has sent nothing since, as many may have at once.
+    pub fn is_recovering(&self, now: Instant) -> bool {
+        let disturbed = self.last_up.unwrap_or_default().max(self.last_change);
+        self.is_recovering && now.ms_since(disturbed) < REDIAL_MS
     }
 
     /// Notes that an address or a link of this host has changed.
@@ -396,6 +406,7 @@ impl Connect {
     pub(crate) fn attempt_ended(&mut self, was_rejected: bool, is_path_lost: bool, was_open: bool) {
         self.yielded_in_vain = core::mem::take(&mut self.has_yielded) && !was_open;
         self.was_rejected = was_rejected;
+        self.is_recovering |= self.was_up && is_path_lost;
         self.peer = if (self.was_up && !is_path_lost) || was_rejected {
             Peer::Answered
         } else {

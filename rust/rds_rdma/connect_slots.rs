@@ -5,6 +5,9 @@
 //! A connect request needs a QP with its buffers, up to 500 KiB, and any user can send to any
 //! number of addresses. So only a few connections at a time may send a request to an address that
 //! has not answered. The others send a probe, which needs no QP, and connect when that is answered.
+//!
+//! A second set paces the connections that have lost their path together. Thousands of attempts at
+//! once would all run out of time, and begin again.
 
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
@@ -13,7 +16,11 @@ use kernel_ext::new_bh_lock;
 use rds::{Path, PathOps};
 
 /// Requests that may be under way to addresses which have not answered.
-const SLOTS: usize = 4;
+pub(crate) const REQUEST_SLOTS: usize = 4;
+/// First attempts that may be under way after a lost path.
+pub(crate) const RECOVERY_SLOTS: usize = 32;
+/// An attempt then goes on without its slot, so that a dead peer holds the others up no longer.
+pub(crate) const RECOVERY_SLOT_MS: i64 = 1000;
 
 /// A connection's claim on the slots. It must be given up by [`ConnectSlots::release`].
 #[derive(Default)]
@@ -35,6 +42,7 @@ impl Claim {
 }
 
 struct State<T: PathOps> {
+    slots: usize,
     taken: usize,
     waiting: RBTree<u64, Path<T>>,
     next_place: u64,
@@ -50,7 +58,7 @@ impl<T: PathOps> State<T> {
     }
 
     fn wake_next(&self) {
-        if self.taken < SLOTS {
+        if self.taken < self.slots {
             if let Some(path) = self.waiting.values().next() {
                 path.wake();
             }
@@ -61,8 +69,9 @@ impl<T: PathOps> State<T> {
 pub(crate) struct ConnectSlots<T: PathOps>(Pin<KBox<BhLock<State<T>>>>);
 
 impl<T: PathOps> ConnectSlots<T> {
-    pub(crate) fn new() -> Result<Self> {
+    pub(crate) fn new(slots: usize) -> Result<Self> {
         let state = State {
+            slots,
             taken: 0,
             waiting: RBTree::new(),
             next_place: 0,
@@ -72,13 +81,14 @@ impl<T: PathOps> ConnectSlots<T> {
 
     /// How many are taken, and how many there are.
     pub(crate) fn usage(&self) -> (usize, usize) {
-        (self.0.lock().taken, SLOTS)
+        let state = self.0.lock();
+        (state.taken, state.slots)
     }
 
     /// Takes a slot, if `claim` holds none and one is free. Returns whether it holds one.
     pub(crate) fn try_take(&self, claim: &mut Claim) -> bool {
         let mut state = self.0.lock();
-        if claim.0 != Standing::Holding && state.taken < SLOTS {
+        if claim.0 != Standing::Holding && state.taken < state.slots {
             state.release(claim);
             state.taken += 1;
             claim.0 = Standing::Holding;

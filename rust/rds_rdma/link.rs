@@ -8,7 +8,7 @@
 //! [`DataPath`]: crate::data_path::DataPath
 
 use crate::conn::Conn;
-use crate::connect_slots::{Claim, ConnectSlots};
+use crate::connect_slots::{Claim, ConnectSlots, RECOVERY_SLOT_MS};
 use crate::counters::Counter;
 use crate::data_path::DataTransport;
 use crate::devices::{DeviceList, RdsDevice};
@@ -53,6 +53,7 @@ pub(crate) trait LinkTransport: DataTransport {
     fn probers(&self) -> &Probers;
     fn devices(&self) -> &DeviceList<Path<Self>>;
     fn connect_slots(&self) -> &ConnectSlots<Self>;
+    fn recovery_slots(&self) -> &ConnectSlots<Self>;
     fn heartbeats(&self) -> &Heartbeats<Self>;
     fn peers_met(&self) -> &PeersMet;
 }
@@ -63,6 +64,9 @@ pub(crate) struct LinkState<T: LinkTransport> {
     /// The engine's time counts from here.
     epoch: Time,
     claim: Claim,
+    recovery_claim: Claim,
+    /// When that got its slot, while it has one.
+    recovery_began: Option<Time>,
     prober: Prober,
     share: Share,
     /// The limit on peers has refused the present link.
@@ -79,6 +83,8 @@ impl<T: LinkTransport> LinkState<T> {
             engine: Connect::default(),
             epoch: Time::now(),
             claim: Claim::default(),
+            recovery_claim: Claim::default(),
+            recovery_began: None,
             prober: Prober::default(),
             share: Share::default(),
             is_over_limit: false,
@@ -102,12 +108,43 @@ impl<T: LinkTransport> LinkState<T> {
     pub(crate) fn enter(&mut self, path: &Path<T>, phase: Phase) {
         if !matches!(phase, Phase::Resolving | Phase::Probing | Phase::Connecting) {
             path.transport().connect_slots().release(&mut self.claim);
+            self.release_recovery_slot(path);
         }
         if !matches!(phase, Phase::Resolving | Phase::Probing) {
             path.transport().probers().leave(&mut self.prober);
         }
         self.engine.enter(phase, self.now());
         path.trace().state(phase.name());
+    }
+
+    /// Whether it may begin an attempt now. If not, it is woken when its turn comes.
+    pub(crate) fn take_turn(&mut self, path: &Path<T>) -> bool {
+        // One that has joined the queue stays in it, or all would leave it together.
+        if !self.engine.is_recovering(self.now()) && !self.recovery_claim.is_waiting() {
+            return true;
+        }
+        let (slots, claim) = (path.transport().recovery_slots(), &mut self.recovery_claim);
+        if slots.try_take(claim) {
+            self.recovery_began = Some(Time::now());
+            return true;
+        }
+        !claim.is_waiting() && slots.wait(claim, path).is_err()
+    }
+
+    /// How much longer it may keep its recovery slot. It gives up one that it has had for too long.
+    pub(crate) fn turn_left_ms(&mut self, path: &Path<T>) -> Option<Msecs> {
+        let left = RECOVERY_SLOT_MS - self.recovery_began?.elapsed().as_millis();
+        if left <= 0 {
+            self.release_recovery_slot(path);
+            return None;
+        }
+        Some(left as Msecs)
+    }
+
+    fn release_recovery_slot(&mut self, path: &Path<T>) {
+        self.recovery_began = None;
+        let slots = path.transport().recovery_slots();
+        slots.release(&mut self.recovery_claim);
     }
 
     /// Whether it has waited for a connect slot, and now has one.

@@ -3,7 +3,7 @@
 //! What the RDS core calls, and the state that all connections share.
 
 use crate::conn::Conn;
-use crate::connect_slots::ConnectSlots;
+use crate::connect_slots::{ConnectSlots, RECOVERY_SLOTS, REQUEST_SLOTS};
 use crate::counters::{self, Stats};
 use crate::data_path::{DataPath, DataTransport};
 use crate::delivery;
@@ -74,6 +74,7 @@ pub(crate) struct Rdma {
     recv_memory: RecvMemory,
     port_usage: PortUsage,
     connect_slots: ConnectSlots<Self>,
+    recovery_slots: ConnectSlots<Self>,
     heartbeats: Heartbeats<Self>,
     peers_met: PeersMet,
     peer_limit: PeerLimit,
@@ -102,7 +103,8 @@ impl Rdma {
             log_limit: RateLimit::new()?,
             recv_memory: RecvMemory::new(wake_waiter)?,
             port_usage: PortUsage::new()?,
-            connect_slots: ConnectSlots::new()?,
+            connect_slots: ConnectSlots::new(REQUEST_SLOTS)?,
+            recovery_slots: ConnectSlots::new(RECOVERY_SLOTS)?,
             heartbeats: Heartbeats::new()?,
             peers_met: PeersMet::new(),
             peer_limit: PeerLimit::new(),
@@ -188,6 +190,10 @@ impl LinkTransport for Rdma {
 
     fn connect_slots(&self) -> &ConnectSlots<Self> {
         &self.connect_slots
+    }
+
+    fn recovery_slots(&self) -> &ConnectSlots<Self> {
+        &self.recovery_slots
     }
 
     fn heartbeats(&self) -> &Heartbeats<Self> {

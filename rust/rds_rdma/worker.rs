@@ -212,6 +212,9 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
                 is_for_peer.store(false, Relaxed);
             }
         }
+        if !self.state.link_state.take_turn(self.path) {
+            return;
+        }
         let client = self.path.transport().client();
         let timeouts = settings::timeouts();
         match Connection::connect(client, self.target(), timeouts, Link::new(self.path)) {
@@ -240,7 +243,10 @@ impl<'a, T: WorkerTransport> Control for Worker<'a, T> {
                 link.cancel_probe();
             }
             match link.step(link_state) {
-                Ok(delay) => return delay,
+                Ok(delay) => {
+                    let turn = link_state.turn_left_ms(self.path);
+                    return [delay, turn].into_iter().flatten().min();
+                }
                 Err(failure) => failure,
             }
         };
