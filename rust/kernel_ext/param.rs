@@ -277,14 +277,14 @@ mod tests {
     static NO_MODULE: ThisModule = unsafe { ThisModule::from_ptr(ptr::null_mut()) };
 
     fn set<T: Value>(param: &'static Param<T>, text: Option<&CStr>) -> Result {
-        let entry = param.entry("test\0", &NO_MODULE);
+        let entry = param.entry("test\0", &NO_MODULE, 0o444);
         let text = text.map_or(ptr::null(), |text| text.as_char_ptr());
         // SAFETY: `entry` is for this `T`, and `text` is null or a C string.
         kernel::error::to_result(unsafe { Param::<T>::set(text, &entry.0) })
     }
 
     fn show<T: Value>(param: &'static Param<T>) -> Result<KVec<u8>> {
-        let entry = param.entry("test\0", &NO_MODULE);
+        let entry = param.entry("test\0", &NO_MODULE, 0o444);
         let mut page = KVec::from_elem(0, kernel::page::PAGE_SIZE, GFP_KERNEL)?;
         // SAFETY: `entry` is for this `T`, and `page` is a page.
         let len = unsafe { Param::<T>::show(page.as_mut_ptr(), &entry.0) };

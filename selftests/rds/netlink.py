@@ -11,6 +11,8 @@ import subprocess
 
 from lib import system
 from lib.checks import PATIENCE, check, check_equal, during, fails_with, wait_for
+from lib.genetlink import (ACK, CONTROLLER, DUMP, FAMILY_ID, FAMILY_NAME, GET_FAMILY, NETLINK_GENERIC,
+                           Netlink, attribute, attributes)
 from lib.limits import USER
 from lib.module import PARAMETERS, SYSCTLS
 from lib.registry import test
@@ -22,10 +24,8 @@ AS_USER = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
 WITHOUT_DEBUGFS = ["unshare", "--mount", "sh", "-c", 'umount --lazy /sys/kernel/debug && exec "$@"', "sh"]
 HISTORY_LEN = 16
 
-NETLINK_GENERIC, SOL_NETLINK, ADD_MEMBERSHIP = 16, 270, 1
-REQUEST, ACK, DUMP = 1, 4, 0x300
-ERROR, DONE, CONTROLLER = 2, 3, 16
-GET_FAMILY, FAMILY_ID, FAMILY_NAME, GROUPS, GROUP_ID = 3, 1, 2, 7, 2
+SOL_NETLINK, ADD_MEMBERSHIP = 270, 1
+GROUPS, GROUP_ID = 7, 2
 GET_CONNECTION, GET_USAGE, RESET, EVENT = 1, 2, 3, 4
 LOCAL, REMOTE, TOS = 1, 2, 3
 CLONE_NEWNET = 0x40000000
@@ -40,53 +40,26 @@ def connection(host, remote, prefix=AS_USER):
     return found
 
 
-def attribute(kind, value):
-    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
-
-
-def attributes(data):
-    found = {}
-    while data:
-        length, kind = struct.unpack_from("HH", data)
-        found[kind & 0x3fff] = data[4:length]
-        data = data[length + -length % 4:]
-    return found
-
-
 class Client(Remote):
     """A bare socket. It finds the family in the first namespace, and may then move to a new one."""
 
     def __init__(self, _host, in_new_namespace=False):
-        self.sock = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC)
-        self.family = CONTROLLER
-        (reply,) = self.ask(GET_FAMILY, attribute(FAMILY_NAME, b"rds_rdma\0"))
-        (self.family,) = struct.unpack("H", reply[FAMILY_ID])
+        self.sock = Netlink(CONTROLLER)
+        (reply,) = self.sock.ask(GET_FAMILY, attribute(FAMILY_NAME, b"rds_rdma\0"))
+        (self.sock.family_id,) = struct.unpack("H", reply[FAMILY_ID])
         (self.group,) = struct.unpack("I", attributes(attributes(reply[GROUPS])[1])[GROUP_ID])
         if in_new_namespace:
             with open("/proc/thread-self/ns/net") as first:
                 check_equal(system.libc.unshare(CLONE_NEWNET), 0, "unshare")
-                self.sock = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_GENERIC)
+                self.sock = Netlink(self.sock.family_id)
                 check_equal(system.libc.setns(first.fileno(), CLONE_NEWNET), 0, "setns")
             self.sock.bind((0, 0))
-        self.sock.settimeout(PATIENCE)
 
-    def send(self, command, payload=b"", flags=ACK):
-        header = struct.pack("IHHIIBBH", 20 + len(payload), self.family, REQUEST | flags, 0, 0, command, 1, 0)
-        self.sock.send(header + payload)
+    def send(self, *args, **options):
+        self.sock.request(*args, **options)
 
-    def ask(self, command, payload=b"", flags=ACK):
-        self.send(command, payload, flags)
-        replies = []
-        while True:
-            data = self.sock.recv(8 * KIB)
-            while data:
-                length, kind = struct.unpack_from("IH", data)
-                if kind in (ERROR, DONE):
-                    if code := -struct.unpack_from("i", data, 16)[0]:
-                        raise OSError(code, os.strerror(code))
-                    return replies
-                replies.append(attributes(data[20:length]))
-                data = data[length:]
+    def ask(self, *args, **options):
+        return self.sock.ask(*args, **options)
 
     def join(self):
         self.sock.setsockopt(SOL_NETLINK, ADD_MEMBERSHIP, self.group)
