@@ -110,7 +110,7 @@ class Ports(Remote):
     def await_addresses(self, device: str) -> None:
         """The kernel's workers finish an IPv6 address, and fill a RoCE port's GID table."""
         wait_for(lambda: system.run(f"ip -6 route show table local {self.own.address6}"), "the IPv6 address")
-        # rdma_cm misses an answer that comes as quickly as on a veth pair, and then waits for 5 s.
+        # rdma_cm misses an answer that comes as quickly as on a veth pair, and the C module then waits for 5 s.
         ip(*(f"neighbour replace {gateway} lladdr {ROUTER_MAC} dev {device}{self.suffix} nud stale"
              for gateway in (GATEWAY, GATEWAY6)))
         if self.link == "rxe":

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """An address moves to another port, a bond fails over, or a link goes down."""
+import time
+
 from lib import moving, uapi
 from lib.checks import SLOWDOWN, check, check_equal, during, figures, wait_for
 from lib.failover import SteadyTraffic, router_after, router_before
@@ -44,6 +46,20 @@ def there_and_back(a, b):
                 await_device(a, remote, f"port{port}", tos)
     check(a.count("ib_drop_address_moved") >= 6, "a connection was dropped for another reason")
     figures(**pauses, messages=traffic.finish())
+
+
+@test(**MOVER, needs=TWO_GUESTS)
+def new_neighbour(a, b):
+    """On a veth pair the gateway answers before rdma_cm listens for that."""
+    a.call(two_ports)
+    # News of any other neighbour also ends the wait, and IPv6 brings some. For the rest, there are several tries.
+    a.run("sysctl -w net.ipv6.conf.port1.disable_ipv6=1 net.ipv6.conf.port2.disable_ipv6=1")
+    for tos in range(1, 6):
+        a.run("ip neighbour flush dev port1 nud all")
+        began = time.monotonic()
+        connect(a, b, tos=tos)
+        seconds = time.monotonic() - began
+        check(seconds < CM_RETRY_SECONDS, f"the first connect of lane {tos} took {seconds:.1f} s")
 
 
 @test(**MOVER, needs=[*TWO_GUESTS, "regions"])

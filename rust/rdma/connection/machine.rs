@@ -33,6 +33,9 @@ use kernel_ext::system::Time;
 
 /// What the CM is given for resolving an address, and again for a route.
 const RESOLVE_MS: Msecs = 5000;
+/// The CM misses a neighbour's answer that comes at once, and looks again only when its time is up.
+/// So a first resolution that takes this long is begun again, and then finds the neighbour known.
+const FIRST_RESOLVE_MS: i64 = 100;
 /// How soon receive buffers that could not be allocated are tried again.
 const REFILL_RETRY_MS: i64 = 20;
 /// How long a peer that has been sent a NAK is given to disconnect first.
@@ -43,7 +46,7 @@ const NAK_GRACE_MS: i64 = 500;
 enum Stage {
     /// The first step has yet to resolve the address.
     Bound(Endpoint),
-    /// This and the next have the time after which to begin again, if the protocol has set one.
+    /// This and the next may have a time after which to begin again.
     Resolving(Endpoint, Option<i64>),
     Probing(Endpoint, Option<i64>),
     Connecting(Endpoint, QueuePair),
@@ -260,7 +263,7 @@ impl<P: Protocol> Connection<P> {
     fn advance(&mut self, state: &mut P::State) -> Result {
         let is_paused = matches!(self.backoff_left_ms(), Some(1..));
         match mem::replace(&mut self.stage, Stage::Failed) {
-            Stage::Bound(id) => self.resolve(state, id)?,
+            Stage::Bound(id) => self.resolve(state, id, Some(FIRST_RESOLVE_MS))?,
             Stage::Backoff(_) if !is_paused => self.resolve_again(state)?,
             Stage::Requested(request) => self.answer(state, request)?,
             stage => self.stage = stage,
@@ -406,7 +409,8 @@ impl<P: Protocol> Connection<P> {
         self.protocol.entered(state, phase);
     }
 
-    fn resolve(&mut self, state: &mut P::State, mut id: Endpoint) -> Result {
+    /// `interval` stands in for the protocol's [`Protocol::retry_interval`], if that has none.
+    fn resolve(&mut self, state: &mut P::State, mut id: Endpoint, interval: Option<i64>) -> Result {
         let target = self.active()?.target.clone();
         let mut remote = target.remote;
         if let (Some(port), true) = (target.iwarp_port, id.device()?.attr().iwarp) {
@@ -424,15 +428,16 @@ impl<P: Protocol> Connection<P> {
             return Err(ENETDOWN);
         }
         id.resolve_address(remote, RESOLVE_MS)?;
-        let interval = self.protocol.retry_interval(state).map(i64::from);
-        self.enter(state, Phase::Resolving, Stage::Resolving(id, interval));
+        let own = self.protocol.retry_interval(state).map(i64::from);
+        let stage = Stage::Resolving(id, own.or(interval));
+        self.enter(state, Phase::Resolving, stage);
         Ok(())
     }
 
     /// A CM id serves for one request or probe.
     fn resolve_again(&mut self, state: &mut P::State) -> Result {
         let id = self.active()?.bind()?;
-        self.resolve(state, id)
+        self.resolve(state, id, None)
     }
 
     /// Makes a QP, and gives its queues to the protocol. Returns our private data.
