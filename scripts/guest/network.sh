@@ -34,7 +34,7 @@ end() {
 across() {
 	echo "route del local $1 dev $2 table local metric 0
 		route append local $1 dev $2 table local metric 1
-		route append $1 dev $3 metric 1"
+		route append $1 dev $3 table local metric 1"
 }
 
 # Usage: await_local DEVICE ADDR6 LINKLOCAL
