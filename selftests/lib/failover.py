@@ -33,6 +33,9 @@ def take_longest_pause(sock: Socket) -> float:
 
 
 class TimedFlow(Flow):
+    # Evenly spaced, since the sender's rest adds to each pause that is measured.
+    burst = 1
+
     def start_reading(self) -> None:
         self.receiver = self.sink.start(receive_timed, self.source.name, self.seed, self.sizes)
 
@@ -41,7 +44,7 @@ class SteadyTraffic:
     """Small messages both ways, over IPv4 and over IPv6."""
 
     def __init__(self, a: Host, b: Host) -> None:
-        self.flows = [TimedFlow(source.socket(address), sink.socket(address), [64, 1000], pause=0.1)
+        self.flows = [TimedFlow(source.socket(address), sink.socket(address), [64, 1000], pause=0.02)
                       for address in ("address", "address6") for source, sink in ((a, b), (b, a))]
         self.longest_pause()
 

@@ -23,12 +23,12 @@ def numbered(seed, number, length):
     return (struct.pack("<II", number, seed) + pattern(seed * 1009 + number, max(0, length - 8)))[:length]
 
 
-def send_stream(sock, to, seed, sizes, count, pause):
+def send_stream(sock, to, seed, sizes, count, pause, burst=BURST):
     job = Job.current()
     while job.progress != count and not (count is None and job.stopping.is_set()):
         sock.send(to, numbered(seed, job.progress, sizes[job.progress % len(sizes)]))
         job.progress += 1
-        if pause and job.progress % BURST == 0:
+        if pause and job.progress % burst == 0:
             time.sleep(pause)
     sock.send(to, END + b"%d" % job.progress)
     return job.progress
@@ -50,12 +50,14 @@ def receive_stream(sock, sender, seed, sizes):
 class Flow:
     """One stream from source to sink, of count messages or until finish(). It rests for pause after each burst."""
 
+    burst = BURST
+
     def __init__(self, source, sink, sizes=MIXED, count=None, reading=True, pause=0):
         self.source, self.sink, self.sizes, self.seed = source, sink, tuple(sizes), next(seeds)
         self.receiver = None
         if reading:
             self.start_reading()
-        self.sender = source.start(send_stream, sink.name, self.seed, self.sizes, count, pause)
+        self.sender = source.start(send_stream, sink.name, self.seed, self.sizes, count, pause, self.burst)
 
     def start_reading(self):
         self.receiver = self.sink.start(receive_stream, self.source.name, self.seed, self.sizes)
