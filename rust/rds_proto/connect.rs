@@ -25,7 +25,7 @@ pub const REDIAL_MS: u32 = 30_000;
 
 /// After a drop or a change of the network, probes are repeated at these intervals: the shortest at
 /// first, and then a fifth of the time that has passed. Beyond the longest the CM is as quick.
-const PROBE_INTERVAL_MS: core::ops::RangeInclusive<u32> = 50..=1000;
+const PROBE_INTERVAL_MS: core::ops::RangeInclusive<u32> = 20..=1000;
 /// All the connections of a host together repeat one probe in this time, at most.
 const PROBE_SPACING_MS: u32 = 2;
 

@@ -44,7 +44,7 @@ fn a_change_of_the_network_makes_them_quick_again() {
     let mut engine = dropped_at(1000);
     assert_eq!(engine.retry_interval(at(20_000), || 1), None);
     engine.network_changed(at(20_000));
-    assert_eq!(engine.retry_interval(at(20_000), || 1), Some(50));
+    assert_eq!(engine.retry_interval(at(20_000), || 1), Some(20));
 }
 
 #[test]
