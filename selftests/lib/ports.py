@@ -110,6 +110,8 @@ class Ports(Remote):
     def await_addresses(self, device: str) -> None:
         """The kernel's workers finish an IPv6 address, and fill a RoCE port's GID table."""
         wait_for(lambda: system.run(f"ip -6 route show table local {self.own.address6}"), "the IPv6 address")
+        # A new interface solicits no neighbour until its link-local address has passed duplicate address detection.
+        wait_for(lambda: not system.run("ip -6 address show up tentative"), "the link-local addresses")
         # rdma_cm misses an answer that comes as quickly as on a veth pair, and the C module then waits for 5 s.
         ip(*(f"neighbour replace {gateway} lladdr {ROUTER_MAC} dev {device}{self.suffix} nud stale"
              for gateway in (GATEWAY, GATEWAY6)))

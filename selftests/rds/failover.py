@@ -85,7 +85,7 @@ def regions(a, b):
     stale.owner.free_mr(stale.cookie)
 
 
-@test(ours="ab", needs=[*TWO_GUESTS, "stock kernel", "rxe"])
+@test(ours="ab", needs=[*TWO_GUESTS, "stock kernel"])
 @ksft_variants([KsftNamedVariant("vlan", Ports, True), KsftNamedVariant("bond", Bond, False)])
 def below(a, b, kind, vlan):
     ports = a.call(two_ports, kind, vlan)
