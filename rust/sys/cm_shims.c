@@ -4,6 +4,7 @@
 #include <linux/inetdevice.h>
 #include <linux/module.h>
 #include <net/addrconf.h>
+#include <net/arp.h>
 #include <net/ip6_route.h>
 #include <net/ip_fib.h>
 #include <net/route.h>
@@ -177,6 +178,25 @@ bool ulp_interface_owns(struct net *net, u32 interface,
 	return netdev && owns(net, netdev, address);
 }
 EXPORT_SYMBOL_GPL(ulp_interface_owns);
+
+bool ulp_interface_has_neighbour(struct net *net, u32 interface,
+				 const struct sockaddr *address)
+{
+	const struct neighbour *neighbour = NULL;
+	struct net_device *netdev;
+
+	guard(rcu)();
+	netdev = dev_get_by_index_rcu(net, interface);
+	if (!netdev)
+		return false;
+	if (address->sa_family == AF_INET)
+		neighbour = __ipv4_neigh_lookup_noref(
+			netdev, (__force u32)ipv4_of(address));
+	else if (IS_ENABLED(CONFIG_IPV6))
+		neighbour = __ipv6_neigh_lookup_noref(netdev, ipv6_of(address));
+	return neighbour && (READ_ONCE(neighbour->nud_state) & NUD_VALID);
+}
+EXPORT_SYMBOL_GPL(ulp_interface_has_neighbour);
 
 /* Not ip_route_output_key(), which takes any address for a neighbour once it is given an interface. */
 static bool reaches_ipv4(struct net *net, struct net_device *netdev,

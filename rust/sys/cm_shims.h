@@ -28,6 +28,8 @@ bool ulp_path_is_loopback(struct ib_device *device, u32 port,
 
 bool ulp_interface_owns(struct net *net, u32 interface,
 			const struct sockaddr *address);
+bool ulp_interface_has_neighbour(struct net *net, u32 interface,
+				 const struct sockaddr *address);
 bool ulp_interface_reaches(struct net *net, u32 interface,
 			   const struct sockaddr *local,
 			   const struct sockaddr *remote);

@@ -2,12 +2,12 @@
 """An address moves to another port, a bond fails over, or a link goes down."""
 import time
 
-from lib import moving, uapi
+from lib import moving, relay, uapi
 from lib.checks import SLOWDOWN, check, check_equal, during, figures, wait_for
 from lib.failover import SteadyTraffic, router_after, router_before
 from lib.ksft import KsftNamedVariant, ksft_variants
 from lib.operations import Target
-from lib.ports import Bond, Ports, two_ports
+from lib.ports import ROUTER, Bond, Ports, port_mac, two_ports
 from lib.registry import test
 from lib.stream_traffic import Duplex
 from lib.traffic import connect, ping_pong
@@ -18,6 +18,8 @@ TWO_GUESTS = ["two guests", "can add ports"]
 # The CM sends a lost REQ again after 4.3 s. selftests/compare.py measures how much shorter the pause is.
 CM_RETRY_SECONDS = 4 * SLOWDOWN
 IDLE_TOS = 1
+# With that many unanswered requests under way, the next connection probes.
+REQUEST_SLOTS = 4
 
 
 def await_device(host, remote, device, tos=0):
@@ -48,18 +50,64 @@ def there_and_back(a, b):
     figures(**pauses, messages=traffic.finish())
 
 
+def quiet_ports(host):
+    """News of any neighbour ends rdma_cm's wait for another, and IPv6 brings some."""
+    ports = host.call(two_ports)
+    host.run("sysctl -w net.ipv6.conf.port1.disable_ipv6=1 net.ipv6.conf.port2.disable_ipv6=1")
+    host.run(f"ip netns exec {ROUTER} sysctl -w net.ipv6.conf.all.disable_ipv6=1")
+    return ports
+
+
+def check_prompt(what, action):
+    began = time.monotonic()
+    action()
+    seconds = time.monotonic() - began
+    check(seconds < CM_RETRY_SECONDS, f"{what} took {seconds:.1f} s")
+
+
 @test(**MOVER, needs=TWO_GUESTS)
 def new_neighbour(a, b):
-    """On a veth pair the gateway answers before rdma_cm listens for that."""
-    a.call(two_ports)
-    # News of any other neighbour also ends the wait, and IPv6 brings some. For the rest, there are several tries.
-    a.run("sysctl -w net.ipv6.conf.port1.disable_ipv6=1 net.ipv6.conf.port2.disable_ipv6=1")
+    """On a veth pair the gateway answers before rdma_cm listens for that, at most tries."""
+    quiet_ports(a)
     for tos in range(1, 6):
         a.run("ip neighbour flush dev port1 nud all")
-        began = time.monotonic()
-        connect(a, b, tos=tos)
-        seconds = time.monotonic() - began
-        check(seconds < CM_RETRY_SECONDS, f"the first connect of lane {tos} took {seconds:.1f} s")
+        check_prompt(f"the first connect of lane {tos}", lambda: connect(a, b, tos=tos))
+
+
+@test(**MOVER, needs=[*TWO_GUESTS, "rxe", "relay"])
+def new_neighbour_after_a_probe(a, b):
+    """The request may need another neighbour than the probe did, as when a route has changed between them."""
+    ports = quiet_ports(a)
+    ports.reach("198.18.0.0/24")
+    a.tune(connect_timeout_ms=600_000)
+    for number in range(1, REQUEST_SLOTS + 1):
+        a.socket().send((f"198.18.0.{number}", 1), b"holds a slot")
+        wait_for(lambda: a.debugfs_connection(f"198.18.0.{number}").get("device") == "port1", "a request")
+    source, sink = a.socket(), b.socket()
+    relay.impair(delay_ms=600)
+    source.send(sink.name, b"x")
+    wait_for(lambda: a.count("ib_connect_probes"), "a probe")
+    a.run("ip neighbour flush dev port1 nud all")
+    wait_for(lambda: a.run("ip neighbour show dev port1"), "the resolution that follows the probe's answer")
+    relay.heal()
+    check_prompt("the connect", lambda: sink.expect(b"x"))
+
+
+@test(ours="ab", needs=[*TWO_GUESTS, "rxe"])
+@ksft_variants([KsftNamedVariant("ipv4", "address"), KsftNamedVariant("ipv6", "address6")])
+def peer_mac(a, b, address):
+    """rdma_cm reports a neighbour that does not answer as it reports a new MAC address."""
+    a.call(two_ports)
+    peer, ends = getattr(b, address), (a.socket(getattr(a, address)), b.socket(getattr(b, address)))
+    ping_pong(*ends)
+    # The peer is behind the router. The kernel asks for it like this while an address has no routes yet.
+    a.run(f"ip neighbour replace {peer} dev port1 use")
+    wait_for(lambda: a.run(f"ip neighbour show {peer} dev port1 nud failed"), "the solicitations to fail")
+    ping_pong(*ends)
+    check_equal(a.drops(peer), 0, "drops for an unanswered solicitation")
+    a.run(f"ip neighbour replace {peer} dev port1 lladdr {port_mac(2)}")
+    wait_for(lambda: a.count("ib_drop_address_changed"), "a drop for the new MAC address")
+    ping_pong(*ends)
 
 
 @test(**MOVER, needs=[*TWO_GUESTS, "regions"])

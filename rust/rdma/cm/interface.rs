@@ -51,6 +51,14 @@ impl Interface {
         unsafe { sys::ulp_interface_owns(self.netns.as_ptr(), self.index, raw(address).as_ptr()) }
     }
 
+    /// Whether it knows the hardware address of a neighbour.
+    pub(super) fn has_neighbour(&self, address: IpAddr) -> bool {
+        let (net, mut address) = (self.netns.as_ptr(), raw(address));
+        // SAFETY: `self` holds `net`. `address` is a whole socket address, which is only read during
+        // the call.
+        unsafe { sys::ulp_interface_has_neighbour(net, self.index, address.as_ptr()) }
+    }
+
     /// Whether it is up, and so is its link.
     pub(super) fn has_carrier(&self) -> bool {
         // SAFETY: `self` holds the namespace.

@@ -124,6 +124,12 @@ impl Source {
         self.0.gid.is_some()
     }
 
+    /// Whether its interface knows the hardware address of `remote`, as a neighbour.
+    pub(crate) fn has_neighbour(&self, remote: IpAddr) -> bool {
+        let address = self.0.address.as_ref();
+        address.is_some_and(|(interface, _)| interface.has_neighbour(remote))
+    }
+
     pub(crate) fn loss(&self) -> Option<Loss> {
         let link = || self.is_link_down().then_some(Loss::Link);
         self.address_loss().or_else(link)

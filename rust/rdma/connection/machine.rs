@@ -34,7 +34,7 @@ use kernel_ext::system::Time;
 /// What the CM is given for resolving an address, and again for a route.
 const RESOLVE_MS: Msecs = 5000;
 /// The CM misses a neighbour's answer that comes at once, and looks again only when its time is up.
-/// So a first resolution that takes this long is begun again, and then finds the neighbour known.
+/// So a resolution that takes this long is begun again once, and then finds the neighbour known.
 const FIRST_RESOLVE_MS: i64 = 100;
 /// How soon receive buffers that could not be allocated are tried again.
 const REFILL_RETRY_MS: i64 = 20;
@@ -276,8 +276,10 @@ impl<P: Protocol> Connection<P> {
         }
         let is_unanswered = matches!(self.stage, Stage::Resolving(..) | Stage::Probing(..));
         if is_unanswered && self.failure.is_none() && matches!(self.backoff_left_ms(), Some(..=0)) {
+            let was_probing = matches!(self.stage, Stage::Probing(..));
             self.stage = Stage::Failed;
-            self.resolve_again(state)?;
+            let id = self.active()?.bind()?;
+            self.resolve(state, id, was_probing.then_some(FIRST_RESOLVE_MS))?;
         }
         self.finish_accept(state);
         Ok(())
@@ -352,13 +354,14 @@ impl<P: Protocol> Connection<P> {
             }
             (Event::SourceLost, _) => return self.check_source(state),
             // That is how `rdma_cm` tells the active side on RoCE that the peer has a new MAC address.
-            (Event::Unreachable, _) if is_up && self.active.is_some() => {
+            (Event::Unreachable, _) if is_up && self.is_peer_a_neighbour() => {
                 if self.protocol.fails_over(state, DropReason::AddressChanged) {
                     self.fail(DropReason::AddressChanged);
                 }
                 return;
             }
-            // The RTU never came, but SENDs have.
+            // The RTU never came, but SENDs have. Or `rdma_cm` has taken an unanswered ARP request for
+            // a new MAC address, though the peer may be behind a router.
             (Event::Unreachable, _) if is_up => return,
             // That is how a peer disconnects before its CM has had the RTU.
             (Event::Rejected, _) if is_up => DropReason::PeerClosed,
@@ -389,6 +392,13 @@ impl<P: Protocol> Connection<P> {
         if is_fatal || self.protocol.fails_over(state, reason) {
             self.fail(reason);
         }
+    }
+
+    /// It is `false` on the passive side.
+    fn is_peer_a_neighbour(&self) -> bool {
+        let source = self.stage.endpoint().and_then(Endpoint::source);
+        let ends = source.zip(self.active.as_ref());
+        ends.is_some_and(|(source, active)| source.has_neighbour(active.target.remote.ip()))
     }
 
     fn is_up(&self) -> bool {
@@ -437,7 +447,7 @@ impl<P: Protocol> Connection<P> {
     /// A CM id serves for one request or probe.
     fn resolve_again(&mut self, state: &mut P::State) -> Result {
         let id = self.active()?.bind()?;
-        self.resolve(state, id, None)
+        self.resolve(state, id, Some(FIRST_RESOLVE_MS))
     }
 
     /// Makes a QP, and gives its queues to the protocol. Returns our private data.
