@@ -79,6 +79,9 @@ class Ports(Remote):
         ip(f"netns add {ROUTER}", f"link set {netdev} netns {ROUTER}",
            *(f"link add port{port} address {port_mac(port)} mtu {mtu} type veth "
              f"peer name to_port{port} address {ROUTER_MAC} mtu {mtu} netns {ROUTER}" for port in PORTS))
+        for port in PORTS:
+            # An adapter has a queue. Without one, a veth fails sends before it loses its carrier, and rxe stops.
+            system.run(f"tc qdisc add dev port{port} root pfifo")
         system.run(f"ip netns exec {ROUTER} sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 "
                    "net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0")
         ip("link set lo up", f"address add {GATEWAY}/32 dev lo", f"link set {netdev} up", *self.vlans("to_port"),
