@@ -10,10 +10,9 @@ import time
 from lib import registry, relay, runner
 from lib.batches import Batches
 from lib.checks import PATIENCE, check, during, figures
-from lib.failover import flap, router_after, router_before
+from lib.failover import ActivePort
 from lib.ksft import ksft_pr
 from lib.mr_pools import count_failures
-from lib.ports import two_ports
 from lib.testbed import Testbed
 from lib.traffic import Traffic
 from lib.uapi import KIB, Status
@@ -27,7 +26,7 @@ class Soak:
 
     def __init__(self, a, b, seed):
         self.hosts, self.rng = (a, b), random.Random(seed)
-        self.ports, self.port = a.call(two_ports), 1
+        self.active = ActivePort(a, self.rng)
         # Pauses and short queues keep the readers close behind, so that a round takes no longer than its recovery.
         pace = {"patience": 10 * PATIENCE, "pause": 0.1}
         self.traffic = [Traffic(a, b, receive_buffer=128 * KIB, **pace),
@@ -69,19 +68,15 @@ class Soak:
         relay.heal()
 
     def delete_device(self, host):
-        if host is self.hosts[0]:
-            self.ports.delete_device(self.port)
-            self.ports.add_device(self.port)
-        else:
-            host.delete_device()
-            host.add_device()
+        owner = self.active if host is self.hosts[0] else host
+        owner.delete_device()
+        owner.add_device()
 
     def move_addresses(self, host):
-        self.port = 3 - self.port
-        self.ports.call(self.rng.choice((router_before, router_after)), self.port)
+        self.active.move()
 
     def flap(self, host):
-        self.ports.call(flap, self.port)
+        self.active.flap()
 
     def round(self):
         fault = self.rng.choices(list(self.faults), self.faults.values())[0]

@@ -10,9 +10,8 @@ import soak
 from lib import boot, moving, relay, sdp
 from lib.checks import PATIENCE, SLOWDOWN, check, during, figures
 from lib.failing_allocations import Injector, failing
-from lib.failover import router_after, router_before
+from lib.failover import ActivePort
 from lib.host import Host, one_for_each_kernel
-from lib.ports import two_ports
 from lib.stream_traffic import Duplex, await_no_connections
 from lib.uapi import KIB
 
@@ -32,14 +31,14 @@ class Soak:
             host.sdp_tune(move_after_bytes=0, connect_timeout_ms=2000 * SLOWDOWN, return_timeout_ms=1000 * SLOWDOWN,
                           silent_host_ms=0)
         features = boot.features(boot.link())
-        self.ports, self.port = a.call(two_ports) if "can add ports" in features else None, 1
+        self.active = ActivePort(a, self.rng) if "can add ports" in features else None
         self.listeners = {host: [moving.listen(host, **options) for options in BUFFERS] for host in self.hosts}
         self.lasting = [self.connect(0, 0, pause=0.15), self.connect(1, 1, pause=0.15)]
         self.counts: collections.Counter[str] = collections.Counter()
         self.longest_pause = 0.0
         self.faults = {self.operator: 50, self.new_tos: 8, self.fail_a_step: 15, self.short_of_memory: 6,
                        self.stall: 3, self.delete_device: 3}
-        if self.ports:
+        if self.active:
             self.faults[self.move_addresses] = 6
         if "relay" in features:
             self.faults[self.lose_packets] = 3
@@ -94,16 +93,13 @@ class Soak:
         relay.heal()
 
     def delete_device(self, host: Host) -> None:
-        if self.ports and host is self.hosts[0]:
-            self.ports.delete_device(self.port)
-            self.ports.add_device(self.port)
-        else:
-            host.delete_device()
-            host.add_device()
+        owner = self.active if self.active and host is self.hosts[0] else host
+        owner.delete_device()
+        owner.add_device()
 
     def move_addresses(self, _: Host) -> None:
-        self.port = 3 - self.port
-        self.ports.call(self.rng.choice((router_before, router_after)), self.port)
+        assert self.active
+        self.active.move()
 
     def round(self) -> None:
         fault = self.rng.choices(list(self.faults), list(self.faults.values()))[0]

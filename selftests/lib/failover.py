@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Steady checked traffic whose pauses are timed, and the ways to move an address under it."""
+import random
 import time
 
 from .host import Host
-from .ports import Ports
+from .ports import Ports, two_ports
 from .rds_socket import Message, Socket
 from .traffic import Flow, receive_stream
 
@@ -79,3 +80,23 @@ def flap(ports: Ports, port: int) -> None:
     ports.unplug(port)
     time.sleep(ROUTER_LAG_SECONDS)
     ports.plug_in(port)
+
+
+class ActivePort:
+    """Gives a host two ports, and remembers which has its addresses as random faults move them."""
+
+    def __init__(self, host: Host, rng: random.Random) -> None:
+        self.ports, self.port, self.rng = host.call(two_ports), 1, rng
+
+    def move(self) -> None:
+        self.port = 3 - self.port
+        self.ports.call(self.rng.choice((router_before, router_after)), self.port)
+
+    def flap(self) -> None:
+        self.ports.call(flap, self.port)
+
+    def delete_device(self) -> None:
+        self.ports.delete_device(self.port)
+
+    def add_device(self) -> None:
+        self.ports.add_device(self.port)
