@@ -24,6 +24,8 @@ prepare() {
 		# A mere count of leaks has no signature to judge it by.
 		echo 1 >/sys/module/kmemleak/parameters/verbose
 	fi
+	# rxe holds a deleted interface until a worker has removed its device. The tests give this kernel four times as long too.
+	[ "$KERNEL" != debug ] || echo 40 >/proc/sys/net/core/netdev_unregister_timeout_secs
 	mount -t tmpfs tmpfs /tmp
 	ln -sfn /proc/self/fd/1 /dev/stdout
 	ln -sfn /proc/self/fd/2 /dev/stderr
