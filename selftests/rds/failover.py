@@ -141,7 +141,9 @@ def below(a, b, kind, vlan):
     for port in 2, 1:
         ports.call(router_after, port)
         check_pause(traffic)
-    check(a.count("ib_drop_address_moved") >= 4, "a connection was not remade")
+    # A bond's failover also changes its MAC address, and on iWARP there is no GID to lose.
+    reasons = ("address_moved", "address_changed") if kind is Bond else ("address_moved",)
+    check(sum(a.count(f"ib_drop_{reason}") for reason in reasons) >= 4, "a connection was not remade")
     traffic.finish()
 
 
