@@ -178,5 +178,7 @@ def tcp_streams_return_to_rdma(a, b):
     for ends in pairs:
         moving.await_rdma(*ends)
     check_equal({line.get("device", "none") for line in a.sdp_sockets()} - {"none"}, {"port2"}, "the devices")
+    # They would get there too once their QPs had run out of retries, but only after a long pause.
+    check(a.sdp_count("drop_address_changed") >= len(pairs), "a stream did not notice that its address had moved")
     for stream in streams:
         stream.finish()
